@@ -1,0 +1,105 @@
+/* The graph IR: a tree of blocks, each a list of nodes in SSA form. */
+#ifndef RUSH_IR_GRAPH_H
+#define RUSH_IR_GRAPH_H
+
+#include "ir/map.h"
+#include "ir/ops.h"
+#include "support/dtype.h"
+
+typedef struct {
+    const char *file; /* lives as long as the graph; NULL if unknown */
+    int line;
+} rush_origin;
+
+typedef struct rush_node {
+    rush_op op;
+    rush_dtype dtype;
+    int index; /* its place in its block */
+    struct rush_block *block;
+    rush_dims sizes;
+    rush_dims strides; /* its layout, should it come to lie in memory; gapless except for inputs */
+    int input_count, expr_count, attr_count;
+    struct rush_node **inputs;
+    const rush_expr **exprs;
+    int64_t *attrs;
+    const rush_map *map;    /* VIEW, GATHER, UPDATE and SCATTER */
+    const rush_expr *binds; /* the symbol that this node gives a value, if any */
+    const void *data;       /* a CONSTANT's bytes, or the rush_host_call of a HOST */
+    size_t data_size;
+    rush_origin origin;
+} rush_node;
+
+/* GATHER has the inputs (base, indices...) and SCATTER (base, source, indices...). attrs[k] is the
+ * base's dimension that index k moves along, and a SCATTER's last attr is its mode. */
+
+/* Memory as the host sees it: a strided tensor somewhere inside a value. */
+typedef struct {
+    rush_node *value;
+    rush_dtype dtype;
+    rush_dims sizes, strides;
+    const rush_expr *offset;
+    bool conjugated, negated; /* PyTorch's lazy bits */
+    bool whole;               /* it is the value exactly as that is laid out */
+} rush_window;
+
+/* What the end of a path, or a host call, hands to the host. */
+typedef struct {
+    RUSH_LIST(rush_window) tensors;
+    RUSH_LIST(const rush_expr *) numbers;
+} rush_handover;
+
+/* A run enters the first successor whose conditions all hold; if there is none, that is an open
+ * exit. A block without successors ends its path and returns `results`. */
+typedef struct rush_block {
+    rush_arena arena;
+    int id;
+    struct rush_block *parent;
+    RUSH_LIST(const rush_expr *) conditions; /* on symbols that earlier blocks bind */
+    RUSH_LIST(rush_node *) nodes;
+    RUSH_LIST(struct rush_block *) successors;
+    bool returns;
+    rush_handover results;
+    void *host_data; /* the host's note on how this path ends */
+    rush_origin origin; /* of the decision that leads here */
+} rush_block;
+
+typedef struct {
+    rush_dtype dtype;
+    rush_dims sizes, strides;
+} rush_input;
+
+typedef enum { RUSH_TORCH_GENERATOR, RUSH_PYTHON_GENERATOR } rush_generator_kind;
+
+/* A zeroed graph is empty. The root holds no nodes: its successors are the ways to begin. */
+typedef struct {
+    rush_arena arena;
+    rush_exprs exprs;
+    rush_block root;
+    int block_count, node_count, path_count;
+    RUSH_LIST(rush_input) inputs;
+    RUSH_LIST(const rush_expr *) numbers; /* the INPUT expressions */
+    RUSH_LIST(rush_generator_kind) generators;
+    rush_table texts;
+} rush_graph;
+
+void rush_graph_clear(rush_graph *graph);
+int rush_graph_add_input(rush_graph *graph, const rush_input *input);
+const rush_expr *rush_graph_add_number(rush_graph *graph, rush_kind kind, bool is_size);
+int rush_graph_add_generator(rush_graph *graph, rush_generator_kind kind);
+const char *rush_graph_text(rush_graph *graph, const char *text); /* interned */
+
+rush_block *rush_block_new(rush_block *parent);
+void rush_block_free(rush_block *block); /* with its successors */
+
+/* Appends a copy of `node` and of everything that it owns. */
+rush_node *rush_block_append(rush_block *block, const rush_node *node);
+
+/* Whether two nodes do the same, if their inputs are the same. */
+bool rush_nodes_alike(const rush_node *a, const rush_node *b);
+uint64_t rush_node_hash(const rush_node *node); /* includes the inputs */
+
+/* Calls `visit` for each expression that the node reads or that describes its shape. */
+void rush_node_each_expr(const rush_node *node, void (*visit)(void *, const rush_expr *),
+                         void *context);
+
+#endif

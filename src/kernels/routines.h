@@ -1,0 +1,72 @@
+/* Prebuilt routines: the primitives that are not generated. All share one signature, so that the
+ * plan and the reference interpreter call any of them alike.
+ *
+ * Inputs may have any strides. The result is row-major unless a routine says otherwise, and any
+ * size may be zero. A routine gives the same bits for any number of threads. */
+#ifndef RUSH_KERNELS_ROUTINES_H
+#define RUSH_KERNELS_ROUTINES_H
+
+#include "rushlight.h"
+
+typedef struct {
+    const rush_array *inputs;
+    int input_count;
+    const rush_array *result;
+    const int64_t *attrs;       /* the node's attrs */
+    const rush_number *numbers; /* the values of the node's exprs */
+    void *generator;            /* for a draw: the rush_torch_generator that attrs[0] names */
+} rush_routine_call;
+
+/* Returns RUSH_OK, RUSH_NO_MEMORY, or RUSH_CHECK_FAILED where its comment says so. */
+typedef rush_status rush_routine(const rush_routine_call *call);
+
+/* [batch..., m, k] times [batch..., k, n], in f32 or f64. Batch sizes are equal on both sides. */
+rush_routine rush_matmul;
+
+/* f32 [n, c, h, w] with weights [k, c / groups, r, s] gives [n, k, oh, ow], without a bias.
+ * attrs: stride h, w, padding h, w, dilation h, w, groups. The result has any dense layout. */
+rush_routine rush_convolution;
+
+/* softmax(numbers[0].f * q k^T + mask) v for f32 q [b, h, m, d], k [b, hk, n, d], v [b, hk, n, e]
+ * and an optional f32 mask [b, h, m, n]; hk divides h. attrs[0]: causal, from the top left.
+ * A row that is wholly masked gives zeros. The result [b, h, m, e] has any dense layout. */
+rush_routine rush_attention;
+
+/* The running sum or product (attrs[0]) along the last dimension, in f32, f64 or i64.
+ * As in eager, f32 accumulates in f64. */
+enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT };
+rush_routine rush_scan;
+
+/* The first k i64 positions of a stable sort along the last dimension; k is the result's last size.
+ * attrs[0]: descending. NaN is the greatest value. For bool, the integers, f32 and f64. */
+rush_routine rush_rank;
+
+/* For sorted rows [batch..., n] and values [batch..., m] of one dtype (an integer, f32 or f64), the
+ * i64 positions that searchsorted gives, NaN included. attrs[0]: the right side. */
+rush_routine rush_search;
+
+/* The i64 coordinates [count, rank] of a bool input's true elements. The result's size is right. */
+rush_routine rush_nonzero;
+
+/* Draws take exactly the words that eager takes. Except for rush_draw_categorical the result has one
+ * dimension, and when its `data` is NULL the generator advances and nothing is stored. */
+
+/* From numbers[0].f to numbers[1].f, in f32, f64, f16 or bf16. */
+rush_routine rush_draw_uniform;
+/* Mean numbers[0].f and deviation numbers[1].f, in f32, f64, f16 or bf16. attrs[1]: eager's tensor
+ * is not contiguous, which selects the serial method at any size. */
+rush_routine rush_draw_normal;
+/* numbers[0].i plus a draw modulo (uint64_t)numbers[1].i, as i64. attrs[1] is the words per value:
+ * 1, 2, or 0 for random_(from, to)'s rule on the range. */
+rush_routine rush_draw_integer;
+/* bool, true with probability numbers[0].f. */
+rush_routine rush_draw_bernoulli;
+/* Rate numbers[0].f, in f32 or f64. */
+rush_routine rush_draw_exponential;
+/* randperm, as i64. */
+rush_routine rush_draw_permutation;
+/* multinomial with replacement: f32 or f64 weights [rows, n] give i64 [rows, k].
+ * Fails its check on weights that eager rejects. */
+rush_routine rush_draw_categorical;
+
+#endif

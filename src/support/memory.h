@@ -1,0 +1,51 @@
+/* Memory for the compiler's own bookkeeping: an arena, and arrays that grow inside one.
+ * These allocations are small, so running out aborts. Tensor data never comes from here. */
+#ifndef RUSH_SUPPORT_MEMORY_H
+#define RUSH_SUPPORT_MEMORY_H
+
+#include <stddef.h>
+
+#define RUSH_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+#define RUSH_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define RUSH_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* Zeroed heap memory, released by free(). */
+void *rush_allocate(size_t bytes);
+
+/* A zeroed arena is empty and ready for use. */
+typedef struct {
+    struct rush_chunk *last;
+    char *next, *end;
+} rush_arena;
+
+void *rush_arena_take(rush_arena *arena, size_t bytes); /* zeroed */
+void *rush_arena_copy(rush_arena *arena, const void *source, size_t bytes);
+char *rush_arena_text(rush_arena *arena, const char *text);
+void rush_arena_free(rush_arena *arena);
+
+#define RUSH_NEW(arena, type, count) ((type *)rush_arena_take(arena, sizeof(type) * (size_t)(count)))
+
+/* A zeroed list is empty. Pushing may move the items. */
+#define RUSH_LIST(type)                                                                            \
+    struct {                                                                                       \
+        type *items;                                                                               \
+        int count, capacity;                                                                       \
+    }
+
+void *rush_list_grow(rush_arena *arena, void *items, int *capacity, size_t item_size);
+
+#define RUSH_PUSH(arena, list, ...)                                                                \
+    do {                                                                                           \
+        if ((list).count == (list).capacity)                                                       \
+            (list).items = rush_list_grow(arena, (list).items, &(list).capacity,                   \
+                                          sizeof(__typeof__(*(list).items)));                      \
+        (list).items[(list).count] = __VA_ARGS__;                                                  \
+        (list).count++;                                                                            \
+    } while (0)
+
+/* `item` points at each element in turn. The body must not push to the list. */
+#define RUSH_EACH(item, list)                                                                      \
+    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
+         item++)
+
+#endif

@@ -1,0 +1,116 @@
+/* A trace turns one real run into one path of a graph.
+ *
+ * Every expression has an example value, so any question about a size can be answered; asking
+ * makes the answer a condition of the path. A rush_tensor mirrors one of eager's tensors: a view of
+ * a buffer whose contents are an SSA value, which each write replaces. */
+#ifndef RUSH_TRACE_TRACE_H
+#define RUSH_TRACE_TRACE_H
+
+#include "ir/graph.h"
+
+typedef struct {
+    rush_node *value; /* NULL for an input that this block has not read yet */
+    rush_dtype dtype;
+    rush_dims sizes, strides;
+    int input;    /* which input of the graph it is, or -1 */
+    bool dirty;   /* an input whose memory is behind `value` */
+    bool written; /* at any time in this trace */
+    bool shared;  /* an input whose memory overlaps another's */
+} rush_buffer;
+
+typedef struct {
+    rush_buffer *buffer;
+    rush_dtype dtype;
+    rush_dims sizes, strides; /* eager's */
+    const rush_expr *offset;  /* from the buffer's first element */
+    rush_map map;             /* onto the buffer, or onto its memory if `flat` */
+    bool flat;
+    bool conjugated, negated; /* such tensors are only handed to the host */
+} rush_tensor;
+
+typedef struct rush_trace {
+    rush_arena arena; /* for anything that is needed only while recording */
+    rush_graph *graph;
+    rush_exprs *pool;
+    rush_origin origin; /* given to new nodes */
+    struct rush_trace_state *state;
+} rush_trace;
+
+rush_trace *rush_trace_new(rush_graph *graph);
+void rush_trace_free(rush_trace *trace);
+
+/* Sizes and numbers ---------------------------------------------------------------------------- */
+
+void rush_set_example(rush_trace *trace, const rush_expr *variable, rush_number value);
+bool rush_try_example(rush_trace *trace, const rush_expr *expr, rush_number *out);
+
+/* The value in this run. It adds no condition, so use it only to choose between correct ways. */
+rush_number rush_example(rush_trace *trace, const rush_expr *expr);
+
+/* Whether `condition` holds in this run; the path then requires the same answer. */
+bool rush_decide(rush_trace *trace, const rush_expr *condition);
+bool rush_decide_equal(rush_trace *trace, const rush_expr *a, const rush_expr *b);
+
+/* The value in this run; the path then requires this value. */
+rush_number rush_pin(rush_trace *trace, const rush_expr *expr);
+
+/* For a condition whose failure makes eager raise. Unlike a decision it never splits a block, so
+ * no size may rely on it. */
+void rush_require(rush_trace *trace, const rush_expr *condition);
+
+/* A symbol for a node to bind, with its value in this run. */
+const rush_expr *rush_new_symbol(rush_trace *trace, rush_kind kind, bool is_size,
+                                 rush_number example);
+
+/* Nodes and blocks ----------------------------------------------------------------------------- */
+
+/* Appends a copy of `node`, row-major if it has no strides. trace/build.h has the usual forms. */
+rush_node *rush_emit(rush_trace *trace, const rush_node *node);
+
+/* Ends the block. Between blocks every buffer lies in memory exactly as in eager. */
+void rush_fence(rush_trace *trace);
+
+/* How many effects the trace holds. A lowering that has added one can no longer decline. */
+int rush_effect_count(const rush_trace *trace);
+
+/* Ends the path and joins it to the graph where it departs from the known ones. Returns its last
+ * block, or NULL if the graph had the whole path already. */
+rush_block *rush_trace_finish(rush_trace *trace, const rush_handover *results);
+
+/* Tensors -------------------------------------------------------------------------------------- */
+
+rush_tensor *rush_tensor_of_input(rush_trace *trace, int input);
+
+/* Notes that two inputs' memory overlaps, so that a write to one is seen through the other. */
+void rush_share_memory(rush_trace *trace, rush_tensor *a, rush_tensor *b);
+
+/* A tensor with memory of its own, laid out by `strides`. */
+rush_tensor *rush_tensor_new(rush_trace *trace, rush_node *value, const rush_dims *strides);
+
+/* `map` looks at `base`. */
+rush_tensor *rush_tensor_view(rush_trace *trace, const rush_tensor *base, const rush_map *map);
+
+/* Tensor.view(sizes), which the caller knows to hold as many elements. NULL if eager refuses. */
+rush_tensor *rush_tensor_reshape(rush_trace *trace, const rush_tensor *base,
+                                 const rush_dims *sizes);
+
+/* Any view of base's buffer. `offset` counts elements of `dtype` from the buffer's first. */
+rush_tensor *rush_tensor_strided(rush_trace *trace, const rush_tensor *base, rush_dtype dtype,
+                                 const rush_dims *sizes, const rush_dims *strides,
+                                 const rush_expr *offset);
+
+rush_node *rush_read(rush_trace *trace, const rush_tensor *tensor);
+
+/* `value` has the tensor's dtype and sizes. */
+void rush_write(rush_trace *trace, const rush_tensor *tensor, rush_node *value);
+
+rush_window rush_tensor_window(rush_trace *trace, const rush_tensor *tensor);
+
+/* Tensor.is_contiguous(), as an expression. */
+const rush_expr *rush_is_contiguous(rush_exprs *pool, const rush_dims *sizes,
+                                    const rush_dims *strides);
+
+/* Lists the dimensions from the greatest stride to the least, as they are in this run. */
+void rush_stride_order(rush_trace *trace, const rush_dims *strides, int *order);
+
+#endif

@@ -1,0 +1,22 @@
+find_library(CMOCKA cmocka)
+if(NOT CMOCKA)
+  message(FATAL_ERROR "The C tests need cmocka: install libcmocka-dev, or your system's equivalent")
+endif()
+
+# Tests named test_isa_* run once per instruction set; one that the CPU lacks runs as its widest.
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS tests)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE rushlight ${CMOCKA})
+  if(name MATCHES "^test_isa_")
+    foreach(isa IN LISTS isas)
+      add_test(NAME ${name}_${isa} COMMAND ${name})
+      set_tests_properties(${name}_${isa} PROPERTIES ENVIRONMENT RUSHLIGHT_ISA=${isa})
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()
+
+add_subdirectory(vector)
