@@ -1,0 +1,57 @@
+/* Single matrix products on one thread: what matmul, convolution and attention are made of. */
+#ifndef RUSH_KERNELS_PRODUCT_H
+#define RUSH_KERNELS_PRODUCT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "support/isa.h"
+
+/* Strides count elements: `down` leads to the next row, and `across` to the next column. */
+typedef struct {
+    void *data;
+    int64_t down, across;
+} rush_matrix;
+
+/* c [m, n] = a [m, k] times b [k, n]. No size is zero. */
+typedef struct {
+    rush_matrix a, b, c;
+    int64_t m, n, k;
+    int64_t run; /* for by_rows: how many terms are summed before they join the total */
+} rush_product;
+
+/* Longer runs would lose accuracy, and shorter ones time. */
+enum { RUSH_LONGEST_RUN = 256 };
+
+/* An element's bits do not depend on m or n, so threads may divide c as they like.
+ * Returns false when there is no scratch memory. */
+typedef bool rush_product_method(const rush_product *product);
+
+typedef struct {
+    int lanes;
+    int panel; /* the columns of by_rows' widest tile */
+    /* Adds up multiples of b's rows, so vectors run along n. For any strides. */
+    rush_product_method *by_rows;
+    /* Takes dot products, so vectors run along k. For few rows, and b.down == 1. */
+    rush_product_method *by_dots;
+    /* One of the target's strides must be 1 for this to be quick, and one of the source's. */
+    void (*copy)(const rush_matrix *target, const rush_matrix *source, int64_t rows,
+                 int64_t columns);
+} rush_product_kernels;
+
+RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f32);
+RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f64);
+
+static inline rush_matrix rush_transposed(rush_matrix matrix) {
+    return (rush_matrix){matrix.data, matrix.across, matrix.down};
+}
+
+static inline int64_t rush_divide_up(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t rush_round_up(int64_t count, int64_t unit) {
+    return rush_divide_up(count, unit) * unit;
+}
+
+#endif

@@ -1,0 +1,117 @@
+/* The product by rows: cuts the operands into blocks that fit the caches, and feeds the tiles.
+ * b is packed into panels unless it is small or used only once; a is mostly read where it lies. */
+#ifndef RUSH_KERNELS_SIMD_PRODUCT_ROWS_H
+#define RUSH_KERNELS_SIMD_PRODUCT_ROWS_H
+
+#define TILE_GATHERS 0
+#include "kernels/simd/product_copy.h"
+#include "kernels/simd/product_tile.h"
+#include "support/scratch.h"
+
+/* In elements: what stays in the first cache, and in the second beside the other operands. */
+enum { NEAR = (32 << 10) / REAL_BYTES, BLOCK = (256 << 10) / REAL_BYTES };
+
+/* A block of b. A buffer is NULL where its operand is used in place. */
+typedef struct {
+    int64_t step, column, depth, width;
+    real *packed_a, *packed_b, *staged_c;
+} block;
+
+static bool needs_packed_b(const rush_product *p) {
+    if (p->b.across != 1) return true;
+    return p->m > 2 * NARROW_ROWS && p->n > PANEL && p->run * p->b.down > NEAR;
+}
+
+/* A transposed a offers a tile only a few elements of each cache line, at a stride that tends to
+ * map all of those lines to the same few sets. */
+static bool needs_packed_a(const rush_product *p) {
+    return p->a.down == 1 && p->m > ROW_BLOCK && p->n > PANEL && p->run * p->a.across > 4 * NEAR;
+}
+
+static rush_matrix panel_of(const rush_product *p, const block *at, int64_t column) {
+    if (!at->packed_b) return corner(&p->b, at->step, at->column + column);
+    int64_t width = RUSH_MIN(PANEL, rush_round_up(at->width - column, LANES));
+    return (rush_matrix){at->packed_b + column * at->depth, width, 1};
+}
+
+static void pack_b(const rush_product *p, const block *at) {
+    /* Contiguous rows are read a few at a time and to their ends, which the prefetcher follows. */
+    int64_t together = p->b.across == 1 ? 8 : at->depth;
+    for (int64_t step = 0; step < at->depth; step += together) {
+        for (int64_t j = 0; j < at->width; j += PANEL) {
+            rush_matrix panel = panel_of(p, at, j);
+            copy_into_rows(corner(&panel, step, 0), corner(&p->b, at->step + step, at->column + j),
+                           RUSH_MIN(together, at->depth - step), RUSH_MIN(PANEL, at->width - j));
+        }
+    }
+}
+
+static void multiply_row_block(const rush_product *p, const block *at, int64_t row, int64_t rows) {
+    rush_matrix result = corner(&p->c, row, at->column), c = result;
+    if (at->staged_c) {
+        c = (rush_matrix){at->staged_c, rush_round_up(at->width, LANES), 1};
+        if (at->step > 0) copy_matrix(&c, &result, rows, at->width);
+    }
+    for (int64_t step = 0; step < at->depth; step += p->run) {
+        int64_t depth = RUSH_MIN(p->run, at->depth - step);
+        rush_matrix a = corner(&p->a, row, at->step + step);
+        if (at->packed_a) {
+            copy_rows((rush_matrix){at->packed_a, ROW_BLOCK, 1}, rush_transposed(a), depth, rows);
+            a = (rush_matrix){at->packed_a, 1, ROW_BLOCK};
+        }
+        for (int64_t j = 0; j < at->width; j += PANEL) {
+            rush_matrix b = panel_of(p, at, j);
+            multiply_strip(&(strip){.a = a.data,
+                                    .b = element(&b, step, 0),
+                                    .c = (real *)c.data + j,
+                                    .a_down = a.down,
+                                    .a_across = a.across,
+                                    .b_down = b.down,
+                                    .c_down = c.down,
+                                    .rows = rows,
+                                    .columns = RUSH_MIN(PANEL, at->width - j),
+                                    .depth = depth,
+                                    .accumulates = at->step + step > 0});
+        }
+    }
+    if (at->staged_c) copy_matrix(&result, &c, rows, at->width);
+}
+
+static void multiply_blocks(const rush_product *p, block at) {
+    const int64_t depth = at.depth, width = at.width;
+    for (at.column = 0; at.column < p->n; at.column += width) {
+        at.width = RUSH_MIN(width, p->n - at.column);
+        for (at.step = 0; at.step < p->k; at.step += depth) {
+            at.depth = RUSH_MIN(depth, p->k - at.step);
+            if (at.packed_b) pack_b(p, &at);
+            for (int64_t row = 0; row < p->m; row += ROW_BLOCK)
+                multiply_row_block(p, &at, row, RUSH_MIN(ROW_BLOCK, p->m - row));
+        }
+    }
+}
+
+static bool multiply_by_rows(const rush_product *p) {
+    bool packs_a = needs_packed_a(p), packs_b = needs_packed_b(p), stages_c = p->c.across != 1;
+    block at = {.depth = p->k, .width = p->n};
+    if (packs_b || stages_c || p->m > ROW_BLOCK) {
+        at.width = RUSH_MIN(rush_round_up(p->n, LANES), BLOCK / RUSH_LONGEST_RUN);
+        if (at.width * p->k > BLOCK) at.depth = BLOCK / (at.width * p->run) * p->run;
+    }
+    if (!packs_a && !packs_b && !stages_c) {
+        multiply_blocks(p, at);
+        return true;
+    }
+    int64_t a_size = packs_a ? ROW_BLOCK * p->run : 0, b_size = packs_b ? at.depth * at.width : 0;
+    int64_t c_size = stages_c ? ROW_BLOCK * at.width : 0;
+    rush_scratch_mark mark = rush_scratch_save();
+    real *memory = rush_scratch_take(sizeof(real) * (size_t)(a_size + b_size + c_size));
+    if (!memory) return false;
+    if (packs_a) at.packed_a = memory;
+    if (packs_b) at.packed_b = memory + a_size;
+    if (stages_c) at.staged_c = memory + a_size + b_size;
+    multiply_blocks(p, at);
+    rush_scratch_restore(mark);
+    return true;
+}
+
+#endif
