@@ -1,171 +1,119 @@
-/* Vectors of `real` for the product kernels. Define REAL_BYTES as 4 or 8 first. */
+/* Vectors as wide as this build's registers, for the random, ordering and movement kernels. */
 #ifndef RUSH_KERNELS_SIMD_LANES_H
 #define RUSH_KERNELS_SIMD_LANES_H
 
 #include <stdint.h>
 #include <string.h>
 
-#include "kernels/product.h"
-#include "support/memory.h"
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 #if defined(__AVX512F__)
-#include <immintrin.h>
 #define VECTOR_BYTES 64
-#define X86(name) BY_TYPE(_mm512_##name##_ps, _mm512_##name##_pd)
-#elif defined(__AVX2__) && defined(__FMA__)
-#include <immintrin.h>
+#define X86(operation) _mm512_##operation
+#elif defined(__AVX2__)
 #define VECTOR_BYTES 32
-#define X86(name) BY_TYPE(_mm256_##name##_ps, _mm256_##name##_pd)
+#define X86(operation) _mm256_##operation
 #else
 #define VECTOR_BYTES 16
 #endif
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#endif
+enum { LANES32 = VECTOR_BYTES / 4, LANES64 = VECTOR_BYTES / 8 };
 
-#if VECTOR_BYTES == 64 || defined(__aarch64__)
-#define REGISTERS 32
+/* These need no alignment, so a pointer to any element may be cast to one. */
+#define VECTOR_OF(type, bytes) type __attribute__((vector_size(bytes), aligned(1)))
+typedef VECTOR_OF(float, VECTOR_BYTES) f32s;
+typedef VECTOR_OF(double, VECTOR_BYTES) f64s;
+typedef VECTOR_OF(int32_t, VECTOR_BYTES) i32s;
+typedef VECTOR_OF(uint32_t, VECTOR_BYTES) u32s;
+typedef VECTOR_OF(int64_t, VECTOR_BYTES) i64s;
+typedef VECTOR_OF(uint64_t, VECTOR_BYTES) u64s;
+
+/* Half as wide: as many lanes as the 64-bit vectors have. */
+typedef VECTOR_OF(float, VECTOR_BYTES / 2) half_f32s;
+typedef VECTOR_OF(int32_t, VECTOR_BYTES / 2) half_i32s;
+typedef VECTOR_OF(uint32_t, VECTOR_BYTES / 2) half_u32s;
+
+/* Subtracting zero keeps the sign of -0.0, which adding would lose. */
+static inline f32s splat_f32(float value) { return value - (f32s){0}; }
+static inline f64s splat_f64(double value) { return value - (f64s){0}; }
+
+/* `mask` is the result of a comparison, with lanes as wide as the operands'. */
+#define SELECT(mask, chosen, otherwise)                                                            \
+    ((__typeof__(chosen))(((mask) & (__typeof__(mask))(chosen)) |                                  \
+                          (~(mask) & (__typeof__(mask))(otherwise))))
+
+static inline f32s fma_f32(f32s a, f32s b, f32s c) {
+#ifdef X86
+    return X86(fmadd_ps)(a, b, c);
 #else
-#define REGISTERS 16
-#endif
-
-#if REAL_BYTES == 4
-#define BY_TYPE(for_f32, for_f64) for_f32
-#else
-#define BY_TYPE(for_f32, for_f64) for_f64
-#endif
-
-#define LANES (VECTOR_BYTES / REAL_BYTES)
-
-/* Sizes that reach such a function as constants unroll its loops, so its arrays are registers. */
-#define TEMPLATE static inline __attribute__((always_inline))
-#ifdef __clang__
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
-typedef BY_TYPE(float, double) real;
-typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
-typedef real unaligned_vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES)));
-typedef BY_TYPE(int32_t, int64_t) lane_number;
-typedef lane_number lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
-
-/* clang-format off */
-#define TWO_LANES(f, x, i) f(x, (i)), f(x, (i) + 1)
-#define FOUR_LANES(f, x, i) TWO_LANES(f, x, i), TWO_LANES(f, x, (i) + 2)
-#define EIGHT_LANES(f, x, i) FOUR_LANES(f, x, i), FOUR_LANES(f, x, (i) + 4)
-/* clang-format on */
-#if LANES == 2
-#define EACH_LANE(f, x) TWO_LANES(f, x, 0)
-#elif LANES == 4
-#define EACH_LANE(f, x) FOUR_LANES(f, x, 0)
-#elif LANES == 8
-#define EACH_LANE(f, x) EIGHT_LANES(f, x, 0)
-#else
-#define EACH_LANE(f, x) EIGHT_LANES(f, x, 0), EIGHT_LANES(f, x, 8)
-#endif
-
-#ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (lane_numbers){__VA_ARGS__})
-#endif
-
-#define COUNT_FROM(first, lane) ((first) + (lane))
-#define LANE_NUMBERS ((lane_numbers){EACH_LANE(COUNT_FROM, 0)})
-
-TEMPLATE vec splat(real value) { return value - (vec){0}; }
-TEMPLATE vec load(const real *source) { return *(const unaligned_vec *)source; }
-TEMPLATE void store(real *target, vec value) { *(unaligned_vec *)target = value; }
-
-TEMPLATE vec multiply_add(vec a, vec b, vec c) {
-#if defined(X86)
-    return X86(fmadd)(a, b, c);
-#elif defined(__aarch64__)
-    return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b);
-#else
-    return a * b + c;
+    for (int i = 0; i < LANES32; i++) a[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    return a;
 #endif
 }
 
-/* The first `count` lanes, from 0 to LANES, and zeros in the rest. */
-TEMPLATE vec load_first(const real *source, int count) {
-#if VECTOR_BYTES == 64
-    return X86(maskz_loadu)((1U << count) - 1, source);
-#elif VECTOR_BYTES == 32
-    return X86(maskload)(source, (__m256i)(LANE_NUMBERS < count));
+static inline f64s fma_f64(f64s a, f64s b, f64s c) {
+#ifdef X86
+    return X86(fmadd_pd)(a, b, c);
 #else
-#define LANE_OR_ZERO(from, lane) ((lane) < count ? (from)[lane] : 0)
-    return (vec){EACH_LANE(LANE_OR_ZERO, source)};
+    for (int i = 0; i < LANES64; i++) a[i] = __builtin_fma(a[i], b[i], c[i]);
+    return a;
 #endif
 }
 
-TEMPLATE void store_first(real *target, vec value, int count) {
-#if VECTOR_BYTES == 64
-    X86(mask_storeu)(target, (1U << count) - 1, value);
+static inline f32s sqrt_f32(f32s x) {
+#ifdef X86
+    return X86(sqrt_ps)(x);
 #else
-    /* AVX2's masked store is slower than this on AMD's cores. */
-    if (count == LANES) {
-        store(target, value);
+    for (int i = 0; i < LANES32; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+#endif
+}
+
+/* `old` stays where `candidate` is NaN. */
+static inline f32s greater_f32(f32s candidate, f32s old) {
+#ifdef X86
+    return X86(max_ps)(candidate, old);
+#else
+    return SELECT(candidate > old, candidate, old);
+#endif
+}
+
+/* Bit i is set where lane i of a comparison is true. */
+static inline unsigned lane_bits(i32s mask) {
+#if defined(__AVX512F__)
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+    return (unsigned)_mm256_movemask_ps((__m256)mask);
+#elif defined(__x86_64__)
+    return (unsigned)_mm_movemask_ps((__m128)mask);
+#else
+    mask &= (i32s){1, 2, 4, 8};
+    return (unsigned)(mask[0] + mask[1] + mask[2] + mask[3]);
+#endif
+}
+
+/* Stores the first `room` bytes of the `size` at `vector`, or all if there is room for them. */
+static inline void store_some(void *target, const void *vector, int64_t size, int64_t room) {
+    if (__builtin_expect(room >= size, 1)) {
+        memcpy(target, vector, (size_t)size);
         return;
     }
-    UNROLLED for (int lane = 0; lane < LANES - 1; lane++) {
-        if (lane < count) target[lane] = value[lane];
-    }
+#if defined(__AVX512F__)
+    __m512i bytes = {0};
+    memcpy(&bytes, vector, (size_t)size);
+    _mm512_mask_storeu_epi8(target, _bzhi_u64(~UINT64_C(0), (unsigned)room), bytes);
+#else
+    char bytes[VECTOR_BYTES]; /* a copy, so that the caller's vector can stay in a register */
+    memcpy(bytes, vector, (size_t)size);
+    memcpy(target, bytes, (size_t)room);
 #endif
 }
 
-/* Every second element of a, then of b. Shuffles are cheapest inside groups of 16 bytes, so a
- * transposition unzips the elements of each group first and whole groups afterwards. */
-#define GROUP (16 / REAL_BYTES)
-#define UNZIP_IN_GROUPS(odd, lane)                                                                 \
-    ((lane) % GROUP * 2 / GROUP * LANES + (lane) / GROUP * GROUP + (lane) * 2 % GROUP + (odd))
-#define UNZIP_GROUPS(odd, lane)                                                                    \
-    ((((lane) / GROUP * 2 + (odd)) * GROUP + (lane) % GROUP) % (2 * LANES))
-
-enum { STAGES = (LANES >= 2) + (LANES >= 4) + (LANES >= 8) + (LANES >= 16) };
-
-TEMPLATE vec evens(vec a, vec b, int stage) {
-    return 1 << stage < GROUP ? SHUFFLE(a, b, EACH_LANE(UNZIP_IN_GROUPS, 0))
-                              : SHUFFLE(a, b, EACH_LANE(UNZIP_GROUPS, 0));
-}
-
-TEMPLATE vec odds(vec a, vec b, int stage) {
-    return 1 << stage < GROUP ? SHUFFLE(a, b, EACH_LANE(UNZIP_IN_GROUPS, 1))
-                              : SHUFFLE(a, b, EACH_LANE(UNZIP_GROUPS, 1));
-}
-
-TEMPLATE void transpose(vec rows[LANES]) {
-    UNROLLED for (int stage = 0; stage < STAGES; stage++) {
-        vec next[LANES];
-        UNROLLED for (int i = 0; i < LANES; i += 2) {
-            next[i / 2] = evens(rows[i], rows[i + 1], stage);
-            next[(i + LANES) / 2] = odds(rows[i], rows[i + 1], stage);
-        }
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = next[i];
-    }
-}
-
-/* Lane i of the result is the sum of the lanes of rows[i], for i < count. Overwrites `rows`. */
-TEMPLATE vec sum_each(vec *rows, int count) {
-    UNROLLED for (int stage = 0; stage < STAGES; stage++) {
-        UNROLLED for (int i = 0; i < LANES; i += 2) {
-            if (i << stage >= count) continue;
-            vec partner = rows[(i + 1) << stage < count ? i + 1 : i];
-            rows[i / 2] = evens(rows[i], partner, stage) + odds(rows[i], partner, stage);
-        }
-    }
-    return rows[0];
-}
-
-TEMPLATE real *element(const rush_matrix *matrix, int64_t row, int64_t column) {
-    return (real *)matrix->data + (row * matrix->down + column * matrix->across);
-}
-
-TEMPLATE rush_matrix corner(const rush_matrix *matrix, int64_t row, int64_t column) {
-    return (rush_matrix){element(matrix, row, column), matrix->down, matrix->across};
-}
+/* Stores the lanes of the variable `vector` at elements[i], but none from elements[count] on. */
+#define STORE_WITHIN(elements, i, count, vector)                                                   \
+    store_some(&(elements)[i], &(vector), sizeof(vector),                                          \
+               ((int64_t)(count) - (i)) * (int64_t)sizeof *(elements))
 
 #endif

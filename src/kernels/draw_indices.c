@@ -1,0 +1,114 @@
+/* The draws that pick positions: permutations, and categories by weight. */
+#include <math.h>
+
+#include "kernels/routines.h"
+#include "kernels/rows.h"
+#include "kernels/specialize.h"
+#include "kernels/stream.h"
+#include "support/memory.h"
+#include "support/scratch.h"
+
+enum { CHUNK = 256 };
+
+/* From this size on, one word per swap would be visibly biased, and eager changes its method. */
+static const int64_t LONG_PERMUTATION = UINT32_MAX / 20;
+
+static void shuffle_short(rush_stream *stream, int64_t *items, int64_t count) {
+    uint32_t words[CHUNK];
+    for (int64_t i = 0; i < count; i++) items[i] = i;
+    for (int64_t i = 0; i < count - 1; i++) {
+        if (i % CHUNK == 0) rush_stream_read(stream, words, (int)RUSH_MIN(CHUNK, count - 1 - i));
+        int64_t other = i + words[i % CHUNK] % (uint32_t)(count - i);
+        int64_t item = items[i];
+        items[i] = items[other];
+        items[other] = item;
+    }
+}
+
+static void shuffle_long(rush_stream *stream, int64_t *items, int64_t count) {
+    uint32_t words[2 * CHUNK];
+    for (int64_t i = 0; i < count; i++) {
+        if (i % CHUNK == 0) rush_stream_read(stream, words, 2 * (int)RUSH_MIN(CHUNK, count - i));
+        uint64_t other = rush_word_pair(words + 2 * (i % CHUNK)) % (uint64_t)(i + 1);
+        items[i] = items[other];
+        items[other] = i;
+    }
+}
+
+rush_status rush_draw_permutation(const rush_routine_call *call) {
+    int64_t *items = (int64_t *)call->result->data;
+    int64_t count = call->result->sizes[0];
+    rush_stream stream = rush_stream_open(call->generator);
+    if (!items)
+        rush_stream_skip(&stream, count < LONG_PERMUTATION ? count - 1 : 2 * count);
+    else if (count < LONG_PERMUTATION)
+        shuffle_short(&stream, items, count);
+    else
+        shuffle_long(&stream, items, count);
+    rush_stream_close(&stream, call->generator);
+    return RUSH_OK;
+}
+
+/* The running shares of the total, rounded in the weights' dtype. False for bad weights. */
+RUSH_TEMPLATE bool accumulate(rush_dtype dtype, double *bounds, const void *weights,
+                              int64_t count) {
+    bool valid = true;
+    double total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double weight = rush_real_at(dtype, weights, i);
+        valid &= weight >= 0 && weight < INFINITY;
+        bounds[i] = total = dtype == RUSH_F32 ? (float)total + (float)weight : total + weight;
+    }
+    if (!valid || total == 0) return false;
+    for (int64_t i = 0; i < count; i++)
+        bounds[i] = dtype == RUSH_F32 ? (float)bounds[i] / (float)total : bounds[i] / total;
+    return true;
+}
+
+/* The last category takes whatever the others leave, so its bound is never read. */
+static int64_t first_bound_from(const double *bounds, int64_t count, double unit) {
+    int64_t first = 0;
+    for (; count > 1; count -= count / 2)
+        first += bounds[first + count / 2 - 1] < unit ? count / 2 : 0;
+    return first;
+}
+
+static void pick_categories(rush_stream *stream, int64_t *picks, int64_t pick_count,
+                            const double *bounds, int64_t bound_count) {
+    uint32_t words[2 * CHUNK];
+    for (int64_t i = 0; i < pick_count; i++) {
+        if (i % CHUNK == 0)
+            rush_stream_read(stream, words, 2 * (int)RUSH_MIN(CHUNK, pick_count - i));
+        picks[i] = first_bound_from(bounds, bound_count, rush_unit_f64(words + 2 * (i % CHUNK)));
+    }
+}
+
+/* As in eager, the rows before a bad one have taken their words by the time it fails. */
+static rush_status pick_rows(const rush_routine_call *call, rush_stream *stream) {
+    rush_rows weights;
+    if (!rush_rows_of(&call->inputs[0], &weights)) return RUSH_NO_MEMORY;
+    double *bounds = rush_scratch_take((size_t)weights.length * sizeof *bounds);
+    if (!bounds) return RUSH_NO_MEMORY;
+    int64_t *picks = (int64_t *)call->result->data;
+    int64_t pick_count = rush_row_length(call->result);
+    for (int64_t r = 0; r < weights.count; r++) {
+        const char *row = rush_row(&weights, r);
+        bool valid = weights.dtype == RUSH_F32 ? accumulate(RUSH_F32, bounds, row, weights.length)
+                                               : accumulate(RUSH_F64, bounds, row, weights.length);
+        if (!valid) return RUSH_CHECK_FAILED;
+        if (picks)
+            pick_categories(stream, picks + r * pick_count, pick_count, bounds, weights.length);
+        else
+            rush_stream_skip(stream, 2 * pick_count);
+    }
+    return RUSH_OK;
+}
+
+rush_status rush_draw_categorical(const rush_routine_call *call) {
+    rush_scratch_mark mark = rush_scratch_save();
+    rush_stream stream = rush_stream_open(call->generator);
+    rush_status status = pick_rows(call, &stream);
+    rush_stream_close(&stream, call->generator);
+    rush_scratch_restore(mark);
+    return status;
+}

@@ -1,0 +1,32 @@
+/* The inner loops of rush_copy and rush_scatter. All steps and offsets here count bytes. */
+#ifndef RUSH_KERNELS_MOVERS_H
+#define RUSH_KERNELS_MOVERS_H
+
+#include "kernels/movement.h"
+#include "support/isa.h"
+
+typedef struct {
+    int64_t size, target_step, source_step;
+} rush_axis;
+
+/* Copies a plane of items that are each `item_bytes` long. */
+typedef void rush_plane_copier(char *target, const char *source, rush_axis rows, rush_axis columns,
+                               int64_t item_bytes);
+RUSH_DECLARE_PER_ISA(rush_plane_copier, rush_copy_plane);
+
+/* Run i begins at source + i * source_step, and belongs at target + offsets[i]. */
+typedef struct {
+    char *target, *source;
+    const int64_t *offsets;
+    int64_t count, source_step;
+    rush_axis run;
+    rush_dtype dtype;
+} rush_runs;
+
+/* Beside the modes of a scatter: copies from the target to the source. */
+enum { RUSH_SCATTER_SAVE = RUSH_SCATTER_MIN + 1 };
+
+typedef void rush_run_mover(const rush_runs *runs, int mode);
+RUSH_DECLARE_PER_ISA(rush_run_mover, rush_move_runs);
+
+#endif

@@ -1,0 +1,94 @@
+/* searchsorted. It probes the elements that eager probes, so NaN and unsorted rows agree too. */
+#include "kernels/routines.h"
+#include "kernels/rows.h"
+#include "kernels/specialize.h"
+#include "support/dtype.h"
+#include "support/memory.h"
+#include "support/scratch.h"
+#include "support/threads.h"
+
+/* This many searches advance together, so that each one's load hides behind the others'. */
+enum { TOGETHER = 16 };
+
+typedef struct {
+    rush_rows sorted, values;
+    int64_t *positions;
+    bool right;
+} search_job;
+
+RUSH_TEMPLATE bool goes_before(rush_dtype dtype, bool right, const void *values, int64_t i,
+                               const void *sorted, int64_t probe) {
+    if (rush_is_real(dtype)) {
+        double value = rush_real_at(dtype, values, i), other = rush_real_at(dtype, sorted, probe);
+        return right ? value < other : value <= other;
+    }
+    int64_t value = rush_integer_at(dtype, values, i),
+            other = rush_integer_at(dtype, sorted, probe);
+    return right ? value < other : value <= other;
+}
+
+RUSH_TEMPLATE void search_together(rush_dtype dtype, bool right, int64_t *positions,
+                                   const void *values, int64_t count, const void *sorted,
+                                   int64_t length) {
+    int64_t spans[TOGETHER];
+    for (int64_t i = 0; i < count; i++) {
+        positions[i] = 0;
+        spans[i] = length;
+    }
+    for (int64_t shortest = length; shortest > 0; shortest = (shortest - 1) / 2) {
+        for (int64_t i = 0; i < count; i++) {
+            int64_t half = spans[i] >> 1;
+            int64_t after = !goes_before(dtype, right, values, i, sorted, positions[i] + half);
+            positions[i] += -after & (half + 1);
+            spans[i] = (spans[i] - after) >> 1;
+        }
+    }
+    /* Spans differ by at most one, so each now holds one element or none. */
+    for (int64_t i = 0; length > 0 && i < count; i++) {
+        int64_t probe = RUSH_MIN(positions[i], length - 1);
+        positions[i] += spans[i] & !goes_before(dtype, right, values, i, sorted, probe);
+    }
+}
+
+/* `first` and `end` count values across rows, so that one long row is shared too. */
+RUSH_TEMPLATE void search_values(rush_dtype dtype, const search_job *job, int64_t first,
+                                 int64_t end) {
+    int64_t row = first / job->values.length, column = first % job->values.length;
+    while (first < end) {
+        int64_t count = RUSH_MIN(RUSH_MIN(TOGETHER, end - first), job->values.length - column);
+        const char *values = rush_row(&job->values, row) + column * rush_dtype_size(dtype);
+        const char *sorted = rush_row(&job->sorted, row);
+        int64_t *positions = job->positions + first;
+        if (job->right)
+            search_together(dtype, true, positions, values, count, sorted, job->sorted.length);
+        else
+            search_together(dtype, false, positions, values, count, sorted, job->sorted.length);
+        first += count;
+        column += count;
+        if (column < job->values.length) continue;
+        column = 0;
+        row++;
+    }
+}
+
+static void search_share(void *context, int worker, int workers) {
+    const search_job *job = context;
+    int64_t count = job->values.count * job->values.length;
+    RUSH_FOR_DTYPE(job->values.dtype, search_values, job, rush_share(count, worker, workers),
+                   rush_share(count, worker + 1, workers));
+}
+
+rush_status rush_search(const rush_routine_call *call) {
+    int64_t count = rush_array_count(call->result);
+    if (count == 0) return RUSH_OK;
+    rush_scratch_mark mark = rush_scratch_save();
+    search_job job = {.positions = (int64_t *)call->result->data, .right = call->attrs[0]};
+    bool ready =
+        rush_rows_of(&call->inputs[0], &job.sorted) && rush_rows_of(&call->inputs[1], &job.values);
+    if (ready) {
+        int probes = 64 - __builtin_clzll((uint64_t)job.sorted.length | 1);
+        rush_parallel(rush_workers_for((double)count * probes), search_share, &job);
+    }
+    rush_scratch_restore(mark);
+    return ready ? RUSH_OK : RUSH_NO_MEMORY;
+}

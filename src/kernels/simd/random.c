@@ -1,0 +1,189 @@
+/* MT19937, and the samplers that are worth vectors. */
+#include "kernels/simd/box_muller.h"
+#include "kernels/simd/lanes.h"
+#include "kernels/stream.h"
+
+/* A word's successor comes from itself, its neighbour, and the word FAR ahead on the ring. */
+enum { FAR = 397 };
+#define SUCCESSOR(word, neighbour, far)                                                            \
+    ((far) ^ ((word) ^ (((word) ^ (neighbour)) & 0x7FFFFFFFU)) >> 1 ^                              \
+     (-((neighbour) & 1) & 0x9908B0DFU))
+
+static inline void twist_span(uint32_t *words, const uint32_t *far, int count) {
+    /* The last vector overlaps the one before, so its old words are read first. */
+    int last = count - LANES32;
+    u32s last_words = *(u32s *)(words + last), last_neighbours = *(u32s *)(words + last + 1);
+    for (int i = 0; i < last; i += LANES32) {
+        u32s current = *(u32s *)(words + i), neighbours = *(u32s *)(words + i + 1);
+        *(u32s *)(words + i) = SUCCESSOR(current, neighbours, *(const u32s *)(far + i));
+    }
+    *(u32s *)(words + last) = SUCCESSOR(last_words, last_neighbours, *(const u32s *)(far + last));
+}
+
+static void twist(uint32_t *words) {
+    enum { WRAP = RUSH_MT_WORDS - FAR, LAST = RUSH_MT_WORDS - 1 };
+    twist_span(words, words + FAR, WRAP);
+    twist_span(words + WRAP, words, LAST - WRAP);
+    words[LAST] = SUCCESSOR(words[LAST], words[0], words[FAR - 1]);
+}
+
+static inline void temper_vector(uint32_t *tempered, const uint32_t *words) {
+    u32s vector = *(const u32s *)words;
+    RUSH_TEMPER(vector);
+    *(u32s *)tempered = vector;
+}
+
+static void temper(uint32_t *tempered, const uint32_t *words, int count) {
+    if (count < LANES32) {
+        for (int i = 0; i < count; i++) {
+            uint32_t word = words[i];
+            RUSH_TEMPER(word);
+            tempered[i] = word;
+        }
+        return;
+    }
+    int last = count - LANES32;
+    for (int i = 0; i < last; i += LANES32) temper_vector(tempered + i, words + i);
+    temper_vector(tempered + last, words + last);
+}
+
+/* A unit value in f32 is this times 2^-24. */
+static inline f32s low_24_bits(u32s words) {
+    return __builtin_convertvector((i32s)(words & 0xFFFFFF), f32s);
+}
+
+/* Each word becomes the fraction of a power of two, since few CPUs convert 64-bit integers. */
+static inline f64s units_f64(const uint32_t *words) {
+    u64s pairs = *(const u64s *)words;
+    f64s high = (f64s)((pairs & 0x1FFFFF) | (u64s)splat_f64(0x1p31));
+    f64s low = (f64s)(pairs >> 32 | (u64s)splat_f64(0.5));
+    return (high - (0x1p31 + 0.5)) + low;
+}
+
+static void uniform_f32(void *values, const uint32_t *words, int count,
+                        const rush_number *numbers) {
+    f32s start = splat_f32((float)numbers[0].f), end = splat_f32((float)numbers[1].f);
+    for (int i = 0; i < count; i += LANES32) {
+        f32s value =
+            fma_f32(low_24_bits(*(const u32s *)(words + i)) * 0x1p-24F, end - start, start);
+        value = SELECT(value == end, start, value);
+        STORE_WITHIN((float *)values, i, count, value);
+    }
+}
+
+static void uniform_f64(void *values, const uint32_t *words, int count,
+                        const rush_number *numbers) {
+    f64s start = splat_f64(numbers[0].f), end = splat_f64(numbers[1].f);
+    for (ptrdiff_t i = 0; i < count; i += LANES64) {
+        f64s value = fma_f64(units_f64(words + 2 * i), end - start, start);
+        value = SELECT(value == end, start, value);
+        STORE_WITHIN((double *)values, i, count, value);
+    }
+}
+
+static void bernoulli(void *values, const uint32_t *words, int count, const rush_number *numbers) {
+    typedef VECTOR_OF(uint8_t, LANES64) bools;
+    f64s probability = splat_f64(numbers[0].f);
+    for (ptrdiff_t i = 0; i < count; i += LANES64) {
+        i64s below = (i64s)(units_f64(words + 2 * i) < probability);
+#if VECTOR_BYTES == 32
+        /* The product moves bit k to the bottom of byte k. */
+        bools truths =
+            (bools)((unsigned)_mm256_movemask_pd((__m256d)below) * 0x204081U & 0x1010101U);
+#else
+        bools truths = __builtin_convertvector(below & 1, bools);
+#endif
+        STORE_WITHIN((uint8_t *)values, i, count, truths);
+    }
+}
+
+/* Doubles hold every term exactly. Adding 2^52 rounds one to an integer, held in its low bits. */
+static void integer(void *values, const uint32_t *words, int count, const rush_number *numbers) {
+    uint64_t largest = RUSH_MIN((uint64_t)numbers[1].i - 1, UINT32_MAX);
+    f64s range = splat_f64((double)(largest + 1)), inverse = 1 / range, shift = splat_f64(0x1p52);
+    u64s base = (uint64_t)numbers[0].i - (u64s)shift;
+    for (int i = 0; i < count; i += LANES64) {
+        u64s wide = __builtin_convertvector(*(const half_u32s *)(words + i), u64s);
+        f64s word = (f64s)(wide | (u64s)shift) - shift;
+        f64s remainder = word - (word * inverse + shift - shift) * range;
+        remainder += SELECT(remainder < 0, range + shift, shift);
+        u64s value = (u64s)remainder + base;
+        STORE_WITHIN((uint64_t *)values, i, count, value);
+    }
+}
+
+/* -log(value) for positive, normal numbers, with a relative error below 2^-48. */
+static inline f64s minus_log_f64(f64s value) {
+    const uint64_t root_of_half = 0x3FE6A09E667F3BCD, fraction = (UINT64_C(1) << 52) - 1;
+    u64s distance = (u64s)value + ((u64s)splat_f64(1) - root_of_half);
+    f64s minus_power = (0x1p52 + 1023) - (f64s)(distance >> 52 | (u64s)splat_f64(0x1p52));
+    f64s mantissa = (f64s)((distance & fraction) + root_of_half);
+    /* -log(m) = 2 atanh(s), and |s| < 0.172. */
+    f64s s = (1 - mantissa) / (1 + mantissa), square = s * s, series = splat_f64(2.0 / 17);
+#pragma GCC unroll 8
+    for (int k = 15; k > 0; k -= 2) series = series * square + 2.0 / k;
+    return minus_power * M_LN2 + series * s;
+}
+
+/* Eager rounds libm's f64 result to f32. A close estimate rounds alike unless it is next to a tie,
+ * and only then is libm asked. */
+static void exponential_f32(void *values, const uint32_t *words, int count,
+                            const rush_number *numbers) {
+    double rate = numbers[0].f, scale = 1 / rate;
+    for (ptrdiff_t i = 0; i < count; i += LANES64) {
+        f64s estimate = minus_log_f64(1 - units_f64(words + 2 * i)) * scale;
+        half_f32s value = __builtin_convertvector(estimate * (1 - 0x1p-44), half_f32s);
+        half_f32s upper = __builtin_convertvector(estimate * (1 + 0x1p-44), half_f32s);
+        STORE_WITHIN((float *)values, i, count, value);
+        if (!lane_bits((i32s) __builtin_convertvector(value != upper, i64s))) continue;
+        for (ptrdiff_t k = i; k < RUSH_MIN(i + LANES64, count); k++)
+            ((float *)values)[k] = (float)rush_exponential_f64(words + 2 * k, rate);
+    }
+}
+
+static inline void normal_pairs(u32s radius_words, u32s angle_words, f32s mean, f32s deviation,
+                                f32s *first, f32s *second) {
+    /* Both products are exact, so these round as 1 - unit and 2 pi * unit do. */
+    f32s complement = fma_f32(low_24_bits(radius_words), splat_f32(-0x1p-24F), splat_f32(1));
+    f32s angle = low_24_bits(angle_words) * ((float)(2 * M_PI) * 0x1p-24F);
+    f32s radius = sqrt_f32(-2 * log_f32(complement)), sine, cosine;
+    sincos_f32(angle, &sine, &cosine);
+    *first = fma_f32(radius * cosine, deviation, mean);
+    *second = fma_f32(radius * sine, deviation, mean);
+}
+
+/* The first half of a group's words gives the radii, and the second half the angles. */
+static void normal_f32(void *values, const uint32_t *words, int count, const rush_number *numbers) {
+    enum { GROUP = RUSH_NORMAL_GROUP, HALF = GROUP / 2 };
+    f32s mean = splat_f32((float)numbers[0].f), deviation = splat_f32((float)numbers[1].f);
+    float *normals = values;
+#if VECTOR_BYTES == 64
+    enum { FIRST_HALVES = 0x44, SECOND_HALVES = 0xEE };
+    for (int i = 0; i < count; i += 2 * GROUP) {
+        __m512i one = _mm512_loadu_si512(words + i), other = _mm512_loadu_si512(words + i + GROUP);
+        f32s first, second;
+        normal_pairs((u32s)_mm512_shuffle_i32x4(one, other, FIRST_HALVES),
+                     (u32s)_mm512_shuffle_i32x4(one, other, SECOND_HALVES), mean, deviation, &first,
+                     &second);
+        *(f32s *)(normals + i) = _mm512_shuffle_f32x4(first, second, FIRST_HALVES);
+        if (i + GROUP < count)
+            *(f32s *)(normals + i + GROUP) = _mm512_shuffle_f32x4(first, second, SECOND_HALVES);
+    }
+#else
+    for (int group = 0; group < count; group += GROUP)
+        for (int i = group; i < group + HALF; i += LANES32)
+            normal_pairs(*(const u32s *)(words + i), *(const u32s *)(words + i + HALF), mean,
+                         deviation, (f32s *)(normals + i), (f32s *)(normals + i + HALF));
+#endif
+}
+
+const rush_random_kernels RUSH_PER_ISA(rush_random) = {
+    .twist = twist,
+    .temper = temper,
+    .uniform_f32 = uniform_f32,
+    .uniform_f64 = uniform_f64,
+    .bernoulli = bernoulli,
+    .exponential_f32 = exponential_f32,
+    .integer = integer,
+    .normal_f32 = normal_f32,
+};
