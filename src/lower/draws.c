@@ -1,0 +1,290 @@
+/* Random operators. Each takes the words that eager takes, and fills memory in eager's order.
+ * A draw is an effect, so everything that can decline comes before it. */
+#include <math.h>
+
+#include "lower/lowering.h"
+
+/* The tensor that a draw fills. */
+typedef struct {
+    rush_dims sizes;
+    int order[RUSH_MAX_RANK]; /* its dimensions, from the outermost in */
+    const rush_expr *is_contiguous;
+} canvas;
+
+static canvas canvas_of_tensor(lowering *ctx, const rush_tensor *tensor) {
+    canvas target = {.sizes = tensor->sizes};
+    rush_order_of_tensor(ctx->trace, tensor, target.order);
+    target.is_contiguous = rush_is_contiguous(ctx->pool, &tensor->sizes, &tensor->strides);
+    return target;
+}
+
+static canvas canvas_of_result(lowering *ctx, int result, const rush_dims *sizes) {
+    const rush_array *example = &ctx->call->results[result].example;
+    canvas target = {.sizes = *sizes, .is_contiguous = rush_truth(ctx->pool, true)};
+    /* An out= tensor may have gaps, which its example cannot promise to keep. */
+    if (sizes->rank != example->rank || !rush_array_is_gapless(example)) ctx->declined = true;
+    if (ctx->declined) return target;
+    rush_order_of_result(ctx->trace, ctx->call, sizes, example, target.order);
+    rush_dims strides = rush_dense_strides(ctx->pool, sizes, target.order);
+    target.is_contiguous = rush_is_contiguous(ctx->pool, sizes, &strides);
+    return target;
+}
+
+/* The tensor written in place, or a new one of the sizes given, or one like the first argument. */
+static canvas usual_canvas(lowering *ctx) {
+    const rush_arg *first = rush_arg_at(ctx, 0), *list = rush_arg_named(ctx, "size");
+    if (first->written) return canvas_of_tensor(ctx, first->tensor);
+    rush_dims sizes =
+        list->kind == RUSH_ARG_LIST ? rush_arg_sizes(ctx, list) : first->tensor->sizes;
+    return canvas_of_result(ctx, 0, &sizes);
+}
+
+static int generator_of(lowering *ctx) {
+    for (int k = 0; k < ctx->call->arg_count; k++)
+        if (ctx->call->args[k].kind == RUSH_ARG_GENERATOR) return ctx->call->args[k].generator;
+    ctx->declined = true;
+    return -1;
+}
+
+typedef struct {
+    rush_op op;
+    rush_dtype dtype;
+    const rush_expr *parameters[2];
+    int64_t method; /* the routine's attrs[1] */
+} sampler;
+
+/* NULL if the lowering has been declined. */
+static rush_node *draw(lowering *ctx, const canvas *target, sampler how) {
+    int64_t attrs[] = {generator_of(ctx), how.method};
+    if (ctx->declined) return NULL;
+    rush_node node = {.op = how.op,
+                      .dtype = how.dtype,
+                      .sizes = {1, {element_count(ctx, &target->sizes)}},
+                      .exprs = how.parameters,
+                      .expr_count = !!how.parameters[0] + !!how.parameters[1],
+                      .attrs = attrs,
+                      .attr_count = RUSH_COUNT_OF(attrs)};
+    rush_map map = rush_blank_map(ctx, &target->sizes, 1);
+    const rush_expr *step = integer(ctx, 1);
+    for (int k = target->sizes.rank - 1; k >= 0; k--) {
+        int dim = target->order[k];
+        map.axis[dim] = 0;
+        map.step[dim] = step;
+        step = times(ctx, step, target->sizes.at[dim]);
+    }
+    return rush_view(ctx->trace, rush_emit(ctx->trace, &node), &map);
+}
+
+static bool give_drawn(lowering *ctx, rush_node *values) {
+    return values && give(ctx, cast(ctx, values, ctx->dtype));
+}
+
+static const rush_expr *real_named(lowering *ctx, const char *name, double fallback) {
+    const rush_expr *number = rush_arg_named(ctx, name)->number;
+    return number ? as_real(ctx, number) : real(ctx, fallback);
+}
+
+/* Continuous distributions --------------------------------------------------------------------- */
+
+static bool lower_uniform(lowering *ctx) {
+    const rush_expr *from = real_named(ctx, "from", 0), *to = real_named(ctx, "to", 1);
+    double limit = greatest_float(ctx->dtype);
+    rush_need(ctx, both(ctx, within(ctx, real(ctx, -limit), from, to),
+                        at_most(ctx, greater(ctx, to, minus(ctx, to, from)), real(ctx, limit))));
+    canvas target = usual_canvas(ctx);
+    return give_drawn(ctx,
+                      draw(ctx, &target, (sampler){RUSH_OP_UNIFORM, ctx->dtype, {from, to}, 0}));
+}
+
+static rush_node *draw_normal(lowering *ctx, const canvas *target, const rush_expr *mean) {
+    const rush_expr *deviation = real_named(ctx, "std", 1);
+    rush_need(ctx, not_negative(ctx, deviation));
+    bool is_serial = !decide(ctx, target->is_contiguous);
+    return draw(ctx, target, (sampler){RUSH_OP_NORMAL, ctx->dtype, {mean, deviation}, is_serial});
+}
+
+static bool lower_randn(lowering *ctx) {
+    canvas target = usual_canvas(ctx);
+    return give_drawn(ctx, draw_normal(ctx, &target, real_named(ctx, "mean", 0)));
+}
+
+/* A parameter that is a tensor is applied after the draw. */
+static bool lower_normal(lowering *ctx) {
+    const rush_tensor *mean = tensor_at(ctx, 0), *deviation = tensor_at(ctx, 1);
+    if (!mean && !deviation) return lower_randn(ctx);
+    if ((mean && mean->dtype != ctx->dtype) || (deviation && deviation->dtype != ctx->dtype))
+        return false;
+    rush_dims sizes = rush_broadcast_sizes(ctx->trace, mean ? &mean->sizes : &deviation->sizes,
+                                           deviation ? &deviation->sizes : &mean->sizes);
+    canvas target = canvas_of_result(ctx, 0, &sizes);
+    rush_node *shift = operand(ctx, 0), *scale = deviation ? operand(ctx, 1) : NULL;
+    if (scale) rush_check(ctx->trace, le(ctx, constant(ctx, 0), scale));
+    rush_node *values = draw_normal(ctx, &target, real(ctx, 0));
+    if (!values) return false;
+    values = widen(ctx, values);
+    if (scale) values = rounded(ctx, mul(ctx, values, scale));
+    return give(ctx, add(ctx, values, shift));
+}
+
+static rush_node *draw_exponential(lowering *ctx, const canvas *target, const rush_expr *rate) {
+    return draw(ctx, target, (sampler){RUSH_OP_EXPONENTIAL, ctx->math, {rate}, 0});
+}
+
+static bool lower_exponential(lowering *ctx) {
+    const rush_expr *rate = real_named(ctx, "lambd", 1);
+    rush_need(ctx, positive(ctx, rate));
+    canvas target = usual_canvas(ctx);
+    return give_drawn(ctx, draw_exponential(ctx, &target, rate));
+}
+
+/* Integers ------------------------------------------------------------------------------------- */
+
+static int64_t greatest_drawn(rush_dtype dtype) {
+    return rush_is_floating(dtype) ? (int64_t)1 << significant_bits(dtype)
+                                   : greatest_integer(dtype);
+}
+
+static bool give_integers(lowering *ctx, const rush_expr *low, const rush_expr *range, int words) {
+    canvas target = usual_canvas(ctx);
+    return give_drawn(
+        ctx, draw(ctx, &target, (sampler){RUSH_OP_INTEGER, RUSH_I64, {low, range}, words}));
+}
+
+static bool give_integers_between(lowering *ctx, const rush_expr *low, const rush_expr *high) {
+    if (!high) return false;
+    if (!low) low = integer(ctx, 0);
+    int64_t greatest = greatest_drawn(ctx->dtype);
+    int64_t least = rush_is_floating(ctx->dtype) ? -greatest : least_integer(ctx->dtype);
+    const rush_expr *range = minus(ctx, high, low), *last = minus(ctx, high, integer(ctx, 1));
+    rush_need(ctx, both(ctx, at_most(ctx, integer(ctx, least), low),
+                        at_most(ctx, last, integer(ctx, greatest))));
+    rush_need(ctx, positive(ctx, range));
+    return give_integers(ctx, low, range, 0);
+}
+
+static bool lower_randint(lowering *ctx) {
+    return give_integers_between(ctx, rush_arg_named(ctx, "low")->number,
+                                 rush_arg_named(ctx, "high")->number);
+}
+
+static bool lower_random(lowering *ctx) {
+    const rush_expr *from = rush_arg_named(ctx, "from")->number;
+    const rush_expr *to = rush_arg_named(ctx, "to")->number;
+    if (from || to) return give_integers_between(ctx, from, to);
+    uint64_t range = (uint64_t)greatest_drawn(ctx->dtype) + 1;
+    int words = rush_dtype_size(ctx->dtype) == 8 ? 2 : 1;
+    return give_integers(ctx, integer(ctx, 0), integer(ctx, (int64_t)range), words);
+}
+
+static bool lower_randperm(lowering *ctx) {
+    /* From here on eager draws 64 bits a step. */
+    const int64_t limit = RUSH_MIN(UINT32_MAX / 20 - 1, greatest_drawn(ctx->dtype));
+    rush_dims sizes = {1, {number_at(ctx, 0)}};
+    if (!decide(ctx, within(ctx, integer(ctx, 0), sizes.at[0], integer(ctx, limit)))) return false;
+    canvas target = canvas_of_result(ctx, 0, &sizes);
+    return give_drawn(ctx, draw(ctx, &target, (sampler){RUSH_OP_PERMUTATION, RUSH_I64, {NULL}, 0}));
+}
+
+/* Choices -------------------------------------------------------------------------------------- */
+
+static rush_node *draw_coins(lowering *ctx, const canvas *target, const rush_expr *chance) {
+    rush_need(ctx, within(ctx, real(ctx, 0), chance, real(ctx, 1)));
+    return draw(ctx, target, (sampler){RUSH_OP_BERNOULLI, RUSH_BOOL, {as_real(ctx, chance)}, 0});
+}
+
+static bool lower_bernoulli(lowering *ctx) {
+    const rush_arg *given = rush_arg_named(ctx, "p");
+    canvas target = usual_canvas(ctx);
+    if (given->number) return give_drawn(ctx, draw_coins(ctx, &target, given->number));
+
+    rush_node *chances = input(ctx, given->tensor ? 1 : 0);
+    if (!rush_is_floating(chances->dtype) || chances->sizes.rank > target.sizes.rank) return false;
+    chances = expand(ctx, widen(ctx, chances), &target.sizes);
+    rush_check(ctx->trace, and_of(ctx, le(ctx, zero_like(ctx, chances), chances),
+                                  le(ctx, chances, constant_of(ctx, chances->dtype, 1))));
+    sampler uniform = {RUSH_OP_UNIFORM, chances->dtype, {real(ctx, 0), real(ctx, 1)}, 0};
+    rush_node *drawn = draw(ctx, &target, uniform);
+    return drawn && give_drawn(ctx, lt(ctx, drawn, chances));
+}
+
+static bool lower_native_dropout(lowering *ctx) {
+    rush_node *x = operand(ctx, 0);
+    if (!decide(ctx, positive(ctx, element_count(ctx, &x->sizes)))) return false;
+    if (has(ctx, 2) && !flag_at(ctx, 2))
+        return give(ctx, x) && give(ctx, expand(ctx, constant_of(ctx, RUSH_BOOL, 1), &x->sizes));
+    const rush_expr *chance = minus(ctx, real(ctx, 1), number_at(ctx, 1));
+    canvas target = canvas_of_result(ctx, 1, &x->sizes);
+    rush_node *kept = draw_coins(ctx, &target, chance);
+    if (!kept) return false;
+    rush_node *exact_chance = rush_fill(ctx->trace, RUSH_F64, chance);
+    rush_node *scale = zero_where(ctx, is_zero(ctx, exact_chance), reciprocal(ctx, exact_chance));
+    rush_node *masked = mul(ctx, x, cast(ctx, kept, ctx->math));
+    return give(ctx, mul(ctx, masked, cast(ctx, scale, ctx->math))) && give(ctx, kept);
+}
+
+static bool lower_native_dropout_backward(lowering *ctx) {
+    return give(ctx, mul(ctx, mul(ctx, operand(ctx, 0), operand(ctx, 1)), unrounded(ctx, 2)));
+}
+
+static bool sample_with_replacement(lowering *ctx, rush_node *weights, const rush_expr *count) {
+    int64_t generator = generator_of(ctx);
+    if (ctx->declined) return false;
+    bool is_one_row = weights->sizes.rank == 1;
+    if (is_one_row) weights = rush_insert_dim(ctx, weights, 0, integer(ctx, 1));
+    rush_node node = {.op = RUSH_OP_CATEGORICAL,
+                      .dtype = RUSH_I64,
+                      .sizes = {2, {weights->sizes.at[0], count}},
+                      .inputs = &weights,
+                      .input_count = 1,
+                      .attrs = &generator,
+                      .attr_count = 1};
+    return give(ctx, rush_drop_dims(ctx, rush_emit(ctx->trace, &node), is_one_row));
+}
+
+/* Without replacement, the categories whose exponential clocks ring first are chosen. */
+static bool lower_multinomial(lowering *ctx) {
+    compute_in(ctx, tensor_at(ctx, 0)->dtype);
+    rush_node *weights = operand(ctx, 0);
+    int last = weights->sizes.rank - 1;
+    const rush_expr *count = number_at(ctx, 1), *categories = weights->sizes.at[last];
+    rush_need(ctx, positive(ctx, element_count(ctx, &weights->sizes)));
+    rush_need(ctx, at_most(ctx, categories, integer(ctx, 1 << 24)));
+    if (!decide(ctx, positive(ctx, count))) return false;
+    bool is_single = decide_equal(ctx, count, integer(ctx, 1));
+    if (!is_single && rush_is_narrow(ctx->dtype)) return false; /* ties are common, in no order */
+    if (!is_single && flag_at(ctx, 2)) return sample_with_replacement(ctx, weights, count);
+    if (!is_single && !decide(ctx, at_most(ctx, count, categories))) return false;
+
+    rush_check(ctx->trace, and_of(ctx, le(ctx, constant(ctx, 0), weights),
+                                  lt(ctx, weights, constant(ctx, INFINITY))));
+    rush_check(ctx->trace, reduce(ctx, RUSH_OP_GREATEST, is_positive(ctx, weights), 1U << last));
+    canvas target = canvas_of_tensor(ctx, tensor_at(ctx, 0));
+    /* The clocks are laid out like the weights, but a stride of 0 says nothing about the order. */
+    if (last == 1 && rush_arg_at(ctx, 0)->example->strides[0] == 0)
+        target = (canvas){.sizes = target.sizes, .order = {0, 1}};
+    rush_node *clocks = draw_exponential(ctx, &target, real(ctx, 1));
+    if (!clocks) return false;
+    rush_node *speeds = rounded(ctx, divide(ctx, weights, rounded(ctx, clocks)));
+    return give(ctx, is_single ? rush_position_of_extreme(ctx, RUSH_OP_GREATEST, speeds, 1U << last)
+                               : rush_sorted_positions(ctx, speeds, count, true));
+}
+
+const lowering_row rush_draw_lowerings[] = {
+    {"rand", lower_uniform, RANDOM | FLOATS_ONLY, 0},
+    {"rand_like", lower_uniform, RANDOM | FLOATS_ONLY, 0},
+    {"uniform_", lower_uniform, RANDOM | FLOATS_ONLY, 0},
+    {"randn", lower_randn, RANDOM | FLOATS_ONLY, 0},
+    {"randn_like", lower_randn, RANDOM | FLOATS_ONLY, 0},
+    {"normal_", lower_randn, RANDOM | FLOATS_ONLY, 0},
+    {"normal", lower_normal, RANDOM | FLOATS_ONLY, 0},
+    {"exponential_", lower_exponential, RANDOM | FLOATS_ONLY, 0},
+    {"randint", lower_randint, RANDOM, 0},
+    {"randint_like", lower_randint, RANDOM, 0},
+    {"random_", lower_random, RANDOM, 0},
+    {"randperm", lower_randperm, RANDOM, 0},
+    {"bernoulli", lower_bernoulli, RANDOM, 0},
+    {"native_dropout", lower_native_dropout, RANDOM | FLOATS_ONLY, 0},
+    {"native_dropout_backward", lower_native_dropout_backward, UNARY | FLOATS_ONLY, 0},
+    {"multinomial", lower_multinomial, RANDOM, 0},
+    {0},
+};
