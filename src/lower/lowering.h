@@ -73,7 +73,16 @@ struct lowering {
     X(logic)                                                                                       \
     X(factory)                                                                                     \
     X(reduction)                                                                                   \
-    X(draw)
+    X(draw)                                                                                        \
+    X(movement)                                                                                    \
+    X(indexing)                                                                                    \
+    X(sorting)                                                                                     \
+    X(product)                                                                                     \
+    X(normalization)                                                                               \
+    X(activation)                                                                                  \
+    X(loss)                                                                                        \
+    X(pooling)                                                                                     \
+    X(optimizer)
 
 #define AS_DECLARATION(family) extern const lowering_row rush_##family##_lowerings[];
 LOWERING_FAMILIES(AS_DECLARATION)
@@ -157,6 +166,12 @@ static inline int dim_at(lowering *ctx, int position, int rank) {
     return rush_arg_dim(ctx, rush_arg_at(ctx, position), rank);
 }
 
+/* An element of a list that holds one setting per spatial dimension, or one for all. */
+static inline int64_t setting_at(lowering *ctx, int position, int dim) {
+    const rush_arg *list = rush_arg_at(ctx, position);
+    return pinned(ctx, &list->items[list->count == 1 ? 0 : dim]);
+}
+
 static inline bool says(const rush_arg *arg, const char *text) {
     return arg->kind == RUSH_ARG_TEXT && strcmp(arg->text, text) == 0;
 }
@@ -212,12 +227,24 @@ const rush_expr *rush_count_over(lowering *ctx, const rush_dims *sizes, uint32_t
 
 bool rush_decide_same_sizes(lowering *ctx, const rush_dims *a, const rush_dims *b);
 
+/* `x` with `before[d]` elements of `filler` in front along each dimension, grown to `sizes`. */
+rush_node *rush_surround(lowering *ctx, rush_node *x, rush_node *filler, const rush_dims *before,
+                         const rush_dims *sizes);
+
 /* The part of a dimension that a Python slice selects; bounds may be None. */
 void rush_map_python_slice(lowering *ctx, rush_map *map, int dim, const rush_arg *start,
                            const rush_arg *end, const rush_expr *step);
 
 /* Selects one position, which may count from the end. */
 void rush_map_python_index(lowering *ctx, rush_map *map, int dim, const rush_expr *index);
+
+/* Dimension `dim` becomes `count` windows, and a new last dimension walks through each. */
+void rush_map_windows(lowering *ctx, rush_map *map, int dim, const rush_expr *count,
+                      const rush_expr *stride, const rush_expr *length, const rush_expr *dilation);
+
+/* The same as Tensor.unfold makes them. */
+void rush_map_unfold(lowering *ctx, rush_map *map, int dim, const rush_expr *length,
+                     const rush_expr *stride);
 
 /* Layouts (layout.c) --------------------------------------------------------------------------- */
 
@@ -236,10 +263,24 @@ void rush_order_of_result(rush_trace *trace, const rush_aten_call *call, const r
 rush_node *rush_lerp(lowering *ctx, rush_node *start, rush_node *end, rush_node *weight);
 rush_node *rush_sign_of(lowering *ctx, rush_node *x);
 rush_node *rush_sigmoid(lowering *ctx, rush_node *x);
+rush_node *rush_log_sigmoid(lowering *ctx, rush_node *x);
 
 /* These keep the reduced dimensions, with size 1. */
 rush_node *rush_mean_over(lowering *ctx, rush_node *x, uint32_t dims);
+rush_node *rush_logsumexp_over(lowering *ctx, rush_node *x, uint32_t dims);
 rush_node *rush_position_of_extreme(lowering *ctx, rush_op extreme, rush_node *x, uint32_t dims);
+
+/* `x` with each dimension's coordinate replaced by indices[d], where that is not NULL. The indices
+ * broadcast to `sizes`, which the other dimensions must fill, and are clamped into range. */
+rush_node *rush_pick(lowering *ctx, rush_node *x, const rush_dims *sizes,
+                     rush_node *const *indices);
+
+/* The reverse: adds `source` into zeros of these sizes. NULL for a dtype that cannot be summed. */
+rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,
+                       rush_node *const *indices);
+
+/* Whether each index is at least 0 and below `size`. */
+rush_node *rush_in_range(lowering *ctx, rush_node *index, const rush_expr *size);
 
 /* The positions of the first `count` elements along the last dimension, once sorted. */
 rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,

@@ -87,12 +87,15 @@ static bool lower_norm(lowering *ctx) {
     return give_reduced(ctx, vector_norm(ctx, operand(ctx, 0), order, dims), dims);
 }
 
+rush_node *rush_logsumexp_over(lowering *ctx, rush_node *x, uint32_t dims) {
+    rush_node *shift = reduce(ctx, RUSH_OP_GREATEST, x, dims);
+    shift = zero_where(ctx, is_infinite(ctx, shift), shift);
+    return add(ctx, log_of(ctx, sum_over(ctx, exp_of(ctx, sub(ctx, x, shift)), dims)), shift);
+}
+
 static bool lower_logsumexp(lowering *ctx) {
     uint32_t dims = reduced_dims(ctx);
-    rush_node *x = operand(ctx, 0), *shift = reduce(ctx, RUSH_OP_GREATEST, x, dims);
-    shift = zero_where(ctx, is_infinite(ctx, shift), shift);
-    rush_node *total = sum_over(ctx, exp_of(ctx, sub(ctx, x, shift)), dims);
-    return give_reduced(ctx, add(ctx, log_of(ctx, total), shift), dims);
+    return give_reduced(ctx, rush_logsumexp_over(ctx, operand(ctx, 0), dims), dims);
 }
 
 /* Extremes ------------------------------------------------------------------------------------- */
@@ -201,17 +204,3 @@ const lowering_row rush_reduction_lowerings[] = {
     {"allclose", lower_allclose, BINARY | FLOATS_ONLY, 0},
     {0},
 };
-
-rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
-                                 bool descending) {
-    rush_node *keys = widen(ctx, x);
-    rush_node node = {.op = RUSH_OP_RANK,
-                      .dtype = RUSH_I64,
-                      .sizes = x->sizes,
-                      .inputs = &keys,
-                      .input_count = 1,
-                      .attrs = (int64_t[]){descending},
-                      .attr_count = 1};
-    node.sizes.at[node.sizes.rank - 1] = count;
-    return rush_emit(ctx->trace, &node);
-}

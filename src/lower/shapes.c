@@ -1,4 +1,4 @@
-/* The views of values that lowerings are made of. None of them moves an element. */
+/* The views and maps that lowerings are made of. */
 #include "lower/lowering.h"
 
 rush_map rush_blank_map(lowering *ctx, const rush_dims *sizes, int base_rank) {
@@ -75,6 +75,14 @@ bool rush_decide_same_sizes(lowering *ctx, const rush_dims *a, const rush_dims *
     return true;
 }
 
+rush_node *rush_surround(lowering *ctx, rush_node *x, rush_node *filler, const rush_dims *before,
+                         const rush_dims *sizes) {
+    rush_map place = rush_map_identity(ctx->pool, &x->sizes);
+    place.start = *before;
+    if (rush_map_is_identity(&place, sizes)) return x;
+    return rush_update(ctx->trace, expand(ctx, filler, sizes), &place, x);
+}
+
 /* No tensor is this long, and sums of such bounds do not overflow. */
 #define BEYOND_ANY_SIZE ((int64_t)1 << 60)
 
@@ -115,4 +123,22 @@ void rush_map_python_index(lowering *ctx, rush_map *map, int dim, const rush_exp
     if (!decide(ctx, both(ctx, not_negative(ctx, index), below(ctx, index, size))))
         ctx->declined = true;
     rush_map_select(ctx->pool, map, dim, index);
+}
+
+void rush_map_windows(lowering *ctx, rush_map *map, int dim, const rush_expr *count,
+                      const rush_expr *stride, const rush_expr *length, const rush_expr *dilation) {
+    int last = map->sizes.rank;
+    rush_map_repeat(ctx->pool, map, last, length);
+    map->axis[last] = map->axis[dim];
+    map->step[last] = times(ctx, map->step[dim], dilation);
+    rush_map_slice(ctx->pool, map, dim, integer(ctx, 0), count, stride);
+}
+
+void rush_map_unfold(lowering *ctx, rush_map *map, int dim, const rush_expr *length,
+                     const rush_expr *stride) {
+    const rush_expr *one = integer(ctx, 1), *size = map->sizes.at[dim];
+    if (!decide(ctx, both(ctx, within(ctx, integer(ctx, 0), length, size), positive(ctx, stride))))
+        ctx->declined = true;
+    const rush_expr *count = plus(ctx, quotient(ctx, minus(ctx, size, length), stride), one);
+    rush_map_windows(ctx, map, dim, count, stride, length, one);
 }

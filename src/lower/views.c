@@ -5,12 +5,8 @@ static rush_map whole(lowering *ctx) {
     return rush_map_identity(ctx->pool, &tensor_at(ctx, 0)->sizes);
 }
 
-static rush_tensor *view_through(lowering *ctx, const rush_map *map) {
-    return rush_tensor_view(ctx->trace, tensor_at(ctx, 0), map);
-}
-
 static bool give_view(lowering *ctx, const rush_map *map) {
-    return !ctx->declined && give_tensor(ctx, view_through(ctx, map));
+    return !ctx->declined && give_tensor(ctx, rush_tensor_view(ctx->trace, tensor_at(ctx, 0), map));
 }
 
 static bool lower_alias(lowering *ctx) {
@@ -97,21 +93,12 @@ static bool lower_squeeze(lowering *ctx) {
     return give_view(ctx, &map);
 }
 
-/* A new dimension of size 1 leads nowhere, but users can see the stride that eager gives it. */
-static void give_stride_to_new_dim(lowering *ctx, rush_tensor *tensor, int dim) {
-    tensor->strides.at[dim] = dim + 1 < tensor->sizes.rank ? times(ctx, tensor->sizes.at[dim + 1],
-                                                                   tensor->strides.at[dim + 1])
-                                                           : integer(ctx, 1);
-}
-
 static bool lower_unsqueeze(lowering *ctx) {
     rush_map map = whole(ctx);
     if (map.sizes.rank == RUSH_MAX_RANK) return false;
     int dim = dim_at(ctx, 1, map.sizes.rank + 1);
     rush_map_repeat(ctx->pool, &map, dim, integer(ctx, 1));
-    rush_tensor *view = view_through(ctx, &map);
-    give_stride_to_new_dim(ctx, view, dim);
-    return give_tensor(ctx, view);
+    return give_view(ctx, &map);
 }
 
 static bool lower_expand(lowering *ctx) {
@@ -127,15 +114,7 @@ static bool lower_expand(lowering *ctx) {
         sizes.at[d] = base->sizes.at[d - added];
     }
     rush_map map = rush_broadcast_map(ctx->trace, &base->sizes, &sizes);
-    rush_tensor *view = view_through(ctx, &map);
-    for (int d = sizes.rank - 1; d >= 0 && base->sizes.rank > 0; d--) {
-        if (!rush_is(sizes.at[d], 1)) continue;
-        if (d < added)
-            give_stride_to_new_dim(ctx, view, d);
-        else
-            view->strides.at[d] = base->strides.at[d - added];
-    }
-    return give_tensor(ctx, view);
+    return give_view(ctx, &map);
 }
 
 /* Reordering ----------------------------------------------------------------------------------- */
@@ -227,16 +206,9 @@ static bool lower_unbind(lowering *ctx) {
 
 static bool lower_unfold(lowering *ctx) {
     rush_map map = whole(ctx);
-    int rank = map.sizes.rank, dim = dim_at(ctx, 1, rank);
+    int rank = map.sizes.rank;
     if (rank == 0 || rank == RUSH_MAX_RANK) return false;
-    const rush_expr *length = number_at(ctx, 2), *step = number_at(ctx, 3);
-    const rush_expr *zero = integer(ctx, 0), *one = integer(ctx, 1), *size = map.sizes.at[dim];
-    if (!decide(ctx, both(ctx, within(ctx, zero, length, size), positive(ctx, step)))) return false;
-    const rush_expr *windows = plus(ctx, quotient(ctx, minus(ctx, size, length), step), one);
-    rush_map_slice(ctx->pool, &map, dim, zero, windows, step);
-    rush_map_repeat(ctx->pool, &map, rank, length);
-    map.axis[rank] = dim;
-    map.step[rank] = one;
+    rush_map_unfold(ctx, &map, dim_at(ctx, 1, rank), number_at(ctx, 2), number_at(ctx, 3));
     return give_view(ctx, &map);
 }
 

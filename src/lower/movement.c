@@ -1,0 +1,241 @@
+/* Operators that join, reorder or pad tensors, and the gradients of views. */
+#include "lower/lowering.h"
+
+static int result_rank(const lowering *ctx) { return ctx->call->results[0].example.rank; }
+
+/* Joining -------------------------------------------------------------------------------------- */
+
+enum { CAT, STACK };
+
+static bool lower_cat(lowering *ctx) {
+    const rush_arg *list = rush_arg_at(ctx, 0);
+    int rank = result_rank(ctx), dim = dim_at(ctx, 1, rank), count = 0;
+    rush_node **parts = RUSH_NEW(&ctx->trace->arena, rush_node *, list->count);
+    for (int k = 0; k < list->count; k++) {
+        rush_node *part = rush_arg_as(ctx, &list->items[k], ctx->dtype);
+        if (ctx->variant == STACK) part = rush_insert_dim(ctx, part, dim, integer(ctx, 1));
+        /* Eager skips an empty vector among tensors of another rank. */
+        if (part->sizes.rank == rank)
+            parts[count++] = part;
+        else if (part->sizes.rank != 1 || !decide_equal(ctx, part->sizes.at[0], integer(ctx, 0)))
+            return false;
+    }
+    return count > 0 && !ctx->declined && give(ctx, rush_concat(ctx->trace, parts, count, dim));
+}
+
+static bool lower_repeat(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    rush_dims repeats = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    while (x->sizes.rank < repeats.rank) x = rush_insert_dim(ctx, x, 0, integer(ctx, 1));
+    rush_dims sizes = x->sizes;
+    for (int d = repeats.rank - 1; d >= 0; d--) {
+        if (rush_is(repeats.at[d], 1)) continue;
+        if (x->sizes.rank == RUSH_MAX_RANK) return false;
+        x = rush_insert_dim(ctx, x, d, repeats.at[d]);
+        sizes.at[d] = times(ctx, sizes.at[d], repeats.at[d]);
+    }
+    return give(ctx, rush_reshape(ctx->trace, x, &sizes));
+}
+
+/* Reordering ----------------------------------------------------------------------------------- */
+
+static bool lower_flip(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    const rush_arg *list = rush_arg_at(ctx, 1);
+    uint32_t dims = list->count ? rush_arg_dims(ctx, list, x->sizes.rank) : 0;
+    rush_map map = rush_map_identity(ctx->pool, &x->sizes);
+    for (int d = 0; d < x->sizes.rank; d++) {
+        const rush_expr *size = x->sizes.at[d], *last = minus(ctx, size, integer(ctx, 1));
+        if (dims >> d & 1) rush_map_slice(ctx->pool, &map, d, last, size, integer(ctx, -1));
+    }
+    return give(ctx, rush_view(ctx->trace, x, &map));
+}
+
+static rush_node *rolled(lowering *ctx, rush_node *x, int dim, const rush_expr *shift) {
+    const rush_expr *size = x->sizes.at[dim];
+    shift = modulo(ctx, shift, greater(ctx, size, integer(ctx, 1)));
+    const rush_expr *rest = minus(ctx, size, shift);
+    rush_node *parts[] = {rush_narrow(ctx, x, dim, rest, shift),
+                          rush_narrow(ctx, x, dim, integer(ctx, 0), rest)};
+    return rush_concat(ctx->trace, parts, 2, dim);
+}
+
+static bool lower_roll(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    const rush_arg *shifts = rush_arg_at(ctx, 1), *dims = rush_arg_at(ctx, 2);
+    if (dims->count == 0 && shifts->count == 1) {
+        rush_node *flat =
+            rush_reshape(ctx->trace, x, &(rush_dims){1, {element_count(ctx, &x->sizes)}});
+        flat = rolled(ctx, flat, 0, shifts->items[0].number);
+        return give(ctx, rush_reshape(ctx->trace, flat, &x->sizes));
+    }
+    if (x->sizes.rank == 0 || dims->count != shifts->count) return false;
+    for (int k = 0; k < dims->count; k++)
+        x = rolled(ctx, x, rush_arg_dim(ctx, &dims->items[k], x->sizes.rank),
+                   shifts->items[k].number);
+    return give(ctx, x);
+}
+
+/* Triangles and diagonals ---------------------------------------------------------------------- */
+
+/* Which diagonal each element lies on, counted upwards from the main one. */
+static rush_node *diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows, int columns) {
+    return sub(ctx, rush_coordinate(ctx, sizes, columns), rush_coordinate(ctx, sizes, rows));
+}
+
+enum { LOWER, UPPER };
+
+static bool lower_triangle(lowering *ctx) {
+    rush_node *x = input(ctx, 0), *edge = index_of(ctx, number_at(ctx, 1));
+    rush_node *numbers = diagonal_numbers(ctx, &x->sizes, x->sizes.rank - 2, x->sizes.rank - 1);
+    rush_node *inside = ctx->variant == LOWER ? le(ctx, numbers, edge) : le(ctx, edge, numbers);
+    return give(ctx, zero_unless(ctx, inside, x));
+}
+
+static bool lower_diag_embed(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    int last = x->sizes.rank - 1, rows = dim_at(ctx, 2, last + 2),
+        columns = dim_at(ctx, 3, last + 2);
+    if (last < 0) return false;
+    int64_t offset = pinned(ctx, rush_arg_at(ctx, 1));
+    /* Above the main diagonal a value's place is its row, and below it its column. */
+    int along = offset >= 0 ? rows : columns, across = offset >= 0 ? columns : rows;
+    rush_dims longer = x->sizes, before = rush_map_identity(ctx->pool, &longer).start;
+    longer.at[last] = plus(ctx, longer.at[last], integer(ctx, offset >= 0 ? offset : -offset));
+    x = rush_surround(ctx, x, zero_like(ctx, x), &before, &longer);
+    x = rush_move_dim(ctx, x, last, along - (across < along));
+    x = rush_insert_dim(ctx, x, across, longer.at[last]);
+    rush_node *numbers = diagonal_numbers(ctx, &x->sizes, rows, columns);
+    return give(ctx, zero_unless(ctx, eq(ctx, numbers, index_of(ctx, integer(ctx, offset))), x));
+}
+
+static bool lower_trace(lowering *ctx) {
+    rush_node *x = operand(ctx, 0);
+    rush_node *on_diagonal = is_zero(ctx, diagonal_numbers(ctx, &x->sizes, 0, 1));
+    rush_node *total = sum_over(ctx, zero_unless(ctx, on_diagonal, x), all_dims(2));
+    return give(ctx, rush_drop_dims(ctx, total, all_dims(2)));
+}
+
+/* Padding -------------------------------------------------------------------------------------- */
+
+/* The list holds a pair for each dimension, from the last one backwards. */
+static const rush_expr *padding(lowering *ctx, int dim, bool after) {
+    const rush_arg *list = rush_arg_at(ctx, 1);
+    int place = 2 * (tensor_at(ctx, 0)->sizes.rank - 1 - dim) + after;
+    return place < list->count ? list->items[place].number : integer(ctx, 0);
+}
+
+static rush_dims padded_sizes(lowering *ctx) {
+    rush_dims sizes = tensor_at(ctx, 0)->sizes;
+    for (int d = sizes.rank - rush_arg_at(ctx, 1)->count / 2; d < sizes.rank; d++) {
+        sizes.at[d] =
+            plus(ctx, sizes.at[d], plus(ctx, padding(ctx, d, false), padding(ctx, d, true)));
+        if (!decide(ctx, positive(ctx, sizes.at[d]))) ctx->declined = true;
+    }
+    return sizes;
+}
+
+/* Negative padding crops. */
+static bool lower_constant_pad(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    const rush_expr *zero = integer(ctx, 0);
+    rush_dims sizes = padded_sizes(ctx), before = {.rank = sizes.rank};
+    for (int d = 0; d < sizes.rank; d++) {
+        const rush_expr *first = minus(ctx, zero, lesser(ctx, padding(ctx, d, false), zero));
+        const rush_expr *end = plus(ctx, x->sizes.at[d], lesser(ctx, padding(ctx, d, true), zero));
+        if (!decide(ctx, at_most(ctx, first, end))) return false;
+        x = rush_narrow(ctx, x, d, first, minus(ctx, end, first));
+        before.at[d] = greater(ctx, padding(ctx, d, false), zero);
+    }
+    return give(ctx, rush_surround(ctx, x, scalar_at(ctx, 2), &before, &sizes));
+}
+
+enum { REPLICATE, REFLECT };
+
+/* A gather clamps its indices, which is what replication asks for. */
+static bool lower_edge_pad(lowering *ctx) {
+    rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    rush_dims sizes = padded_sizes(ctx);
+    int first = sizes.rank - rush_arg_at(ctx, 1)->count / 2;
+    rush_need(ctx, positive(ctx, x->sizes.at[first - 1]));
+    for (int d = first; d < sizes.rank; d++) {
+        const rush_expr *size = x->sizes.at[d], *before = padding(ctx, d, false);
+        if (!decide(ctx, positive(ctx, size))) return false;
+        indices[d] = sub(ctx, rush_coordinate(ctx, &sizes, d), index_of(ctx, before));
+        if (ctx->variant == REPLICATE) continue;
+        rush_need(ctx, below(ctx, greater(ctx, before, padding(ctx, d, true)), size));
+        rush_node *last = index_of(ctx, minus(ctx, size, integer(ctx, 1)));
+        indices[d] = sub(ctx, last, abs_of(ctx, sub(ctx, last, abs_of(ctx, indices[d]))));
+    }
+    return give(ctx, rush_pick(ctx, x, &sizes, indices));
+}
+
+/* Writing through a view ----------------------------------------------------------------------- */
+
+enum { INTO_ZEROS, INTO_COPY };
+
+/* A gradient is (source, sizes, ...) and a scatter is (base, source, ...). */
+static rush_node *updated_base(lowering *ctx) {
+    if (ctx->variant == INTO_COPY) return input(ctx, 0);
+    rush_dims sizes = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    return zeros(ctx, ctx->dtype, &sizes);
+}
+
+static bool give_updated(lowering *ctx, rush_node *base, const rush_map *map) {
+    rush_node *source = rush_arg_as(ctx, rush_arg_at(ctx, ctx->variant == INTO_COPY), ctx->dtype);
+    return !ctx->declined && rush_decide_same_sizes(ctx, &source->sizes, &map->sizes) &&
+           give(ctx, rush_update(ctx->trace, base, map, source));
+}
+
+static bool lower_into_slice(lowering *ctx) {
+    rush_node *base = updated_base(ctx);
+    rush_map map = rush_map_identity(ctx->pool, &base->sizes);
+    rush_map_python_slice(ctx, &map, dim_at(ctx, 2, map.sizes.rank), rush_arg_at(ctx, 3),
+                          rush_arg_at(ctx, 4), number_at(ctx, 5));
+    return give_updated(ctx, base, &map);
+}
+
+static bool lower_into_selection(lowering *ctx) {
+    rush_node *base = updated_base(ctx);
+    rush_map map = rush_map_identity(ctx->pool, &base->sizes);
+    rush_map_python_index(ctx, &map, dim_at(ctx, 2, map.sizes.rank), number_at(ctx, 3));
+    return give_updated(ctx, base, &map);
+}
+
+static bool lower_unfold_backward(lowering *ctx) {
+    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    rush_dims sizes = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    if (sizes.rank == 0) return false;
+    int dim = dim_at(ctx, 2, sizes.rank);
+    rush_map map = rush_map_identity(ctx->pool, &sizes);
+    rush_map_unfold(ctx, &map, dim, number_at(ctx, 3), number_at(ctx, 4));
+    if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &map.sizes)) return false;
+    indices[dim] =
+        rush_view(ctx->trace, expand(ctx, rush_coordinate(ctx, &sizes, dim), &sizes), &map);
+    return give(ctx, rush_unpick(ctx, gradient, &sizes, indices));
+}
+
+const lowering_row rush_movement_lowerings[] = {
+    {"cat", lower_cat, MOVES, CAT},
+    {"stack", lower_cat, MOVES, STACK},
+    {"repeat", lower_repeat, MOVES, 0},
+    {"flip", lower_flip, MOVES, 0},
+    {"roll", lower_roll, MOVES, 0},
+    {"tril", lower_triangle, 0, LOWER},
+    {"triu", lower_triangle, 0, UPPER},
+    {"diag_embed", lower_diag_embed, 0, 0},
+    {"trace", lower_trace, 0, 0},
+    {"constant_pad_nd", lower_constant_pad, MOVES, 0},
+    {"replication_pad1d", lower_edge_pad, 0, REPLICATE},
+    {"replication_pad2d", lower_edge_pad, 0, REPLICATE},
+    {"replication_pad3d", lower_edge_pad, 0, REPLICATE},
+    {"reflection_pad1d", lower_edge_pad, 0, REFLECT},
+    {"reflection_pad2d", lower_edge_pad, 0, REFLECT},
+    {"reflection_pad3d", lower_edge_pad, 0, REFLECT},
+    {"slice_backward", lower_into_slice, 0, INTO_ZEROS},
+    {"select_backward", lower_into_selection, 0, INTO_ZEROS},
+    {"slice_scatter", lower_into_slice, 0, INTO_COPY},
+    {"select_scatter", lower_into_selection, 0, INTO_COPY},
+    {"unfold_backward", lower_unfold_backward, 0, 0},
+    {0},
+};

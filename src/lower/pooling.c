@@ -1,0 +1,286 @@
+/* Pooling and nearest-neighbour resizing. A row's variant is its number of spatial dimensions. */
+#include <math.h>
+
+#include "lower/lowering.h"
+
+/* Windows over the last dimensions of an image. Arrays are indexed by the image's dimension. */
+typedef struct {
+    int first; /* spatial dimension */
+    rush_dims image, pooled;
+    rush_dims before, padded; /* the padding in front, and the sizes that hold every window */
+    const rush_expr *length[RUSH_MAX_RANK], *stride[RUSH_MAX_RANK], *dilation[RUSH_MAX_RANK];
+} windows;
+
+static windows over_image(lowering *ctx, int position) {
+    const rush_dims *sizes = &tensor_at(ctx, position)->sizes;
+    windows grid = {.first = sizes->rank - ctx->variant,
+                    .image = *sizes,
+                    .pooled = *sizes,
+                    .before = rush_map_identity(ctx->pool, sizes).start,
+                    .padded = *sizes};
+    uint32_t beyond_batch = ~all_dims(RUSH_MAX(grid.first - 1, 0));
+    if (grid.first < 1 || !decide(ctx, positive(ctx, rush_count_over(ctx, sizes, beyond_batch))))
+        ctx->declined = true;
+    return grid;
+}
+
+/* The image is the argument at `position`; kernel size, stride and padding follow it. */
+static windows sliding_windows(lowering *ctx, int position) {
+    windows grid = over_image(ctx, position);
+    bool rounds_up = is_set(ctx, rush_arg_named(ctx, "ceil_mode"));
+    bool is_dilated = rush_arg_named(ctx, "dilation")->kind == RUSH_ARG_LIST;
+    for (int k = 0, d = grid.first; k < ctx->variant && !ctx->declined; k++, d++) {
+        int64_t length = setting_at(ctx, position + 1, k),
+                padding = setting_at(ctx, position + 3, k);
+        int64_t stride =
+            rush_arg_at(ctx, position + 2)->count ? setting_at(ctx, position + 2, k) : length;
+        int64_t dilation = is_dilated ? setting_at(ctx, position + 4, k) : 1;
+        int64_t extent = dilation * (length - 1) + 1;
+        grid.length[d] = integer(ctx, length);
+        grid.stride[d] = integer(ctx, stride);
+        grid.dilation[d] = integer(ctx, dilation);
+        grid.before.at[d] = integer(ctx, padding);
+
+        /* When rounding up, the last window must still begin before the image ends. */
+        int64_t overhang = rounds_up ? RUSH_MIN(padding + stride - 1, extent - 1) : padding;
+        grid.padded.at[d] = plus(ctx, grid.image.at[d], integer(ctx, padding + overhang));
+        const rush_expr *room = minus(ctx, grid.padded.at[d], integer(ctx, extent));
+        if (!decide(ctx, not_negative(ctx, room))) ctx->declined = true;
+        grid.pooled.at[d] = plus(ctx, quotient(ctx, room, grid.stride[d]), integer(ctx, 1));
+        /* Only some of eager's kernels accept an image that is smaller than the window. */
+        if (ctx->variant == 3 && !is_dilated)
+            rush_need(ctx, at_most(ctx, grid.length[d], grid.image.at[d]));
+    }
+    return grid;
+}
+
+/* Adaptive windows are alike only if they tile the image. */
+static windows tiling_windows(lowering *ctx, int position, const rush_dims *wanted) {
+    windows grid = over_image(ctx, position);
+    for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++) {
+        const rush_expr *count = wanted->at[wanted->rank - (grid.image.rank - d)];
+        if (!decide(ctx, positive(ctx, count)) ||
+            !decide_equal(ctx, modulo(ctx, grid.image.at[d], count), integer(ctx, 0)))
+            ctx->declined = true;
+        grid.pooled.at[d] = count;
+        grid.length[d] = grid.stride[d] = quotient(ctx, grid.image.at[d], count);
+        grid.dilation[d] = integer(ctx, 1);
+    }
+    return grid;
+}
+
+/* The pooled sizes, followed by the dimensions within a window. */
+static rush_map window_map(lowering *ctx, const windows *grid) {
+    rush_map map = rush_map_identity(ctx->pool, &grid->padded);
+    for (int d = grid->first; d < grid->image.rank; d++)
+        rush_map_windows(ctx, &map, d, grid->pooled.at[d], grid->stride[d], grid->length[d],
+                         grid->dilation[d]);
+    return map;
+}
+
+static uint32_t within_window(const lowering *ctx, const windows *grid) {
+    return all_dims(ctx->variant) << grid->image.rank;
+}
+
+static rush_node *seen_in_windows(lowering *ctx, const windows *grid, rush_node *x, double filler) {
+    rush_map map = window_map(ctx, grid);
+    x = rush_surround(ctx, x, constant(ctx, filler), &grid->before, &grid->padded);
+    return rush_view(ctx->trace, x, &map);
+}
+
+static rush_node *per_window(lowering *ctx, const windows *grid, rush_op op, rush_node *x) {
+    uint32_t dims = within_window(ctx, grid);
+    return rush_drop_dims(ctx, reduce(ctx, op, x, dims), dims);
+}
+
+/* Where each element of each window lies along one dimension of the padded image. */
+static rush_node *padded_coordinate(lowering *ctx, const windows *grid, int dim) {
+    rush_map map = window_map(ctx, grid);
+    return rush_view(ctx->trace,
+                     expand(ctx, rush_coordinate(ctx, &grid->padded, dim), &grid->padded), &map);
+}
+
+/* Maximum -------------------------------------------------------------------------------------- */
+
+/* Eager keeps the first maximum but the last NaN, so NaNs get keys that are negative and falling.
+ */
+static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_node *values) {
+    rush_node *place = index_of(ctx, integer(ctx, 0));
+    rush_node *is_maximum =
+        eq(ctx, values, reduce(ctx, RUSH_OP_GREATEST, values, within_window(ctx, grid)));
+    for (int d = grid->first; d < grid->image.rank; d++) {
+        rush_node *along =
+            sub(ctx, padded_coordinate(ctx, grid, d), index_of(ctx, grid->before.at[d]));
+        is_maximum = and_of(ctx, is_maximum, rush_in_range(ctx, along, grid->image.at[d]));
+        place = add(ctx, mul(ctx, place, index_of(ctx, grid->image.at[d])), along);
+    }
+    rush_node *keys = where(ctx, is_maximum, place, index_of(ctx, integer(ctx, INT64_MAX)));
+    keys = where(ctx, is_nan(ctx, values), not_of(ctx, place), keys);
+    rush_node *key = per_window(ctx, grid, RUSH_OP_LEAST, keys);
+    return where(ctx, is_negative(ctx, key), not_of(ctx, key), key);
+}
+
+static bool lower_max_pool(lowering *ctx) {
+    windows grid = sliding_windows(ctx, 0);
+    /* A dilated window can step over a small image, and then has no position to give. */
+    for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++)
+        if (!decide(ctx, at_most(ctx, grid.dilation[d], grid.image.at[d]))) return false;
+    if (ctx->declined) return false;
+    rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), -INFINITY);
+    return give(ctx, per_window(ctx, &grid, RUSH_OP_GREATEST, values)) &&
+           give(ctx, position_of_maximum(ctx, &grid, values));
+}
+
+static bool lower_max_pool_backward(lowering *ctx) {
+    windows grid = sliding_windows(ctx, 1);
+    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
+        !rush_decide_same_sizes(ctx, &tensor_at(ctx, 7)->sizes, &grid.pooled))
+        return false;
+    rush_dims flat = grid.image;
+    flat.rank = grid.first + 1;
+    flat.at[grid.first] = rush_count_over(ctx, &grid.image, ~all_dims(grid.first));
+    indices[grid.first] = input(ctx, 7);
+    rush_node *sums = rush_unpick(ctx, gradient, &flat, indices);
+    return sums && give(ctx, rush_reshape(ctx->trace, sums, &grid.image));
+}
+
+/* Average -------------------------------------------------------------------------------------- */
+
+/* How many elements of a window count, along one dimension. */
+static rush_node *counted_length(lowering *ctx, const windows *grid, int dim) {
+    const rush_expr *padding = grid->before.at[dim], *size = grid->image.at[dim];
+    bool counts_padding = is_set(ctx, rush_arg_named(ctx, "count_include_pad"));
+    const rush_expr *low = counts_padding ? integer(ctx, 0) : padding;
+    const rush_expr *high = minus(ctx, plus(ctx, size, plus(ctx, padding, padding)), low);
+    rush_node *length = index_of(ctx, grid->length[dim]);
+    if (rush_is(low, 0) && high == grid->padded.at[dim]) return length;
+    rush_node *start =
+        mul(ctx, rush_coordinate(ctx, &grid->pooled, dim), index_of(ctx, grid->stride[dim]));
+    return sub(ctx, min_of(ctx, add(ctx, start, length), index_of(ctx, high)),
+               max_of(ctx, start, index_of(ctx, low)));
+}
+
+static rush_node *divisor_of(lowering *ctx, const windows *grid) {
+    const rush_arg *given = rush_arg_named(ctx, "divisor_override");
+    if (given->kind == RUSH_ARG_NUMBER) return value_of(ctx, integer(ctx, pinned(ctx, given)));
+    rush_node *count = counted_length(ctx, grid, grid->first);
+    for (int d = grid->first + 1; d < grid->image.rank; d++)
+        count = mul(ctx, count, counted_length(ctx, grid, d));
+    return cast(ctx, count, ctx->math);
+}
+
+static bool give_averages(lowering *ctx, windows grid) {
+    if (ctx->declined) return false;
+    rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), 0);
+    return give(ctx,
+                divide(ctx, per_window(ctx, &grid, RUSH_OP_SUM, values), divisor_of(ctx, &grid)));
+}
+
+static bool give_gradient_of_averages(lowering *ctx, windows grid) {
+    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    if (ctx->declined || rush_is_narrow(ctx->dtype) ||
+        !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled))
+        return false;
+    rush_node *shares = divide(ctx, gradient, divisor_of(ctx, &grid));
+    for (int d = grid.first; d < grid.image.rank; d++) {
+        shares = rush_insert_dim(ctx, shares, shares->sizes.rank, grid.length[d]);
+        indices[d] = padded_coordinate(ctx, &grid, d);
+    }
+    rush_node *sums = rush_unpick(ctx, shares, &grid.padded, indices);
+    for (int d = grid.first; sums && d < grid.image.rank; d++)
+        sums = rush_narrow(ctx, sums, d, grid.before.at[d], grid.image.at[d]);
+    return give(ctx, sums);
+}
+
+static bool lower_avg_pool(lowering *ctx) { return give_averages(ctx, sliding_windows(ctx, 0)); }
+
+static bool lower_avg_pool_backward(lowering *ctx) {
+    return give_gradient_of_averages(ctx, sliding_windows(ctx, 1));
+}
+
+static bool lower_adaptive_avg_pool(lowering *ctx) {
+    rush_dims wanted = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    return wanted.rank == ctx->variant && give_averages(ctx, tiling_windows(ctx, 0, &wanted));
+}
+
+static bool lower_adaptive_avg_pool_backward(lowering *ctx) {
+    return give_gradient_of_averages(ctx, tiling_windows(ctx, 1, &tensor_at(ctx, 0)->sizes));
+}
+
+/* Nearest-neighbour resizing ------------------------------------------------------------------- */
+
+enum { FIRST_SPATIAL = 2 };
+
+/* Which of `size` elements each of the `resized` ones copies. Eager computes that in f32. */
+static rush_node *nearest_source(lowering *ctx, const rush_dims *resized, int dim,
+                                 const rush_expr *size, const rush_expr *factor) {
+    const rush_expr *count = resized->at[dim];
+    if (!decide(ctx, positive(ctx, lesser(ctx, size, count)))) ctx->declined = true;
+    rush_node *scale =
+        divide(ctx, rush_fill(ctx->trace, RUSH_F32, size), rush_fill(ctx->trace, RUSH_F32, count));
+    if (factor && decide(ctx, positive(ctx, factor))) {
+        scale = rush_fill(ctx->trace, RUSH_F32, ratio(ctx, real(ctx, 1), factor));
+        /* Some of eager's kernels ignore the factor for these two sizes, and some do not. */
+        const rush_expr *is_special =
+            either(ctx, equals(ctx, count, size), equals(ctx, count, plus(ctx, size, size)));
+        if (!decide(ctx, either(ctx, untrue(ctx, is_special),
+                                equals(ctx, count, times(ctx, size, factor)))))
+            ctx->declined = true;
+    }
+    rush_node *place = cast(ctx, rush_coordinate(ctx, resized, dim), RUSH_F32);
+    return min_of(ctx, cast(ctx, mul(ctx, place, scale), RUSH_I64),
+                  index_of(ctx, minus(ctx, size, integer(ctx, 1))));
+}
+
+/* The resized sizes are argument 1, and the scale factors begin at `factors`. */
+static bool read_resizing(lowering *ctx, const rush_dims *image, int factors, rush_dims *resized,
+                          rush_node **indices) {
+    rush_dims wanted = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    if (wanted.rank != ctx->variant || image->rank != FIRST_SPATIAL + ctx->variant) return false;
+    if (rush_arg_at(ctx, factors)->kind == RUSH_ARG_LIST || ctx->dtype == RUSH_F64) return false;
+    rush_need(ctx, positive(ctx, image->at[1]));
+    *resized = *image;
+    for (int k = 0, d = FIRST_SPATIAL; k < wanted.rank; k++, d++) {
+        resized->at[d] = wanted.at[k];
+        indices[d] = nearest_source(ctx, resized, d, image->at[d], number_at(ctx, factors + k));
+    }
+    return true;
+}
+
+static bool lower_upsample(lowering *ctx) {
+    rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    rush_dims resized;
+    return read_resizing(ctx, &x->sizes, 2, &resized, indices) &&
+           give(ctx, rush_pick(ctx, x, &resized, indices));
+}
+
+static bool lower_upsample_backward(lowering *ctx) {
+    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    rush_dims image = rush_arg_sizes(ctx, rush_arg_at(ctx, 2)), resized;
+    return read_resizing(ctx, &image, 3, &resized, indices) &&
+           rush_decide_same_sizes(ctx, &gradient->sizes, &resized) &&
+           give(ctx, rush_unpick(ctx, gradient, &image, indices));
+}
+
+const lowering_row rush_pooling_lowerings[] = {
+    {"max_pool2d_with_indices", lower_max_pool, FLOATS_ONLY, 2},
+    {"max_pool3d_with_indices", lower_max_pool, FLOATS_ONLY, 3},
+    {"max_pool2d_with_indices_backward", lower_max_pool_backward, FLOATS_ONLY, 2},
+    {"max_pool3d_with_indices_backward", lower_max_pool_backward, FLOATS_ONLY, 3},
+    {"avg_pool2d", lower_avg_pool, FLOATS_ONLY, 2},
+    {"avg_pool3d", lower_avg_pool, FLOATS_ONLY, 3},
+    {"avg_pool2d_backward", lower_avg_pool_backward, FLOATS_ONLY, 2},
+    {"avg_pool3d_backward", lower_avg_pool_backward, FLOATS_ONLY, 3},
+    {"_adaptive_avg_pool2d", lower_adaptive_avg_pool, FLOATS_ONLY, 2},
+    {"_adaptive_avg_pool3d", lower_adaptive_avg_pool, FLOATS_ONLY, 3},
+    {"_adaptive_avg_pool2d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 2},
+    {"_adaptive_avg_pool3d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 3},
+    {"upsample_nearest1d", lower_upsample, 0, 1},
+    {"upsample_nearest2d", lower_upsample, 0, 2},
+    {"upsample_nearest3d", lower_upsample, 0, 3},
+    {"upsample_nearest1d_backward", lower_upsample_backward, FLOATS_ONLY, 1},
+    {"upsample_nearest2d_backward", lower_upsample_backward, FLOATS_ONLY, 2},
+    {"upsample_nearest3d_backward", lower_upsample_backward, FLOATS_ONLY, 3},
+    {0},
+};

@@ -1,0 +1,262 @@
+/* Matrix products, convolution and attention. */
+#include <math.h>
+
+#include "lower/lowering.h"
+
+/* Beyond this many multiplications eager's 16-bit kernels beat a detour through f32. */
+#define MOST_NARROW_PRODUCTS (1 << 18)
+
+/* Beyond this many scores per head eager's tiled gradient beats one that stores them all. */
+#define MOST_STORED_SCORES (256 * 256)
+
+/* Matrix products ------------------------------------------------------------------------------ */
+
+static rush_node *transposed(lowering *ctx, rush_node *x) {
+    return rush_move_dim(ctx, x, x->sizes.rank - 1, x->sizes.rank - 2);
+}
+
+static rush_node *matmul(lowering *ctx, rush_node *a, rush_node *b) {
+    int last = a->sizes.rank - 1;
+    rush_dims right = a->sizes, sizes = a->sizes;
+    right.at[last - 1] = a->sizes.at[last];
+    right.at[last] = sizes.at[last] = b->sizes.at[last];
+    if (!rush_decide_same_sizes(ctx, &b->sizes, &right)) ctx->declined = true;
+    if (ctx->declined) return zeros(ctx, a->dtype, &sizes);
+    rush_node node = {.op = RUSH_OP_MATMUL,
+                      .dtype = a->dtype,
+                      .sizes = sizes,
+                      .inputs = (rush_node *[]){a, expand(ctx, b, &right)},
+                      .input_count = 2};
+    return rush_emit(ctx->trace, &node);
+}
+
+/* The product of the matrix at `position` and the matrix or vector after it. */
+static rush_node *product_at(lowering *ctx, int position) {
+    if (rush_arg_named(ctx, "out_dtype")->kind != RUSH_ARG_NONE) return NULL;
+    rush_node *a = operand(ctx, position), *b = operand(ctx, position + 1);
+    bool is_vector = b->sizes.rank == 1;
+    if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
+    const rush_expr *products =
+        times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
+    if (rush_is_narrow(ctx->dtype) &&
+        !decide(ctx, at_most(ctx, products, integer(ctx, MOST_NARROW_PRODUCTS))))
+        return NULL;
+    return rush_drop_dims(ctx, matmul(ctx, a, b), is_vector ? 1U << 1 : 0);
+}
+
+static bool lower_mm(lowering *ctx) { return give(ctx, product_at(ctx, 0)); }
+
+static rush_node *scaled(lowering *ctx, rush_node *x, int position) {
+    return is_always(number_at(ctx, position), 1) ? x : mul(ctx, x, unrounded(ctx, position));
+}
+
+/* For the arguments (self, left, right, beta, alpha). A factor of zero also silences NaN. */
+static bool give_with_addend(lowering *ctx, rush_node *product) {
+    if (!product || tensor_at(ctx, 0)->sizes.rank > product->sizes.rank) return false;
+    if (decide(ctx, equals(ctx, number_at(ctx, 4), integer(ctx, 0)))) return false;
+    rush_node *addend = expand(ctx, operand(ctx, 0), &product->sizes);
+    product = scaled(ctx, product, 4);
+    if (decide(ctx, equals(ctx, number_at(ctx, 3), integer(ctx, 0)))) return give(ctx, product);
+    return give(ctx, add(ctx, product, scaled(ctx, addend, 3)));
+}
+
+static bool lower_addmm(lowering *ctx) { return give_with_addend(ctx, product_at(ctx, 1)); }
+
+static bool lower_dot(lowering *ctx) {
+    rush_node *a = operand(ctx, 0), *b = operand(ctx, 1);
+    return rush_decide_same_sizes(ctx, &a->sizes, &b->sizes) &&
+           give(ctx, rush_drop_dims(ctx, sum_over(ctx, mul(ctx, a, b), 1), 1));
+}
+
+/* Convolution ---------------------------------------------------------------------------------- */
+
+enum { BIAS = 2, STRIDE, PADDING, DILATION, IS_TRANSPOSED, GROUPS = 8 };
+
+static const rush_expr *convolved_size(lowering *ctx, const rush_expr *size,
+                                       const rush_expr *kernel, int64_t stride, int64_t padding,
+                                       int64_t dilation) {
+    const rush_expr *one = integer(ctx, 1);
+    const rush_expr *reach = times(ctx, integer(ctx, dilation), minus(ctx, kernel, one));
+    const rush_expr *room = minus(ctx, plus(ctx, size, integer(ctx, 2 * padding - 1)), reach);
+    if (!decide(ctx, both(ctx, not_negative(ctx, room), positive(ctx, size)))) ctx->declined = true;
+    return plus(ctx, quotient(ctx, room, integer(ctx, stride)), one);
+}
+
+/* A signal in one dimension is an image of one row. */
+static bool lower_convolution(lowering *ctx) {
+    rush_node *x = input(ctx, 0), *weights = input(ctx, 1);
+    int spatial = x->sizes.rank - 2;
+    if (ctx->dtype != RUSH_F32 || spatial < 1 || spatial > 2 || flag_at(ctx, IS_TRANSPOSED))
+        return false;
+    if (spatial == 1) {
+        x = rush_insert_dim(ctx, x, 2, integer(ctx, 1));
+        weights = rush_insert_dim(ctx, weights, 2, integer(ctx, 1));
+    }
+    int64_t attrs[] = {1, 1, 0, 0, 1, 1, pinned(ctx, rush_arg_at(ctx, GROUPS))};
+    const rush_expr *groups = integer(ctx, attrs[6]), *filters = weights->sizes.at[0];
+    if (!decide(ctx, positive(ctx, element_count(ctx, &weights->sizes))) ||
+        !decide_equal(ctx, x->sizes.at[1], times(ctx, weights->sizes.at[1], groups)) ||
+        !decide_equal(ctx, modulo(ctx, filters, groups), integer(ctx, 0)))
+        return false;
+    rush_dims sizes = {4, {x->sizes.at[0], filters, integer(ctx, 1)}};
+    for (int k = 2 - spatial; k < 2; k++) {
+        for (int position = STRIDE; position <= DILATION; position++)
+            attrs[2 * (position - STRIDE) + k] = setting_at(ctx, position, k + spatial - 2);
+        sizes.at[2 + k] = convolved_size(ctx, x->sizes.at[2 + k], weights->sizes.at[2 + k],
+                                         attrs[k], attrs[2 + k], attrs[4 + k]);
+    }
+    if (ctx->declined) return false;
+    rush_node node = {.op = RUSH_OP_CONVOLUTION,
+                      .dtype = RUSH_F32,
+                      .sizes = sizes,
+                      .inputs = (rush_node *[]){x, weights},
+                      .input_count = 2,
+                      .attrs = attrs,
+                      .attr_count = RUSH_COUNT_OF(attrs)};
+    if (spatial == 2)
+        node.strides =
+            rush_layout_like(ctx->trace, ctx->call, &sizes, &ctx->call->results[0].example);
+    rush_node *result = rush_emit(ctx->trace, &node);
+    if (has(ctx, BIAS)) {
+        rush_node *bias = operand(ctx, BIAS);
+        if (!rush_decide_same_sizes(ctx, &bias->sizes, &(rush_dims){1, {filters}})) return false;
+        result = add(ctx, result, rush_along(ctx, bias, 1, 4));
+    }
+    return give(ctx, rush_drop_dims(ctx, result, spatial == 1 ? 1U << 2 : 0));
+}
+
+/* Attention ------------------------------------------------------------------------------------ */
+
+enum { BATCH, HEADS, POSITIONS, FEATURES };
+
+typedef struct {
+    rush_node *query, *key, *value, *mask; /* the mask may be NULL */
+    const rush_expr *scale;
+    const rush_expr *group; /* how many query heads share one head of keys */
+    bool is_causal;
+} attention;
+
+/* The query is the argument at `position`, and the key and the value follow it. */
+static bool read_attention(lowering *ctx, int position, attention *out) {
+    if (ctx->dtype != RUSH_F32) return false;
+    rush_node *query = input(ctx, position), *key = input(ctx, position + 1),
+              *value = input(ctx, position + 2);
+    const rush_expr *const *sizes = query->sizes.at;
+    const rush_expr *key_heads = key->sizes.at[HEADS], *keys = key->sizes.at[POSITIONS];
+    rush_dims key_sizes = {4, {sizes[BATCH], key_heads, keys, sizes[FEATURES]}};
+    if (!decide(ctx, positive(ctx, times(ctx, element_count(ctx, &query->sizes),
+                                         times(ctx, key_heads, keys)))) ||
+        !decide(ctx, equals(ctx, rush_arg_named(ctx, "dropout_p")->number, integer(ctx, 0))) ||
+        !rush_decide_same_sizes(ctx, &key->sizes, &key_sizes) ||
+        !rush_decide_same_sizes(ctx, &value->sizes, &key_sizes))
+        return false;
+    const rush_expr *group =
+        key_heads == sizes[HEADS] ? integer(ctx, 1) : quotient(ctx, sizes[HEADS], key_heads);
+    if (!decide_equal(ctx, times(ctx, group, key_heads), sizes[HEADS])) return false;
+
+    const rush_expr *scale = rush_arg_named(ctx, "scale")->number;
+    if (!scale)
+        scale = ratio(ctx, real(ctx, 1), rush_expr1(ctx->pool, RUSH_EXPR_SQRT, sizes[FEATURES]));
+    *out = (attention){.query = query,
+                       .key = expand(ctx, key, &key_sizes),
+                       .value = expand(ctx, value, &key_sizes),
+                       .scale = as_real(ctx, scale),
+                       .group = group,
+                       .is_causal = is_set(ctx, rush_arg_named(ctx, "is_causal"))};
+    const rush_tensor *mask = rush_arg_named(ctx, "attn_mask")->tensor;
+    rush_dims scores = {4, {sizes[BATCH], sizes[HEADS], sizes[POSITIONS], keys}};
+    if (mask) out->mask = expand(ctx, rush_read(ctx->trace, mask), &scores);
+    return !mask || mask->dtype == RUSH_F32;
+}
+
+/* The ordinary nodes below work on [batch, head of keys, head within its group, ...]. */
+static rush_node *by_group(lowering *ctx, const attention *problem, rush_node *x) {
+    return rush_split_dim(ctx, x, HEADS, problem->key->sizes.at[HEADS], problem->group);
+}
+
+static rush_node *shared_in_group(lowering *ctx, const attention *problem, rush_node *x) {
+    return rush_insert_dim(ctx, x, HEADS + 1, problem->group);
+}
+
+static rush_node *summed_in_group(lowering *ctx, rush_node *x) {
+    return rush_drop_dims(ctx, sum_over(ctx, x, 1U << (HEADS + 1)), 1U << (HEADS + 1));
+}
+
+enum { QUERY_DIM = 3, KEY_DIM };
+
+static rush_node *scores_of(lowering *ctx, const attention *problem) {
+    rush_node *keys = transposed(ctx, shared_in_group(ctx, problem, problem->key));
+    rush_node *scores = matmul(ctx, by_group(ctx, problem, problem->query), keys);
+    scores = mul(ctx, scores, value_of(ctx, problem->scale));
+    if (problem->mask) scores = add(ctx, scores, by_group(ctx, problem, problem->mask));
+    if (!problem->is_causal) return scores;
+    rush_node *is_seen = le(ctx, rush_coordinate(ctx, &scores->sizes, KEY_DIM),
+                            rush_coordinate(ctx, &scores->sizes, QUERY_DIM));
+    return where(ctx, is_seen, scores, constant(ctx, -INFINITY));
+}
+
+/* The second result is for the gradient alone, so in inference its nodes are dead. */
+static bool lower_attention(lowering *ctx) {
+    attention problem;
+    if (!read_attention(ctx, 0, &problem)) return false;
+    rush_dims sizes = problem.query->sizes;
+    rush_node node = {
+        .op = RUSH_OP_ATTENTION,
+        .dtype = RUSH_F32,
+        .sizes = sizes,
+        .strides = rush_layout_like(ctx->trace, ctx->call, &sizes, &ctx->call->results[0].example),
+        .inputs = (rush_node *[]){problem.query, problem.key, problem.value, problem.mask},
+        .input_count = problem.mask ? 4 : 3,
+        .exprs = &problem.scale,
+        .expr_count = 1,
+        .attrs = (int64_t[]){problem.is_causal},
+        .attr_count = 1};
+    give(ctx, rush_emit(ctx->trace, &node));
+    rush_node *totals = rush_logsumexp_over(ctx, scores_of(ctx, &problem), 1U << KEY_DIM);
+    totals = zero_where(ctx, eq(ctx, totals, constant(ctx, -INFINITY)), totals);
+    sizes.rank--;
+    totals = rush_reshape(ctx->trace, totals, &sizes);
+    /* Eager stores it as [batch, position, head] at any sizes, so no size needs pinning. */
+    rush_dims strides = rush_dense_strides(ctx->pool, &sizes, (int[]){BATCH, POSITIONS, HEADS});
+    return give_tensor(ctx, rush_tensor_new(ctx->trace, totals, &strides));
+}
+
+static bool lower_attention_backward(lowering *ctx) {
+    attention problem;
+    if (!read_attention(ctx, 1, &problem)) return false;
+    const rush_dims *sizes = &problem.query->sizes;
+    rush_dims row_sizes = {3, {sizes->at[BATCH], sizes->at[HEADS], sizes->at[POSITIONS]}};
+    const rush_expr *per_head = times(ctx, sizes->at[POSITIONS], problem.key->sizes.at[POSITIONS]);
+    if (!decide(ctx, at_most(ctx, per_head, integer(ctx, MOST_STORED_SCORES)))) return false;
+    rush_node *gradient = by_group(ctx, &problem, expand(ctx, input(ctx, 0), sizes));
+    rush_node *output = by_group(ctx, &problem, expand(ctx, input(ctx, 4), sizes));
+    rush_node *totals = by_group(ctx, &problem, expand(ctx, input(ctx, 5), &row_sizes));
+    rush_node *query = by_group(ctx, &problem, problem.query);
+    rush_node *key = shared_in_group(ctx, &problem, problem.key);
+    rush_node *value = shared_in_group(ctx, &problem, problem.value);
+
+    totals = rush_insert_dim(ctx, totals, KEY_DIM, integer(ctx, 1));
+    rush_node *weights = exp_of(ctx, sub(ctx, scores_of(ctx, &problem), totals));
+    rush_node *of_weights = matmul(ctx, gradient, transposed(ctx, value));
+    rush_node *expected = sum_over(ctx, mul(ctx, gradient, output), 1U << KEY_DIM);
+    rush_node *of_scores =
+        mul(ctx, mul(ctx, weights, sub(ctx, of_weights, expected)), value_of(ctx, problem.scale));
+    return give(ctx, rush_reshape(ctx->trace, matmul(ctx, of_scores, key), sizes)) &&
+           give(ctx, summed_in_group(ctx, matmul(ctx, transposed(ctx, of_scores), query))) &&
+           give(ctx, summed_in_group(ctx, matmul(ctx, transposed(ctx, weights), gradient)));
+}
+
+const lowering_row rush_product_lowerings[] = {
+    {"mm", lower_mm, FLOATS_ONLY, 0},
+    {"bmm", lower_mm, FLOATS_ONLY, 0},
+    {"mv", lower_mm, FLOATS_ONLY, 0},
+    {"addmm", lower_addmm, FLOATS_ONLY, 0},
+    {"baddbmm", lower_addmm, FLOATS_ONLY, 0},
+    {"addmv", lower_addmm, FLOATS_ONLY, 0},
+    {"dot", lower_dot, 0, 0},
+    {"vdot", lower_dot, 0, 0},
+    {"convolution", lower_convolution, 0, 0},
+    {"_scaled_dot_product_flash_attention_for_cpu", lower_attention, 0, 0},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward", lower_attention_backward, 0, 0},
+    {0},
+};

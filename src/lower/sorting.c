@@ -1,0 +1,84 @@
+/* Scans, sorts and searches. Their routines work along the last dimension. */
+#include "kernels/routines.h"
+#include "lower/lowering.h"
+
+static rush_node *run_routine(lowering *ctx, rush_op op, rush_dtype dtype, const rush_dims *sizes,
+                              rush_node **inputs, int64_t setting) {
+    rush_node node = {.op = op,
+                      .dtype = dtype,
+                      .sizes = *sizes,
+                      .inputs = inputs,
+                      .input_count = rush_ops[op].inputs,
+                      .attrs = &setting,
+                      .attr_count = 1};
+    return rush_emit(ctx->trace, &node);
+}
+
+static bool lower_scan(lowering *ctx) {
+    rush_node *x = operand(ctx, 0);
+    int last = x->sizes.rank - 1, dim = dim_at(ctx, 1, x->sizes.rank);
+    if (last < 0) return give(ctx, x);
+    if (ctx->dtype == RUSH_BOOL) return false;
+    x = rush_move_dim(ctx, rush_is_floating(x->dtype) ? x : cast(ctx, x, RUSH_I64), dim, last);
+    x = run_routine(ctx, RUSH_OP_SCAN, x->dtype, &x->sizes, &x, ctx->variant);
+    return give(ctx, cast(ctx, rush_move_dim(ctx, x, last, dim), ctx->dtype));
+}
+
+rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
+                                 bool descending) {
+    rush_node *keys = widen(ctx, x);
+    rush_dims sizes = x->sizes;
+    sizes.at[sizes.rank - 1] = count;
+    return run_routine(ctx, RUSH_OP_RANK, RUSH_I64, &sizes, &keys, descending);
+}
+
+/* The first `count` values and their positions, or all of them if it is NULL. */
+static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending) {
+    rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    int last = x->sizes.rank - 1, dim = rush_arg_dim(ctx, rush_arg_named(ctx, "dim"), last + 1);
+    if (last < 0) return false;
+    if (!count) count = x->sizes.at[dim];
+    if (!decide(ctx, within(ctx, integer(ctx, 0), count, x->sizes.at[dim]))) return false;
+    rush_node *positions =
+        rush_sorted_positions(ctx, rush_move_dim(ctx, x, dim, last), count, descending);
+    indices[dim] = rush_move_dim(ctx, positions, last, dim);
+    return give(ctx, rush_pick(ctx, x, &indices[dim]->sizes, indices)) && give(ctx, indices[dim]);
+}
+
+static bool lower_sort(lowering *ctx) {
+    return give_sorted(ctx, NULL, is_set(ctx, rush_arg_named(ctx, "descending")));
+}
+
+/* Unsorted results come in the order that eager's own algorithm leaves. */
+static bool lower_topk(lowering *ctx) {
+    return flag_at(ctx, 4) && give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3));
+}
+
+/* The variant is the position of the sorted rows; the values are the other argument. */
+static bool lower_search(lowering *ctx) {
+    if (rush_arg_named(ctx, "sorter")->kind != RUSH_ARG_NONE || ctx->dtype == RUSH_BOOL)
+        return false;
+    bool on_right =
+        is_set(ctx, rush_arg_named(ctx, "right")) || says(rush_arg_named(ctx, "side"), "right");
+    rush_node *rows = operand(ctx, ctx->variant), *values = operand(ctx, !ctx->variant);
+    bool is_single = values->sizes.rank == 0;
+    if (is_single) values = rush_insert_dim(ctx, values, 0, integer(ctx, 1));
+    rush_dims sizes = values->sizes;
+    sizes.at[sizes.rank - 1] = rows->sizes.at[rows->sizes.rank - 1];
+    if (rows->sizes.rank > 1 && !rush_decide_same_sizes(ctx, &rows->sizes, &sizes)) return false;
+    rush_node *inputs[] = {expand(ctx, rows, &sizes), values};
+    rush_node *places =
+        run_routine(ctx, RUSH_OP_SEARCH, RUSH_I64, &values->sizes, inputs, on_right);
+    rush_dtype dtype = is_set(ctx, rush_arg_named(ctx, "out_int32")) ? RUSH_I32 : RUSH_I64;
+    return give(ctx, cast(ctx, rush_drop_dims(ctx, places, is_single), dtype));
+}
+
+const lowering_row rush_sorting_lowerings[] = {
+    {"cumsum", lower_scan, 0, RUSH_SCAN_SUM},
+    {"cumprod", lower_scan, 0, RUSH_SCAN_PRODUCT},
+    {"sort", lower_sort, 0, 0},
+    {"topk", lower_topk, 0, 0},
+    {"searchsorted", lower_search, BINARY | CONVERTS, 0},
+    {"bucketize", lower_search, BINARY | CONVERTS, 1},
+    {0},
+};
