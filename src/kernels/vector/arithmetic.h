@@ -67,7 +67,10 @@ RUSH_INLINE v_f32 v_select_f32(v_bool condition, v_f32 yes, v_f32 no) {
     RUSH_DEFINE_COMPARISONS(T, to_bool)
 
 #define v_not_bool v_not_i32
-RUSH_DEFINE_LOGIC(bool)
+#define v_and_bool v_and_i32
+#define v_or_bool v_or_i32
+#define v_xor_bool v_xor_i32
+
 RUSH_DEFINE_FLOAT_ARITHMETIC(f32, i32, 0x7FFFFFFF, )
 RUSH_DEFINE_INTEGER_ARITHMETIC(i32, u32, 31, )
 

@@ -80,7 +80,7 @@ RUSH_MAY_INLINE long double rush_lgammal(long double x) { return lgammal_r(x, &(
 #endif
 
 /* Our own polynomials rely on FMA, and libm is quicker than emulating it. */
-#if 1
+#if !RUSH_HAS_FMA
 #define v_exp_f32(x) rush_map_precisely_f32(exp, x)
 #define v_exp2_f32(x) rush_map_precisely_f32(exp2, x)
 #define v_expm1_f32(x) rush_map_precisely_f32(expm1, x)

@@ -37,6 +37,7 @@
 #include "kernels/vector/memory.h"
 #include "kernels/vector/libm.h"
 #include "kernels/vector/division.h"
+#include "kernels/vector/elementary.h"
 /* clang-format on */
 
 #endif
