@@ -14,13 +14,13 @@
 enum { CHUNK = 512, MOST_WORDS_PER_VALUE = 2 };
 
 /* Twisting past a word, which every worker does for all the words before its share. */
-static const double NANOSECONDS_PER_SKIP = 0.06;
+static const double NANOSECONDS_PER_SKIP = 0.08;
 
 typedef struct {
     rush_sampler *sample;
     rush_dtype dtype; /* of what `sample` makes; the result's may be narrower */
     int words_per_value;
-    double nanoseconds; /* per value */
+    double nanoseconds; /* per value; more than skipping its words takes */
     bool excludes_end;  /* a value that rounds to numbers[1] becomes numbers[0] */
 } draw_method;
 
@@ -35,8 +35,7 @@ static void narrow_values(const rush_routine_call *call, const draw_method *meth
     }
     if (dtype == RUSH_F32) return;
     uint16_t *halves = result;
-    for (int i = 0; i < count; i++)
-        halves[i] = rush_narrow_from_f32(dtype, ((const float *)wide)[i]);
+    RUSH_FOR_THIS_CPU(rush_round_to_halves)(dtype, halves, wide, count);
     if (!method->excludes_end) return;
     uint16_t start = rush_narrow_from_f32(dtype, (float)call->numbers[0].f);
     uint16_t end = rush_narrow_from_f32(dtype, (float)call->numbers[1].f);
@@ -120,12 +119,12 @@ static const rush_random_kernels *kernels(void) { return RUSH_FOR_THIS_CPU(rush_
 
 rush_status rush_draw_uniform(const rush_routine_call *call) {
     if (call->result->dtype == RUSH_F64)
-        return fill_result(call, (draw_method){kernels()->uniform_f64, RUSH_F64, 2, 0.3, true});
-    return fill_result(call, (draw_method){kernels()->uniform_f32, RUSH_F32, 1, 0.15, true});
+        return fill_result(call, (draw_method){kernels()->uniform_f64, RUSH_F64, 2, 0.4, true});
+    return fill_result(call, (draw_method){kernels()->uniform_f32, RUSH_F32, 1, 0.2, true});
 }
 
 rush_status rush_draw_bernoulli(const rush_routine_call *call) {
-    return fill_result(call, (draw_method){kernels()->bernoulli, RUSH_BOOL, 2, 0.3, false});
+    return fill_result(call, (draw_method){kernels()->bernoulli, RUSH_BOOL, 2, 0.4, false});
 }
 
 static void sample_wide_integer(void *values, const uint32_t *words, int count,
@@ -143,7 +142,7 @@ rush_status rush_draw_integer(const rush_routine_call *call) {
     uint64_t largest = (uint64_t)call->numbers[1].i - 1;
     if (call->attrs[1] == 2 || (call->attrs[1] == 0 && largest >= (1U << 28) - 1))
         return fill_result(call, (draw_method){sample_wide_integer, RUSH_I64, 2, 2, false});
-    return fill_result(call, (draw_method){kernels()->integer, RUSH_I64, 1, 0.3, false});
+    return fill_result(call, (draw_method){kernels()->integer, RUSH_I64, 1, 0.4, false});
 }
 
 static void sample_exponential_f64(void *values, const uint32_t *words, int count,
@@ -155,7 +154,7 @@ static void sample_exponential_f64(void *values, const uint32_t *words, int coun
 rush_status rush_draw_exponential(const rush_routine_call *call) {
     if (call->result->dtype == RUSH_F64)
         return fill_result(call, (draw_method){sample_exponential_f64, RUSH_F64, 2, 10, false});
-    return fill_result(call, (draw_method){kernels()->exponential_f32, RUSH_F32, 2, 0.8, false});
+    return fill_result(call, (draw_method){kernels()->exponential_f32, RUSH_F32, 2, 1.7, false});
 }
 
 static double scale_normal(double standard, const rush_number *numbers) {
@@ -230,7 +229,7 @@ static void draw_block_normal(const rush_routine_call *call, int64_t count) {
     rush_dtype dtype = call->result->dtype;
     draw_method method = dtype == RUSH_F64
                              ? (draw_method){sample_block_normal_f64, RUSH_F64, 2, 12, false}
-                             : (draw_method){kernels()->normal_f32, RUSH_F32, 1, 0.3, false};
+                             : (draw_method){kernels()->normal_f32, RUSH_F32, 1, 0.45, false};
     int64_t left_over = count % RUSH_NORMAL_GROUP;
     fill(call, &method, 0, count - left_over);
     if (left_over == 0) return;

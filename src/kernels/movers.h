@@ -14,19 +14,20 @@ typedef void rush_plane_copier(char *target, const char *source, rush_axis rows,
                                int64_t item_bytes);
 RUSH_DECLARE_PER_ISA(rush_plane_copier, rush_copy_plane);
 
-/* Run i begins at source + i * source_step, and belongs at target + offsets[i]. */
+/* Run i begins at source + i * line.source_step. It belongs at target + i * line.target_step,
+ * moved by indices[i * index_stride] * index_step. */
 typedef struct {
-    char *target, *source;
-    const int64_t *offsets;
-    int64_t count, source_step;
-    rush_axis run;
+    rush_axis line, run;
+    int64_t index_stride, index_step;
     rush_dtype dtype;
+    int mode;
 } rush_runs;
 
 /* Beside the modes of a scatter: copies from the target to the source. */
 enum { RUSH_SCATTER_SAVE = RUSH_SCATTER_MIN + 1 };
 
-typedef void rush_run_mover(const rush_runs *runs, int mode);
+typedef void rush_run_mover(const rush_runs *runs, char *target, char *source,
+                            const int64_t *indices);
 RUSH_DECLARE_PER_ISA(rush_run_mover, rush_move_runs);
 
 #endif

@@ -1,4 +1,6 @@
 /* A scatter is walked in row-major order as runs: stretches along which no index changes. */
+#include <string.h>
+
 #include "kernels/movers.h"
 #include "support/dtype.h"
 #include "support/memory.h"
@@ -14,34 +16,41 @@ typedef struct {
 typedef struct {
     const rush_scatter_spec *spec;
     rush_run_mover *move;
-    int mode, rank;
+    rush_runs runs;
+    int rank;
     scatter_axis axes[RUSH_MAX_RANK + 1];
 } scatter_plan;
 
-static bool all_below(const rush_array *index, int dimension, const int64_t *entries,
-                      uint64_t limit) {
-    while (dimension < index->rank && (index->sizes[dimension] == 1 || !index->strides[dimension]))
-        dimension++;
-    if (dimension == index->rank) return (uint64_t)*entries < limit;
-    int64_t size = index->sizes[dimension], stride = index->strides[dimension];
-    bool innermost = true, below = true;
-    for (int d = dimension + 1; d < index->rank; d++)
-        innermost &= index->sizes[d] == 1 || !index->strides[d];
-    if (innermost)
-        for (int64_t i = 0; i < size; i++) below &= (uint64_t)entries[i * stride] < limit;
-    else
-        for (int64_t i = 0; i < size && below; i++)
-            below = all_below(index, dimension + 1, entries + i * stride, limit);
-    return below;
+static bool all_below(const int64_t *entries, const int64_t *sizes, const int64_t *strides,
+                      int rank, uint64_t limit) {
+    if (rank == 0) return (uint64_t)*entries < limit;
+    int64_t size = sizes[0], stride = strides[0];
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < size; i++)
+        if (rank == 1 ? (uint64_t)entries[i * stride] >= limit
+                      : !all_below(entries + i * stride, sizes + 1, strides + 1, rank - 1, limit))
+            return false;
+    return true;
+}
+
+/* Reads each entry once, however often the index repeats it. */
+static bool index_in_range(const rush_array *index, int64_t limit) {
+    int64_t sizes[RUSH_MAX_RANK], strides[RUSH_MAX_RANK];
+    int rank = 0;
+    for (int d = 0; d < index->rank; d++) {
+        int64_t size = index->sizes[d], stride = index->strides[d];
+        if (size == 1 || stride == 0) continue;
+        if (rank > 0 && strides[rank - 1] == size * stride) size *= sizes[--rank];
+        sizes[rank] = size;
+        strides[rank++] = stride;
+    }
+    return all_below((const int64_t *)index->data, sizes, strides, rank, (uint64_t)limit);
 }
 
 bool rush_scatter_in_range(const rush_scatter_spec *spec) {
     if (rush_array_count(spec->source) == 0) return true;
-    for (int k = 0; k < spec->index_count; k++) {
-        const rush_array *index = &spec->indices[k];
-        if (!all_below(index, 0, (const int64_t *)index->data, (uint64_t)spec->index_limits[k]))
-            return false;
-    }
+    for (int k = 0; k < spec->index_count; k++)
+        if (!index_in_range(&spec->indices[k], spec->index_limits[k])) return false;
     return true;
 }
 
@@ -82,35 +91,32 @@ static void list_axes(scatter_plan *plan) {
     while (plan->rank < 2) add_unit_axis(plan);
 }
 
-static void move_line(const scatter_plan *plan, char *target, char *source,
-                      const int64_t *const *indices) {
-    const rush_scatter_spec *spec = plan->spec;
+/* For any number of indices but one: they are first summed into one offset per run. */
+static void move_by_offsets(const scatter_plan *plan, char *target, char *source,
+                            const int64_t *const *indices) {
     const scatter_axis *line = &plan->axes[1];
-    int64_t offsets[CHUNK], target_step = line->axis.target_step;
-    rush_runs runs = {.target = target,
-                      .offsets = offsets,
-                      .source_step = line->axis.source_step,
-                      .run = plan->axes[0].axis,
-                      .dtype = spec->target.dtype};
+    rush_runs runs = plan->runs;
     for (int64_t first = 0; first < line->axis.size; first += CHUNK) {
-        int64_t count = RUSH_MIN(CHUNK, line->axis.size - first);
-        for (int64_t i = 0; i < count; i++) offsets[i] = (first + i) * target_step;
-        for (int k = 0; k < spec->index_count; k++) {
-            int64_t stride = line->index_strides[k];
-            int64_t step = spec->index_strides[k] * rush_dtype_size(runs.dtype);
+        int64_t offsets[CHUNK], count = RUSH_MIN(CHUNK, line->axis.size - first);
+        memset(offsets, 0, (size_t)count * sizeof *offsets);
+        for (int k = 0; k < plan->spec->index_count; k++) {
+            int64_t stride = line->index_strides[k], step = plan->spec->index_strides[k];
             for (int64_t i = 0; i < count; i++)
                 offsets[i] += indices[k][(first + i) * stride] * step;
         }
-        runs.source = source + first * runs.source_step;
-        runs.count = count;
-        plan->move(&runs, plan->mode);
+        runs.line.size = count;
+        plan->move(&runs, target + first * runs.line.target_step,
+                   source + first * runs.line.source_step, offsets);
     }
 }
 
 static void move_axes(const scatter_plan *plan, int rank, char *target, char *source,
                       const int64_t *const *indices) {
     if (rank == 2) {
-        move_line(plan, target, source, indices);
+        if (plan->spec->index_count == 1)
+            plan->move(&plan->runs, target, source, indices[0]);
+        else
+            move_by_offsets(plan, target, source, indices);
         return;
     }
     const scatter_axis *outer = &plan->axes[rank - 1];
@@ -128,8 +134,14 @@ static void move_all(const rush_scatter_spec *spec, int mode) {
     scatter_plan plan;
     plan.spec = spec;
     plan.move = RUSH_FOR_THIS_CPU(rush_move_runs);
-    plan.mode = mode;
     list_axes(&plan);
+    rush_dtype dtype = spec->target.dtype;
+    plan.runs =
+        (rush_runs){plan.axes[1].axis, plan.axes[0].axis, 1, rush_dtype_size(dtype), dtype, mode};
+    if (spec->index_count == 1) {
+        plan.runs.index_stride = plan.axes[1].index_strides[0];
+        plan.runs.index_step *= spec->index_strides[0];
+    }
     const int64_t *indices[RUSH_MAX_RANK];
     for (int k = 0; k < spec->index_count; k++) indices[k] = (const int64_t *)spec->indices[k].data;
     move_axes(&plan, plan.rank, spec->target.data, spec->source->data, indices);

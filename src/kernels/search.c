@@ -1,4 +1,4 @@
-/* searchsorted. It probes the elements that eager probes, so NaN and unsorted rows agree too. */
+/* searchsorted. It agrees with eager also on rows that are unsorted or hold NaN. */
 #include "kernels/routines.h"
 #include "kernels/rows.h"
 #include "kernels/specialize.h"
@@ -8,7 +8,7 @@
 #include "support/threads.h"
 
 /* This many searches advance together, so that each one's load hides behind the others'. */
-enum { TOGETHER = 16 };
+enum { TOGETHER = 8 };
 
 typedef struct {
     rush_rows sorted, values;
@@ -27,7 +27,30 @@ RUSH_TEMPLATE bool goes_before(rush_dtype dtype, bool right, const void *values,
     return right ? value < other : value <= other;
 }
 
-RUSH_TEMPLATE void search_together(rush_dtype dtype, bool right, int64_t *positions,
+RUSH_TEMPLATE bool is_in_order(rush_dtype dtype, const void *row, int64_t length) {
+    int in_order = length > 0;
+    for (int64_t i = 1; i < length; i++) in_order &= goes_before(dtype, false, row, i - 1, row, i);
+    return in_order;
+}
+
+/* For TOGETHER values in a row that is in order. Any probes find the same answer there, so all the
+ * searches can share one span. */
+RUSH_TEMPLATE void search_in_order(rush_dtype dtype, bool right, int64_t *positions,
+                                   const void *values, const void *sorted, int64_t length) {
+    int64_t starts[TOGETHER] = {0};
+    for (int64_t span = length + 1; span > 1; span -= span >> 1) {
+        int64_t half = span >> 1;
+#pragma GCC unroll 8
+        for (int i = 0; i < TOGETHER; i++) {
+            int64_t after = !goes_before(dtype, right, values, i, sorted, starts[i] + half - 1);
+            starts[i] += after * half;
+        }
+    }
+    for (int i = 0; i < TOGETHER; i++) positions[i] = starts[i];
+}
+
+/* Probes the very elements that eager probes. */
+RUSH_TEMPLATE void search_as_eager(rush_dtype dtype, bool right, int64_t *positions,
                                    const void *values, int64_t count, const void *sorted,
                                    int64_t length) {
     int64_t spans[TOGETHER];
@@ -50,24 +73,32 @@ RUSH_TEMPLATE void search_together(rush_dtype dtype, bool right, int64_t *positi
     }
 }
 
+RUSH_TEMPLATE void search_row(rush_dtype dtype, bool right, int64_t *positions, const char *values,
+                              int64_t count, const char *sorted, int64_t length) {
+    bool worth_checking = count >= TOGETHER && count >= length / 8;
+    int64_t done = 0, bytes = rush_dtype_size(dtype);
+    if (worth_checking && is_in_order(dtype, sorted, length))
+        for (; done + TOGETHER <= count; done += TOGETHER)
+            search_in_order(dtype, right, positions + done, values + done * bytes, sorted, length);
+    for (; done < count; done += TOGETHER)
+        search_as_eager(dtype, right, positions + done, values + done * bytes,
+                        RUSH_MIN(TOGETHER, count - done), sorted, length);
+}
+
 /* `first` and `end` count values across rows, so that one long row is shared too. */
 RUSH_TEMPLATE void search_values(rush_dtype dtype, const search_job *job, int64_t first,
                                  int64_t end) {
     int64_t row = first / job->values.length, column = first % job->values.length;
-    while (first < end) {
-        int64_t count = RUSH_MIN(RUSH_MIN(TOGETHER, end - first), job->values.length - column);
+    for (; first < end; row++, column = 0) {
+        int64_t count = RUSH_MIN(end - first, job->values.length - column);
         const char *values = rush_row(&job->values, row) + column * rush_dtype_size(dtype);
         const char *sorted = rush_row(&job->sorted, row);
         int64_t *positions = job->positions + first;
         if (job->right)
-            search_together(dtype, true, positions, values, count, sorted, job->sorted.length);
+            search_row(dtype, true, positions, values, count, sorted, job->sorted.length);
         else
-            search_together(dtype, false, positions, values, count, sorted, job->sorted.length);
+            search_row(dtype, false, positions, values, count, sorted, job->sorted.length);
         first += count;
-        column += count;
-        if (column < job->values.length) continue;
-        column = 0;
-        row++;
     }
 }
 

@@ -32,7 +32,7 @@ static void rank_share(void *context, int worker, int workers) {
 static double nanoseconds_to_rank(const rank_job *job) {
     double sorted = (double)job->wanted / (double)job->rows.length;
     return rush_filter_pays(job->rows.length, job->wanted) ? 0.12 + 15 * sorted
-           : job->rows.length < 64                         ? 2
+           : job->rows.length <= 16                        ? 1
                                                            : 8;
 }
 

@@ -46,7 +46,7 @@ static inline double rush_exponential_f64(const uint32_t *words, double rate) {
 enum { RUSH_NORMAL_GROUP = 16 };
 
 /* Makes `count` values from tempered words, given the draw's `numbers`. It may read on to the next
- * multiple of 32 words, but stores no more than it was asked for. */
+ * multiple of 128 words, but stores no more than it was asked for. */
 typedef void rush_sampler(void *values, const uint32_t *words, int count,
                           const rush_number *numbers);
 
@@ -59,5 +59,8 @@ typedef struct {
 } rush_random_kernels;
 
 RUSH_DECLARE_PER_ISA(const rush_random_kernels, rush_random);
+
+typedef void rush_half_rounder(rush_dtype dtype, uint16_t *halves, const float *values, int count);
+RUSH_DECLARE_PER_ISA(rush_half_rounder, rush_round_to_halves);
 
 #endif

@@ -1,5 +1,6 @@
 /* rush_rank, rush_search, rush_scan and rush_nonzero against plain scalar models. */
 #include "fake_pool.h"
+#include "kernels/movement.h"
 #include "kernels/routines.h"
 #include "sample_arrays.h"
 
@@ -30,7 +31,8 @@ static sample random_rows(rush_dtype dtype, int rank, const int64_t *sizes) {
 }
 
 static sample any_rows(rush_dtype dtype) {
-    int64_t sizes[] = {1 + random_below(2), random_below(4), RANDOM_ITEM(LENGTHS)};
+    int64_t length = RANDOM_ITEM(LENGTHS);
+    int64_t sizes[] = {1 + random_below(2), random_below(length < 20 ? 20 : 4), length};
     int rank = random_below(30) ? 1 + (int)random_below(3) : 0;
     return random_rows(dtype, rank, sizes + 3 - rank);
 }
@@ -119,13 +121,26 @@ static int64_t search_model(const rush_array *inputs, int64_t position, bool rig
     return start;
 }
 
-/* The rows are not sorted, so the answers agree only if every probe does. */
+/* On rows that are not sorted, the answers agree only if every probe does. */
 static void check_search(const rush_array *sorted, const rush_array *values, bool right) {
     rush_array inputs[] = {*sorted, *values};
     sample result = run(rush_search, inputs, 2, right, RUSH_I64, length_of(values));
     for (int64_t i = 0; i < rush_array_count(values); i++)
         assert_int_equal(integer_at(&result.array, i), search_model(inputs, i, right));
     free(result.memory);
+}
+
+static void sort_rows(const rush_array *rows) {
+    int64_t length = length_of(rows);
+    size_t bytes = (size_t)rush_dtype_size(rows->dtype);
+    sample unsorted = new_sample(rows->dtype, rows->rank, rows->sizes, ROW_MAJOR);
+    rush_copy(&unsorted.array, rows);
+    sample order = run(rush_rank, rows, 1, false, RUSH_I64, length);
+    for (int64_t i = 0; i < rush_array_count(rows); i++)
+        memcpy(element_at(rows, i),
+               element_at(&unsorted.array, i - i % length + integer_at(&order.array, i)), bytes);
+    free(unsorted.memory);
+    free(order.memory);
 }
 
 static void searches_by_bisection(void **state) {
@@ -135,6 +150,7 @@ static void searches_by_bisection(void **state) {
         int64_t rows = random_below(4);
         sample sorted = random_rows(dtype, 2, (int64_t[]){rows, RANDOM_ITEM(LENGTHS)});
         sample values = random_rows(dtype, 2, (int64_t[]){rows, random_below(70)});
+        if (trial % 3) sort_rows(&sorted.array);
         if (trial % 5 == 0) sorted.array.strides[0] = 0;
         check_search(&sorted.array, &values.array, trial % 2);
         free(sorted.memory);
@@ -222,6 +238,7 @@ static void workers_agree_with_the_models(void **state) {
     fill_levels(&rows.array, 100000, 0);
     rush_array shorter = rows.array;
     shorter.sizes[1] = 1001;
+    rush_array single = {rows.array.data, RUSH_F32, 1, {20000}, {1}};
     for (int workers = 1; workers <= 3; workers++) {
         adopt_fake_pool(workers);
         int regions = fake_pool.regions;
@@ -230,6 +247,8 @@ static void workers_agree_with_the_models(void **state) {
         check_search(&rows.array, &shorter, false);
         check_scan(&rows.array, false);
         assert_int_equal(fake_pool.regions - regions, workers > 1 ? 4 : 0);
+        check_rank(&single, 20000, true);
+        assert_true(workers == 1 || fake_pool.regions - regions > 4);
     }
     adopt_fake_pool(1);
     free(rows.memory);

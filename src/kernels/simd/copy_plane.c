@@ -6,7 +6,7 @@
 #include "kernels/specialize.h"
 #include "support/memory.h"
 
-enum { CACHE_LINE = 64, TILE = 32, SHORT_ROW = 8 };
+enum { CACHE_LINE = 64, TILE = 32, SHORT_ROW = 8, LONGEST_BUFFERED = 16 };
 
 RUSH_TEMPLATE void copy_row(int64_t bytes, char *restrict target, const char *restrict source,
                             rush_axis columns) {
@@ -80,11 +80,29 @@ static void transpose_tile(char *target, const char *source, rush_axis rows, rus
     }
 }
 
+/* A whole tile of other items goes through a buffer: lines that lie a power of two apart would
+ * evict each other before their other items were used. */
+RUSH_TEMPLATE void transpose_buffered(int64_t bytes, char *target, int64_t target_step,
+                                      const char *source, int64_t source_step) {
+    char buffer[TILE * TILE * LONGEST_BUFFERED];
+    if (bytes > LONGEST_BUFFERED) __builtin_unreachable();
+    int64_t line = TILE * bytes;
+    for (int64_t c = 0; c < TILE; c++)
+        memcpy(buffer + c * line, source + c * source_step, (size_t)line);
+    copy_rows(bytes, target, buffer, (rush_axis){TILE, target_step, bytes},
+              (rush_axis){TILE, bytes, line});
+}
+
 static void copy_tile(char *target, const char *source, rush_axis rows, rush_axis columns,
                       int64_t bytes) {
-    if (bytes == 4 && rows.source_step == 4 && columns.target_step == 4 && rows.size >= SIDE &&
-        columns.size >= SIDE) {
+    bool transposed = rows.source_step == bytes && columns.target_step == bytes;
+    if (transposed && bytes == 4 && rows.size >= SIDE && columns.size >= SIDE) {
         transpose_tile(target, source, rows, columns);
+        return;
+    }
+    if (transposed && bytes <= LONGEST_BUFFERED && rows.size == TILE && columns.size == TILE) {
+        RUSH_FOR_SIZE(bytes, transpose_buffered, target, rows.target_step, source,
+                      columns.source_step);
         return;
     }
     bool turned = columns.size < SHORT_ROW && rows.size > columns.size;

@@ -94,26 +94,26 @@ static inline unsigned lane_bits(i32s mask) {
 #endif
 }
 
-/* Stores the first `room` bytes of the `size` at `vector`, or all if there is room for them. */
-static inline void store_some(void *target, const void *vector, int64_t size, int64_t room) {
-    if (__builtin_expect(room >= size, 1)) {
-        memcpy(target, vector, (size_t)size);
-        return;
-    }
+/* Stores the first `bytes` bytes, which are fewer than a vector's. */
+static inline void store_part(void *target, u32s vector, int64_t bytes) {
 #if defined(__AVX512F__)
-    __m512i bytes = {0};
-    memcpy(&bytes, vector, (size_t)size);
-    _mm512_mask_storeu_epi8(target, _bzhi_u64(~UINT64_C(0), (unsigned)room), bytes);
+    _mm512_mask_storeu_epi8(target, _bzhi_u64(~UINT64_C(0), (unsigned)bytes), (__m512i)vector);
 #else
-    char bytes[VECTOR_BYTES]; /* a copy, so that the caller's vector can stay in a register */
-    memcpy(bytes, vector, (size_t)size);
-    memcpy(target, bytes, (size_t)room);
+    memcpy(target, &vector, (size_t)bytes);
 #endif
 }
 
 /* Stores the lanes of the variable `vector` at elements[i], but none from elements[count] on. */
 #define STORE_WITHIN(elements, i, count, vector)                                                   \
-    store_some(&(elements)[i], &(vector), sizeof(vector),                                          \
-               ((int64_t)(count) - (i)) * (int64_t)sizeof *(elements))
+    do {                                                                                           \
+        int64_t room = ((int64_t)(count) - (i)) * (int64_t)sizeof *(elements);                     \
+        if (__builtin_expect(room >= (int64_t)sizeof(vector), 1)) {                                \
+            *(__typeof__(vector) *)&(elements)[i] = (vector);                                      \
+        } else {                                                                                   \
+            u32s padded = {0};                                                                     \
+            *(__typeof__(vector) *)&padded = (vector);                                             \
+            store_part(&(elements)[i], padded, room);                                              \
+        }                                                                                          \
+    } while (0)
 
 #endif

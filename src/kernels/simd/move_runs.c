@@ -4,35 +4,6 @@
 #include "kernels/specialize.h"
 #include "support/dtype.h"
 
-RUSH_TEMPLATE void move_item(int64_t bytes, bool saves, char *target, char *source) {
-    memcpy(saves ? source : target, saves ? target : source, (size_t)bytes);
-}
-
-RUSH_TEMPLATE void move_items(int64_t bytes, bool saves, rush_runs runs) {
-    if (runs.run.size == 1) {
-        for (int64_t i = 0; i < runs.count; i++)
-            move_item(bytes, saves, runs.target + runs.offsets[i],
-                      runs.source + i * runs.source_step);
-        return;
-    }
-    for (int64_t i = 0; i < runs.count; i++) {
-        char *target = runs.target + runs.offsets[i], *source = runs.source + i * runs.source_step;
-        for (int64_t j = 0; j < runs.run.size; j++)
-            move_item(bytes, saves, target + j * runs.run.target_step,
-                      source + j * runs.run.source_step);
-    }
-}
-
-/* A run that is dense on both sides moves as one item. */
-RUSH_TEMPLATE void move(bool saves, rush_runs runs) {
-    int64_t bytes = rush_dtype_size(runs.dtype);
-    if (runs.run.target_step == bytes && runs.run.source_step == bytes) {
-        bytes *= runs.run.size;
-        runs.run.size = 1;
-    }
-    RUSH_FOR_SIZE(bytes, move_items, saves, runs);
-}
-
 /* `old` stays on a tie and when it is NaN, as in eager. */
 #define COMBINED(mode, old, new)                                                                   \
     ((mode) == RUSH_SCATTER_ADD        ? (old) + (new)                                             \
@@ -66,38 +37,83 @@ RUSH_TEMPLATE void combine_dense(rush_dtype dtype, int mode, char *restrict targ
         combine_element(dtype, mode, target + done, source + done);
 }
 
-RUSH_TEMPLATE void combine_runs(rush_dtype dtype, int mode, rush_runs runs) {
-    int64_t bytes = rush_dtype_size(dtype);
-    if (runs.run.size == 1) {
-        for (int64_t i = 0; i < runs.count; i++)
-            combine_element(dtype, mode, runs.target + runs.offsets[i],
-                            runs.source + i * runs.source_step);
+/* The operands of one call. They are passed by value, since a store could alias anything else. */
+typedef struct {
+    rush_runs runs;
+    char *target, *source;
+    const int64_t *indices;
+} operands;
+
+/* SET and SAVE move `bytes` whatever the dtype. */
+RUSH_TEMPLATE void apply(rush_dtype dtype, int64_t bytes, int mode, char *target, char *source) {
+    if (mode == RUSH_SCATTER_SET)
+        memcpy(target, source, (size_t)bytes);
+    else if (mode == RUSH_SCATTER_SAVE)
+        memcpy(source, target, (size_t)bytes);
+    else
+        combine_element(dtype, mode, target, source);
+}
+
+RUSH_TEMPLATE char *target_of_run(operands in, int64_t i) {
+    return in.target + i * in.runs.line.target_step +
+           in.indices[i * in.runs.index_stride] * in.runs.index_step;
+}
+
+RUSH_TEMPLATE bool is_dense(rush_axis run, int64_t bytes) {
+    return run.target_step == bytes && run.source_step == bytes;
+}
+
+RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+    rush_axis line = in.runs.line, run = in.runs.run;
+    if (run.size == 1) {
+        for (int64_t i = 0; i < line.size; i++)
+            apply(dtype, bytes, mode, target_of_run(in, i), in.source + i * line.source_step);
         return;
     }
-    bool dense = runs.run.target_step == bytes && runs.run.source_step == bytes;
-    for (int64_t i = 0; i < runs.count; i++) {
-        char *target = runs.target + runs.offsets[i], *source = runs.source + i * runs.source_step;
-        if (dense)
-            combine_dense(dtype, mode, target, source, runs.run.size * bytes);
+    bool combines = mode != RUSH_SCATTER_SET && mode != RUSH_SCATTER_SAVE;
+    for (int64_t i = 0; i < line.size; i++) {
+        char *target = target_of_run(in, i), *source = in.source + i * line.source_step;
+        if (combines && is_dense(run, bytes))
+            combine_dense(dtype, mode, target, source, run.size * bytes);
         else
-            for (int64_t j = 0; j < runs.run.size; j++)
-                combine_element(dtype, mode, target + j * runs.run.target_step,
-                                source + j * runs.run.source_step);
+            for (int64_t j = 0; j < run.size; j++)
+                apply(dtype, bytes, mode, target + j * run.target_step,
+                      source + j * run.source_step);
     }
 }
 
-RUSH_TEMPLATE void combine(int mode, rush_runs runs) {
-    RUSH_FOR_DTYPE(runs.dtype, combine_runs, mode, runs);
+RUSH_TEMPLATE void move_items(int64_t bytes, int mode, operands in) {
+    apply_to_runs(in.runs.dtype, bytes, mode, in);
 }
 
-void RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, int mode) {
-    switch (mode) {
-    case RUSH_SCATTER_SET: move(false, *runs); break;
-    case RUSH_SCATTER_SAVE: move(true, *runs); break;
-    case RUSH_SCATTER_ADD: combine(RUSH_SCATTER_ADD, *runs); break;
-    case RUSH_SCATTER_MULTIPLY: combine(RUSH_SCATTER_MULTIPLY, *runs); break;
-    case RUSH_SCATTER_MAX: combine(RUSH_SCATTER_MAX, *runs); break;
-    case RUSH_SCATTER_MIN: combine(RUSH_SCATTER_MIN, *runs); break;
+/* A run that is dense on both sides moves as one item. */
+RUSH_TEMPLATE void move(int mode, operands in) {
+    int64_t bytes = rush_dtype_size(in.runs.dtype);
+    if (is_dense(in.runs.run, bytes)) {
+        bytes *= in.runs.run.size;
+        in.runs.run.size = 1;
+    }
+    RUSH_FOR_SIZE(bytes, move_items, mode, in);
+}
+
+RUSH_TEMPLATE void combine_elements(rush_dtype dtype, int mode, operands in) {
+    apply_to_runs(dtype, rush_dtype_size(dtype), mode, in);
+}
+
+RUSH_TEMPLATE void combine(int mode, operands in) {
+    RUSH_FOR_DTYPE(in.runs.dtype, combine_elements, mode, in);
+}
+
+void RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, char *target, char *source,
+                                  const int64_t *indices) {
+    operands in = {*runs, target, source, indices};
+    switch (runs->mode) {
+    case RUSH_SCATTER_SET: move(RUSH_SCATTER_SET, in); break;
+    case RUSH_SCATTER_SAVE: move(RUSH_SCATTER_SAVE, in); break;
+    case RUSH_SCATTER_ADD: combine(RUSH_SCATTER_ADD, in); break;
+    case RUSH_SCATTER_MULTIPLY: combine(RUSH_SCATTER_MULTIPLY, in); break;
+    case RUSH_SCATTER_MAX: combine(RUSH_SCATTER_MAX, in); break;
+    case RUSH_SCATTER_MIN: combine(RUSH_SCATTER_MIN, in); break;
     default: assert(!"unknown scatter mode");
     }
 }

@@ -141,40 +141,62 @@ static void exponential_f32(void *values, const uint32_t *words, int count,
     }
 }
 
-static inline void normal_pairs(u32s radius_words, u32s angle_words, f32s mean, f32s deviation,
-                                f32s *first, f32s *second) {
-    /* Both products are exact, so these round as 1 - unit and 2 pi * unit do. */
-    f32s complement = fma_f32(low_24_bits(radius_words), splat_f32(-0x1p-24F), splat_f32(1));
-    f32s angle = low_24_bits(angle_words) * ((float)(2 * M_PI) * 0x1p-24F);
-    f32s radius = sqrt_f32(-2 * log_f32(complement)), sine, cosine;
-    sincos_f32(angle, &sine, &cosine);
-    *first = fma_f32(radius * cosine, deviation, mean);
-    *second = fma_f32(radius * sine, deviation, mean);
+/* The first half of a group's words gives the radii, and the second half the angles.
+ * A vector holds part of one half, or with AVX-512 the matching halves of two groups. */
+enum { GROUP = RUSH_NORMAL_GROUP, HALF = GROUP / 2 };
+
+static inline int first_of_pair(int pair) { return pair / HALF * GROUP + pair % HALF; }
+
+#if VECTOR_BYTES == 64
+enum { FIRST_HALVES = 0x44, SECOND_HALVES = 0xEE };
+
+static inline u32s load_halves(const uint32_t *words, bool second) {
+    __m512i one = _mm512_loadu_si512(words), other = _mm512_loadu_si512(words + GROUP);
+    return (u32s)(second ? _mm512_shuffle_i32x4(one, other, SECOND_HALVES)
+                         : _mm512_shuffle_i32x4(one, other, FIRST_HALVES));
 }
 
-/* The first half of a group's words gives the radii, and the second half the angles. */
-static void normal_f32(void *values, const uint32_t *words, int count, const rush_number *numbers) {
-    enum { GROUP = RUSH_NORMAL_GROUP, HALF = GROUP / 2 };
-    f32s mean = splat_f32((float)numbers[0].f), deviation = splat_f32((float)numbers[1].f);
-    float *normals = values;
-#if VECTOR_BYTES == 64
-    enum { FIRST_HALVES = 0x44, SECOND_HALVES = 0xEE };
-    for (int i = 0; i < count; i += 2 * GROUP) {
-        __m512i one = _mm512_loadu_si512(words + i), other = _mm512_loadu_si512(words + i + GROUP);
-        f32s first, second;
-        normal_pairs((u32s)_mm512_shuffle_i32x4(one, other, FIRST_HALVES),
-                     (u32s)_mm512_shuffle_i32x4(one, other, SECOND_HALVES), mean, deviation, &first,
-                     &second);
-        *(f32s *)(normals + i) = _mm512_shuffle_f32x4(first, second, FIRST_HALVES);
-        if (i + GROUP < count)
-            *(f32s *)(normals + i + GROUP) = _mm512_shuffle_f32x4(first, second, SECOND_HALVES);
-    }
+static inline void store_pairs(float *normals, int room, f32s first, f32s second) {
+    *(f32s *)normals = _mm512_shuffle_f32x4(first, second, FIRST_HALVES);
+    if (room > GROUP)
+        *(f32s *)(normals + GROUP) = _mm512_shuffle_f32x4(first, second, SECOND_HALVES);
+}
 #else
-    for (int group = 0; group < count; group += GROUP)
-        for (int i = group; i < group + HALF; i += LANES32)
-            normal_pairs(*(const u32s *)(words + i), *(const u32s *)(words + i + HALF), mean,
-                         deviation, (f32s *)(normals + i), (f32s *)(normals + i + HALF));
+static inline u32s load_halves(const uint32_t *words, bool second) {
+    return *(const u32s *)(words + (second ? HALF : 0));
+}
+
+static inline void store_pairs(float *normals, int room, f32s first, f32s second) {
+    (void)room;
+    *(f32s *)normals = first;
+    *(f32s *)(normals + HALF) = second;
+}
 #endif
+
+static void normal_f32(void *values, const uint32_t *words, int count, const rush_number *numbers) {
+    f32s mean = splat_f32((float)numbers[0].f), deviation = splat_f32((float)numbers[1].f);
+    for (int i = 0; i < count; i += 2 * BATCH * LANES32) {
+        f32s radii[BATCH], angles[BATCH], sines[BATCH], cosines[BATCH];
+        /* Scaling by 2^-24 is exact, so these round as 1 - unit and 2 pi * unit do. */
+        EACH_IN_BATCH(k) {
+            f32s bits = low_24_bits(load_halves(words + i + first_of_pair(k * LANES32), false));
+            radii[k] = fma_f32(bits, splat_f32(-0x1p-24F), splat_f32(1));
+        }
+        log_f32(radii);
+        EACH_IN_BATCH(k) {
+            f32s bits = low_24_bits(load_halves(words + i + first_of_pair(k * LANES32), true));
+            angles[k] = bits * ((float)(2 * M_PI) * 0x1p-24F);
+            radii[k] = sqrt_f32(-2 * radii[k]);
+        }
+        sincos_f32(angles, sines, cosines);
+        EACH_IN_BATCH(k) {
+            int first = i + first_of_pair(k * LANES32);
+            if (first >= count) break;
+            store_pairs((float *)values + first, count - first,
+                        fma_f32(radii[k] * cosines[k], deviation, mean),
+                        fma_f32(radii[k] * sines[k], deviation, mean));
+        }
+    }
 }
 
 const rush_random_kernels RUSH_PER_ISA(rush_random) = {

@@ -1,6 +1,7 @@
 /* Stable sorting of positions. Every element becomes a signed key that ascends in the wanted order.
  * Radix passes split the keys from the top until a bucket is small enough to rank by counting.
- * When few positions are wanted, a vector filter first drops nearly all of the row. */
+ * When few positions are wanted, a vector filter first drops nearly all of the row.
+ * Very short rows are sorted side by side instead, one to a lane. */
 #include <math.h>
 
 #include "kernels/selection.h"
@@ -8,11 +9,15 @@
 #include "kernels/specialize.h"
 #include "support/memory.h"
 #include "support/scratch.h"
+#include "support/threads.h"
 
 /* Counting takes a step per key and vector, so wider vectors carry it further. */
-enum { MOST_COUNTED = 8 * LANES64, MOST_DIGIT_BITS = 8 };
+enum { MOST_COUNTED = 8 * LANES64, MOST_DIGIT_BITS = 8, LONGEST_SHORT_ROW = 16 };
 
-/* Both arrays may be read for one vector beyond their last entry. */
+/* Per entry: what sorting its bucket takes, less the cost of moving it to another core. */
+static const double NANOSECONDS_TO_SHARE = 2;
+
+/* Both arrays have room for one vector beyond their last entry. */
 typedef struct {
     int64_t *keys, *positions;
 } entries;
@@ -21,7 +26,8 @@ static entries entries_from(entries list, int64_t first) {
     return (entries){list.keys + first, list.positions + first};
 }
 
-/* A key's place is the number of smaller keys, plus the number of equal ones before it. */
+/* A key's place is the number of smaller keys, plus the number of equal ones before it.
+ * The last vector's surplus lanes read other buckets' keys, and their tallies go unused. */
 static inline void sort_by_counting(int64_t *result, int64_t wanted, entries list, int64_t count) {
     int64_t smaller[MOST_COUNTED], sorted[MOST_COUNTED];
     uint8_t equal[MOST_COUNTED] = {0};
@@ -34,6 +40,32 @@ static inline void sort_by_counting(int64_t *result, int64_t wanted, entries lis
     for (int64_t i = 0; i < count; i++)
         places[smaller[i] + equal[smaller[i]]++] = list.positions[i];
     for (int64_t i = 0; wanted < count && i < wanted; i++) result[i] = sorted[i];
+}
+
+static void sort_entries(int64_t *result, int64_t wanted, entries list, entries spare,
+                         int64_t count);
+
+typedef struct {
+    int64_t *result;
+    int64_t wanted;
+    entries list, spare;
+    const int64_t *ends;
+    int count;
+} bucket_job;
+
+/* A worker takes the buckets that begin in its share of the wanted positions. */
+static void sort_buckets(void *context, int worker, int workers) {
+    const bucket_job *job = context;
+    int64_t start = rush_share(job->wanted, worker, workers), first = 0;
+    int64_t end = rush_share(job->wanted, worker + 1, workers);
+    for (int b = 0; b < job->count && first < end; b++) {
+        /* Neighbouring buckets that share a few vectors are ranked together. */
+        if (b + 1 < job->count && job->ends[b + 1] - first <= 2 * LANES64) continue;
+        if (first >= start)
+            sort_entries(job->result + first, job->wanted - first, entries_from(job->list, first),
+                         entries_from(job->spare, first), job->ends[b] - first);
+        first = job->ends[b];
+    }
 }
 
 /* Writes the first `wanted` positions in order of key, and overwrites both lists. Each level takes
@@ -67,38 +99,68 @@ static void sort_entries(int64_t *result, int64_t wanted, entries list, entries 
         spare.keys[place] = key;
         spare.positions[place] = list.positions[i];
     }
-    /* Neighbouring buckets that share a few vectors are ranked together. */
-    int64_t first = 0;
-    for (int b = 0; b < buckets && first < wanted; b++) {
-        if (b + 1 < buckets && cursors[b + 1] - first <= 2 * LANES64) continue;
-        sort_entries(result + first, wanted - first, entries_from(spare, first),
-                     entries_from(list, first), cursors[b] - first);
-        first = cursors[b];
+    bucket_job job = {result, RUSH_MIN(wanted, count), spare, list, cursors, buckets};
+    rush_parallel(rush_workers_for((double)job.wanted * NANOSECONDS_TO_SHARE), sort_buckets, &job);
+}
+
+/* The element's bits, with their sign extended. */
+RUSH_TEMPLATE int64_t bits_at(rush_dtype dtype, const void *row, int64_t i) {
+    return rush_integer_at(dtype == RUSH_F32 ? RUSH_I32 : dtype, row, i);
+}
+
+/* All NaNs share the greatest ascending key, and the two zeros share theirs. */
+RUSH_TEMPLATE i64s keys_of(rush_dtype dtype, i64s bits, bool descending) {
+    if (rush_is_real(dtype)) {
+        int64_t infinity = dtype == RUSH_F32 ? 0x7F800000 : 0x7FF0000000000000;
+        i64s magnitude = bits & (dtype == RUSH_F32 ? INT32_MAX : INT64_MAX), sign = bits < 0;
+        bits = SELECT(magnitude > infinity, (i64s){0} + (infinity + 1), (magnitude ^ sign) - sign);
     }
+    return bits ^ -(int64_t)descending;
 }
 
-/* All NaNs share the greatest key, and the two zeros share theirs. */
-RUSH_TEMPLATE int64_t ascending_key(rush_dtype dtype, const void *row, int64_t i) {
-    if (!rush_is_real(dtype)) return rush_integer_at(dtype, row, i);
-    bool single = dtype == RUSH_F32;
-    int64_t bits = rush_integer_at(single ? RUSH_I32 : RUSH_I64, row, i), sign = bits >> 63;
-    int64_t magnitude = bits & (single ? INT32_MAX : INT64_MAX);
-    int64_t infinity = single ? 0x7F800000 : 0x7FF0000000000000;
-    return magnitude > infinity ? infinity + 1 : (magnitude ^ sign) - sign;
-}
-
-/* `flip` has all its bits set to descend. With `listed`, the positions are already chosen. */
+/* With `listed`, the positions are already chosen. */
 RUSH_TEMPLATE void make_entries(rush_dtype dtype, entries list, const void *row, int64_t count,
-                                int64_t flip, bool listed) {
+                                bool descending, bool listed) {
     int64_t *restrict keys = list.keys, *restrict positions = list.positions;
     if (listed) {
-        for (int64_t i = 0; i < count; i++)
-            keys[i] = ascending_key(dtype, row, positions[i]) ^ flip;
-        return;
+        for (int64_t i = 0; i < count; i++) keys[i] = bits_at(dtype, row, positions[i]);
+    } else {
+        for (int64_t i = 0; i < count; i++) keys[i] = bits_at(dtype, row, i);
+        for (int64_t i = 0; i < count; i++) positions[i] = i;
     }
-    for (int64_t i = 0; i < count; i++) {
-        keys[i] = ascending_key(dtype, row, i) ^ flip;
-        positions[i] = i;
+    for (int64_t i = 0; i < count; i += LANES64)
+        *(i64s *)(keys + i) = keys_of(dtype, *(i64s *)(keys + i), descending);
+}
+
+/* Each lane is a row. It gives the row's sorted positions as four-bit digits, the first lowest. */
+static inline u64s order_columns(const i64s *columns, int64_t length) {
+    u64s order = {0};
+    for (int64_t j = 1; j < length; j++) {
+        i64s key = columns[j], place = j + (i64s){0};
+        for (int64_t i = 0; i < j; i++) place += key < columns[i];
+        /* An insertion: the digits from that place on move up by one. */
+        u64s digit = (1 + (u64s){0}) << (u64s)(4 * place), later = order & -digit;
+        order = (order ^ later) | later << 4 | (uint64_t)j << (u64s)(4 * place);
+    }
+    return order;
+}
+
+RUSH_TEMPLATE void rank_short_rows(rush_dtype dtype, int64_t *result, const rush_rows *rows,
+                                   int64_t wanted, bool descending) {
+    for (int64_t first = 0; first < rows->count; first += LANES64) {
+        int64_t live = RUSH_MIN(LANES64, rows->count - first);
+        const char *starts[LANES64];
+        for (int l = 0; l < LANES64; l++) starts[l] = rush_row(rows, first + RUSH_MIN(l, live - 1));
+        i64s columns[LONGEST_SHORT_ROW];
+        for (int64_t j = 0; j < rows->length; j++) {
+            i64s bits = {0};
+#pragma GCC unroll 8
+            for (int l = 0; l < LANES64; l++) bits[l] = bits_at(dtype, starts[l], j);
+            columns[j] = keys_of(dtype, bits, descending);
+        }
+        u64s orders = order_columns(columns, rows->length);
+        for (int64_t w = 0; w < wanted; w++, orders >>= 4)
+            for (int l = 0; l < live; l++) result[(first + l) * wanted + w] = orders[l] & 15;
     }
 }
 
@@ -209,13 +271,17 @@ RUSH_TEMPLATE void rank_each(rush_dtype dtype, int64_t *result, const rush_rows 
         const char *row = rush_row(rows, r);
         int64_t count = filtered ? shortlist(list.positions, spare, rows, row, wanted, descending)
                                  : rows->length;
-        make_entries(dtype, list, row, count, -(int64_t)descending, filtered);
+        make_entries(dtype, list, row, count, descending, filtered);
         sort_entries(result, wanted, list, spare, count);
     }
 }
 
 bool RUSH_PER_ISA(rush_rank_rows)(int64_t *positions, const rush_rows *rows, int64_t wanted,
                                   bool descending) {
+    if (rows->length <= LONGEST_SHORT_ROW) {
+        RUSH_FOR_DTYPE(rows->dtype, rank_short_rows, positions, rows, wanted, descending);
+        return true;
+    }
     int64_t room = (rows->length / LANES64 + 2) * LANES64;
     int64_t *memory = rush_scratch_take(4 * (size_t)room * sizeof *memory);
     if (!memory) return false;
