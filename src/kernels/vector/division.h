@@ -32,13 +32,13 @@ RUSH_DEFINE_INTEGER_REMAINDER(i8)
 RUSH_DEFINE_INTEGER_REMAINDER(i16)
 RUSH_DEFINE_INTEGER_REMAINDER(i32)
 
-/* Below `limit` the rounded quotient truncates to the true one or to one more, and in both cases
+/* Up to `limit` the rounded quotient truncates to the true one or to one more, and in both cases
  * the FMA is exact. An infinite divisor has the quotient 0, so any finite one can stand in. */
 #if RUSH_HAS_FMA
 #define RUSH_DEFINE_FLOAT_REMAINDER(T, I, limit, greatest, fmod)                                   \
     RUSH_INLINE v_##T v_rem_##T(v_##T a, v_##T b) {                                                \
         v_##T dividend = v_abs_##T(a), divisor = v_abs_##T(b), quotient = dividend / divisor;      \
-        if (RUSH_RARELY(rush_truth_bits(v_le_##T(v_splat_##T(limit), quotient))))                  \
+        if (RUSH_RARELY(rush_any_above_##T(quotient, limit)))                                      \
             return rush_map_pairs_##T(fmod, a, b);                                                 \
         divisor = rush_below_##T(divisor, v_splat_##T(greatest));                                  \
         v_##T rest = v_fma_##T(-v_trunc_##T(quotient), divisor, dividend);                         \

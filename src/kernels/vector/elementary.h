@@ -39,9 +39,11 @@
 #define RUSH_ROUNDER_f64 (0x1.8p52 + 2 * 1023)
 
 /* rush_scale_T(x, k, k + rounder) is x * 2^k, rounded once, for a whole k that may lie somewhat
- * outside the range of exponents. rush_significand_T and rush_exponent_T split a positive x into m
- * * 2^k, with m in [0.75, 1.5). The logarithm's special values come out of them: m is NaN for a
- * negative x, and k is infinite for zero and infinity. */
+ * outside the range of exponents.
+ *
+ * rush_significand_T and rush_exponent_T split a positive x into m * 2^k, with m in [0.75, 1.5).
+ * The logarithm's special values come out of them: m is NaN for a negative x, and k is infinite
+ * for zero and infinity. */
 #if RUSH_AVX512
 #define RUSH_DEFINE_EXPONENT_ACCESS(T, I, U, packed, fraction_bits, bias, least_normal)            \
     RUSH_INLINE v_##T rush_scale_##T(v_##T x, v_##T k, v_##T k_and_rounder) {                      \
@@ -64,8 +66,7 @@
         v_##U half = (v_##U)k_and_rounder >> 1 << fraction_bits;                                   \
         return x * (v_##T)half * (v_##T)(((v_##U)k_and_rounder << fraction_bits) - half);          \
     }                                                                                              \
-    /* The bits of |x|, made normal, with a significand of 1.5 or more carried into the exponent.  \
-     */                                                                                            \
+    /* The bits of |x|, made normal. A significand from 1.5 up carries into the exponent. */       \
     RUSH_INLINE v_##U rush_carried_bits_##T(v_##T x) {                                             \
         v_##T size = v_abs_##T(x);                                                                 \
         v_##T normal = RUSH_BLEND(v_##T, v_##I, size < least_normal, size * 0x1p64f, size);        \
@@ -240,7 +241,7 @@ RUSH_INLINE v_f32 rush_sine(v_f32 size, unsigned lead) {
 }
 
 RUSH_INLINE v_f32 rush_mend_large_angles(double (*function)(double), v_f32 x, v_f32 result) {
-    if (RUSH_RARELY(rush_truth_bits(v_abs_f32(x) > RUSH_ANGLE_LIMIT)))
+    if (RUSH_RARELY(rush_any_above_f32(v_abs_f32(x), RUSH_ANGLE_LIMIT)))
         return rush_redo_large_angles(function, x, result);
     return result;
 }
@@ -288,7 +289,7 @@ RUSH_INLINE v_f32 rush_look_up(const rush_table table, v_u32 piece) {
 /* The rows are the centres, the values there, and the coefficients of the powers from 1 to 6. */
 enum { RUSH_ROW_CENTRE, RUSH_ROW_VALUE, RUSH_ROW_SLOPE, RUSH_ROW_COUNT = 8 };
 
-/* The polynomial without its constant term, over `offset`. */
+/* The polynomial less its constant term, divided by `offset`. */
 RUSH_INLINE v_f32 rush_piece_slope(const rush_table *rows, v_u32 piece, v_f32 offset) {
     v_f32 slope = rush_look_up(rows[RUSH_ROW_COUNT - 1], piece);
     RUSH_UNROLLED

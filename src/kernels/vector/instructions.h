@@ -110,6 +110,17 @@ RUSH_INLINE unsigned rush_truth_bits(v_bool truths) {
 #endif
 }
 
+/* Whether any lane is above `limit`. GCC would turn AVX-512's mask into a vector and back. */
+RUSH_INLINE int rush_any_above_f32(v_f32 x, float limit) {
+#if RUSH_LANES == 16
+    return __builtin_ia32_cmpps512_mask(v_splat_f32(limit), x, 1, 0xFFFF, 4) != 0;
+#else
+    return rush_truth_bits(x > limit) != 0;
+#endif
+}
+
+#define rush_any_above_f64(x, limit) rush_truth_bits(v_lt_f64(v_splat_f64(limit), x))
+
 /* Changes of lane size. GCC 12 would widen each half of the register separately. */
 
 #if RUSH_AVX

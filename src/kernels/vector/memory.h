@@ -26,7 +26,13 @@ typedef v_i64 rush_unaligned_64 __attribute__((aligned(1)));
     }                                                                                              \
     RUSH_OUTLINE void rush_store_lanes_##bits(rush_element_##bits *p, rush_i64 stride, int n,      \
                                               v_##I x) {                                           \
-        for (int i = 0; i < n; i++) p[i * stride] = (rush_element_##bits)x[i];                     \
+        if (n == RUSH_LANES) {                                                                     \
+            RUSH_UNROLLED for (int i = 0; i < RUSH_LANES; i++) {                                   \
+                p[i * stride] = (rush_element_##bits)x[i];                                         \
+            }                                                                                      \
+        } else {                                                                                   \
+            for (int i = 0; i < n; i++) p[i * stride] = (rush_element_##bits)x[i];                 \
+        }                                                                                          \
     }
 
 RUSH_DEFINE_LANEWISE(8, i32)
@@ -37,8 +43,7 @@ RUSH_DEFINE_LANEWISE(64, i64)
 #endif
 
 /* Masked access. A load keeps the other lanes of `rest`, whose chosen lanes must be zero.
- * RUSH_LANES_BELOW chooses the lanes whose number is below n, and RUSH_KEEP those of a mask that
- * are also in a constant bit set. */
+ * RUSH_LANES_BELOW chooses the lanes whose number is below n. */
 
 #if RUSH_AVX512
 #if RUSH_LANES == 16
@@ -62,9 +67,7 @@ RUSH_DEFINE_LANEWISE(64, i64)
 #endif
 #define rush_load_masked_8(p, mask, rest) __builtin_ia32_loaddquqi128_mask(p, rest, mask)
 #define rush_store_masked_8(p, mask, x) __builtin_ia32_storedquqi128_mask(p, x, mask)
-#define RUSH_MASK(I) unsigned
 #define RUSH_FIRST_LANES(I, n) ((1u << (n)) - 1)
-#define RUSH_KEEP(I, mask, lane_bits) ((mask) & (lane_bits))
 #elif RUSH_AVX
 #if RUSH_LANES == 8
 #define rush_load_masked_32(p, mask, rest) (__builtin_ia32_maskloadd256(p, mask) | (rest))
@@ -77,9 +80,7 @@ RUSH_DEFINE_LANEWISE(64, i64)
 #endif
 #define RUSH_LANES_BELOW_32(numbers, n) ((numbers) < (n))
 #define RUSH_LANES_BELOW_64(numbers, n) ((v_i64)((numbers) < (n)))
-#define RUSH_MASK(I) v_##I
 #define RUSH_FIRST_LANES(I, n) ((v_##I)(rush_lanes_##I < (n)))
-#define RUSH_KEEP(I, mask, lane_bits) ((mask) & -(v_splat_##I(lane_bits) >> rush_lanes_##I & 1))
 #endif
 
 /* Stride 1. AVX2's masked store is very slow on AMD, so there it is kept for the last vector. */
@@ -177,42 +178,34 @@ RUSH_INLINE int rush_window_start(int stride, int window) {
     return window * RUSH_LANES - window * rush_rounds(stride) / stride;
 }
 
-/* The bit set of the lanes that hold an element. */
-RUSH_INLINE unsigned rush_window_lanes(int stride, int start) {
-    unsigned long long multiples = ~0ull / ((1u << stride) - 1) >> 64 % stride;
-    return (unsigned)(multiples >> start % stride) & ((1u << RUSH_LANES) - 1);
-}
-
-/* Modulo 16, an odd number's cube is its inverse. */
 #define RUSH_DEFINE_SPACED(bits, I)                                                                \
-    RUSH_INLINE v_##I rush_element_in_lane_##bits(int stride) {                                    \
-        int rounds = rush_rounds(stride), per_round = RUSH_LANES / rounds, odd = stride / rounds;  \
-        return rush_lanes_##I % rounds * per_round +                                               \
-               rush_lanes_##I / rounds * (odd * odd * odd) % per_round;                            \
-    }                                                                                              \
-    RUSH_INLINE RUSH_MASK(I) rush_live_elements_##bits(int stride, int n) {                        \
-        if (RUSH_KNOWN(n == RUSH_LANES)) return RUSH_FIRST_LANES(I, RUSH_LANES);                   \
-        return RUSH_LANES_BELOW_##bits(rush_element_in_lane_##bits(stride), n);                    \
+    /* The number of the element in each lane of a window. Gaps have numbers above any n. */       \
+    RUSH_INLINE v_##I rush_window_elements_##bits(int stride, int start) {                         \
+        v_##I offsets = rush_lanes_##I + start;                                                    \
+        return offsets / stride + offsets % stride * RUSH_LANES;                                   \
     }                                                                                              \
     RUSH_INLINE v_##I rush_load_spaced_##bits(const rush_element_##bits *p, int stride, int n) {   \
-        RUSH_MASK(I) live = rush_live_elements_##bits(stride, n);                                  \
         v_##I merged = {0};                                                                        \
         RUSH_UNROLLED for (int window = 0; window < stride; window++) {                            \
             int start = rush_window_start(stride, window);                                         \
-            RUSH_MASK(I) mask = RUSH_KEEP(I, live, rush_window_lanes(stride, start));              \
-            merged = rush_load_masked_##bits((const void *)(p + start), mask, merged);             \
+            v_##I elements = rush_window_elements_##bits(stride, start);                           \
+            merged = rush_load_masked_##bits((const void *)(p + start),                            \
+                                             RUSH_LANES_BELOW_##bits(elements, n), merged);        \
         }                                                                                          \
         v_##I round = rush_lanes_##I * rush_rounds(stride) / RUSH_LANES;                           \
         return RUSH_PERMUTE(merged, (rush_lanes_##I * stride + round) % RUSH_LANES);               \
     }                                                                                              \
     RUSH_INLINE void rush_store_spaced_##bits(rush_element_##bits *p, int stride, int n,           \
                                               v_##I x) {                                           \
-        RUSH_MASK(I) live = rush_live_elements_##bits(stride, n);                                  \
-        v_##I merged = RUSH_PERMUTE(x, rush_element_in_lane_##bits(stride));                       \
+        int rounds = rush_rounds(stride), per_round = RUSH_LANES / rounds, odd = stride / rounds;  \
+        int inverse = odd * odd * odd; /* modulo 16 */                                             \
+        v_##I merged = RUSH_PERMUTE(x, rush_lanes_##I % rounds * per_round +                       \
+                                           rush_lanes_##I / rounds * inverse % per_round);         \
         RUSH_UNROLLED for (int window = 0; window < stride; window++) {                            \
             int start = rush_window_start(stride, window);                                         \
-            RUSH_MASK(I) mask = RUSH_KEEP(I, live, rush_window_lanes(stride, start));              \
-            rush_store_masked_##bits((void *)(p + start), mask, merged);                           \
+            v_##I elements = rush_window_elements_##bits(stride, start);                           \
+            rush_store_masked_##bits((void *)(p + start), RUSH_LANES_BELOW_##bits(elements, n),    \
+                                     merged);                                                      \
         }                                                                                          \
     }
 

@@ -49,7 +49,11 @@
 #define RUSH_MAY_INLINE static inline __attribute__((unused))
 #define RUSH_OUTLINE static __attribute__((noinline, unused))
 #define RUSH_VECTOR(bytes) __attribute__((vector_size(bytes)))
+#ifdef __clang__ /* given a count, it unrolls before inlining has made the bounds constant */
+#define RUSH_UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define RUSH_UNROLLED _Pragma("GCC unroll 16")
+#endif
 #define RUSH_RARELY(condition) __builtin_expect((condition) != 0, 0)
 #define RUSH_KNOWN(condition) (__builtin_constant_p(condition) && (condition))
 
