@@ -11,7 +11,13 @@
 #include "support/threads.h"
 
 /* Costs are counted in vector multiply-adds. These are the costs of other work on one vector. */
-enum { STORE_COST = 2, TRANSPOSE_COST = 5, REDUCE_COST = 4, SCALAR_COPY_COST = 2 };
+enum {
+    STORE_COST = 2,
+    TRANSPOSE_COST = 5,
+    REDUCE_COST = 4,
+    SCALAR_COPY_COST = 2,
+    SCRATCH_COST = 100
+};
 static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.01;
 
 /* A large b that meets few rows of a is read in place, this many of its rows side by side. */
@@ -68,13 +74,22 @@ static double cost_by_rows(const rush_product *p, int lanes) {
     /* With fewer than eight sums in flight, each multiply-add waits for the one before it. */
     double sums = RUSH_MAX(8, (double)p->m * vectors_in(p->n, lanes));
     return sums * (double)(p->k + STORE_COST) + packing_cost(p->b, p->k, p->n, lanes) +
-           packing_cost(p->c, p->m, p->n, lanes);
+           2 * packing_cost(p->c, p->m, p->n, lanes);
 }
 
 static double cost_by_dots(const rush_product *p, int lanes) {
-    if (p->b.down != 1 || p->m > p->n || p->m > 2 * FEW_ROWS) return INFINITY;
+    if (p->b.down != 1 || p->m > p->n || p->m > FEW_ROWS) return INFINITY;
     return (double)p->m * (double)p->n * (vectors_in(p->k, lanes) + REDUCE_COST) +
            packing_cost(p->a, p->m, p->k, lanes);
+}
+
+static double cost_by_groups(const rush_product *p, int lanes, int group) {
+    if (p->b.down != 1 || p->m > p->n || p->m > 3 * FEW_ROWS) return INFINITY;
+    double bands = vectors_in(p->m * group, lanes), steps = vectors_in(p->k, group);
+    double packing = p->a.across == 1 ? steps : (double)p->k;
+    /* A lone band needs a load for each multiply-add. */
+    return RUSH_MAX(1.3, bands) * (double)rush_round_up(p->n, 8) * (steps + REDUCE_COST) +
+           (double)p->m * packing * SCALAR_COPY_COST + SCRATCH_COST;
 }
 
 static void choose_method(matmul_job *job) {
@@ -86,13 +101,17 @@ static void choose_method(matmul_job *job) {
                                  p->m,
                                  p->k,
                                  p->run};
-    int lanes = job->kernels->lanes, best = 0;
-    const double costs[] = {cost_by_rows(p, lanes), cost_by_rows(&turned, lanes),
-                            cost_by_dots(p, lanes), cost_by_dots(&turned, lanes)};
+    const rush_product_kernels *kernels = job->kernels;
+    rush_product_method *const methods[] = {kernels->by_rows, kernels->by_dots, kernels->by_groups};
+    int lanes = kernels->lanes, group = job->item_size == 4 ? 4 : 2, best = 0;
+    const double costs[] = {cost_by_rows(p, lanes),          cost_by_rows(&turned, lanes),
+                            cost_by_dots(p, lanes),          cost_by_dots(&turned, lanes),
+                            cost_by_groups(p, lanes, group), cost_by_groups(&turned, lanes, group)};
     for (int i = 1; i < RUSH_COUNT_OF(costs); i++)
         if (costs[i] < costs[best]) best = i;
     job->cost = costs[best];
-    job->method = best < 2 ? job->kernels->by_rows : job->kernels->by_dots;
+    job->method = methods[best / 2];
+
     job->transposed = best % 2;
     if (job->transposed) job->product = turned;
     if (p->m <= FEW_ROWS && p->b.across == 1 && p->n > job->kernels->panel &&

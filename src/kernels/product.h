@@ -34,6 +34,8 @@ typedef struct {
     rush_product_method *by_rows;
     /* Takes dot products, so vectors run along k. For few rows, and b.down == 1. */
     rush_product_method *by_dots;
+    /* The same, with a row in each 16 bytes of a vector. For somewhat more rows. */
+    rush_product_method *by_groups;
     /* One of the target's strides must be 1 for this to be quick, and one of the source's. */
     void (*copy)(const rush_matrix *target, const rush_matrix *source, int64_t rows,
                  int64_t columns);

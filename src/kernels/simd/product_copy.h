@@ -2,7 +2,7 @@
 #ifndef RUSH_KERNELS_SIMD_PRODUCT_COPY_H
 #define RUSH_KERNELS_SIMD_PRODUCT_COPY_H
 
-#include "kernels/simd/lanes.h"
+#include "kernels/simd/product_lanes.h"
 
 static void copy_rows(rush_matrix target, rush_matrix source, int64_t rows, int64_t columns) {
     int rest = (int)(columns % LANES);
@@ -10,7 +10,10 @@ static void copy_rows(rush_matrix target, rush_matrix source, int64_t rows, int6
     for (int64_t i = 0; i < rows; i++) {
         const real *from = element(&source, i, 0);
         real *to = element(&target, i, 0);
-        for (int64_t j = 0; j < whole; j += LANES) store(to + j, load(from + j));
+        for (int64_t j = 0; j < whole; j += LANES) {
+            prefetch(from + j, 4 * source.down);
+            store(to + j, load(from + j));
+        }
         if (rest) store_first(to + whole, load_first(from + whole, rest), rest);
     }
 }

@@ -16,11 +16,9 @@ enum {
 TEMPLATE void add_dot_terms(vec *sums, const real *const *a, const real *const *b, int64_t step,
                             int rows, int columns, int count) {
     vec factors[DOT_ROWS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        factors[i] = count == LANES ? load(a[i] + step) : load_first(a[i] + step, count);
-    }
+    UNROLLED for (int i = 0; i < rows; i++) factors[i] = load_some(a[i] + step, count);
     UNROLLED for (int j = 0; j < columns; j++) {
-        vec term = count == LANES ? load(b[j] + step) : load_first(b[j] + step, count);
+        vec term = load_some(b[j] + step, count);
         UNROLLED for (int i = 0; i < rows; i++) {
             sums[i * columns + j] = multiply_add(factors[i], term, sums[i * columns + j]);
         }
@@ -29,14 +27,18 @@ TEMPLATE void add_dot_terms(vec *sums, const real *const *a, const real *const *
 
 /* totals[i * columns + j] gains one run of the dot product of a[i] and b[j]. */
 TEMPLATE void add_dot_run(vec *totals, const real *const *a, const real *const *b, int64_t step,
-                          int64_t end, int rows, int columns) {
+                          int64_t end, int64_t ahead, int rows, int columns) {
     vec sums[MOST_DOTS];
     UNROLLED for (int i = 0; i < rows * columns; i++) sums[i] = (vec){0};
-    for (; step + LANES <= end; step += LANES)
-        add_dot_terms(sums, a, b, step, rows, columns, LANES);
+    for (; step + LANES <= end; step += LANES) {
+        if (ahead) {
+            UNROLLED for (int j = 0; j < columns; j++) prefetch(b[j], step + ahead);
+        }
+        add_dot_terms(sums, a, b, opaque(step), rows, columns, LANES);
+    }
     if (step < end) add_dot_terms(sums, a, b, step, rows, columns, (int)(end - step) % LANES);
     UNROLLED for (int i = 0; i < rows * columns; i += LANES) {
-        totals[i / LANES] += sum_each(sums + i, RUSH_MIN(LANES, rows * columns - i));
+        totals[i / LANES] += sum_each(sums + i, RUSH_MIN(LANES, rows * columns - i), LANES);
     }
 }
 
@@ -44,9 +46,10 @@ TEMPLATE void dot_tile(const rush_product *p, int64_t row, int64_t column, int r
     const real *a[DOT_ROWS], *b[DOT_COLUMNS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = element(&p->a, row + i, 0);
     UNROLLED for (int j = 0; j < columns; j++) b[j] = element(&p->b, 0, column + j);
+    const int64_t ahead = row == 0 && p->n * p->k > BLOCK ? 2 * DOT_COLUMNS * p->b.across : 0;
     vec totals[MOST_DOTS / LANES] = {0};
     for (int64_t step = 0; step < p->k; step += DOT_RUN)
-        add_dot_run(totals, a, b, step, RUSH_MIN(p->k, step + DOT_RUN), rows, columns);
+        add_dot_run(totals, a, b, step, RUSH_MIN(p->k, step + DOT_RUN), ahead, rows, columns);
     const rush_matrix c = corner(&p->c, row, column);
     UNROLLED for (int i = 0; i < rows; i++) {
         const real *dots = (const real *)totals + i * columns;

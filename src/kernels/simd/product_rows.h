@@ -3,13 +3,9 @@
 #ifndef RUSH_KERNELS_SIMD_PRODUCT_ROWS_H
 #define RUSH_KERNELS_SIMD_PRODUCT_ROWS_H
 
-#define TILE_GATHERS 0
 #include "kernels/simd/product_copy.h"
 #include "kernels/simd/product_tile.h"
 #include "support/scratch.h"
-
-/* In elements: what stays in the first cache, and in the second beside the other operands. */
-enum { NEAR = (32 << 10) / REAL_BYTES, BLOCK = (256 << 10) / REAL_BYTES };
 
 /* A block of b. A buffer is NULL where its operand is used in place. */
 typedef struct {
@@ -36,7 +32,7 @@ static rush_matrix panel_of(const rush_product *p, const block *at, int64_t colu
 
 static void pack_b(const rush_product *p, const block *at) {
     /* Contiguous rows are read a few at a time and to their ends, which the prefetcher follows. */
-    int64_t together = p->b.across == 1 ? 8 : at->depth;
+    int64_t together = p->b.across == 1 ? 4 : at->depth;
     for (int64_t step = 0; step < at->depth; step += together) {
         for (int64_t j = 0; j < at->width; j += PANEL) {
             rush_matrix panel = panel_of(p, at, j);
@@ -44,6 +40,35 @@ static void pack_b(const rush_product *p, const block *at) {
                            RUSH_MIN(together, at->depth - step), RUSH_MIN(PANEL, at->width - j));
         }
     }
+}
+
+TEMPLATE strip strip_of(rush_matrix a, rush_matrix b, rush_matrix c, int64_t rows, int64_t columns,
+                        int64_t depth) {
+    return (strip){.a = a.data,
+                   .b = b.data,
+                   .c = c.data,
+                   .a_down = a.down,
+                   .a_across = a.across,
+                   .b_down = b.down,
+                   .c_down = c.down,
+                   .rows = rows,
+                   .columns = columns,
+                   .depth = depth};
+}
+
+/* What to fetch while a row block meets its first panel, if an operand is too large for the cache:
+ * a's rows from the next tile on, or the columns of b that the next panel will be packed from. */
+static upcoming next_needed(const rush_product *p, const block *at, int64_t row, int64_t rows,
+                            int64_t step) {
+    if (p->a.across == 1 && p->m * p->k > BLOCK) {
+        int64_t next = row + NARROW_ROWS;
+        if (next >= p->m) return (upcoming){0};
+        return upcoming_rows(corner(&p->a, next, step), RUSH_MIN(rows, p->m - next), rows);
+    }
+    int64_t next = at->column + at->width;
+    if (row > 0 || p->b.down != 1 || p->n * p->k <= BLOCK || next >= p->n) return (upcoming){0};
+    return upcoming_rows(rush_transposed(corner(&p->b, step, next)), RUSH_MIN(PANEL, p->n - next),
+                         rows);
 }
 
 static void multiply_row_block(const rush_product *p, const block *at, int64_t row, int64_t rows) {
@@ -61,17 +86,11 @@ static void multiply_row_block(const rush_product *p, const block *at, int64_t r
         }
         for (int64_t j = 0; j < at->width; j += PANEL) {
             rush_matrix b = panel_of(p, at, j);
-            multiply_strip(&(strip){.a = a.data,
-                                    .b = element(&b, step, 0),
-                                    .c = (real *)c.data + j,
-                                    .a_down = a.down,
-                                    .a_across = a.across,
-                                    .b_down = b.down,
-                                    .c_down = c.down,
-                                    .rows = rows,
-                                    .columns = RUSH_MIN(PANEL, at->width - j),
-                                    .depth = depth,
-                                    .accumulates = at->step + step > 0});
+            strip part = strip_of(a, corner(&b, step, 0), corner(&c, 0, j), rows,
+                                  RUSH_MIN(PANEL, at->width - j), depth);
+            part.accumulates = at->step + step > 0;
+            if (j == 0) part.ahead = next_needed(p, at, row, rows, at->step + step);
+            multiply_strip(&part);
         }
     }
     if (at->staged_c) copy_matrix(&result, &c, rows, at->width);
@@ -91,10 +110,17 @@ static void multiply_blocks(const rush_product *p, block at) {
 }
 
 static bool multiply_by_rows(const rush_product *p) {
+    if (p->n <= PANEL && p->k <= p->run && p->b.across == 1 && p->c.across == 1) {
+        strip whole = strip_of(p->a, p->b, p->c, p->m, p->n, p->k);
+        multiply_strip(&whole);
+        return true;
+    }
     bool packs_a = needs_packed_a(p), packs_b = needs_packed_b(p), stages_c = p->c.across != 1;
     block at = {.depth = p->k, .width = p->n};
     if (packs_b || stages_c || p->m > ROW_BLOCK) {
-        at.width = RUSH_MIN(rush_round_up(p->n, LANES), BLOCK / RUSH_LONGEST_RUN);
+        /* Wide blocks read a less often, and b's rows in longer pieces. */
+        bool narrow = p->b.across != 1 && p->m * p->k <= BLOCK;
+        at.width = RUSH_MIN(rush_round_up(p->n, LANES), narrow ? PANEL : BLOCK / RUSH_LONGEST_RUN);
         if (at.width * p->k > BLOCK) at.depth = BLOCK / (at.width * p->run) * p->run;
     }
     if (!packs_a && !packs_b && !stages_c) {

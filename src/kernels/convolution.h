@@ -1,0 +1,73 @@
+/* What the convolution's driver and its kernels share. The driver cuts the result into boxes, and
+ * a kernel fills one box from a window: the part of the input that it needs, with its padding. */
+#ifndef RUSH_KERNELS_CONVOLUTION_H
+#define RUSH_KERNELS_CONVOLUTION_H
+
+#include "kernels/product.h"
+#include "rushlight.h"
+
+enum { RUSH_IMAGE, RUSH_CHANNEL, RUSH_Y, RUSH_X, RUSH_IMAGE_RANK };
+
+typedef struct {
+    int64_t taps, stride, padding, dilation;
+} rush_convolution_axis;
+
+/* No size is zero. */
+typedef struct {
+    const rush_array *input, *result;
+    const rush_product_kernels *kernels;
+    rush_convolution_axis y, x;
+    int64_t channels, filters; /* in each group */
+    int64_t depth;             /* the weights of one filter */
+    rush_matrix weights;       /* a row for each filter */
+    bool channels_last;        /* a row runs over y, x, channel instead of channel, y, x */
+} rush_convolution_plan;
+
+typedef struct {
+    int64_t first[RUSH_IMAGE_RANK], count[RUSH_IMAGE_RANK];
+} rush_box;
+
+typedef enum {
+    RUSH_WINDOW_AS_INPUT,      /* the input itself, or a padded copy that is cheap to make */
+    RUSH_WINDOW_CHANNELS_LAST, /* each pixel's channels fill whole vectors */
+    RUSH_WINDOW_PLANES,        /* split by the stride, so a tap reads consecutive elements */
+} rush_window_layout;
+
+/* Weight w of a filter meets, for the result's pixel [image, y, x] of the box, the element at
+ * offsets[w] + image * strides[RUSH_IMAGE] + y * strides[RUSH_Y] + x * strides[RUSH_X]. */
+typedef struct {
+    const float *data;
+    const int64_t *offsets;
+    int64_t strides[RUSH_IMAGE_RANK];
+} rush_window;
+
+/* Takes scratch memory, which the driver gives back. Planes are followed by a panel of zeros. */
+bool rush_open_window(rush_window *window, const rush_convolution_plan *plan, const rush_box *box,
+                      rush_window_layout layout);
+
+/* Copies finished values, which have these strides, to their box of the result. */
+void rush_store_box(const rush_convolution_plan *plan, const rush_box *box, float *values,
+                    const int64_t strides[RUSH_IMAGE_RANK]);
+
+static inline int64_t rush_box_pixels(const rush_box *box) {
+    return box->count[RUSH_IMAGE] * box->count[RUSH_Y] * box->count[RUSH_X];
+}
+
+/* Where each pixel of the box begins in the window. In scratch memory, or NULL if there is none. */
+const int64_t *rush_pixel_offsets(const rush_window *window, const rush_box *box);
+
+/* As rush_store_box, for values that hold one pixel after another, `pitch` elements apart. */
+void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, float *values,
+                       int64_t pitch);
+
+/* Returns false when there is no scratch memory. The bits do not depend on the box. */
+typedef bool rush_convolver(const rush_convolution_plan *plan, const rush_box *box);
+
+/* Vectors run along the filters. The box lies inside one group. */
+RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_dense);
+/* Vectors run along the pixels, for groups with few filters. The box lies inside one group. */
+RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_planes);
+/* Vectors run along the groups, each of which has one channel and one filter. */
+RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_depthwise);
+
+#endif

@@ -1,0 +1,55 @@
+/* Convolution as a product of pixels and filters. The tiles find each pixel's patch in the window
+ * by offsets, so the patches are never written out; only the weights are packed. */
+#define REAL_BYTES 4
+#define TILE_GATHERS_A
+#include "kernels/convolution.h"
+#include "kernels/simd/product_tile.h"
+#include "support/scratch.h"
+
+/* The weights that follow a run: the panel's next run, or else the next panel's first. */
+static upcoming weights_after(const rush_convolution_plan *plan, int64_t filter, int64_t step,
+                              int64_t end, int64_t pixels) {
+    step += RUSH_LONGEST_RUN;
+    if (step >= plan->depth) {
+        step = 0;
+        filter += PANEL;
+    }
+    if (filter >= end || plan->weights.across != 1 || pixels > 4 * PANEL) return (upcoming){0};
+    return upcoming_rows(corner(&plan->weights, filter, step), RUSH_MIN(PANEL, end - filter),
+                         pixels);
+}
+
+bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const rush_box *box) {
+    rush_window window;
+    if (!rush_open_window(&window, plan, box, RUSH_WINDOW_AS_INPUT)) return false;
+    const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
+    float *packed = rush_scratch_take(sizeof(float) * PANEL * (size_t)(RUSH_LONGEST_RUN + pixels));
+    if (!pixel_offsets || !packed) return false;
+    float *sums = packed + (int64_t)PANEL * RUSH_LONGEST_RUN;
+    const int64_t end = box->first[RUSH_CHANNEL] + box->count[RUSH_CHANNEL];
+    for (int64_t filter = box->first[RUSH_CHANNEL]; filter < end; filter += PANEL) {
+        int64_t filters = RUSH_MIN(PANEL, end - filter), pitch = rush_round_up(filters, LANES);
+        for (int64_t step = 0; step < plan->depth; step += RUSH_LONGEST_RUN) {
+            int64_t depth = RUSH_MIN(RUSH_LONGEST_RUN, plan->depth - step);
+            rush_matrix weights = rush_transposed(corner(&plan->weights, filter, step));
+            plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, depth, filters);
+            multiply_strip(&(strip){.a = window.data,
+                                    .b = packed,
+                                    .c = sums,
+                                    .row_offsets = pixel_offsets,
+                                    .step_offsets = window.offsets + step,
+                                    .b_down = pitch,
+                                    .c_down = pitch,
+                                    .rows = pixels,
+                                    .columns = filters,
+                                    .depth = depth,
+                                    .accumulates = step > 0,
+                                    .ahead = weights_after(plan, filter, step, end, pixels)});
+        }
+        rush_box finished = *box;
+        finished.first[RUSH_CHANNEL] = filter;
+        finished.count[RUSH_CHANNEL] = filters;
+        rush_store_pixels(plan, &finished, sums, pitch);
+    }
+    return true;
+}

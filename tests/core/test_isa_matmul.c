@@ -1,0 +1,98 @@
+#include "random_arrays.h"
+
+static expectation expect_product(const rush_routine_call *call, const int64_t at[4]) {
+    const rush_array *a = &call->inputs[0], *b = &call->inputs[1];
+    exact_sum total = {0};
+    for (int64_t i = 0; i < a->sizes[3]; i++)
+        add_term(&total, read_4d(a, at[0], at[1], at[2], i) * read_4d(b, at[0], at[1], i, at[3]));
+    return expect_sum(total);
+}
+
+typedef struct {
+    int64_t m, k, n, outer, inner;
+    bool shares_b, has_specials;
+} product_case;
+
+static void check_product(product_case c, test_layout a_layout, test_layout b_layout) {
+    rush_dtype dtype = pick(0, 2) ? RUSH_F32 : RUSH_F64;
+    test_array inputs[] = {random_array(dtype, (int64_t[]){c.outer, c.inner, c.m, c.k}, a_layout),
+                           random_array(dtype, (int64_t[]){c.outer, c.inner, c.k, c.n}, b_layout)};
+    if (c.shares_b) inputs[1].array.strides[0] = inputs[1].array.strides[1] = 0;
+    if (c.has_specials) {
+        static const double specials[] = {NAN, INFINITY, -INFINITY, 0};
+        for (int i = 0; i < 6; i++) plant(&inputs[i % 2].array, specials[pick(0, 3)]);
+    }
+    check_routine(rush_matmul, expect_product, (rush_routine_call){.input_count = 2}, inputs,
+                  (int64_t[]){c.outer, c.inner, c.m, c.n}, ROW_MAJOR);
+}
+
+static void small_products_of_any_layout(void **state) {
+    (void)state;
+    for (int i = 0; i < 500; i++)
+        check_product((product_case){pick_size(70), pick_size(70), pick_size(90), pick_size(2),
+                                     pick_size(3), .shares_b = i % 4 == 0},
+                      pick_layout(SCATTERED), pick_layout(SCATTERED));
+}
+
+static void nan_and_infinity_reach_only_their_rows_and_columns(void **state) {
+    (void)state;
+    for (int i = 0; i < 200; i++)
+        check_product((product_case){pick_size(40), pick_size(150), pick_size(70), 1, 1,
+                                     .has_specials = true},
+                      pick_layout(TRANSPOSED), pick_layout(TRANSPOSED));
+}
+
+static void few_rows_or_columns_meet_long_ones(void **state) {
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        int64_t few = pick(1, pick(1, 34)), many = pick(20, 200), k = pick(100, 1200);
+        check_product((product_case){i % 3 ? few : many, k, i % 3 ? many : few, 1, 1,
+                                     .has_specials = i % 5 == 0},
+                      pick_layout(i % 4 ? TRANSPOSED : SCATTERED), pick_layout(TRANSPOSED));
+    }
+}
+
+static void large_products_span_blocks_and_threads(void **state) {
+    (void)state;
+    static const int64_t shapes[][4] = {{61, 530, 531, 1}, {531, 290, 70, 1}, {32, 4200, 75, 1},
+                                        {3, 300, 700, 1},  {50, 70, 90, 5},   {64, 2100, 130, 1}};
+    int regions = fake_pool.regions;
+    for (int i = 0; i < 4 * RUSH_COUNT_OF(shapes); i++) {
+        const int64_t *s = shapes[i / 4];
+        check_product((product_case){s[0], s[1], s[2], 1, .inner = s[3]}, (test_layout)(i % 2),
+                      (test_layout)(i / 2 % 2));
+    }
+    assert_true(fake_pool.regions > regions);
+}
+
+/* One running sum over this many terms would err by tens of epsilons. */
+static void long_sums_stay_accurate(void **state) {
+    (void)state;
+    for (int i = 0; i < 4; i++)
+        check_product((product_case){8, 20000, 9, 1, .inner = 1}, (test_layout)(i % 2),
+                      (test_layout)(i / 2));
+}
+
+static void plain_matrices_need_no_batch(void **state) {
+    (void)state;
+    float a[] = {1, 2, 3, 4, 5, 6}, b[] = {1, 0, -1, 2, 2, 2}, c[4];
+    const rush_array inputs[] = {{(char *)a, RUSH_F32, 2, {2, 3}, {3, 1}},
+                                 {(char *)b, RUSH_F32, 2, {3, 2}, {1, 3}}};
+    const rush_array result = {(char *)c, RUSH_F32, 2, {2, 2}, {2, 1}};
+    assert_int_equal(
+        rush_matmul(&(rush_routine_call){.inputs = inputs, .input_count = 2, .result = &result}),
+        RUSH_OK);
+    assert_memory_equal(c, ((float[]){-2, 12, -2, 30}), sizeof c);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(plain_matrices_need_no_batch),
+        cmocka_unit_test(small_products_of_any_layout),
+        cmocka_unit_test(nan_and_infinity_reach_only_their_rows_and_columns),
+        cmocka_unit_test(few_rows_or_columns_meet_long_ones),
+        cmocka_unit_test(large_products_span_blocks_and_threads),
+        cmocka_unit_test(long_sums_stay_accurate),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
