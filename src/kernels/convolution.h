@@ -56,9 +56,10 @@ static inline int64_t rush_box_pixels(const rush_box *box) {
 /* Where each pixel of the box begins in the window. In scratch memory, or NULL if there is none. */
 const int64_t *rush_pixel_offsets(const rush_window *window, const rush_box *box);
 
-/* As rush_store_box, for values that hold one pixel after another, `pitch` elements apart. */
-void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, float *values,
-                       int64_t pitch);
+/* Where to sum a box with a row for each pixel: the result itself if it has that layout, or else
+ * `spare`, which has room for rows of whole vectors. rush_store_pixels then finishes the box. */
+rush_matrix rush_pixel_rows(const rush_convolution_plan *plan, const rush_box *box, float *spare);
+void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, rush_matrix rows);
 
 /* Returns false when there is no scratch memory. The bits do not depend on the box. */
 typedef bool rush_convolver(const rush_convolution_plan *plan, const rush_box *box);

@@ -170,18 +170,32 @@ const int64_t *rush_pixel_offsets(const rush_window *window, const rush_box *box
     return offsets;
 }
 
+static float *box_in_result(const rush_convolution_plan *plan, const rush_box *box) {
+    float *start = (float *)plan->result->data;
+    for (int d = 0; d < RUSH_IMAGE_RANK; d++) start += box->first[d] * plan->result->strides[d];
+    return start;
+}
+
 void rush_store_box(const rush_convolution_plan *plan, const rush_box *box, float *values,
                     const int64_t strides[RUSH_IMAGE_RANK]) {
     const int64_t *to = plan->result->strides;
-    float *target = (float *)plan->result->data;
-    for (int d = 0; d < RUSH_IMAGE_RANK; d++) target += box->first[d] * to[d];
+    float *target = box_in_result(plan, box);
     for (int64_t image = 0; image < box->count[RUSH_IMAGE]; image++)
         copy_image(plan->kernels, target + image * to[RUSH_IMAGE], to,
                    values + image * strides[RUSH_IMAGE], strides, box->count);
 }
 
-void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, float *values,
-                       int64_t pitch) {
-    int64_t row = box->count[RUSH_X] * pitch;
-    rush_store_box(plan, box, values, (int64_t[]){box->count[RUSH_Y] * row, 1, row, pitch});
+rush_matrix rush_pixel_rows(const rush_convolution_plan *plan, const rush_box *box, float *spare) {
+    const int64_t *count = box->count, *strides = plan->result->strides;
+    int64_t row = count[RUSH_X] * strides[RUSH_X];
+    if (strides[RUSH_CHANNEL] == 1 && (count[RUSH_Y] == 1 || strides[RUSH_Y] == row) &&
+        (count[RUSH_IMAGE] == 1 || strides[RUSH_IMAGE] == count[RUSH_Y] * row))
+        return (rush_matrix){box_in_result(plan, box), strides[RUSH_X], 1};
+    return (rush_matrix){spare, rush_round_up(count[RUSH_CHANNEL], plan->kernels->lanes), 1};
+}
+
+void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, rush_matrix rows) {
+    if (rows.data == box_in_result(plan, box)) return;
+    int64_t row = box->count[RUSH_X] * rows.down;
+    rush_store_box(plan, box, rows.data, (int64_t[]){box->count[RUSH_Y] * row, 1, row, rows.down});
 }

@@ -18,6 +18,8 @@ enum {
     SCALAR_COPY_COST = 2,
     SCRATCH_COST = 100
 };
+/* A tile only one vector wide needs a load for each multiply-add. */
+static const double LOAD_BOUND = 1.5;
 static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.01;
 
 /* A large b that meets few rows of a is read in place, this many of its rows side by side. */
@@ -73,6 +75,7 @@ static double packing_cost(rush_matrix source, int64_t rows, int64_t columns, in
 static double cost_by_rows(const rush_product *p, int lanes) {
     /* With fewer than eight sums in flight, each multiply-add waits for the one before it. */
     double sums = RUSH_MAX(8, (double)p->m * vectors_in(p->n, lanes));
+    if (p->n <= lanes) sums *= LOAD_BOUND;
     return sums * (double)(p->k + STORE_COST) + packing_cost(p->b, p->k, p->n, lanes) +
            2 * packing_cost(p->c, p->m, p->n, lanes);
 }
@@ -87,8 +90,8 @@ static double cost_by_groups(const rush_product *p, int lanes, int group) {
     if (p->b.down != 1 || p->m > p->n || p->m > 3 * FEW_ROWS) return INFINITY;
     double bands = vectors_in(p->m * group, lanes), steps = vectors_in(p->k, group);
     double packing = p->a.across == 1 ? steps : (double)p->k;
-    /* A lone band needs a load for each multiply-add. */
-    return RUSH_MAX(1.3, bands) * (double)rush_round_up(p->n, 8) * (steps + REDUCE_COST) +
+    if (bands == 1) bands = LOAD_BOUND;
+    return bands * (double)rush_round_up(p->n, 8) * (steps + 2 * REDUCE_COST) +
            (double)p->m * packing * SCALAR_COPY_COST + SCRATCH_COST;
 }
 

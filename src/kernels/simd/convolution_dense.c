@@ -25,31 +25,32 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
     const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
     float *packed = rush_scratch_take(sizeof(float) * PANEL * (size_t)(RUSH_LONGEST_RUN + pixels));
     if (!pixel_offsets || !packed) return false;
-    float *sums = packed + (int64_t)PANEL * RUSH_LONGEST_RUN;
+    float *spare = packed + (int64_t)PANEL * RUSH_LONGEST_RUN;
     const int64_t end = box->first[RUSH_CHANNEL] + box->count[RUSH_CHANNEL];
     for (int64_t filter = box->first[RUSH_CHANNEL]; filter < end; filter += PANEL) {
         int64_t filters = RUSH_MIN(PANEL, end - filter), pitch = rush_round_up(filters, LANES);
+        rush_box part = *box;
+        part.first[RUSH_CHANNEL] = filter;
+        part.count[RUSH_CHANNEL] = filters;
+        rush_matrix sums = rush_pixel_rows(plan, &part, spare);
         for (int64_t step = 0; step < plan->depth; step += RUSH_LONGEST_RUN) {
             int64_t depth = RUSH_MIN(RUSH_LONGEST_RUN, plan->depth - step);
             rush_matrix weights = rush_transposed(corner(&plan->weights, filter, step));
             plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, depth, filters);
             multiply_strip(&(strip){.a = window.data,
                                     .b = packed,
-                                    .c = sums,
+                                    .c = sums.data,
                                     .row_offsets = pixel_offsets,
                                     .step_offsets = window.offsets + step,
                                     .b_down = pitch,
-                                    .c_down = pitch,
+                                    .c_down = sums.down,
                                     .rows = pixels,
                                     .columns = filters,
                                     .depth = depth,
                                     .accumulates = step > 0,
                                     .ahead = weights_after(plan, filter, step, end, pixels)});
         }
-        rush_box finished = *box;
-        finished.first[RUSH_CHANNEL] = filter;
-        finished.count[RUSH_CHANNEL] = filters;
-        rush_store_pixels(plan, &finished, sums, pitch);
+        rush_store_pixels(plan, &part, sums);
     }
     return true;
 }

@@ -25,10 +25,10 @@ bool RUSH_PER_ISA(rush_convolve_planes)(const rush_convolution_plan *plan, const
                               .a_across = plan->weights.across,
                               .c_down = length,
                               .rows = count[RUSH_CHANNEL],
+                              .columns = length,
                               .depth = RUSH_MIN(RUSH_LONGEST_RUN, plan->depth - step),
                               .accumulates = step > 0};
-        for (int64_t column = 0; column < length; column += PANEL)
-            multiply_tiles(&planes, column, PANEL_VECTORS, false);
+        multiply_panels(&planes);
     }
     strides[RUSH_CHANNEL] = length;
     rush_store_box(plan, box, sums, strides);

@@ -52,7 +52,7 @@
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define TEMPLATE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
 #endif
 
 typedef BY_TYPE(float, double) real;
@@ -198,7 +198,7 @@ TEMPLATE void prefetch(const real *base, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset * sizeof(real)), 0, 2);
 }
 
-/* Hides a shared index from the optimiser, which would step a pointer per row and spill some. */
+/* Hides an index from the optimiser, which would keep each address made from it, and spill some. */
 TEMPLATE int64_t opaque(int64_t index) {
     __asm__("" : "+r"(index));
     return index;

@@ -56,19 +56,27 @@ TEMPLATE strip strip_of(rush_matrix a, rush_matrix b, rush_matrix c, int64_t row
                    .depth = depth};
 }
 
-/* What to fetch while a row block meets its first panel, if an operand is too large for the cache:
- * a's rows from the next tile on, or the columns of b that the next panel will be packed from. */
-static upcoming next_needed(const rush_product *p, const block *at, int64_t row, int64_t rows,
-                            int64_t step) {
-    if (p->a.across == 1 && p->m * p->k > BLOCK) {
-        int64_t next = row + NARROW_ROWS;
-        if (next >= p->m) return (upcoming){0};
-        return upcoming_rows(corner(&p->a, next, step), RUSH_MIN(rows, p->m - next), rows);
-    }
-    int64_t next = at->column + at->width;
-    if (row > 0 || p->b.down != 1 || p->n * p->k <= BLOCK || next >= p->n) return (upcoming){0};
-    return upcoming_rows(rush_transposed(corner(&p->b, step, next)), RUSH_MIN(PANEL, p->n - next),
-                         rows);
+/* The tiles prefetch an operand that is too large for the cache: a's rows, one tile ahead... */
+static upcoming next_of_a(const rush_product *p, int64_t row, int64_t rows, int64_t step) {
+    int64_t next = row + NARROW_ROWS;
+    if (p->a.across != 1 || next >= p->m) return (upcoming){0};
+    return upcoming_rows(corner(&p->a, next, step), RUSH_MIN(rows, p->m - next), rows);
+}
+
+/* ...or else b's next block. The panel at `j` takes as many of its rows or columns as it is wide.
+ */
+static upcoming next_of_b(const rush_product *p, const block *at, int64_t rows, int64_t step,
+                          int64_t j) {
+    bool deeper = at->step + at->depth < p->k;
+    int64_t column = deeper ? at->column : at->column + at->width;
+    step += deeper ? at->step + at->depth : 0;
+    if (p->b.down == 1 && column + j < p->n && step < p->k)
+        return upcoming_rows(rush_transposed(corner(&p->b, step, column + j)),
+                             RUSH_MIN(PANEL, p->n - column - j), rows);
+    if (p->b.across == 1 && column < p->n && step + j < p->k)
+        return upcoming_rows(corner(&p->b, step + j, column), RUSH_MIN(PANEL, p->k - step - j),
+                             rows);
+    return (upcoming){0};
 }
 
 static void multiply_row_block(const rush_product *p, const block *at, int64_t row, int64_t rows) {
@@ -84,12 +92,17 @@ static void multiply_row_block(const rush_product *p, const block *at, int64_t r
             copy_rows((rush_matrix){at->packed_a, ROW_BLOCK, 1}, rush_transposed(a), depth, rows);
             a = (rush_matrix){at->packed_a, 1, ROW_BLOCK};
         }
-        for (int64_t j = 0; j < at->width; j += PANEL) {
+        const int64_t width = at->packed_b || p->m > ROW_BLOCK ? PANEL : at->width;
+        for (int64_t j = 0; j < at->width; j += width) {
             rush_matrix b = panel_of(p, at, j);
             strip part = strip_of(a, corner(&b, step, 0), corner(&c, 0, j), rows,
-                                  RUSH_MIN(PANEL, at->width - j), depth);
+                                  RUSH_MIN(width, at->width - j), depth);
             part.accumulates = at->step + step > 0;
-            if (j == 0) part.ahead = next_needed(p, at, row, rows, at->step + step);
+            if (p->m * p->k > BLOCK) {
+                if (j == 0) part.ahead = next_of_a(p, row, rows, at->step + step);
+            } else if (row == 0 && at->packed_b && p->n * p->k > BLOCK) {
+                part.ahead = next_of_b(p, at, rows, step, j);
+            }
             multiply_strip(&part);
         }
     }
@@ -110,7 +123,8 @@ static void multiply_blocks(const rush_product *p, block at) {
 }
 
 static bool multiply_by_rows(const rush_product *p) {
-    if (p->n <= PANEL && p->k <= p->run && p->b.across == 1 && p->c.across == 1) {
+    if ((p->n <= PANEL || p->k * p->b.down <= NEAR / 8) && p->k <= p->run && p->b.across == 1 &&
+        p->c.across == 1) {
         strip whole = strip_of(p->a, p->b, p->c, p->m, p->n, p->k);
         multiply_strip(&whole);
         return true;
@@ -118,10 +132,15 @@ static bool multiply_by_rows(const rush_product *p) {
     bool packs_a = needs_packed_a(p), packs_b = needs_packed_b(p), stages_c = p->c.across != 1;
     block at = {.depth = p->k, .width = p->n};
     if (packs_b || stages_c || p->m > ROW_BLOCK) {
-        /* Wide blocks read a less often, and b's rows in longer pieces. */
-        bool narrow = p->b.across != 1 && p->m * p->k <= BLOCK;
-        at.width = RUSH_MIN(rush_round_up(p->n, LANES), narrow ? PANEL : BLOCK / RUSH_LONGEST_RUN);
-        if (at.width * p->k > BLOCK) at.depth = BLOCK / (at.width * p->run) * p->run;
+        /* Wide blocks read a less often. If a is in the cache, small ones leave room for the next.
+         */
+        bool cached_a = p->m * p->k <= BLOCK;
+        int64_t widest = !cached_a          ? BLOCK / RUSH_LONGEST_RUN
+                         : p->b.across == 1 ? RUSH_LONGEST_RUN
+                                            : PANEL;
+        int64_t room = cached_a ? RUSH_LONGEST_RUN * RUSH_LONGEST_RUN : BLOCK;
+        at.width = RUSH_MIN(rush_round_up(p->n, LANES), widest);
+        if (at.width * p->k > room) at.depth = room / (at.width * p->run) * p->run;
     }
     if (!packs_a && !packs_b && !stages_c) {
         multiply_blocks(p, at);

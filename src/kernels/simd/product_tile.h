@@ -8,6 +8,7 @@
 enum {
     PANEL_ROWS = 6,  /* the sums of the widest tile fill three quarters of the registers */
     NARROW_ROWS = 8, /* enough sums to hide the latency of a multiply-add */
+    ROW_VECTORS = 8, /* the same, for a lone row */
     ROW_BLOCK = 48,  /* a multiple of both heights, and of LANES */
     SLOW_DEPTH = 64, /* a tile this deep has time to prefetch its part of c */
 };
@@ -20,7 +21,7 @@ typedef struct {
     int64_t share; /* how many of them fall to each row of the strip */
 } upcoming;
 
-/* Any number of rows of c, at most PANEL columns wide. The rows of b and c are contiguous. */
+/* A part of c, which the tiles cover panel by panel. The rows of b and c are contiguous. */
 typedef struct {
     const real *a, *b;
     real *c;
@@ -49,14 +50,14 @@ TEMPLATE upcoming upcoming_rows(rush_matrix matrix, int64_t rows, int64_t strip_
     return (upcoming){matrix.data, matrix.down, rows, rush_divide_up(rows, strip_rows)};
 }
 
-TEMPLATE void add_terms(vec sums[][PANEL_VECTORS], const real *const *a, int64_t offset,
-                        const real *b, int rows, int vectors, int count) {
-    vec terms[PANEL_VECTORS];
+TEMPLATE void add_terms(vec *sums, const real *const *a, int64_t offset, const real *b, int rows,
+                        int vectors, int count) {
+    vec terms[ROW_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) terms[v] = load_some(b + v * LANES, count);
     UNROLLED for (int i = 0; i < rows; i++) {
         vec factor = splat(a[i][offset]);
         UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[i][v] = multiply_add(factor, terms[v], sums[i][v]);
+            sums[i * vectors + v] = multiply_add(factor, terms[v], sums[i * vectors + v]);
         }
     }
 }
@@ -66,57 +67,94 @@ TEMPLATE void multiply_tile(const strip *s, int64_t row, int64_t column, int row
                             bool ragged) {
     const int count = ragged ? (int)(s->columns - column) % LANES : LANES;
     const int64_t c_down = s->c_down, depth = s->depth;
-    const int64_t first_ahead = row * s->ahead.share;
-    const int64_t end_ahead = RUSH_MIN(s->ahead.rows, (row + rows) * s->ahead.share);
-    const bool accumulates = s->accumulates;
     const real *a[NARROW_ROWS], *b = s->b + column;
-    real *c = s->c + row * c_down + column;
-    vec sums[NARROW_ROWS][PANEL_VECTORS];
-    UNROLLED for (int i = 0; i < rows; i++) {
-        a[i] = s->a + a_row(s, row + i);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            sums[i][v] = (vec){0};
-            if (depth >= SLOW_DEPTH) __builtin_prefetch(c + i * c_down + v * LANES, 1);
+    real *c = s->c;
+    const int64_t start = row * c_down + column;
+    vec sums[NARROW_ROWS * PANEL_VECTORS];
+    UNROLLED for (int i = 0; i < rows; i++) a[i] = s->a + a_row(s, row + i);
+    UNROLLED for (int i = 0; i < rows * vectors; i++) sums[i] = (vec){0};
+    int64_t step = 0;
+    if (rows >= PANEL_ROWS && depth >= SLOW_DEPTH) {
+        for (int64_t i = 0, at = opaque(start); i < rows; i++, at = opaque(at + c_down)) {
+            UNROLLED for (int j = 0; j < vectors * LANES; j += LINE)
+                __builtin_prefetch(c + at + j, 1);
+        }
+        const upcoming *ahead = &s->ahead;
+        const int64_t first = row * ahead->share,
+                      end = RUSH_MIN(ahead->rows, first + rows * ahead->share);
+        while (first < end) {
+            for (int64_t i = first; i < end; i++) {
+                prefetch(ahead->data, i * ahead->down + step);
+                prefetch(ahead->data, i * ahead->down + step + LINE);
+            }
+            if (step + 2 * LINE >= depth) break;
+            for (int64_t stop = opaque(step + 2 * LINE); step < stop; step++)
+                add_terms(sums, a, a_column(s, step), b + b_row(s, step), rows, vectors, count);
         }
     }
-    int64_t step = 0;
-    do {
-        const int64_t end = first_ahead < end_ahead ? RUSH_MIN(depth, step + LINE) : depth;
-        for (int64_t i = first_ahead; i < end_ahead; i++)
-            prefetch(s->ahead.data, i * s->ahead.down + step);
-        do {
-            add_terms(sums, a, a_column(s, step), b + b_row(s, step), rows, vectors, count);
-        } while (++step < end);
-    } while (step < depth);
+    do add_terms(sums, a, a_column(s, step), b + b_row(s, step), rows, vectors, count);
+    while (++step < depth);
+    const bool accumulates = s->accumulates;
+    int64_t at = opaque(start);
     UNROLLED for (int i = 0; i < rows; i++) {
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            real *target = c + i * c_down + v * LANES;
-            store_some(target, accumulates ? load_some(target, count) + sums[i][v] : sums[i][v],
-                       count);
+        vec *totals = sums + i * vectors;
+        if (accumulates) {
+            UNROLLED for (int v = 0; v < vectors; v++) totals[v] +=
+                load_some(c + at + v * LANES, count);
         }
+        UNROLLED for (int v = 0; v < vectors; v++) store_some(c + at + v * LANES, totals[v], count);
+        at = opaque(at + c_down);
     }
 }
 
-TEMPLATE void multiply_tiles(const strip *s, int64_t column, int vectors, bool ragged) {
-    const int tallest = vectors == PANEL_VECTORS ? PANEL_ROWS : NARROW_ROWS;
-    int64_t row = 0;
-    for (; row + tallest <= s->rows; row += tallest)
-        multiply_tile(s, row, column, tallest, vectors, ragged);
-    int64_t rest = s->rows - row;
-    if (rest & 4) multiply_tile(s, row, column, 4, vectors, ragged);
-    if (rest & 2) multiply_tile(s, row + (rest & 4), column, 2, vectors, ragged);
-    if (rest & 1) multiply_tile(s, row + (rest & 6), column, 1, vectors, ragged);
+/* Each tile is a function of its own: inside a larger one its pointers lose their registers. */
+#define DEFINE_TILE(name, rows, vectors, ragged)                                                   \
+    __attribute__((noinline)) static void name(const strip *s, int64_t row, int64_t column) {      \
+        multiply_tile(s, row, column, rows, vectors, ragged);                                      \
+    }
+
+/* Defines `name`, which covers all rows of the strip at one width. */
+#define DEFINE_TILES(name, height, vectors, ragged)                                                \
+    DEFINE_TILE(name##_tall, height, vectors, ragged)                                              \
+    DEFINE_TILE(name##_4_rows, 4, vectors, ragged)                                                 \
+    DEFINE_TILE(name##_2_rows, 2, vectors, ragged)                                                 \
+    DEFINE_TILE(name##_1_row, 1, vectors, ragged)                                                  \
+    static inline void name(const strip *s, int64_t column) {                                      \
+        int64_t row = 0;                                                                           \
+        for (; row + (height) <= s->rows; row += (height)) name##_tall(s, row, column);            \
+        int64_t rest = s->rows - row;                                                              \
+        if (rest & 4) name##_4_rows(s, row, column);                                               \
+        if (rest & 2) name##_2_rows(s, row + (rest & 4), column);                                  \
+        if (rest & 1) name##_1_row(s, row + (rest & 6), column);                                   \
+    }
+
+DEFINE_TILE(multiply_lone_row, 1, ROW_VECTORS, false)
+DEFINE_TILES(multiply_panel, PANEL_ROWS, PANEL_VECTORS, false)
+DEFINE_TILES(multiply_ragged, NARROW_ROWS, 1, true)
+DEFINE_TILES(multiply_1_vector, NARROW_ROWS, 1, false)
+#if REGISTERS == 32
+DEFINE_TILES(multiply_2_vectors, NARROW_ROWS, 2, false)
+DEFINE_TILES(multiply_3_vectors, NARROW_ROWS, 3, false)
+#endif
+
+/* Covers the strip's whole panels, and returns where they end. */
+static inline int64_t multiply_panels(const strip *s) {
+    const int64_t row_tile = (int64_t)ROW_VECTORS * LANES;
+    int64_t column = 0;
+    for (; s->rows == 1 && column + row_tile <= s->columns; column += row_tile)
+        multiply_lone_row(s, 0, column);
+    for (; column + PANEL <= s->columns; column += PANEL) multiply_panel(s, column);
+    return column;
 }
 
 static inline void multiply_strip(const strip *s) {
-    int64_t vectors = s->columns / LANES;
-    if (vectors == 1) multiply_tiles(s, 0, 1, false);
-    if (vectors == 2) multiply_tiles(s, 0, 2, false);
+    int64_t column = multiply_panels(s), vectors = (s->columns - column) / LANES;
+    if (vectors == 1) multiply_1_vector(s, column);
 #if REGISTERS == 32
-    if (vectors == 3) multiply_tiles(s, 0, 3, false);
-    if (vectors == 4) multiply_tiles(s, 0, 4, false);
+    if (vectors == 2) multiply_2_vectors(s, column);
+    if (vectors == 3) multiply_3_vectors(s, column);
 #endif
-    if (s->columns % LANES) multiply_tiles(s, vectors * LANES, 1, true);
+    if (s->columns % LANES) multiply_ragged(s, column + vectors * LANES);
 }
 
 #endif
