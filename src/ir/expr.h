@@ -125,7 +125,16 @@ static inline bool rush_is(const rush_expr *expr, int64_t value) {
     return rush_is_constant(expr) && expr->kind != RUSH_REAL && expr->value.i == value;
 }
 
-/* Computes one operation from `values`, which is indexed by id, and stores it there. Returns false
+/* `values` is indexed by id, and need not hold constants. */
+static inline rush_number rush_value(const rush_expr *expr, const rush_number *values) {
+    return rush_is_constant(expr) ? expr->value : values[expr->id];
+}
+
+/* A size with every variable at one typical value. Layouts and schedules are chosen by this and
+ * never by an example, so that they do not depend on which call happened to be recorded. */
+double rush_typical(const rush_expr *size);
+
+/* Computes one operation from `values` and stores it there. Returns false
  * where Python raises or leaves 64 bits. */
 bool rush_expr_evaluate(const rush_expr *expr, rush_number *values);
 

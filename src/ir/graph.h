@@ -17,15 +17,16 @@ typedef struct rush_node {
     int index; /* its place in its block */
     struct rush_block *block;
     rush_dims sizes;
-    rush_dims strides; /* its layout, should it come to lie in memory; gapless except for inputs */
+    rush_dims strides; /* its layout, should it come to lie in memory; gapless unless the host made it */
     int input_count, expr_count, attr_count;
     struct rush_node **inputs;
     const rush_expr **exprs;
     int64_t *attrs;
     const rush_map *map;    /* VIEW, GATHER, UPDATE and SCATTER */
     const rush_expr *binds; /* the symbol that this node gives a value, if any */
-    const void *data;       /* a CONSTANT's bytes, or the rush_host_call of a HOST */
+    const void *data;       /* a CONSTANT's bytes */
     size_t data_size;
+    const struct rush_host_call *host;
     rush_origin origin;
 } rush_node;
 
@@ -52,7 +53,7 @@ typedef struct {
  * exit. A block without successors ends its path and returns `results`. */
 typedef struct rush_block {
     rush_arena arena;
-    int id;
+    int id, depth;
     struct rush_block *parent;
     RUSH_LIST(const rush_expr *) conditions; /* on symbols that earlier blocks bind */
     RUSH_LIST(rush_node *) nodes;
@@ -60,6 +61,7 @@ typedef struct rush_block {
     bool returns;
     rush_handover results;
     void *host_data; /* the host's note on how this path ends */
+    struct rush_plan *plan;
     rush_origin origin; /* of the decision that leads here */
 } rush_block;
 
@@ -91,11 +93,15 @@ const char *rush_graph_text(rush_graph *graph, const char *text); /* interned */
 rush_block *rush_block_new(rush_block *parent);
 void rush_block_free(rush_block *block); /* with its successors */
 
+/* The block after this one in depth-first order, or NULL. */
+rush_block *rush_block_next(const rush_block *block);
+
 /* Appends a copy of `node` and of everything that it owns. */
 rush_node *rush_block_append(rush_block *block, const rush_node *node);
 
 /* Whether two nodes do the same, if their inputs are the same. */
 bool rush_nodes_alike(const rush_node *a, const rush_node *b);
+bool rush_windows_alike(const rush_window *a, const rush_window *b);
 uint64_t rush_node_hash(const rush_node *node); /* includes the inputs */
 
 /* Calls `visit` for each expression that the node reads or that describes its shape. */

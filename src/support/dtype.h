@@ -33,6 +33,11 @@ static inline bool rush_is_floating(rush_dtype dtype) {
     return rush_class_of(dtype) == RUSH_CLASS_FLOAT || rush_is_narrow(dtype);
 }
 
+/* An empty array may have no memory at all. */
+static inline char *rush_advance(char *data, int64_t elements, rush_dtype dtype) {
+    return data ? data + elements * rush_dtype_size(dtype) : NULL;
+}
+
 static inline int64_t rush_array_count(const rush_array *array) {
     int64_t count = 1;
     for (int d = 0; d < array->rank; d++) count *= array->sizes[d];

@@ -45,7 +45,7 @@ void *rush_list_grow(rush_arena *arena, void *items, int *capacity, size_t item_
 
 /* `item` points at each element in turn. The body must not push to the list. */
 #define RUSH_EACH(item, list)                                                                      \
-    for (__typeof__((list).items) item = (list).items; item && item < (list).items + (list).count; \
+    for (__typeof__(&*(list).items) item = (list).items; item && item < (list).items + (list).count; \
          item++)
 
 #endif

@@ -27,6 +27,12 @@ rush_node *rush_expand(rush_trace *trace, rush_node *x, const rush_dims *sizes);
 
 rush_node *rush_view(rush_trace *trace, rush_node *x, const rush_map *map);
 
+/* The memory that `x` lies in, as one dimension. `x` is not a view. */
+rush_node *rush_flatten(rush_trace *trace, rush_node *x, rush_dtype dtype);
+
+/* `strides` if they are gapless, and otherwise gapless ones in their order. */
+rush_dims rush_gapless_like(rush_trace *trace, const rush_dims *sizes, const rush_dims *strides);
+
 /* The same elements in row-major order. Merging dimensions puts `x` in memory; the rest is free. */
 rush_node *rush_reshape(rush_trace *trace, rush_node *x, const rush_dims *sizes);
 

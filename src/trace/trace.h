@@ -73,9 +73,19 @@ void rush_fence(rush_trace *trace);
 /* How many effects the trace holds. A lowering that has added one can no longer decline. */
 int rush_effect_count(const rush_trace *trace);
 
-/* Ends the path and joins it to the graph where it departs from the known ones. Returns its last
- * block, or NULL if the graph had the whole path already. */
-rush_block *rush_trace_finish(rush_trace *trace, const rush_handover *results);
+int rush_trace_node_count(const rush_trace *trace);
+int rush_trace_symbol_count(const rush_trace *trace);
+
+typedef enum {
+    RUSH_PATH_ADDED,
+    RUSH_PATH_KNOWN,        /* the graph had all of it */
+    RUSH_PATH_INCONSISTENT, /* a known block was recorded differently */
+} rush_path_outcome;
+
+/* Ends the path and joins it to the graph where it departs from the known ones. Call rush_fence
+ * before taking the results' windows. If it is added, `*last` is its last block. */
+rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
+                                    rush_block **last);
 
 /* Tensors -------------------------------------------------------------------------------------- */
 
@@ -98,6 +108,12 @@ rush_tensor *rush_tensor_reshape(rush_trace *trace, const rush_tensor *base,
 rush_tensor *rush_tensor_strided(rush_trace *trace, const rush_tensor *base, rush_dtype dtype,
                                  const rush_dims *sizes, const rush_dims *strides,
                                  const rush_expr *offset);
+
+/* The whole buffer's present contents. */
+rush_node *rush_buffer_value(rush_trace *trace, rush_buffer *buffer);
+
+/* A tensor that is all of `value`, which already has memory of its own. */
+rush_tensor *rush_tensor_adopt(rush_trace *trace, rush_node *value);
 
 rush_node *rush_read(rush_trace *trace, const rush_tensor *tensor);
 

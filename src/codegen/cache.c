@@ -1,0 +1,111 @@
+#include "codegen/cache.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "support/table.h"
+
+rush_path rush_cache_folder(void) {
+    static const char *const places[][2] = {{"RUSHLIGHT_CACHE_DIR", ""},
+                                            {"XDG_CACHE_HOME", "/rushlight"},
+                                            {"HOME", "/.cache/rushlight"}};
+    for (int k = 0; k < RUSH_COUNT_OF(places); k++) {
+        const char *root = getenv(places[k][0]);
+        /* Neither the compiler nor dlopen may take a relative path for anything else. */
+        if (root && *root) return rush_path_of("%s%s%s", *root == '/' ? "" : "./", root, places[k][1]);
+    }
+    return (rush_path){""};
+}
+
+static bool is_private(const struct stat *about) {
+    return about->st_uid == geteuid() && !(about->st_mode & (S_IWGRP | S_IWOTH));
+}
+
+bool rush_cache_open(const char *folder) {
+    rush_path partial = rush_path_of("%s/", folder);
+    for (char *slash = partial.text; *slash && (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(partial.text, S_IRWXU);
+        *slash = '/';
+    }
+    struct stat about;
+    return stat(folder, &about) == 0 && S_ISDIR(about.st_mode) && is_private(&about);
+}
+
+static bool is_intact(const char *library) {
+    size_t size = 0;
+    char *bytes = rush_read_file(library, &size);
+    uint64_t checksum = 0;
+    bool intact = bytes && size > sizeof checksum;
+    if (intact) {
+        size -= sizeof checksum;
+        memcpy(&checksum, bytes + size, sizeof checksum);
+        intact = checksum == rush_hash_bytes(0, bytes, size);
+    }
+    free(bytes);
+    return intact;
+}
+
+void *rush_cache_load(const char *folder, const char *name) {
+    rush_path path = rush_path_of("%s/%s.so", folder, name);
+    struct stat about;
+    if (stat(path.text, &about) || !is_private(&about) || !is_intact(path.text)) return NULL;
+    utimensat(AT_FDCWD, path.text, NULL, 0);
+    return dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+}
+
+bool rush_cache_seal(const char *library) {
+    size_t size = 0;
+    char *bytes = rush_read_file(library, &size);
+    uint64_t checksum = rush_hash_bytes(0, bytes, size);
+    free(bytes);
+    return size && chmod(library, S_IRWXU) == 0 &&
+           rush_write_file(library, "abe", &checksum, sizeof checksum);
+}
+
+void rush_cache_add(const char *folder, const char *name, const char *library) {
+    rush_path staged = rush_path_of("%s.link", library);
+    if (link(library, staged.text)) return;
+    (void)rename(staged.text, rush_path_of("%s/%s.so", folder, name).text);
+    unlink(staged.text);
+}
+
+typedef struct {
+    const char *name;
+    time_t used;
+    int64_t bytes;
+} entry;
+
+static int newest_first(const void *a, const void *b) {
+    time_t first = ((const entry *)a)->used;
+    time_t second = ((const entry *)b)->used;
+    return (first < second) - (first > second);
+}
+
+void rush_cache_trim(const char *folder, int64_t bytes) {
+    DIR *listing = opendir(folder);
+    if (!listing) return;
+    rush_arena arena = {0};
+    RUSH_LIST(entry) entries = {0};
+    for (const struct dirent *item; (item = readdir(listing));) {
+        struct stat about;
+        if (strncmp(item->d_name, "rush_", strlen("rush_")) == 0 &&
+            fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW) == 0 && about.st_nlink)
+            RUSH_PUSH(&arena, entries,
+                      (entry){rush_arena_text(&arena, item->d_name), about.st_mtime,
+                              about.st_size / (int64_t)about.st_nlink});
+    }
+    if (entries.count) qsort(entries.items, (size_t)entries.count, sizeof(entry), newest_first);
+    RUSH_EACH(file, entries) {
+        bytes -= file->bytes;
+        if (bytes < 0) unlinkat(dirfd(listing), file->name, 0);
+    }
+    closedir(listing);
+    rush_arena_free(&arena);
+}

@@ -1,0 +1,117 @@
+#include "codegen/compiler.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/files.h"
+#include "support/isa.h"
+#include "support/table.h"
+#include "support/text.h"
+
+enum { MOST_WORDS = 64 };
+
+/* No contraction and no fast-math: each operation rounds as in eager. The process has libm loaded,
+ * so linking nothing saves the linker most of its time. */
+static const char COMMON_FLAGS[] = "-std=gnu11 -O2 -ffp-contract=off -fno-math-errno "
+                                   "-fno-strict-aliasing -fno-tree-vectorize -fno-stack-protector "
+                                   "-fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib";
+
+static const char *const ISA_FLAGS[] = {
+    [RUSH_ISA_BASELINE] = "",
+    [RUSH_ISA_AVX2] = "-mavx2 -mfma -mf16c -mbmi2",
+    [RUSH_ISA_AVX512] = "-mavx2 -mfma -mf16c -mbmi2 -mavx512f -mavx512dq -mavx512bw -mavx512vl"};
+
+typedef struct {
+    rush_arena arena;
+    char *words[MOST_WORDS + 1];
+    int count;
+} command_line;
+
+const char *rush_compiler_command(void) {
+    const char *command = getenv("CC");
+    return command && command[strspn(command, " \t")] ? command : "cc";
+}
+
+static void add_word(command_line *line, const char *word) {
+    if (line->count < MOST_WORDS) line->words[line->count++] = rush_arena_text(&line->arena, word);
+}
+
+static void add_words(command_line *line, const char *words) {
+    char *rest = rush_arena_text(&line->arena, words);
+    for (char *word; (word = strtok_r(rest, " \t", &rest));) add_word(line, word);
+}
+
+/* CC is a path, which may hold spaces, or else a command with arguments such as "ccache gcc". */
+static command_line base_command(void) {
+    command_line line = {0};
+    const char *command = rush_compiler_command();
+    if (access(command, X_OK) == 0)
+        add_word(&line, command);
+    else
+        add_words(&line, command);
+    add_words(&line, COMMON_FLAGS);
+    add_words(&line, ISA_FLAGS[rush_current_isa()]);
+    return line;
+}
+
+static bool find_program(rush_arena *arena, const char *name, struct stat *found) {
+    if (strchr(name, '/')) return stat(name, found) == 0;
+    const char *search = getenv("PATH");
+    char *rest = rush_arena_text(arena, search ? search : "");
+    for (char *folder; (folder = strtok_r(rest, ":", &rest));)
+        if (stat(rush_path_of("%s/%s", folder, name).text, found) == 0) return true;
+    return false;
+}
+
+uint64_t rush_compiler_identity(void) {
+    command_line line = base_command();
+    uint64_t hash = 0;
+    for (int k = 0; k < line.count; k++)
+        hash = rush_hash_bytes(hash, line.words[k], strlen(line.words[k]));
+    struct stat program;
+    if (find_program(&line.arena, line.words[0], &program))
+        hash = rush_hash(rush_hash(hash, (uint64_t)program.st_size), (uint64_t)program.st_mtime);
+    rush_arena_free(&line.arena);
+    return hash;
+}
+
+rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error) {
+    command_line line = base_command();
+    add_word(&line, rush_path_of("%s.c", stem).text);
+    add_word(&line, "-o");
+    add_word(&line, rush_path_of("%s.so", stem).text);
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, rush_path_of("%s.log", stem).text,
+                                     O_WRONLY | O_CREAT | O_TRUNC, S_IRUSR | S_IWUSR);
+    posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+    int fault = posix_spawnp(child, line.words[0], &files, NULL, line.words, environ);
+    posix_spawn_file_actions_destroy(&files);
+    rush_arena_free(&line.arena);
+    if (!fault) return RUSH_OK;
+    return rush_fail(error, RUSH_NO_COMPILER, "cannot run the C compiler '%s': %s",
+                     rush_compiler_command(), strerror(fault));
+}
+
+rush_status rush_compiler_wait(const char *stem, pid_t child, rush_error *error) {
+    int outcome = 0; /* stays so if the program reaps its children itself; loading then tells */
+    while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;
+    if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 0) return RUSH_OK;
+    size_t size;
+    char *log = rush_read_file(rush_path_of("%s.log", stem).text, &size);
+    const char *message = log && strstr(log, "error") ? strstr(log, "error") : log;
+    if (!message || !*message) message = "it printed nothing";
+    rush_fail(error, RUSH_NO_COMPILER, "the C compiler '%s' failed: %.*s", rush_compiler_command(),
+              (int)strcspn(message, "\n"), message);
+    free(log);
+    return RUSH_NO_COMPILER;
+}

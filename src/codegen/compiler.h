@@ -1,0 +1,18 @@
+/* Runs the system's C compiler, which CC names, without a shell. */
+#ifndef RUSH_CODEGEN_COMPILER_H
+#define RUSH_CODEGEN_COMPILER_H
+
+#include <sys/types.h>
+
+#include "rushlight.h"
+
+const char *rush_compiler_command(void);
+
+/* Changes with the compiler, its flags and the instruction set. */
+uint64_t rush_compiler_identity(void);
+
+/* Begins to build `stem`.so from `stem`.c, with the compiler's messages going to `stem`.log. */
+rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error);
+rush_status rush_compiler_wait(const char *stem, pid_t child, rush_error *error);
+
+#endif

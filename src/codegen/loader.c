@@ -1,0 +1,199 @@
+#include "codegen/loader.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "codegen/cache.h"
+#include "codegen/compiler.h"
+
+static const int64_t LARGEST_CACHE = (int64_t)1 << 30;
+
+/* Starting a compiler costs about as much as this many bytes of kernels. */
+enum { BYTES_PER_COMPILER = 2000, MOST_UNITS = 16 };
+
+static const char PRELUDE[] = {
+#include "prelude.inc"
+    0};
+
+typedef struct {
+    char name[40];
+    rush_kernel_function *function;
+    const rush_source *pending; /* while this call is to compile it */
+    int unit;
+} known_kernel;
+
+static struct {
+    rush_arena arena;
+    rush_table table;
+} known;
+
+/* One run of the compiler. Its kernels share a lane size, which the prelude is read with. */
+typedef struct {
+    bool wide;
+    rush_writer text;
+    rush_path stem;
+    pid_t compiler;
+} unit;
+
+typedef struct {
+    rush_arena arena;
+    rush_path cache; /* empty if there is none to trust */
+    RUSH_LIST(known_kernel *) missing;
+    unit units[MOST_UNITS];
+    int unit_count;
+} batch;
+
+static bool same_name(const void *item, const void *wanted) {
+    return strcmp(((const known_kernel *)item)->name, wanted) == 0;
+}
+
+static known_kernel *entry_for(const rush_source *source, uint64_t toolchain) {
+    size_t length = strlen(source->body);
+    uint64_t first = rush_hash_bytes(toolchain + source->wide, source->body, length);
+    uint64_t second = rush_hash_bytes(~toolchain, source->body + 1, length - 1);
+    known_kernel wanted = {0};
+    (void)snprintf(wanted.name, sizeof wanted.name, "rush_%016" PRIx64 "%016" PRIx64, first, second);
+    known_kernel *entry = rush_table_find(&known.table, first, same_name, wanted.name);
+    if (entry) return entry;
+    entry = rush_arena_copy(&known.arena, &wanted, sizeof wanted);
+    rush_table_add(&known.arena, &known.table, first, entry);
+    return entry;
+}
+
+static void bind(known_kernel *entry, void *library) {
+    entry->function = library ? (rush_kernel_function *)dlsym(library, entry->name) : NULL;
+}
+
+static int usable_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) ? 1 : CPU_COUNT(&cores);
+}
+
+static void plan_units(batch *work) {
+    size_t bytes[2] = {0};
+    RUSH_EACH(entry, work->missing) bytes[(*entry)->pending->wide] += strlen((*entry)->pending->body);
+    size_t cores = (size_t)RUSH_MIN(usable_cores(), MOST_UNITS - 2);
+    size_t total = RUSH_MAX(bytes[0] + bytes[1], 1);
+    for (int wide = 0; wide < 2; wide++) {
+        size_t count = RUSH_MIN((cores * bytes[wide] + total / 2) / total, bytes[wide] / BYTES_PER_COMPILER);
+        for (count = RUSH_MAX(count, bytes[wide] > 0); count; count--) {
+            unit *added = &work->units[work->unit_count++];
+            added->wide = wide;
+            rush_write_line(&added->text, "#define RUSH_LANE_BYTES %d\n%s", wide ? 8 : 4, PRELUDE);
+        }
+    }
+}
+
+static void add_to_shortest_unit(batch *work, known_kernel *entry) {
+    entry->unit = -1;
+    for (int k = 0; k < work->unit_count; k++)
+        if (work->units[k].wide == entry->pending->wide &&
+            (entry->unit < 0 || work->units[k].text.length < work->units[entry->unit].text.length))
+            entry->unit = k;
+    rush_write_line(&work->units[entry->unit].text,
+                    "int %s(char *const *pointers, const rush_scalar *numbers, rush_i64 begin, "
+                    "rush_i64 end) {\n%s}",
+                    entry->name, entry->pending->body);
+}
+
+/* Builds happen in a private folder: inside the cache, so that linking works, or else a temporary. */
+static bool make_workshop(const char *parent, rush_path *workshop) {
+    *workshop = rush_path_of("%s/rushlight-XXXXXX", parent);
+    return *parent && mkdtemp(workshop->text);
+}
+
+static rush_status start_unit(unit *job, rush_error *error) {
+    rush_path source = rush_path_of("%s.c", job->stem.text);
+    if (!rush_write_file(source.text, "wbe", job->text.text, job->text.length))
+        return rush_fail(error, RUSH_NO_COMPILER, "cannot write %s: %s", source.text, strerror(errno));
+    return rush_compiler_start(job->stem.text, &job->compiler, error);
+}
+
+static rush_status load_unit(batch *work, int number, rush_error *error) {
+    rush_path path = rush_path_of("%s.so", work->units[number].stem.text);
+    bool keep = *work->cache.text && rush_cache_seal(path.text);
+    void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    RUSH_EACH(entry, work->missing) {
+        if ((*entry)->unit != number) continue;
+        bind(*entry, library);
+        if (!(*entry)->function)
+            return rush_fail(error, RUSH_NO_COMPILER, "cannot load what the C compiler '%s' built: %s",
+                             rush_compiler_command(), library ? "a kernel is missing" : dlerror());
+        if (keep) rush_cache_add(work->cache.text, (*entry)->name, path.text);
+    }
+    return RUSH_OK;
+}
+
+static rush_status build_in(batch *work, const char *parent, int *runs, rush_error *error) {
+    rush_path workshop;
+    if (!make_workshop(parent, &workshop))
+        return rush_fail(error, RUSH_NO_COMPILER, "cannot make a folder in '%s': %s", parent,
+                         strerror(errno));
+    rush_status status = RUSH_OK;
+    int started = 0;
+    for (int k = 0; k < work->unit_count; k++) {
+        work->units[k].stem = rush_path_of("%s/%d", workshop.text, k);
+        if (status == RUSH_OK) status = start_unit(&work->units[k], error);
+        started += status == RUSH_OK;
+    }
+    *runs += started;
+    for (int k = 0; k < work->unit_count; k++) {
+        const unit *job = &work->units[k];
+        if (k < started && rush_compiler_wait(job->stem.text, job->compiler, error) != RUSH_OK)
+            status = RUSH_NO_COMPILER;
+        if (status == RUSH_OK) status = load_unit(work, k, error);
+        static const char *const endings[] = {"c", "log", "so"};
+        for (int e = 0; e < RUSH_COUNT_OF(endings); e++)
+            unlink(rush_path_of("%s.%s", job->stem.text, endings[e]).text);
+    }
+    rmdir(workshop.text);
+    return status;
+}
+
+static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
+    plan_units(work);
+    RUSH_EACH(entry, work->missing) add_to_shortest_unit(work, *entry);
+    static bool trimmed;
+    if (!trimmed && *work->cache.text) rush_cache_trim(work->cache.text, LARGEST_CACHE);
+    trimmed = true;
+    rush_status status = build_in(work, work->cache.text, runs, error);
+    /* The cache's disk may be full, read-only, or closed to running code. */
+    if (status != RUSH_OK) {
+        const char *temporary = getenv("TMPDIR");
+        work->cache.text[0] = '\0';
+        status = build_in(work, temporary && *temporary == '/' ? temporary : "/tmp", runs, error);
+    }
+    for (int k = 0; k < work->unit_count; k++) free(work->units[k].text.text);
+    return status;
+}
+
+rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs, rush_error *error) {
+    if (!count) return RUSH_OK;
+    batch *work = rush_allocate(sizeof *work);
+    work->cache = rush_cache_folder();
+    if (!rush_cache_open(work->cache.text)) work->cache.text[0] = '\0';
+    uint64_t toolchain = rush_hash_bytes(rush_compiler_identity(), PRELUDE, sizeof PRELUDE);
+    known_kernel **entries = RUSH_NEW(&work->arena, known_kernel *, count);
+    for (int k = 0; k < count; k++) {
+        known_kernel *entry = entries[k] = entry_for(sources[k], toolchain);
+        if (entry->function || entry->pending) continue;
+        if (*work->cache.text) bind(entry, rush_cache_load(work->cache.text, entry->name));
+        if (entry->function) continue;
+        entry->pending = sources[k];
+        RUSH_PUSH(&work->arena, work->missing, entry);
+    }
+    rush_status status = work->missing.count ? compile_missing(work, runs, error) : RUSH_OK;
+    for (int k = 0; k < count; k++) {
+        sources[k]->function = entries[k]->function;
+        entries[k]->pending = NULL;
+    }
+    rush_arena_free(&work->arena);
+    free(work);
+    return status;
+}

@@ -1,0 +1,11 @@
+/* Turns printed kernels into functions: from this process, from the cache, or by compiling. */
+#ifndef RUSH_CODEGEN_LOADER_H
+#define RUSH_CODEGEN_LOADER_H
+
+#include "codegen/print_c.h"
+
+/* Sets each source's `function`, and adds the number of compiler runs to `*runs`. The missing
+ * kernels are compiled in parallel. Calls must not overlap. Code is never unloaded. */
+rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs, rush_error *error);
+
+#endif

@@ -1,0 +1,24 @@
+/* From a recorded block to a body: a closed, simplified copy of it that can be scheduled alone. */
+#ifndef RUSH_PASSES_PASSES_H
+#define RUSH_PASSES_PASSES_H
+
+#include "ir/graph.h"
+
+typedef RUSH_LIST(rush_node *) rush_nodes;
+
+typedef struct {
+    rush_block *block;     /* owns everything here */
+    rush_nodes parameters; /* the earlier blocks' nodes that PARAMETER nodes stand for */
+    rush_nodes exports;    /* one node of the body for each that was asked for */
+} rush_body;
+
+/* Folds constants, merges common subexpressions and copies, and drops dead code. `wanted` are the
+ * nodes, of this block or earlier ones, that must outlive it. No two of them, and no two stored
+ * values, become one node. */
+rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted);
+
+/* If `node` is small, worth saving and made only of constants, turns it into a CONSTANT whose data
+ * lives in `arena`. */
+void rush_fold(rush_arena *arena, rush_node *node);
+
+#endif

@@ -1,0 +1,283 @@
+/* From a schedule to a plan: places, the evaluation of sizes, allocation, and what undo needs. */
+#include <limits.h>
+
+#include "ir/host.h"
+#include "runtime/plan.h"
+
+typedef RUSH_LIST(const rush_storage *) storage_list;
+
+typedef struct {
+    rush_plan *plan;
+    rush_arena *arena;
+    const rush_schedule *schedule;
+    rush_arena scratch;
+    rush_table evaluated;
+    rush_expr_list pending;     /* what the next step must evaluate first */
+    int last_failure;           /* the last scheduled step after which the run may be undone */
+    bool *saved;                /* by cell: undo already has all of this input */
+    storage_list *born, *dying; /* the handles, by scheduled step */
+} assembler;
+
+/* Chains of floats can be as long as the program, so this does not recurse. */
+static void need(void *context, const rush_expr *expr) {
+    assembler *work = context;
+    if (!expr->operands[0]) return;
+    rush_expr_list stack = {0};
+    RUSH_PUSH(&work->scratch, stack, expr);
+    while (stack.count) {
+        expr = stack.items[stack.count - 1];
+        const rush_expr *missing = NULL;
+        for (int k = 0; k < 3 && expr->operands[k]; k++)
+            if (expr->operands[k]->operands[0] &&
+                !rush_table_find(&work->evaluated, (uintptr_t)expr->operands[k], NULL, NULL))
+                missing = expr->operands[k];
+        if (missing) {
+            RUSH_PUSH(&work->scratch, stack, missing);
+            continue;
+        }
+        stack.count--;
+        if (rush_table_find(&work->evaluated, (uintptr_t)expr, NULL, NULL)) continue;
+        rush_table_add(&work->scratch, &work->evaluated, (uintptr_t)expr, expr);
+        RUSH_PUSH(work->arena, work->pending, expr);
+    }
+}
+
+static rush_expr_list take_pending(assembler *work) {
+    rush_expr_list taken = work->pending;
+    work->pending = (rush_expr_list){0};
+    return taken;
+}
+
+static rush_step *add_step(assembler *work, rush_step step) {
+    step.evaluate = take_pending(work);
+    RUSH_PUSH(work->arena, work->plan->steps, step);
+    return &work->plan->steps.items[work->plan->steps.count - 1];
+}
+
+static rush_storage *storage_of(const assembler *work, rush_node *node) {
+    return rush_placement_of(work->schedule, rush_memory_of(node))->storage;
+}
+
+static rush_place place_in(assembler *work, const rush_storage *storage, rush_window window) {
+    const rush_node *shape = storage->shape;
+    window.whole = window.whole && shape && shape->dtype == window.dtype &&
+                   rush_dims_equal(&shape->sizes, &window.sizes) &&
+                   rush_dims_equal(&shape->strides, &window.strides);
+    for (int d = 0; d < window.sizes.rank; d++) {
+        need(work, window.sizes.at[d]);
+        need(work, window.strides.at[d]);
+    }
+    need(work, window.offset);
+    return (rush_place){storage->cell, window};
+}
+
+static rush_window window_through(const assembler *work, const rush_node *base, const rush_map *map) {
+    rush_window window = {.dtype = base->dtype, .sizes = base->sizes, .strides = base->strides};
+    window.offset = rush_int(work->schedule->pool, 0);
+    if (!map) return window;
+    window.sizes = map->sizes;
+    window.offset = rush_map_address(work->schedule->pool, map, &base->strides, &window.strides);
+    return window;
+}
+
+static rush_place place_of(assembler *work, rush_node *node) {
+    bool view = node->op == RUSH_OP_VIEW;
+    return place_in(work, storage_of(work, node),
+                    window_through(work, view ? node->inputs[0] : node, view ? node->map : NULL));
+}
+
+static rush_place place_of_input(assembler *work, const rush_storage *storage) {
+    const rush_input *input = &work->schedule->graph->inputs.items[storage->number];
+    const rush_node like = {.dtype = input->dtype, .sizes = input->sizes, .strides = input->strides};
+    return place_in(work, storage, window_through(work, &like, NULL));
+}
+
+static bool may_fail(const rush_scheduled *step) {
+    if (step->node) {
+        rush_op op = step->node->op;
+        return op == RUSH_OP_HOST || op == RUSH_OP_REQUIRE || op == RUSH_OP_CHECK ||
+               op == RUSH_OP_SCATTER || op == RUSH_OP_CATEGORICAL;
+    }
+    RUSH_EACH(statement, step->kernel->statements) {
+        if (statement->op == RUSH_OP_CHECK) return true;
+    }
+    return false;
+}
+
+static bool needs_saving(const assembler *work, const rush_storage *storage, int at) {
+    return storage && storage->home == RUSH_IN_INPUT && at <= work->last_failure &&
+           !work->saved[storage->cell];
+}
+
+static void save_input(assembler *work, const rush_storage *storage, int at) {
+    if (!needs_saving(work, storage, at)) return;
+    work->saved[storage->cell] = true;
+    add_step(work, (rush_step){RUSH_STEP_SAVE, .result = place_of_input(work, storage)});
+}
+
+static void add_copy(assembler *work, rush_place target, rush_node *source) {
+    rush_place from = place_of(work, source);
+    add_step(work, (rush_step){RUSH_STEP_COPY, .result = target,
+                               .inputs = rush_arena_copy(work->arena, &from, sizeof from)});
+}
+
+/* `at` is the first step of the band that writes the node. */
+static void prepare_write(assembler *work, rush_node *node, int at) {
+    const rush_placement *placement = rush_placement_of(work->schedule, node);
+    if (placement->alias || node->op == RUSH_OP_NUMBER) return;
+    if (placement->copies_base) {
+        add_copy(work, place_of(work, node), node->inputs[0]);
+    } else if (node->op == RUSH_OP_UPDATE && needs_saving(work, placement->storage, at)) {
+        rush_window region = window_through(work, node, node->map);
+        add_step(work, (rush_step){RUSH_STEP_SAVE, .result = place_in(work, placement->storage, region)});
+    } else if (node->op != RUSH_OP_SCATTER) {
+        save_input(work, placement->storage, at);
+    }
+}
+
+static void add_band(assembler *work, int at, int count) {
+    const rush_band *band =
+        rush_band_assemble(work->plan, work->schedule, &work->schedule->steps.items[at], count);
+    need(work, band->units);
+    RUSH_EACH(bytes, band->tile_bytes) need(work, *bytes);
+    RUSH_EACH(launch, band->launches) {
+        need(work, (*launch)->rows);
+        need(work, (*launch)->elements);
+        RUSH_EACH(number, (*launch)->source.numbers) need(work, *number);
+        for (int k = 0; k < (*launch)->source.pointers.count; k++)
+            need(work, (*launch)->pointers[k].offset);
+    }
+    add_step(work, (rush_step){RUSH_STEP_BAND, .band = band});
+}
+
+static void add_host_call(assembler *work, rush_step *step, int at) {
+    const rush_node *node = step->node;
+    for (int k = 0; k < node->input_count; k++) {
+        const rush_storage *storage = storage_of(work, node->inputs[k]);
+        if (node->host->writes[k]) save_input(work, storage, at);
+        step->inputs[k] = place_in(work, storage, node->host->windows[k]);
+    }
+    /* A result's layout may depend on its own sizes, so the run evaluates that for itself. */
+    RUSH_EACH(made, work->schedule->steps.items[at].made) {
+        if ((*made)->op == RUSH_OP_WRITTEN) continue;
+        int cell = (*made)->op == RUSH_OP_RESULT ? storage_of(work, *made)->cell : -1;
+        RUSH_PUSH(work->arena, step->host_results, (rush_place){cell, {.value = *made}});
+    }
+}
+
+static void add_node(assembler *work, rush_node *node, int at) {
+    const rush_placement *placement = rush_placement_of(work->schedule, node);
+    if (node->op == RUSH_OP_STORE) {
+        if (storage_of(work, node->inputs[0]) == placement->storage) return;
+        save_input(work, placement->storage, at);
+        add_copy(work, place_of_input(work, placement->storage), node->inputs[0]);
+        return;
+    }
+    int generators = node->host ? node->attr_count : rush_op_is(node->op, RUSH_DRAWS);
+    for (int k = 0; at <= work->last_failure && k < generators; k++)
+        add_step(work, (rush_step){RUSH_STEP_SAVE_GENERATOR, .number = (int)node->attrs[k]});
+    rush_step step = {RUSH_STEP_NODE, .node = node,
+                      .inputs = RUSH_NEW(work->arena, rush_place, node->input_count)};
+    if (node->host) add_host_call(work, &step, at);
+    for (int k = 0; !node->host && k < node->input_count; k++)
+        step.inputs[k] = place_of(work, node->inputs[k]);
+    if (!rush_op_is(node->op, RUSH_NO_TENSOR)) step.result = place_of(work, node);
+    step.undoable = node->op == RUSH_OP_SCATTER && needs_saving(work, placement->storage, at + 1);
+    step.discarded = rush_op_is(node->op, RUSH_DRAWS) && !node->input_count && !placement->demanded &&
+                     placement->last_read < 0;
+    rush_node_each_expr(node, need, work);
+    add_step(work, step);
+}
+
+static void add_handle_steps(assembler *work, rush_step_kind kind, const storage_list *storages) {
+    RUSH_EACH(storage, *storages) {
+        rush_place place = {.cell = (*storage)->cell};
+        if (kind == RUSH_STEP_ALLOCATE)
+            place = place_in(work, *storage, window_through(work, (*storage)->shape, NULL));
+        add_step(work, (rush_step){kind, .result = place});
+    }
+}
+
+static void add_steps(assembler *work) {
+    const rush_scheduled *steps = work->schedule->steps.items;
+    int total = work->schedule->steps.count;
+    add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[0]);
+    for (int at = 0, count; at < total; at += count) {
+        for (count = 1; at + count < total && steps[at + count].joins_band;) count++;
+        for (int i = at; i < at + count; i++) {
+            add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[i + 1]);
+            RUSH_EACH(node, steps[i].made) prepare_write(work, *node, at);
+        }
+        if (steps[at].kernel)
+            add_band(work, at, count);
+        else
+            add_node(work, steps[at].node, at);
+        for (int i = at; i < at + count; i++) add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
+    }
+}
+
+static void link_storage(assembler *work, const rush_storage *storage) {
+    rush_exprs *pool = work->schedule->pool;
+    rush_link link = {storage->cell, storage->home, storage->number, NULL};
+    bool allocated = storage->home == RUSH_IN_ARENA && storage->needs_handle;
+    if (allocated) RUSH_PUSH(&work->scratch, work->born[storage->first + 1], storage);
+    if (allocated || storage->home == RUSH_IN_RESULT) {
+        if (!storage->exported && storage->last >= 0)
+            RUSH_PUSH(&work->scratch, work->dying[storage->last], storage);
+        return;
+    }
+    if (storage->home == RUSH_IN_TILE) return;
+    if (storage->home == RUSH_IN_CONSTANT) link.constant = storage->shape->data;
+    if (storage->home == RUSH_IN_ARENA) {
+        rush_slot *slot = &work->plan->slots.items[link.number = storage->slot];
+        const rush_expr *bytes = rush_mul(pool, rush_dims_product(pool, &storage->shape->sizes),
+                                          rush_int(pool, rush_dtype_size(storage->shape->dtype)));
+        *slot = (rush_slot){rush_expr2(pool, RUSH_EXPR_MAX, slot->bytes, bytes), storage->exported};
+    }
+    RUSH_PUSH(work->arena, work->plan->imports, link);
+}
+
+static void plan_entry(assembler *work, const rush_block *block) {
+    rush_plan *plan = work->plan;
+    RUSH_EACH(condition, block->conditions) {
+        need(work, *condition);
+        RUSH_PUSH(work->arena, plan->conditions, take_pending(work));
+    }
+    for (int k = 0; k < work->schedule->slot_count; k++)
+        RUSH_PUSH(work->arena, plan->slots, (rush_slot){rush_int(work->schedule->pool, 0), false});
+    RUSH_EACH(storage, work->schedule->storages) link_storage(work, *storage);
+    RUSH_EACH(slot, plan->slots) need(work, slot->bytes);
+    plan->on_entry = take_pending(work);
+}
+
+static void plan_exit(assembler *work, const rush_block *block, const int *result_exports) {
+    rush_plan *plan = work->plan;
+    rush_node *const *exports = plan->body.exports.items;
+    for (int k = 0; !block->returns && k < plan->body.exports.count; k++)
+        RUSH_PUSH(work->arena, plan->exports,
+                  (rush_link){.cell = storage_of(work, exports[k])->cell, .number = k});
+    for (int k = 0; k < block->results.tensors.count; k++)
+        RUSH_PUSH(work->arena, plan->results,
+                  place_in(work, storage_of(work, exports[result_exports[k]]),
+                           block->results.tensors.items[k]));
+    RUSH_EACH(number, block->results.numbers) need(work, *number);
+    plan->on_exit = take_pending(work);
+}
+
+void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const rush_block *block,
+                        const int *result_exports) {
+    assembler work = {.plan = plan, .arena = schedule->arena, .schedule = schedule};
+    int steps = schedule->steps.count;
+    plan->cell_count = schedule->storages.count;
+    work.saved = RUSH_NEW(&work.scratch, bool, plan->cell_count);
+    work.born = RUSH_NEW(&work.scratch, storage_list, steps + 1);
+    work.dying = RUSH_NEW(&work.scratch, storage_list, steps);
+    work.last_failure = block->returns ? steps - 1 : INT_MAX;
+    while (block->returns && work.last_failure >= 0 &&
+           !may_fail(&schedule->steps.items[work.last_failure]))
+        work.last_failure--;
+    plan_entry(&work, block);
+    add_steps(&work);
+    plan_exit(&work, block, result_exports);
+    rush_arena_free(&work.scratch);
+}

@@ -1,0 +1,90 @@
+/* The state of one run of a program, and the services that it needs from its host. */
+#ifndef RUSH_RUNTIME_FRAME_H
+#define RUSH_RUNTIME_FRAME_H
+
+#include "ir/host.h"
+#include "runtime/journal.h"
+#include "runtime/plan.h"
+#include "support/scratch.h"
+
+/* Memory, and the host's tensor for it if there is one. */
+typedef struct {
+    char *data;
+    void *handle;
+    bool owned;
+} rush_cell;
+
+/* A tensor for the host: `handle` itself if `whole`, and otherwise a view of it. */
+typedef struct {
+    void *handle;
+    rush_array array;
+    int64_t offset;
+    bool whole, conjugated, negated;
+} rush_operand;
+
+/* One of a host call's results: a tensor with a new handle, or a number. */
+typedef struct {
+    void *handle;
+    rush_array array;
+    rush_kind kind;
+    rush_number number;
+} rush_returned;
+
+typedef struct rush_host rush_host;
+struct rush_host {
+    /* Sets `shape->data`. Returns the handle, or NULL if there is no memory. */
+    void *(*allocate)(rush_host *host, rush_array *shape);
+    void (*release)(rush_host *host, void *handle);
+    /* Fills in all `count` results, or none. */
+    rush_status (*call)(rush_host *host, const rush_host_call *call, const rush_operand *operands,
+                        const rush_number *numbers, rush_returned *results, int count);
+    /* The run is about to work for long without the host. */
+    void (*step_aside)(rush_host *host);
+};
+
+typedef struct {
+    void *state;
+    bool saved;
+} rush_generator;
+
+typedef struct rush_frame {
+    struct rush_program *program;
+    rush_host *host;
+
+    /* The caller fills these in: one per input, per generator, and per INPUT expression by id. */
+    rush_cell *inputs;
+    rush_generator *generators;
+    rush_number *values;
+
+    const rush_block *block;      /* the last one entered */
+    const rush_node *wrong_guess; /* the RESULT, after RUSH_WRONG_GUESS */
+    uint32_t wrong_sizes;         /* a bit set of its dimensions */
+
+    rush_cell *cells, *kept;
+    int cell_count;
+    RUSH_LIST(void *) handles; /* that earlier blocks left to later ones */
+    rush_journal journal;
+    rush_scratch_mark mark;
+    rush_arena arena;
+    int revision;
+} rush_frame;
+
+static inline void rush_place_array(const rush_frame *frame, const rush_place *place,
+                                    rush_array *array) {
+    const rush_window *window = &place->window;
+    array->data = rush_advance(frame->cells[place->cell].data,
+                               rush_value(window->offset, frame->values).i, window->dtype);
+    array->dtype = window->dtype;
+    array->rank = window->sizes.rank;
+    rush_dims_evaluate(&window->sizes, frame->values, array->sizes);
+    rush_dims_evaluate(&window->strides, frame->values, array->strides);
+}
+
+void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand);
+
+/* Each runs one step. */
+rush_status rush_run_band(rush_frame *frame, const rush_band *band);
+rush_status rush_run_node(rush_frame *frame, const rush_step *step);
+rush_status rush_run_host_call(rush_frame *frame, const rush_step *step);
+
+#endif

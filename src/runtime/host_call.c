@@ -1,0 +1,81 @@
+/* Calls to the host, and the check that what comes back is what the graph expects. */
+#include "runtime/frame.h"
+
+void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand) {
+    operand->handle = frame->cells[place->cell].handle;
+    operand->whole = place->window.whole;
+    operand->conjugated = place->window.conjugated;
+    operand->negated = place->window.negated;
+    operand->offset = rush_value(place->window.offset, frame->values).i;
+    rush_place_array(frame, place, &operand->array);
+}
+
+static bool has_value(rush_number *values, const rush_expr *expr) {
+    for (int k = 0; k < 3 && expr->operands[k]; k++)
+        if (!has_value(values, expr->operands[k])) return false;
+    return !expr->operands[0] || rush_expr_evaluate(expr, values);
+}
+
+static bool is_now(rush_number *values, const rush_expr *expr, int64_t value) {
+    return has_value(values, expr) && rush_value(expr, values).i == value;
+}
+
+static bool take_tensor(rush_frame *frame, const rush_node *node, const rush_returned *returned) {
+    const rush_array *array = &returned->array;
+    frame->wrong_sizes = 0;
+    if (!returned->handle || array->dtype != node->dtype || array->rank != node->sizes.rank)
+        return false;
+    for (int d = 0; d < array->rank; d++) {
+        if (node->attrs[1] >> d & 1)
+            frame->values[node->sizes.at[d]->id].i = array->sizes[d];
+        else if (!is_now(frame->values, node->sizes.at[d], array->sizes[d]))
+            frame->wrong_sizes |= 1U << d;
+    }
+    for (int d = 0; rush_array_count(array) && d < array->rank; d++)
+        if (array->sizes[d] > 1 && !is_now(frame->values, node->strides.at[d], array->strides[d]))
+            return false;
+    return !frame->wrong_sizes;
+}
+
+static bool take_number(rush_frame *frame, const rush_node *node, const rush_returned *returned) {
+    frame->values[node->binds->id] = returned->number;
+    return !returned->handle && returned->kind == node->binds->kind;
+}
+
+static rush_status take_results(rush_frame *frame, const rush_step *step,
+                                const rush_returned *results) {
+    rush_status status = RUSH_OK;
+    for (int k = 0; k < step->host_results.count; k++) {
+        const rush_place *place = &step->host_results.items[k];
+        const rush_node *node = place->window.value;
+        if (place->cell >= 0)
+            frame->cells[place->cell] =
+                (rush_cell){results[k].array.data, results[k].handle, results[k].handle != NULL};
+        else if (results[k].handle)
+            frame->host->release(frame->host, results[k].handle);
+        if (status != RUSH_OK || (place->cell >= 0 ? take_tensor : take_number)(frame, node, &results[k]))
+            continue;
+        frame->wrong_guess = node;
+        status = RUSH_WRONG_GUESS;
+    }
+    return status;
+}
+
+rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
+    const rush_node *node = step->node;
+    size_t count = (size_t)step->host_results.count;
+    rush_scratch_mark mark = rush_scratch_save();
+    rush_operand *operands = rush_scratch_take(sizeof *operands * (size_t)node->input_count);
+    rush_number *numbers = rush_scratch_take(sizeof *numbers * (size_t)node->expr_count);
+    rush_returned *results = rush_scratch_take(sizeof *results * count);
+    rush_status status = RUSH_NO_MEMORY;
+    if (operands && numbers && results) {
+        for (int k = 0; k < node->input_count; k++) rush_place_operand(frame, &step->inputs[k], &operands[k]);
+        for (int k = 0; k < node->expr_count; k++) numbers[k] = rush_value(node->exprs[k], frame->values);
+        frame->wrong_guess = node;
+        status = frame->host->call(frame->host, node->host, operands, numbers, results, (int)count);
+        if (status == RUSH_OK) status = take_results(frame, step, results);
+    }
+    rush_scratch_restore(mark);
+    return status;
+}

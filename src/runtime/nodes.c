@@ -1,0 +1,89 @@
+/* Runs the nodes that are not part of a kernel. */
+#include "kernels/generator.h"
+#include "kernels/routines.h"
+#include "reference/reference.h"
+#include "reference/scalar.h"
+#include "runtime/frame.h"
+
+enum { LONG_ROUTINE = 1 << 15 }; /* elements of its operands */
+
+static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
+    [RUSH_OP_MATMUL] = rush_matmul,
+    [RUSH_OP_CONVOLUTION] = rush_convolution,
+    [RUSH_OP_ATTENTION] = rush_attention,
+    [RUSH_OP_SCAN] = rush_scan,
+    [RUSH_OP_RANK] = rush_rank,
+    [RUSH_OP_SEARCH] = rush_search,
+    [RUSH_OP_NONZERO] = rush_nonzero,
+    [RUSH_OP_UNIFORM] = rush_draw_uniform,
+    [RUSH_OP_NORMAL] = rush_draw_normal,
+    [RUSH_OP_INTEGER] = rush_draw_integer,
+    [RUSH_OP_BERNOULLI] = rush_draw_bernoulli,
+    [RUSH_OP_EXPONENTIAL] = rush_draw_exponential,
+    [RUSH_OP_PERMUTATION] = rush_draw_permutation,
+    [RUSH_OP_CATEGORICAL] = rush_draw_categorical,
+};
+
+static rush_status run_routine(rush_frame *frame, const rush_node *node, const rush_array *inputs,
+                               const rush_array *result) {
+    rush_number numbers[node->expr_count + 1];
+    for (int k = 0; k < node->expr_count; k++) numbers[k] = rush_value(node->exprs[k], frame->values);
+    void *generator = rush_op_is(node->op, RUSH_DRAWS) ? frame->generators[node->attrs[0]].state : NULL;
+    /* A draw keeps the host's lock, so that two threads do not work on one generator at once. */
+    if (!generator && rush_array_count(result) + rush_array_count(inputs) > LONG_ROUTINE)
+        frame->host->step_aside(frame->host);
+    return ROUTINES[node->op](
+        &(rush_routine_call){inputs, node->input_count, result, node->attrs, numbers, generator});
+}
+
+static rush_status run_scatter(rush_frame *frame, const rush_step *step, const rush_array *inputs,
+                               const rush_array *result) {
+    const rush_node *node = step->node;
+    rush_scatter_spec spec = {.target = rush_map_array(node->map, result, frame->values),
+                              .source = &inputs[1],
+                              .indices = &inputs[2],
+                              .index_count = node->input_count - 2};
+    for (int k = 0; k < spec.index_count; k++) {
+        spec.index_strides[k] = result->strides[node->attrs[k]];
+        spec.index_limits[k] = result->sizes[node->attrs[k]];
+    }
+    if (!rush_scatter_in_range(&spec)) return RUSH_CHECK_FAILED;
+    if (step->undoable && !rush_journal_save_scatter(&frame->journal, &spec)) return RUSH_NO_MEMORY;
+    rush_scatter(&spec, (rush_scatter_mode)node->attrs[spec.index_count]);
+    return RUSH_OK;
+}
+
+static rush_number draw_number(const rush_frame *frame, const rush_node *node) {
+    rush_python_generator *generator = frame->generators[node->attrs[0]].state;
+    if (node->op == RUSH_OP_PY_RANDOM) return (rush_number){.f = rush_python_random(generator)};
+    int64_t bound = rush_value(node->exprs[0], frame->values).i;
+    return (rush_number){.i = node->op == RUSH_OP_PY_BITS ? rush_python_bits(generator, (int)bound)
+                                                          : rush_python_below(generator, bound)};
+}
+
+rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
+    const rush_node *node = step->node;
+    if (node->op == RUSH_OP_HOST) return rush_run_host_call(frame, step);
+    rush_array inputs[node->input_count + 1];
+    rush_array result;
+    for (int k = 0; k < node->input_count; k++) rush_place_array(frame, &step->inputs[k], &inputs[k]);
+    if (!rush_op_is(node->op, RUSH_NO_TENSOR)) rush_place_array(frame, &step->result, &result);
+    if (step->discarded) result.data = NULL;
+    switch (node->op) {
+    case RUSH_OP_ITEM:
+        frame->values[node->binds->id] = rush_element_read(inputs->data, inputs->dtype);
+        return RUSH_OK;
+    case RUSH_OP_PY_RANDOM:
+    case RUSH_OP_PY_BITS:
+    case RUSH_OP_PY_BELOW: frame->values[node->binds->id] = draw_number(frame, node); return RUSH_OK;
+    case RUSH_OP_REQUIRE: {
+        const rush_expr *condition = node->exprs[0];
+        bool holds = condition->kind != RUSH_TRUTH || rush_value(condition, frame->values).i;
+        return holds ? RUSH_OK : RUSH_CHECK_FAILED;
+    }
+    case RUSH_OP_SCATTER: return run_scatter(frame, step, inputs, &result);
+    default:
+        if (ROUTINES[node->op]) return run_routine(frame, node, inputs, &result);
+        return rush_interpret(node, inputs, &result, frame->values);
+    }
+}

@@ -1,0 +1,95 @@
+/* A plan is one block made ready to run: steps over numbered cells of memory. */
+#ifndef RUSH_RUNTIME_PLAN_H
+#define RUSH_RUNTIME_PLAN_H
+
+#include "codegen/print_c.h"
+#include "schedule/schedule.h"
+
+typedef RUSH_LIST(const rush_expr *) rush_expr_list;
+
+/* A strided array inside a cell. */
+typedef struct {
+    int cell;
+    rush_window window; /* its `value` is unused; `whole` means the cell's own handle fits it */
+} rush_place;
+
+typedef struct {
+    int cell;
+    const rush_expr *offset; /* in bytes */
+    int tile;                /* which of the band's tile buffers, or -1 */
+    const rush_statement *partial; /* a reduction over the rows, which each tile does a part of */
+} rush_pointer;
+
+typedef struct {
+    const rush_kernel *kernel;
+    rush_source source;
+    rush_pointer *pointers;
+    const rush_expr *rows, *elements;
+    int bytes_per_element;
+} rush_launch;
+
+typedef struct {
+    RUSH_LIST(rush_launch *) launches;
+    const rush_expr *units;
+    rush_expr_list tile_bytes; /* of each tile buffer, over all the units */
+    int partial_count;
+} rush_band;
+
+typedef enum {
+    RUSH_STEP_BAND,
+    RUSH_STEP_NODE,           /* the step's node, on its places */
+    RUSH_STEP_COPY,           /* input 0 to the result */
+    RUSH_STEP_ALLOCATE,       /* the result's cell, through the host */
+    RUSH_STEP_RELEASE,        /* that cell's handle */
+    RUSH_STEP_SAVE,           /* the result, for undo */
+    RUSH_STEP_SAVE_GENERATOR, /* generator `number`, for undo */
+} rush_step_kind;
+
+typedef struct {
+    rush_step_kind kind;
+    rush_expr_list evaluate; /* first, in this order */
+    const rush_band *band;
+    const rush_node *node;
+    rush_place *inputs;
+    rush_place result;
+    int number;
+    bool undoable;  /* a SCATTER saves what it overwrites */
+    bool discarded; /* a draw that nothing reads */
+    RUSH_LIST(rush_place) host_results; /* the `value` of each is its RESULT or NUMBER node */
+} rush_step;
+
+/* How a cell gets its memory as the block is entered, or hands it on as the block ends. */
+typedef struct {
+    int cell;
+    rush_home home;
+    int number; /* the input, the slot, or the place among the values kept between blocks */
+    const void *constant;
+} rush_link;
+
+typedef struct {
+    const rush_expr *bytes;
+    bool kept; /* later blocks read it */
+} rush_slot;
+
+typedef struct rush_plan {
+    rush_body body; /* its block's arena holds the plan */
+    RUSH_LIST(rush_expr_list) conditions; /* what to evaluate before each of the block's */
+    rush_expr_list on_entry, on_exit;
+    int cell_count;
+    RUSH_LIST(rush_link) imports, exports;
+    RUSH_LIST(rush_slot) slots;
+    RUSH_LIST(rush_step) steps;
+    RUSH_LIST(rush_place) results;
+    RUSH_LIST(rush_source *) sources;
+} rush_plan;
+
+/* Turns a finished schedule of `block` into steps. The links of parameters and exports are
+ * numbered by their place in the body, for the caller to renumber. */
+void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const rush_block *block,
+                        const int *result_exports);
+
+/* Makes one band from `count` scheduled kernels. */
+rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
+                              const rush_scheduled *steps, int count);
+
+#endif

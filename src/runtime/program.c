@@ -1,0 +1,153 @@
+/* Planning across blocks: what each must keep for those after it. */
+#include "runtime/program.h"
+
+#include "codegen/loader.h"
+#include "ir/verify.h"
+#include "support/isa.h"
+
+/* A value that later blocks read. */
+typedef struct {
+    rush_node *node;
+    int place; /* among the frame's kept cells */
+    bool needs_handle;
+    int deepest_reader;
+    RUSH_LIST(rush_block *) overwriters; /* blocks whose plans count on being its last reader */
+} crossing;
+
+typedef struct {
+    RUSH_LIST(crossing *) crossings;
+    bool stale; /* the block's plan no longer serves every path through it */
+} block_needs;
+
+static void *entry_in(rush_program *program, rush_table *table, const void *key, size_t size) {
+    void *entry = rush_table_find(table, (uintptr_t)key, NULL, NULL);
+    if (entry) return entry;
+    entry = rush_arena_take(&program->graph.arena, size);
+    rush_table_add(&program->graph.arena, table, (uintptr_t)key, entry);
+    return entry;
+}
+
+static block_needs *needs_of(rush_program *program, const rush_block *block) {
+    return entry_in(program, &program->needs, block, sizeof(block_needs));
+}
+
+static crossing *read_in(rush_program *program, rush_node *node, const rush_block *reader) {
+    crossing *value = entry_in(program, &program->crossings, node, sizeof(crossing));
+    if (!value->node) {
+        *value = (crossing){.node = node, .place = program->kept_count++};
+        block_needs *needs = needs_of(program, node->block);
+        RUSH_PUSH(&program->graph.arena, needs->crossings, value);
+        needs->stale = true;
+    }
+    value->deepest_reader = RUSH_MAX(value->deepest_reader, reader->depth);
+    RUSH_EACH(block, value->overwriters) {
+        if ((*block)->depth < reader->depth) needs_of(program, *block)->stale = true;
+    }
+    return value;
+}
+
+static void note_parameter_use(rush_program *program, rush_block *block, const rush_storage *storage,
+                               crossing *value) {
+    if (storage->needs_handle && !value->needs_handle)
+        needs_of(program, value->node->block)->stale = value->needs_handle = true;
+    if (storage->overwritten) RUSH_PUSH(&program->graph.arena, value->overwriters, block);
+}
+
+typedef struct {
+    rush_nodes nodes;
+    RUSH_LIST(bool) handles;
+    int *result_places;
+} wanted_values;
+
+static wanted_values wanted_of(rush_program *program, rush_arena *arena, const rush_block *block) {
+    wanted_values wanted = {.result_places = RUSH_NEW(arena, int, block->results.tensors.count)};
+    RUSH_EACH(value, needs_of(program, block)->crossings) {
+        RUSH_PUSH(arena, wanted.nodes, (*value)->node);
+        RUSH_PUSH(arena, wanted.handles, (*value)->needs_handle);
+    }
+    rush_table places = {0};
+    for (int k = 0; k < block->results.tensors.count; k++) {
+        rush_node *node = block->results.tensors.items[k].value;
+        const int *known = rush_table_find(&places, (uintptr_t)node, NULL, NULL);
+        wanted.result_places[k] = known ? *known : wanted.nodes.count;
+        if (known) continue;
+        rush_table_add(arena, &places, (uintptr_t)node, &wanted.result_places[k]);
+        RUSH_PUSH(arena, wanted.nodes, node);
+        RUSH_PUSH(arena, wanted.handles, true);
+    }
+    return wanted;
+}
+
+static void free_plan(rush_block *block) {
+    if (block->plan) rush_block_free(block->plan->body.block);
+    block->plan = NULL;
+}
+
+static void plan_block(rush_program *program, rush_block *block) {
+    rush_arena scratch = {0};
+    wanted_values wanted = wanted_of(program, &scratch, block);
+    rush_body body = rush_simplify(block, &wanted.nodes);
+    free_plan(block);
+    rush_plan *plan = block->plan = RUSH_NEW(&body.block->arena, rush_plan, 1);
+    plan->body = body;
+
+    crossing **parameters = RUSH_NEW(&scratch, crossing *, body.parameters.count);
+    bool *may_overwrite = RUSH_NEW(&scratch, bool, body.parameters.count);
+    for (int k = 0; k < body.parameters.count; k++) {
+        parameters[k] = read_in(program, body.parameters.items[k], block);
+        /* A wrapped function may have held on to what it was given. */
+        may_overwrite[k] = parameters[k]->deepest_reader == block->depth &&
+                           body.parameters.items[k]->op != RUSH_OP_WRITTEN &&
+                           body.parameters.items[k]->op != RUSH_OP_RESULT;
+    }
+    rush_schedule schedule = {.arena = &body.block->arena,
+                              .pool = &program->graph.exprs,
+                              .graph = &program->graph,
+                              .body = &plan->body,
+                              .vector_bytes = program->native ? rush_isa_vector_bytes(rush_current_isa()) : 0,
+                              .may_overwrite = may_overwrite,
+                              .export_handles = wanted.handles.items};
+    rush_choose_residents(&schedule);
+    rush_fuse(&schedule);
+    rush_assign_storage(&schedule);
+    rush_form_bands(&schedule);
+    rush_assign_slots(&schedule);
+    rush_plan_assemble(plan, &schedule, block, wanted.result_places);
+
+    RUSH_EACH(link, plan->imports) {
+        if (link->home != RUSH_IN_PARAMETER) continue;
+        note_parameter_use(program, block, schedule.storages.items[link->cell], parameters[link->number]);
+        link->number = parameters[link->number]->place;
+    }
+    block_needs *needs = needs_of(program, block);
+    RUSH_EACH(link, plan->exports) link->number = needs->crossings.items[link->number]->place;
+    needs->stale = false;
+    program->most_cells = RUSH_MAX(program->most_cells, plan->cell_count);
+    rush_arena_free(&scratch);
+}
+
+rush_status rush_program_plan(rush_program *program, rush_block *last, rush_error *error) {
+    rush_arena scratch = {0};
+    RUSH_LIST(rush_source *) sources = {0};
+    rush_status status = RUSH_OK;
+    for (rush_block *block = last; status == RUSH_OK && block->parent; block = block->parent)
+        if (!block->plan) status = rush_verify_block(block, error);
+    for (rush_block *block = last; status == RUSH_OK && block->parent; block = block->parent) {
+        if (block->plan && !needs_of(program, block)->stale) continue;
+        plan_block(program, block);
+        RUSH_EACH(source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
+    }
+    program->revision++;
+    if (status == RUSH_OK)
+        status = rush_load_kernels(sources.items, sources.count, &program->compiler_runs, error);
+    rush_arena_free(&scratch);
+    return status;
+}
+
+void rush_program_clear(rush_program *program) {
+    for (rush_block *block = &program->graph.root; block; block = rush_block_next(block))
+        free_plan(block);
+    if (program->spare) rush_frame_free(program->spare);
+    rush_graph_clear(&program->graph);
+    *program = (rush_program){0};
+}

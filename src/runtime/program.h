@@ -1,0 +1,41 @@
+/* A program is a graph with a plan for each block. It grows a path at a time. */
+#ifndef RUSH_RUNTIME_PROGRAM_H
+#define RUSH_RUNTIME_PROGRAM_H
+
+#include "runtime/frame.h"
+
+/* A zeroed program is empty, and makes no kernels until `native` is set. */
+typedef struct rush_program {
+    rush_graph graph;
+    bool native;
+    int compiler_runs;
+
+    rush_table crossings; /* the values that pass between blocks, by node */
+    rush_table needs;     /* what later blocks want of each block */
+    int kept_count, most_cells;
+    int revision;         /* changes whenever a frame must grow */
+    rush_frame *spare;
+} rush_program;
+
+void rush_program_clear(rush_program *program);
+
+/* Plans the new path that ends in `last`, and again each earlier block that it needs more from.
+ * Nothing may be running. After a failure the program can only be cleared. */
+rush_status rush_program_plan(rush_program *program, rush_block *last, rush_error *error);
+
+/* Running -------------------------------------------------------------------------------------- */
+
+/* Taking and closing frames of one program must not overlap; running them may. */
+rush_frame *rush_frame_take(rush_program *program, rush_host *host);
+
+/* Follows the path that the values choose. On any status but RUSH_OK, everything that the run
+ * wrote has been undone. Otherwise frame->block is the path's end. */
+rush_status rush_run(rush_frame *frame);
+
+/* Result tensor `number` of a finished run. Its handle lives until the frame is closed. */
+void rush_frame_result(const rush_frame *frame, int number, rush_operand *result);
+
+void rush_frame_close(rush_frame *frame);
+void rush_frame_free(rush_frame *frame);
+
+#endif

@@ -1,0 +1,195 @@
+/* Runs a program: chooses blocks, gives them memory and takes their steps. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels/generator.h"
+#include "runtime/program.h"
+
+/* Large arrays that start a multiple of a page apart evict each other from the caches. */
+enum { CACHE_LINE = 64, SKEW = 5 * CACHE_LINE, SKEWED_FROM = 2048, LARGEST_KEPT_JOURNAL = 64 << 20 };
+
+rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
+    rush_frame *frame = program->spare;
+    program->spare = NULL;
+    if (frame && frame->revision != program->revision) {
+        rush_frame_free(frame);
+        frame = NULL;
+    }
+    if (!frame) {
+        const rush_graph *graph = &program->graph;
+        frame = rush_allocate(sizeof *frame);
+        frame->program = program;
+        frame->revision = program->revision;
+        frame->inputs = RUSH_NEW(&frame->arena, rush_cell, graph->inputs.count);
+        frame->generators = RUSH_NEW(&frame->arena, rush_generator, graph->generators.count);
+        frame->values = RUSH_NEW(&frame->arena, rush_number, graph->exprs.all.count);
+        frame->cells = RUSH_NEW(&frame->arena, rush_cell, program->most_cells);
+        frame->kept = RUSH_NEW(&frame->arena, rush_cell, program->kept_count);
+    }
+    frame->host = host;
+    frame->mark = rush_scratch_save();
+    return frame;
+}
+
+void rush_frame_free(rush_frame *frame) {
+    free(frame->journal.bytes);
+    rush_arena_free(&frame->arena);
+    free(frame);
+}
+
+static void release_cell(rush_frame *frame, rush_cell *cell) {
+    if (cell->owned) frame->host->release(frame->host, cell->handle);
+    cell->owned = false;
+}
+
+static void release_cells(rush_frame *frame) {
+    while (frame->cell_count) release_cell(frame, &frame->cells[--frame->cell_count]);
+}
+
+void rush_frame_close(rush_frame *frame) {
+    release_cells(frame);
+    while (frame->handles.count)
+        frame->host->release(frame->host, frame->handles.items[--frame->handles.count]);
+    rush_scratch_restore(frame->mark);
+    frame->journal.used = 0;
+    if (frame->program->spare || frame->journal.capacity > LARGEST_KEPT_JOURNAL)
+        rush_frame_free(frame);
+    else
+        frame->program->spare = frame;
+}
+
+static bool evaluate(rush_frame *frame, const rush_expr_list *exprs) {
+    for (int k = 0; k < exprs->count; k++)
+        if (!rush_expr_evaluate(exprs->items[k], frame->values)) return false;
+    return true;
+}
+
+static bool admits(rush_frame *frame, const rush_block *block) {
+    for (int k = 0; k < block->conditions.count; k++)
+        if (!evaluate(frame, &block->plan->conditions.items[k]) ||
+            !rush_value(block->conditions.items[k], frame->values).i)
+            return false;
+    return true;
+}
+
+static bool take_slots(const rush_frame *frame, const rush_plan *plan, bool kept, char **places) {
+    size_t total = 0;
+    size_t offsets[plan->slots.count + 1];
+    for (int k = 0; k < plan->slots.count; k++) {
+        if (plan->slots.items[k].kept != kept) continue;
+        size_t bytes = (size_t)rush_value(plan->slots.items[k].bytes, frame->values).i;
+        bytes = (bytes + (bytes < SKEWED_FROM ? 0 : SKEW)) / CACHE_LINE * CACHE_LINE + CACHE_LINE;
+        offsets[k] = total;
+        if (__builtin_add_overflow(total, bytes, &total)) return false;
+    }
+    if (!total) return true;
+    char *memory = rush_scratch_take(total);
+    for (int k = 0; memory && k < plan->slots.count; k++)
+        if (plan->slots.items[k].kept == kept) places[k] = memory + offsets[k];
+    return memory;
+}
+
+/* Sets `*temporary` to the point above which the block's memory dies with it. */
+static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_mark *temporary) {
+    char *slots[plan->slots.count + 1];
+    if (!take_slots(frame, plan, true, slots)) return false;
+    *temporary = rush_scratch_save();
+    if (!take_slots(frame, plan, false, slots)) return false;
+    frame->cell_count = plan->cell_count;
+    RUSH_EACH(link, plan->imports) {
+        rush_cell *cell = &frame->cells[link->cell];
+        if (link->home == RUSH_IN_INPUT)
+            *cell = frame->inputs[link->number];
+        else if (link->home == RUSH_IN_PARAMETER)
+            *cell = frame->kept[link->number];
+        else
+            cell->data = link->home == RUSH_IN_ARENA ? slots[link->number] : (char *)link->constant;
+    }
+    return true;
+}
+
+static bool save_generator(rush_frame *frame, int number) {
+    rush_generator *generator = &frame->generators[number];
+    if (generator->saved) return true;
+    generator->saved = true;
+    bool python = frame->program->graph.generators.items[number] == RUSH_PYTHON_GENERATOR;
+    return rush_journal_save_bytes(&frame->journal, generator->state,
+                                   python ? sizeof(rush_python_generator) : sizeof(rush_torch_generator));
+}
+
+static rush_status take_step(rush_frame *frame, const rush_step *step) {
+    rush_array result;
+    switch (step->kind) {
+    case RUSH_STEP_BAND: return rush_run_band(frame, step->band);
+    case RUSH_STEP_NODE: return rush_run_node(frame, step);
+    case RUSH_STEP_SAVE_GENERATOR: return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
+    case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
+    case RUSH_STEP_SAVE:
+        rush_place_array(frame, &step->result, &result);
+        return rush_journal_save(&frame->journal, &result) ? RUSH_OK : RUSH_NO_MEMORY;
+    case RUSH_STEP_COPY: {
+        rush_array source;
+        rush_place_array(frame, &step->result, &result);
+        rush_place_array(frame, step->inputs, &source);
+        rush_copy(&result, &source);
+        return RUSH_OK;
+    }
+    default: {
+        rush_place_array(frame, &step->result, &result);
+        void *handle = frame->host->allocate(frame->host, &result);
+        frame->cells[step->result.cell] = (rush_cell){result.data, handle, handle != NULL};
+        return handle ? RUSH_OK : RUSH_NO_MEMORY;
+    }
+    }
+}
+
+static void hand_on(rush_frame *frame, const rush_plan *plan) {
+    RUSH_EACH(link, plan->exports) {
+        rush_cell *cell = &frame->cells[link->cell];
+        if (cell->owned) RUSH_PUSH(&frame->arena, frame->handles, cell->handle);
+        cell->owned = false;
+        frame->kept[link->number] = *cell;
+    }
+    release_cells(frame);
+}
+
+static rush_status run_block(rush_frame *frame, const rush_block *block) {
+    const rush_plan *plan = block->plan;
+    rush_scratch_mark temporary;
+    if (!evaluate(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
+    if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
+    RUSH_EACH(step, plan->steps) {
+        rush_status status = evaluate(frame, &step->evaluate) ? take_step(frame, step) : RUSH_CHECK_FAILED;
+        if (status != RUSH_OK) return status;
+    }
+    if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
+    if (block->returns) return RUSH_OK;
+    hand_on(frame, plan);
+    rush_scratch_restore(temporary);
+    return RUSH_OK;
+}
+
+static rush_status follow_path(rush_frame *frame) {
+    frame->block = &frame->program->graph.root;
+    while (!frame->block->returns) {
+        const rush_block *next = NULL;
+        for (int k = 0; !next && k < frame->block->successors.count; k++)
+            if (admits(frame, frame->block->successors.items[k])) next = frame->block->successors.items[k];
+        if (!next) return RUSH_OPEN_EXIT;
+        frame->block = next;
+        rush_status status = run_block(frame, next);
+        if (status != RUSH_OK) return status;
+    }
+    return RUSH_OK;
+}
+
+rush_status rush_run(rush_frame *frame) {
+    for (int k = 0; k < frame->program->graph.generators.count; k++) frame->generators[k].saved = false;
+    rush_status status = follow_path(frame);
+    if (status != RUSH_OK) rush_journal_undo(&frame->journal);
+    return status;
+}
+
+void rush_frame_result(const rush_frame *frame, int number, rush_operand *result) {
+    rush_place_operand(frame, &frame->block->plan->results.items[number], result);
+}

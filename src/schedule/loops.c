@@ -1,0 +1,198 @@
+#include "schedule/loops.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { ENOUGH_ROWS = 64, LONGEST_PERMUTED_STRIDE = 16 };
+
+/* Rough prices in cycles per vector, for choosing the vector loop and for deciding on threads. */
+static const double CHEAP = 0.5, COSTLY = 8, ACROSS_LANES = 16, NANOSECONDS_PER_CYCLE = 0.3;
+
+bool rush_same_address(const rush_statement *a, const rush_statement *b) {
+    bool indexed = (a->op == RUSH_OP_LOAD && a->arg_count) || (b->op == RUSH_OP_LOAD && b->arg_count);
+    return !indexed && a->dtype == b->dtype && a->offset == b->offset &&
+           rush_dims_equal(&a->strides, &b->strides);
+}
+
+static bool same_statement(const rush_statement *a, const rush_statement *b) {
+    return a->op == b->op && a->dtype == b->dtype && a->number == b->number &&
+           a->memory == b->memory && a->offset == b->offset && a->arg_count == b->arg_count &&
+           memcmp(a->args, b->args, sizeof a->args) == 0 &&
+           rush_dims_equal(&a->strides, &b->strides);
+}
+
+int rush_kernel_add(rush_arena *arena, rush_kernel *kernel, const rush_statement *statement) {
+    for (int i = 0; i < kernel->statements.count; i++)
+        if (same_statement(&kernel->statements.items[i], statement)) return i;
+    RUSH_PUSH(arena, kernel->statements, *statement);
+    return kernel->statements.count - 1;
+}
+
+static void drop_unused(rush_kernel *kernel) {
+    rush_statement *all = kernel->statements.items;
+    int count = kernel->statements.count;
+    int place[count + 1];
+    memset(place, 0, sizeof place);
+    for (int i = count - 1; i >= 0; i--) {
+        place[i] |= rush_statement_writes(&all[i]) || all[i].op == RUSH_OP_CHECK;
+        for (int k = 0; place[i] && k < all[i].arg_count; k++) place[all[i].args[k]] = 1;
+    }
+    kernel->statements.count = 0;
+    for (int i = 0; i < count; i++) {
+        if (!place[i]) continue;
+        for (int k = 0; k < all[i].arg_count; k++) all[i].args[k] = place[all[i].args[k]];
+        place[i] = kernel->statements.count++;
+        all[place[i]] = all[i];
+    }
+}
+
+static void pick_dims(rush_dims *dims, const int *order, int count) {
+    rush_dims old = *dims;
+    dims->rank = count;
+    for (int d = 0; d < count; d++) dims->at[d] = old.at[order[d]];
+}
+
+static void pick_loops(rush_kernel *kernel, const int *order, int count) {
+    uint32_t reduced = 0;
+    for (int d = 0; d < count; d++) reduced |= (kernel->reduced >> order[d] & 1) << d;
+    kernel->reduced = reduced;
+    pick_dims(&kernel->extents, order, count);
+    RUSH_EACH(statement, kernel->statements) {
+        if (statement->offset) pick_dims(&statement->strides, order, count);
+    }
+}
+
+/* Whether loop `a` belongs outside loop `b`. Each access votes, and a write counts double. */
+static bool goes_outside(const rush_kernel *kernel, int a, int b) {
+    if ((kernel->reduced >> a & 1) != (kernel->reduced >> b & 1)) return kernel->reduced >> b & 1;
+    int votes = 0;
+    RUSH_EACH(statement, kernel->statements) {
+        if (!statement->memory) continue;
+        double first = fabs(rush_typical(statement->strides.at[a]));
+        double second = fabs(rush_typical(statement->strides.at[b]));
+        if (first != 0 && second != 0 && first != second)
+            votes += (first > second ? 1 : -1) * (rush_statement_writes(statement) ? 2 : 1);
+    }
+    return votes > 0;
+}
+
+static void order_loops(rush_kernel *kernel) {
+    int order[RUSH_MAX_RANK];
+    for (int d = 0; d < kernel->extents.rank; d++) {
+        int place = d;
+        for (; place && goes_outside(kernel, d, order[place - 1]); place--)
+            order[place] = order[place - 1];
+        order[place] = d;
+    }
+    pick_loops(kernel, order, kernel->extents.rank);
+}
+
+static bool continues_into(rush_exprs *pool, const rush_kernel *kernel, int outer, int inner) {
+    if ((kernel->reduced >> outer & 1) != (kernel->reduced >> inner & 1)) return false;
+    RUSH_EACH(statement, kernel->statements) {
+        if (statement->offset &&
+            statement->strides.at[outer] !=
+                rush_mul(pool, statement->strides.at[inner], kernel->extents.at[inner]))
+            return false;
+    }
+    return true;
+}
+
+static void merge_loops(rush_exprs *pool, rush_kernel *kernel) {
+    int kept[RUSH_MAX_RANK];
+    int count = 0;
+    for (int d = 0; d < kernel->extents.rank; d++) {
+        if (count && continues_into(pool, kernel, kept[count - 1], d))
+            kernel->extents.at[d] =
+                rush_mul(pool, kernel->extents.at[d], kernel->extents.at[kept[--count]]);
+        kept[count++] = d;
+    }
+    pick_loops(kernel, kept, count);
+}
+
+static void note_dependence(rush_kernel *kernel) {
+    RUSH_EACH(statement, kernel->statements) {
+        for (int k = 0; k < statement->arg_count; k++)
+            statement->varies |= kernel->statements.items[statement->args[k]].varies;
+        for (int d = 0; statement->offset && d < kernel->extents.rank; d++)
+            if (!rush_is(statement->strides.at[d], 0) || rush_is(kernel->extents.at[d], 0)) statement->varies |= 1U << d;
+        kernel->wide |= rush_dtype_size(statement->dtype) == 8;
+    }
+}
+
+static double statement_cost(const rush_kernel *kernel, const rush_statement *statement, int loop,
+                             double lanes) {
+    if (rush_op_is(statement->op, RUSH_REDUCES)) return 3 * CHEAP;
+    if (!statement->memory) return rush_op_is(statement->op, RUSH_COSTLY) ? COSTLY : CHEAP;
+    bool stores = statement->op == RUSH_OP_STORE;
+    if (!stores && statement->arg_count &&
+        kernel->statements.items[statement->args[0]].varies >> loop & 1)
+        return 2 * lanes;
+    const rush_expr *stride = statement->strides.at[loop];
+    double length = fabs(rush_typical(stride));
+    if (rush_is(stride, 0) || rush_is(stride, 1)) return 1;
+    if (!rush_is_constant(stride) || length > LONGEST_PERMUTED_STRIDE) return 2 * lanes;
+    return (1 + length) * (stores ? 2 : 1);
+}
+
+/* The cycles that the whole kernel takes with `loop` in the vector lanes. */
+static double cost_along(const rush_kernel *kernel, int loop, double lanes) {
+    double trips[RUSH_MAX_RANK];
+    double kept_trips = 1;
+    for (int d = 0; d < kernel->extents.rank; d++) {
+        double extent = fmax(rush_typical(kernel->extents.at[d]), 1);
+        trips[d] = d == loop ? ceil(extent / lanes) : extent;
+        if (!(kernel->reduced >> d & 1)) kept_trips *= trips[d];
+    }
+    double cost = 0;
+    RUSH_EACH(statement, kernel->statements) {
+        double times = 1;
+        for (int d = 0; statement->varies >> d; d++) times *= trips[d];
+        cost += times * statement_cost(kernel, statement, loop, lanes);
+        if (rush_op_is(statement->op, RUSH_REDUCES) && kernel->reduced >> loop & 1)
+            cost += kept_trips * ACROSS_LANES;
+    }
+    return cost;
+}
+
+static void choose_vector_loop(rush_kernel *kernel, int vector_bytes) {
+    double lanes = vector_bytes / (kernel->wide ? 8.0 : 4.0);
+    double best = INFINITY;
+    for (int d = kernel->extents.rank - 1; d >= 0; d--) {
+        double cost = cost_along(kernel, d, lanes);
+        if (cost >= best) continue;
+        best = cost;
+        kernel->vector_loop = d;
+    }
+    kernel->cost = best * NANOSECONDS_PER_CYCLE / fmax(rush_typical_count(&kernel->extents), 1);
+}
+
+static void choose_rows(rush_kernel *kernel) {
+    double rows = rush_typical(kernel->extents.at[0]);
+    int *count = &kernel->row_loops;
+    for (*count = 1; *count < kernel->vector_loop && rows < ENOUGH_ROWS; ++*count) {
+        if (kernel->reduced >> *count & 1) break;
+        rows *= rush_typical(kernel->extents.at[*count]);
+    }
+}
+
+void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes) {
+    drop_unused(kernel);
+    if (!kernel->extents.rank) {
+        kernel->extents = (rush_dims){1, {rush_int(pool, 1)}};
+        RUSH_EACH(statement, kernel->statements) {
+            if (statement->offset) statement->strides = (rush_dims){1, {rush_int(pool, 0)}};
+        }
+    }
+    order_loops(kernel);
+    merge_loops(pool, kernel);
+    note_dependence(kernel);
+    choose_vector_loop(kernel, vector_bytes);
+    choose_rows(kernel);
+}
+
+const rush_expr *rush_kernel_rows(rush_exprs *pool, const rush_kernel *kernel) {
+    rush_dims rows = kernel->extents;
+    rows.rank = kernel->row_loops;
+    return rush_dims_product(pool, &rows);
+}

@@ -1,0 +1,57 @@
+/* The loop IR: one nest of loops around scalar statements. Every code generator prints from it. */
+#ifndef RUSH_SCHEDULE_LOOPS_H
+#define RUSH_SCHEDULE_LOOPS_H
+
+#include "ir/graph.h"
+
+/* A pointwise primitive on earlier statements, or:
+ *   FILL         `number`
+ *   IOTA         the element number that `offset` and `strides` give
+ *   LOAD         that element of `memory`; an argument, if there is one, is added to its number
+ *   STORE        writes its argument there, after the iteration's last load
+ *   a reduction  accumulates its argument over the reduced loops, and writes the total there
+ *   CHECK        makes the kernel fail if its argument is false */
+typedef struct {
+    rush_op op;
+    rush_dtype dtype;
+    int arg_count;
+    int args[3];
+    const rush_expr *number;
+    rush_node *memory;
+    const rush_expr *offset;
+    rush_dims strides; /* one per loop */
+    uint32_t varies;   /* bit set of the loops that its value depends on */
+} rush_statement;
+
+/* Loops are listed from the outermost in, with the reduced ones last. A call runs a range of rows:
+ * the first `row_loops` loops, counted as one. */
+typedef struct {
+    rush_dims extents;
+    uint32_t reduced;
+    RUSH_LIST(rush_statement) statements;
+    int row_loops;
+    int vector_loop;
+    bool wide;     /* some value has 64 bits */
+    double cost;   /* of one element, in nanoseconds */
+    rush_origin origin;
+} rush_kernel;
+
+static inline bool rush_statement_writes(const rush_statement *statement) {
+    return statement->op == RUSH_OP_STORE || rush_op_is(statement->op, RUSH_REDUCES);
+}
+
+/* A kernel that reduces every loop writes partial results, one for each range of rows. */
+static inline bool rush_kernel_is_total(const rush_kernel *kernel) { return kernel->reduced & 1; }
+
+/* Whether two statements touch the same element in every iteration. */
+bool rush_same_address(const rush_statement *a, const rush_statement *b);
+
+/* Appends the statement unless an equal one is there, and returns its number. */
+int rush_kernel_add(rush_arena *arena, rush_kernel *kernel, const rush_statement *statement);
+
+/* Drops unused statements, orders and merges the loops, and picks the rows and the vector loop. */
+void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes);
+
+const rush_expr *rush_kernel_rows(rush_exprs *pool, const rush_kernel *kernel);
+
+#endif

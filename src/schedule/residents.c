@@ -1,0 +1,132 @@
+/* Which values lie in memory. A value is computed inside its reader when that repeats no work. */
+#include "schedule/schedule.h"
+
+/* Compile time grows faster than a kernel's length, so a longer formula is cut. */
+enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6 };
+
+/* Where a value is read from: a number that stands for one formula and one position in it. */
+enum { UNREAD = 0, MANY_SITES = -1 };
+
+typedef struct {
+    int site;
+    int formula; /* the index of the resident whose formula holds the site */
+    int length;  /* of its own formula */
+    int weight;  /* operations to compute it from scratch, if those are few and cheap */
+} reading;
+
+typedef struct {
+    rush_schedule *schedule;
+    reading *readings;
+    int site_count;
+} chooser;
+
+bool rush_is_fusible(const rush_node *node) {
+    switch (node->op) {
+    case RUSH_OP_FILL:
+    case RUSH_OP_IOTA:
+    case RUSH_OP_GATHER:
+    case RUSH_OP_UPDATE:
+    case RUSH_OP_CONCAT:
+    case RUSH_OP_CHECK: return true;
+    default:
+        return rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES) &&
+               rush_class_of(node->dtype) != RUSH_CLASS_OPAQUE;
+    }
+}
+
+static bool can_be_inlined(const rush_node *node) {
+    return rush_is_fusible(node) && !rush_op_is(node->op, RUSH_REDUCES) &&
+           node->op != RUSH_OP_UPDATE && node->op != RUSH_OP_CONCAT && node->op != RUSH_OP_CHECK;
+}
+
+static int weight_of(const chooser *choice, rush_node *node) {
+    const int heavy = HEAVIEST_REPEATED + 1;
+    if (node->op == RUSH_OP_VIEW) return choice->readings[node->inputs[0]->index].weight;
+    if (!can_be_inlined(node) || node->op == RUSH_OP_GATHER || rush_op_is(node->op, RUSH_COSTLY))
+        return heavy;
+    if (node->op == RUSH_OP_COPY && !can_be_inlined(rush_memory_of(node->inputs[0]))) {
+        /* Reading through a copy is free, unless the copy is there to change the layout. */
+        const rush_node *source = node->inputs[0];
+        return rush_strides_agree(&node->sizes, &node->strides, &source->strides) ? 1 : heavy;
+    }
+    int weight = node->op != RUSH_OP_COPY && node->op != RUSH_OP_FILL;
+    for (int k = 0; k < node->input_count; k++)
+        weight += choice->readings[node->inputs[k]->index].weight;
+    return RUSH_MIN(weight, heavy);
+}
+
+static rush_placement *demand(chooser *choice, rush_node *node) {
+    rush_placement *placement = rush_placement_of(choice->schedule, rush_memory_of(node));
+    placement->demanded = true;
+    return placement;
+}
+
+static void read_at(chooser *choice, const rush_node *node, int site, int formula) {
+    reading *read = &choice->readings[node->index];
+    read->site = read->site == UNREAD || read->site == site ? site : MANY_SITES;
+    read->formula = formula;
+}
+
+/* A single element is computed outside the loops, so repeating it is free. */
+static bool repeats_base(const rush_node *view) {
+    double base = rush_typical_count(&view->inputs[0]->sizes);
+    return base != 1 && rush_typical_count(&view->sizes) > base;
+}
+
+static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
+    bool mapped = node->op == RUSH_OP_VIEW || node->op == RUSH_OP_GATHER;
+    for (int k = 0; k < node->input_count; k++) {
+        rush_node *input = node->inputs[k];
+        if (k == 0 && node->op == RUSH_OP_UPDATE)
+            demand(choice, input);
+        else if (k == 0 && mapped)
+            read_at(choice, input,
+                    site == MANY_SITES || repeats_base(node) ? MANY_SITES : ++choice->site_count,
+                    formula);
+        else
+            read_at(choice, input, node->op == RUSH_OP_CONCAT ? ++choice->site_count : site, formula);
+    }
+}
+
+static void choose(chooser *choice, rush_node *node) {
+    rush_placement *placement = rush_placement_of(choice->schedule, node);
+    const reading *read = &choice->readings[node->index];
+    bool needed = read->site != UNREAD || placement->demanded || node->op == RUSH_OP_RESULT ||
+                  rush_op_is(node->op, RUSH_EFFECT | RUSH_NO_TENSOR);
+    if (!needed) return;
+    if (node->op == RUSH_OP_VIEW) {
+        pass_on(choice, node, read->site, read->formula);
+    } else if (!rush_is_fusible(node) || !choice->schedule->vector_bytes) {
+        placement->in_memory = node->op != RUSH_OP_FLATTEN;
+        bool claims = node->op == RUSH_OP_STORE || node->op == RUSH_OP_HOST;
+        for (int k = 0; k < node->input_count; k++) demand(choice, node->inputs[k])->claimed |= claims;
+    } else {
+        bool light = read->weight <= HEAVIEST_REPEATED;
+        placement->in_memory = placement->demanded || !can_be_inlined(node) ||
+                               (!light && (read->site == MANY_SITES ||
+                                           ++choice->readings[read->formula].length > LONGEST_FORMULA));
+        if (placement->in_memory)
+            pass_on(choice, node, ++choice->site_count, node->index);
+        else
+            pass_on(choice, node, read->site, read->formula);
+    }
+}
+
+void rush_choose_residents(rush_schedule *schedule) {
+    rush_node **nodes = schedule->body->block->nodes.items;
+    int count = schedule->body->block->nodes.count;
+    rush_arena arena = {0};
+    chooser choice = {schedule, RUSH_NEW(&arena, reading, count), 0};
+    schedule->placements = RUSH_NEW(schedule->arena, rush_placement, count);
+    for (int i = 0; i < count; i++) {
+        choice.readings[i].weight = weight_of(&choice, nodes[i]);
+        schedule->placements[i] =
+            (rush_placement){.first = -1, .ready = -1, .last_read = -1, .wanted_in = -1};
+    }
+    RUSH_EACH(node, schedule->body->exports) {
+        rush_placement *placement = demand(&choice, *node);
+        placement->exported = placement->claimed = true;
+    }
+    for (int i = count - 1; i >= 0; i--) choose(&choice, nodes[i]);
+    rush_arena_free(&arena);
+}

@@ -1,0 +1,104 @@
+/* Scheduling: which values lie in memory, which kernels compute them, and where they live.
+ * The stages run in the order in which they are declared. */
+#ifndef RUSH_SCHEDULE_SCHEDULE_H
+#define RUSH_SCHEDULE_SCHEDULE_H
+
+#include "passes/passes.h"
+#include "schedule/loops.h"
+
+typedef enum {
+    RUSH_IN_ARENA,     /* the block's own temporary memory */
+    RUSH_IN_TILE,      /* a worker's memory for one tile of a band */
+    RUSH_IN_INPUT,     /* `number` is the input */
+    RUSH_IN_PARAMETER, /* `number` is the parameter */
+    RUSH_IN_CONSTANT,
+    RUSH_IN_RESULT,    /* a host call made it */
+} rush_home;
+
+/* Memory that holds one value, or several in turn. */
+typedef struct {
+    rush_home home;
+    int number;
+    int cell;          /* its place among the schedule's storages */
+    rush_node *shape;  /* the value that it is allocated for */
+    int first, last;   /* the steps between which it is in use */
+    bool exported;
+    bool needs_handle; /* the host will see it, so the host must allocate it */
+    bool overwritten;  /* by this block, although it came from outside */
+    int slot;          /* storages of the arena with one slot share their bytes */
+} rush_storage;
+
+typedef struct {
+    bool in_memory;
+    bool demanded;     /* something that is not a kernel reads it */
+    bool exported;
+    bool claimed;      /* its memory has an owner: a later block, an input, the host or an alias */
+    bool alias;        /* a copy that shares its source's memory, and so costs nothing */
+    bool copies_base;  /* an UPDATE or SCATTER that cannot work in its base's memory */
+    int first, ready;  /* the steps that begin and end its computation; -1 if none does */
+    int last_read;
+    int wanted_in;     /* the input that it, or an update of it, is stored to; or -1 */
+    rush_storage *storage;
+} rush_placement;
+
+/* A kernel, or one node that the runtime knows how to run. */
+typedef struct {
+    rush_kernel *kernel;
+    rush_node *node;
+    rush_nodes made;   /* the values that it writes */
+    bool joins_band;   /* it runs tile by tile together with the step before */
+} rush_scheduled;
+
+typedef struct {
+    rush_arena *arena;
+    rush_exprs *pool;
+    const rush_graph *graph;
+    const rush_body *body;
+    int vector_bytes;         /* 0 makes no kernels: the reference interpreter runs each node */
+    const bool *may_overwrite; /* by parameter: no later block reads it */
+    const bool *export_handles; /* by export: the host will see it */
+
+    rush_placement *placements; /* by node index */
+    RUSH_LIST(rush_scheduled) steps;
+    RUSH_LIST(rush_storage *) storages;
+    int slot_count;
+} rush_schedule;
+
+static inline rush_placement *rush_placement_of(const rush_schedule *schedule,
+                                                const rush_node *node) {
+    return &schedule->placements[node->index];
+}
+
+/* The node in whose memory a view lies. */
+static inline rush_node *rush_memory_of(rush_node *node) {
+    while (node->op == RUSH_OP_VIEW || node->op == RUSH_OP_FLATTEN) node = node->inputs[0];
+    return node;
+}
+
+/* Whether kernels compute it, unless it is a view or the schedule makes none. */
+bool rush_is_fusible(const rush_node *node);
+
+/* Decides which values lie in memory. The rest are computed where they are read. */
+void rush_choose_residents(rush_schedule *schedule);
+
+/* The kernel that computes just `node`, or part `piece` of a CONCAT. */
+rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_node *node,
+                         int piece);
+
+/* Orders the work into steps, and merges formulas into kernels. */
+void rush_fuse(rush_schedule *schedule);
+
+/* Gives each resident a storage, in place of a dead value where that is possible. */
+void rush_assign_storage(rush_schedule *schedule);
+
+/* Joins neighbouring kernels that can run tile by tile, so that their values stay in cache. */
+void rush_form_bands(rush_schedule *schedule);
+
+/* The number of units that the band of `count` steps is cut into; every kernel's rows are a
+ * multiple of it. NULL if they have no such number. */
+const rush_expr *rush_band_units(rush_exprs *pool, const rush_scheduled *steps, int count);
+
+/* Lets storages that are never in use together share the arena. */
+void rush_assign_slots(rush_schedule *schedule);
+
+#endif

@@ -1,0 +1,22 @@
+/* Whole files and their paths. */
+#ifndef RUSH_SUPPORT_FILES_H
+#define RUSH_SUPPORT_FILES_H
+
+#include <limits.h>
+
+#include "support/text.h"
+
+typedef struct {
+    char text[PATH_MAX];
+} rush_path;
+
+/* A path that is too long becomes the empty one, which names no file. */
+rush_path rush_path_of(const char *format, ...) RUSH_FORMAT(1);
+
+/* The contents and a final NUL on the heap, or NULL. */
+char *rush_read_file(const char *path, size_t *size);
+
+/* `mode` is fopen's. On failure errno says why. */
+bool rush_write_file(const char *path, const char *mode, const void *bytes, size_t size);
+
+#endif

@@ -1,0 +1,81 @@
+/* Joins a finished trace to the paths that its graph already has. */
+#include <string.h>
+
+#include "trace/state.h"
+
+/* known[d] is the graph's block at depth d + 1 that the trace has been found to repeat. */
+typedef RUSH_LIST(rush_block *) known_blocks;
+
+static rush_node *twin_of(const known_blocks *known, rush_node *node) {
+    int place = node->block->depth - 1;
+    return place < known->count ? known->items[place]->nodes.items[node->index] : node;
+}
+
+static rush_block *successor_like(const rush_block *parent, const rush_block *block) {
+    int count = block->conditions.count;
+    RUSH_EACH(successor, parent->successors) {
+        const rush_expr **conditions = (*successor)->conditions.items;
+        int same = 0;
+        while (same < RUSH_MIN(count, (*successor)->conditions.count) &&
+               conditions[same] == block->conditions.items[same])
+            same++;
+        /* A run would enter this successor too, since it asks for nothing more. */
+        if (same == (*successor)->conditions.count) return *successor;
+    }
+    return NULL;
+}
+
+static bool repeats(const known_blocks *known, const rush_block *block) {
+    const rush_block *old = known->items[known->count - 1];
+    if (old->nodes.count != block->nodes.count || old->returns != block->returns ||
+        old->conditions.count != block->conditions.count)
+        return false;
+    for (int i = 0; i < block->nodes.count; i++) {
+        const rush_node *node = block->nodes.items[i];
+        if (!rush_nodes_alike(node, old->nodes.items[i])) return false;
+        for (int k = 0; k < node->input_count; k++)
+            if (twin_of(known, node->inputs[k]) != old->nodes.items[i]->inputs[k]) return false;
+    }
+    return true;
+}
+
+static void attach(rush_graph *graph, const known_blocks *known, rush_block *parent,
+                   rush_block *block) {
+    RUSH_EACH(node, block->nodes) {
+        for (int k = 0; k < (*node)->input_count; k++)
+            (*node)->inputs[k] = twin_of(known, (*node)->inputs[k]);
+    }
+    RUSH_EACH(window, block->results.tensors) window->value = twin_of(known, window->value);
+    block->parent = parent;
+    block->id = ++graph->block_count;
+    graph->node_count += block->nodes.count;
+    RUSH_PUSH(&parent->arena, parent->successors, block);
+}
+
+static void end_path(rush_trace *trace, const rush_handover *results) {
+    rush_store_inputs(trace);
+    rush_block *last = rush_current_block(trace);
+    last->returns = true;
+    RUSH_EACH(window, results->tensors) RUSH_PUSH(&last->arena, last->results.tensors, *window);
+    RUSH_EACH(number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
+}
+
+rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
+                                    rush_block **last) {
+    end_path(trace, results);
+    rush_block **path = trace->state->path.items;
+    int length = trace->state->path.count;
+    known_blocks known = {0};
+    rush_block *parent = &trace->graph->root;
+    for (rush_block *old; (old = successor_like(parent, path[known.count])); parent = old) {
+        RUSH_PUSH(&trace->arena, known, old);
+        if (!repeats(&known, path[known.count - 1])) return RUSH_PATH_INCONSISTENT;
+        if (known.count == length) return RUSH_PATH_KNOWN;
+    }
+    for (int i = known.count; i < length; parent = path[i++])
+        attach(trace->graph, &known, parent, path[i]);
+    trace->graph->path_count++;
+    trace->state->path.count = known.count; /* the graph owns the rest */
+    *last = parent;
+    return RUSH_PATH_ADDED;
+}
