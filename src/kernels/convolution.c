@@ -96,7 +96,7 @@ static void choose_kernel(convolution_job *job) {
         job->pixels = DEPTHWISE_PIXELS;
         job->span = sizes[RUSH_CHANNEL];
         job->slice = plan->input->strides[RUSH_CHANNEL] == 1 ? 32 : 16;
-    } else if (2 * plan->filters <= lanes) {
+    } else if (2 * plan->filters <= RUSH_MAX(lanes, 8)) {
         job->convolve = RUSH_FOR_THIS_CPU(rush_convolve_planes);
         job->pixels = PLANE_PIXELS;
     } else {
@@ -196,6 +196,9 @@ rush_status rush_convolution(const rush_routine_call *call) {
                                     .channels = sizes[RUSH_CHANNEL],
                                     .filters = sizes[0] / attrs[6],
                                     .depth = sizes[RUSH_CHANNEL] * sizes[RUSH_Y] * sizes[RUSH_X]}};
+    /* A stride that is never taken may be huge, and would still split a window into phases. */
+    if (result->sizes[RUSH_Y] == 1) job.plan.y.stride = 1;
+    if (result->sizes[RUSH_X] == 1) job.plan.x.stride = 1;
     rush_scratch_mark mark = rush_scratch_save();
     rush_status status = convolve(&job, weights);
     rush_scratch_restore(mark);

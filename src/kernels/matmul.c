@@ -117,6 +117,7 @@ static void choose_method(matmul_job *job) {
 
     job->transposed = best % 2;
     if (job->transposed) job->product = turned;
+    if (RUSH_MIN(p->m, p->n) <= RUSH_THIN) job->product.run = RUSH_SHORT_RUN;
     if (p->m <= FEW_ROWS && p->b.across == 1 && p->n > job->kernels->panel &&
         p->k * p->n * job->item_size > STREAMED_BYTES)
         job->product.run = STREAMED_RUN;

@@ -22,6 +22,8 @@ typedef struct {
 
 /* Longer runs would lose accuracy, and shorter ones time. */
 enum { RUSH_LONGEST_RUN = 256 };
+/* Eager takes a result this thin as dot products, and it takes short runs to be as accurate. */
+enum { RUSH_THIN = 8, RUSH_SHORT_RUN = 64 };
 
 /* An element's bits do not depend on m or n, so threads may divide c as they like.
  * Returns false when there is no scratch memory. */

@@ -83,6 +83,12 @@ static void filters_of_one_tap(void **state) {
                                                {pick(1, 6), 1, 1, 0, 1}});
 }
 
+static void a_huge_stride_costs_nothing(void **state) {
+    (void)state;
+    const axis leap = {5, 3, 1000000000, 1, 1};
+    check_in_any_layout((convolution_case){2, 1, 3, 2, leap, leap});
+}
+
 static void large_images_span_boxes_and_threads(void **state) {
     (void)state;
     const axis none = {1, 1, 1, 0, 1};
@@ -109,6 +115,7 @@ int main(void) {
         cmocka_unit_test(groups_of_any_size),
         cmocka_unit_test(depthwise),
         cmocka_unit_test(filters_of_one_tap),
+        cmocka_unit_test(a_huge_stride_costs_nothing),
         cmocka_unit_test(large_images_span_boxes_and_threads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -71,6 +71,7 @@ static void long_sums_stay_accurate(void **state) {
     for (int i = 0; i < 4; i++)
         check_product((product_case){8, 20000, 9, 1, .inner = 1}, (test_layout)(i % 2),
                       (test_layout)(i / 2));
+    check_product((product_case){2, 30000, 70, 1, .inner = 1}, ROW_MAJOR, ROW_MAJOR);
 }
 
 static void plain_matrices_need_no_batch(void **state) {

@@ -13,8 +13,6 @@ static const float HIDDEN = -__builtin_inff();
 
 /* Keys per block: for many queries, for those of them that cross a causal edge, and for few. */
 enum { MANY_KEYS = 96, EDGE_KEYS = 2 * LANES, FEW_KEYS = 1024 };
-/* Few queries read this many rows of values side by side. */
-enum { VALUE_RUN = 64 };
 
 typedef struct {
     vec peak, total;
@@ -216,7 +214,7 @@ bool RUSH_PER_ISA(rush_attend_few)(const rush_attention_block *block) {
                                               queries,
                                               block->value_size,
                                               keys,
-                                              VALUE_RUN}))
+                                              RUSH_SHORT_RUN}))
             return false;
         bool last = key + keys == block->keys;
         for (int64_t i = 0; i < queries; i++) {

@@ -6,10 +6,16 @@
 #include "kernels/simd/product_tile.h"
 #include "support/scratch.h"
 
+static int64_t run_of(const rush_convolution_plan *plan) {
+    /* Eager also splits a shallow sum, which one long run would take whole. */
+    bool is_short = plan->filters <= RUSH_THIN || plan->depth <= RUSH_LONGEST_RUN / 2;
+    return is_short ? RUSH_SHORT_RUN : RUSH_LONGEST_RUN;
+}
+
 /* The weights that follow a run: the panel's next run, or else the next panel's first. */
 static upcoming weights_after(const rush_convolution_plan *plan, int64_t filter, int64_t step,
                               int64_t end, int64_t pixels) {
-    step += RUSH_LONGEST_RUN;
+    step += run_of(plan);
     if (step >= plan->depth) {
         step = 0;
         filter += PANEL;
@@ -33,8 +39,8 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
         part.first[RUSH_CHANNEL] = filter;
         part.count[RUSH_CHANNEL] = filters;
         rush_matrix sums = rush_pixel_rows(plan, &part, spare);
-        for (int64_t step = 0; step < plan->depth; step += RUSH_LONGEST_RUN) {
-            int64_t depth = RUSH_MIN(RUSH_LONGEST_RUN, plan->depth - step);
+        for (int64_t step = 0; step < plan->depth; step += run_of(plan)) {
+            int64_t depth = RUSH_MIN(run_of(plan), plan->depth - step);
             rush_matrix weights = rush_transposed(corner(&plan->weights, filter, step));
             plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, depth, filters);
             multiply_strip(&(strip){.a = window.data,

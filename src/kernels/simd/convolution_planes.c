@@ -16,7 +16,10 @@ bool RUSH_PER_ISA(rush_convolve_planes)(const rush_convolution_plan *plan, const
                                    PANEL);
     float *sums = rush_scratch_take(sizeof(float) * (size_t)(count[RUSH_CHANNEL] * length));
     if (!sums) return false;
-    for (int64_t step = 0; step < plan->depth; step += RUSH_LONGEST_RUN) {
+    /* Eager takes so few filters as dot products. Runs near the root of the depth are as accurate.
+     */
+    const int64_t run = plan->depth <= 2048 ? 32 : 128;
+    for (int64_t step = 0; step < plan->depth; step += run) {
         const strip planes = {.a = element(&plan->weights, box->first[RUSH_CHANNEL], step),
                               .b = window.data,
                               .c = sums,
@@ -26,7 +29,7 @@ bool RUSH_PER_ISA(rush_convolve_planes)(const rush_convolution_plan *plan, const
                               .c_down = length,
                               .rows = count[RUSH_CHANNEL],
                               .columns = length,
-                              .depth = RUSH_MIN(RUSH_LONGEST_RUN, plan->depth - step),
+                              .depth = RUSH_MIN(run, plan->depth - step),
                               .accumulates = step > 0};
         multiply_panels(&planes);
     }

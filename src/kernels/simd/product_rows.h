@@ -7,6 +7,8 @@
 #include "kernels/simd/product_tile.h"
 #include "support/scratch.h"
 
+enum { STRETCH = 512 };
+
 /* A block of b. A buffer is NULL where its operand is used in place. */
 typedef struct {
     int64_t step, column, depth, width;
@@ -122,7 +124,7 @@ static void multiply_blocks(const rush_product *p, block at) {
     }
 }
 
-static bool multiply_by_rows(const rush_product *p) {
+static bool multiply_by_runs(const rush_product *p) {
     if ((p->n <= PANEL || p->k * p->b.down <= NEAR / 8) && p->k <= p->run && p->b.across == 1 &&
         p->c.across == 1) {
         strip whole = strip_of(p->a, p->b, p->c, p->m, p->n, p->k);
@@ -157,6 +159,37 @@ static bool multiply_by_rows(const rush_product *p) {
     multiply_blocks(p, at);
     rush_scratch_restore(mark);
     return true;
+}
+
+/* Short runs would be too many to add up accurately, so each stretch of them has a subtotal. */
+static bool multiply_by_stretches(const rush_product *p) {
+    const int64_t pitch = rush_round_up(p->n, LANES), size = p->m * pitch;
+    const size_t bytes = 2 * sizeof(real) * (size_t)size;
+    rush_scratch_mark mark = rush_scratch_save();
+    real *total = rush_scratch_take(bytes);
+    if (!total) return false;
+    memset(total, 0, bytes);
+    real *subtotal = total + size;
+    bool done = true;
+    for (int64_t step = 0; done && step < p->k; step += STRETCH) {
+        done = multiply_by_runs(&(rush_product){corner(&p->a, 0, step),
+                                                corner(&p->b, step, 0),
+                                                {subtotal, pitch, 1},
+                                                p->m,
+                                                p->n,
+                                                RUSH_MIN(STRETCH, p->k - step),
+                                                p->run});
+        for (int64_t i = 0; i < size; i += LANES)
+            store(total + i, load(total + i) + load(subtotal + i));
+    }
+    copy_matrix(&p->c, &(rush_matrix){total, pitch, 1}, p->m, p->n);
+    rush_scratch_restore(mark);
+    return done;
+}
+
+static bool multiply_by_rows(const rush_product *p) {
+    return p->run < RUSH_LONGEST_RUN && p->k > 2 * (int64_t)STRETCH ? multiply_by_stretches(p)
+                                                                    : multiply_by_runs(p);
 }
 
 #endif
