@@ -85,7 +85,7 @@ static void plan_units(batch *work) {
         for (count = RUSH_MAX(count, bytes[wide] > 0); count; count--) {
             unit *added = &work->units[work->unit_count++];
             added->wide = wide;
-            rush_write_line(&added->text, "#define RUSH_LANE_BYTES %d\n%s", wide ? 8 : 4, PRELUDE);
+            rush_put_line(&added->text, "#define RUSH_LANE_BYTES %d\n%s", wide ? 8 : 4, PRELUDE);
         }
     }
 }
@@ -96,7 +96,7 @@ static void add_to_shortest_unit(batch *work, known_kernel *entry) {
         if (work->units[k].wide == entry->pending->wide &&
             (entry->unit < 0 || work->units[k].text.length < work->units[entry->unit].text.length))
             entry->unit = k;
-    rush_write_line(&work->units[entry->unit].text,
+    rush_put_line(&work->units[entry->unit].text,
                     "int %s(char *const *pointers, const rush_scalar *numbers, rush_i64 begin, "
                     "rush_i64 end) {\n%s}",
                     entry->name, entry->pending->body);

@@ -55,17 +55,17 @@ static int pointer(printer *print, const rush_statement *access) {
 }
 
 static void print_element_number(printer *print, const rush_statement *access, const char *start) {
-    rush_write(&print->out, "%s", start);
+    rush_put(&print->out, "%s", start);
     for (int d = 0; d < access->strides.rank; d++)
         if (!rush_is(access->strides.at[d], 0))
-            rush_write(&print->out, " + i%d * %s", d, size(print, access->strides.at[d]).text);
+            rush_put(&print->out, " + i%d * %s", d, size(print, access->strides.at[d]).text);
 }
 
 static void print_address(printer *print, const rush_statement *access, const char *start) {
-    rush_write(&print->out, "p%d + %" PRId64 " * (", pointer(print, access),
+    rush_put(&print->out, "p%d + %" PRId64 " * (", pointer(print, access),
                rush_dtype_size(access->dtype));
     print_element_number(print, access, start);
-    rush_write(&print->out, ")");
+    rush_put(&print->out, ")");
 }
 
 static token lane_stride(printer *print, const rush_statement *access) {
@@ -79,18 +79,18 @@ static bool varies_by_lane(const printer *print, const rush_statement *statement
 static void print_load(printer *print, const rush_statement *load) {
     const char *type = rush_dtype_name(load->dtype);
     if (load->arg_count && varies_by_lane(print, &print->statements[load->args[0]])) {
-        rush_write(&print->out, "v_gather_%s(", type);
+        rush_put(&print->out, "v_gather_%s(", type);
         print_address(print, load, "0");
-        rush_write(&print->out, ", v%d + v_iota(0, %s), n)", load->args[0],
+        rush_put(&print->out, ", v%d + v_iota(0, %s), n)", load->args[0],
                    lane_stride(print, load).text);
         return;
     }
     token start = {"0"};
     if (load->arg_count)
         (void)snprintf(start.text, sizeof start.text, "v_first_i64(v%d)", load->args[0]);
-    rush_write(&print->out, "v_load_%s(", type);
+    rush_put(&print->out, "v_load_%s(", type);
     print_address(print, load, start.text);
-    rush_write(&print->out, ", %s, %s)", lane_stride(print, load).text,
+    rush_put(&print->out, ", %s, %s)", lane_stride(print, load).text,
                varies_by_lane(print, load) ? "n" : "RUSH_LANES");
 }
 
@@ -108,35 +108,35 @@ static void print_fill(printer *print, const rush_statement *fill) {
     const rush_expr *number = fill->number;
     bool fixed = rush_is_constant(number) && number->kind != RUSH_REAL &&
                  is_divisor(print, (int)(fill - print->statements));
-    rush_write(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
+    rush_put(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
                (fixed ? literal(number->value.i) : argument(print, number)).text);
 }
 
 static void print_operation(printer *print, const rush_statement *statement) {
     rush_dtype operand = print->statements[statement->args[statement->arg_count - 1]].dtype;
-    rush_write(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
+    rush_put(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
     if (statement->op == RUSH_OP_CAST || statement->op == RUSH_OP_BITCAST)
-        rush_write(&print->out, "_%s", rush_dtype_name(statement->dtype));
+        rush_put(&print->out, "_%s", rush_dtype_name(statement->dtype));
     for (int k = 0; k < statement->arg_count; k++)
-        rush_write(&print->out, "%sv%d", k ? ", " : "(", statement->args[k]);
-    rush_write(&print->out, ")");
+        rush_put(&print->out, "%sv%d", k ? ", " : "(", statement->args[k]);
+    rush_put(&print->out, ")");
 }
 
 static void print_value(printer *print, const rush_statement *statement) {
-    rush_write(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
+    rush_put(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
                (int)(statement - print->statements));
     if (statement->op == RUSH_OP_LOAD) {
         print_load(print, statement);
     } else if (statement->op == RUSH_OP_FILL) {
         print_fill(print, statement);
     } else if (statement->op == RUSH_OP_IOTA) {
-        rush_write(&print->out, "v_iota(");
+        rush_put(&print->out, "v_iota(");
         print_element_number(print, statement, argument(print, statement->offset).text);
-        rush_write(&print->out, ", %s)", lane_stride(print, statement).text);
+        rush_put(&print->out, ", %s)", lane_stride(print, statement).text);
     } else {
         print_operation(print, statement);
     }
-    rush_write_line(&print->out, ";");
+    rush_put_line(&print->out, ";");
 }
 
 static bool lanes_are_reduced(const printer *print) {
@@ -161,30 +161,30 @@ static const char *step_name(const rush_statement *reduction) {
 static void print_accumulator(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
     if (sums_wide(reduction))
-        rush_write_line(&print->out, "v_total a%d = v_total_zero();", id);
+        rush_put_line(&print->out, "v_total a%d = v_total_zero();", id);
     else
-        rush_write_line(&print->out, "v_%s a%d = v_splat_%s(%s);", type, id, type,
+        rush_put_line(&print->out, "v_%s a%d = v_splat_%s(%s);", type, id, type,
                         identity(reduction).text);
 }
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
     if (sums_wide(reduction))
-        rush_write(&print->out, "a%d = v_total_add(a%d, ", id, id);
+        rush_put(&print->out, "a%d = v_total_add(a%d, ", id, id);
     else
-        rush_write(&print->out, "a%d = v_%s_%s(a%d, ", id, step_name(reduction), type, id);
+        rush_put(&print->out, "a%d = v_%s_%s(a%d, ", id, step_name(reduction), type, id);
     if (lanes_are_reduced(print))
-        rush_write_line(&print->out, "v_live_%s(v%d, v_splat_%s(%s), n));", type,
+        rush_put_line(&print->out, "v_live_%s(v%d, v_splat_%s(%s), n));", type,
                         reduction->args[0], type, identity(reduction).text);
     else
-        rush_write_line(&print->out, "v%d);", reduction->args[0]);
+        rush_put_line(&print->out, "v%d);", reduction->args[0]);
 }
 
 static void begin_store(printer *print, const rush_statement *store, bool one_lane) {
-    rush_write(&print->out, "v_store_%s(", rush_dtype_name(store->dtype));
+    rush_put(&print->out, "v_store_%s(", rush_dtype_name(store->dtype));
     print_address(print, store, "0");
     bool single = one_lane || rush_is(store->strides.at[print->kernel->vector_loop], 0);
-    rush_write(&print->out, ", %s, %s, ", single ? "1" : lane_stride(print, store).text,
+    rush_put(&print->out, ", %s, %s, ", single ? "1" : lane_stride(print, store).text,
                single ? "1" : "n");
 }
 
@@ -192,15 +192,15 @@ static void print_total(printer *print, const rush_statement *reduction, int id)
     bool across = lanes_are_reduced(print);
     const char *type = rush_dtype_name(reduction->dtype);
     if (sums_wide(reduction))
-        rush_write_line(&print->out, "const v_f32 v%d = v_total_%s(a%d);", id,
+        rush_put_line(&print->out, "const v_f32 v%d = v_total_%s(a%d);", id,
                         across ? "across" : "lanes", id);
     else if (across)
-        rush_write_line(&print->out, "const v_%s v%d = v_across_%s_%s(a%d);", type, id,
+        rush_put_line(&print->out, "const v_%s v%d = v_across_%s_%s(a%d);", type, id,
                         step_name(reduction), type, id);
     else
-        rush_write_line(&print->out, "const v_%s v%d = a%d;", type, id, id);
+        rush_put_line(&print->out, "const v_%s v%d = a%d;", type, id, id);
     begin_store(print, reduction, across);
-    rush_write_line(&print->out, "v%d);", id);
+    rush_put_line(&print->out, "v%d);", id);
 }
 
 static void each_reduction(printer *print, void (*emit)(printer *, const rush_statement *, int)) {
@@ -214,10 +214,10 @@ static void print_effects(printer *print) {
     each_reduction(print, print_accumulation);
     RUSH_EACH(statement, print->kernel->statements) {
         if (statement->op == RUSH_OP_CHECK)
-            rush_write_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
+            rush_put_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
         if (statement->op != RUSH_OP_STORE) continue;
         begin_store(print, statement, false);
-        rush_write_line(&print->out, "v%d);", statement->args[0]);
+        rush_put_line(&print->out, "v%d);", statement->args[0]);
     }
 }
 
@@ -237,20 +237,20 @@ static void open_loop(printer *print, int loop) {
     rush_open_block(out, "for (rush_i64 i%d = %s; i%d < %s; i%d += %s)", loop, loop ? "0" : "begin",
                     loop, end.text, loop, vector ? "RUSH_LANES" : "1");
     if (!vector) return;
-    rush_write(out, "const int n = ");
+    rush_put(out, "const int n = ");
     if (loop && rush_is_constant(print->kernel->extents.at[loop]))
-        rush_write(out, "%s %% RUSH_LANES && ", end.text);
-    rush_write_line(out, "%s - i%d < RUSH_LANES ? (int)(%s - i%d) : RUSH_LANES;", end.text, loop,
+        rush_put(out, "%s %% RUSH_LANES && ", end.text);
+    rush_put_line(out, "%s - i%d < RUSH_LANES ? (int)(%s - i%d) : RUSH_LANES;", end.text, loop,
                     end.text, loop);
 }
 
 static void open_rows(printer *print) {
     rush_open_block(&print->out, "for (rush_i64 row = begin; row < end; row++)");
-    rush_write_line(&print->out, "rush_i64 i0 = row;");
+    rush_put_line(&print->out, "rush_i64 i0 = row;");
     for (int d = print->kernel->row_loops - 1; d > 0; d--) {
         token extent = size(print, print->kernel->extents.at[d]);
-        rush_write_line(&print->out, "const rush_i64 i%d = i0 %% %s;", d, extent.text);
-        rush_write_line(&print->out, "i0 /= %s;", extent.text);
+        rush_put_line(&print->out, "const rush_i64 i%d = i0 %% %s;", d, extent.text);
+        rush_put_line(&print->out, "i0 /= %s;", extent.text);
     }
 }
 
@@ -280,13 +280,13 @@ rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
 
     rush_writer out = {.depth = 1};
     for (int k = 0; k < print.source.pointers.count; k++)
-        rush_write_line(&out, "char *const p%d = pointers[%d];", k, k);
+        rush_put_line(&out, "char *const p%d = pointers[%d];", k, k);
     for (int k = 0; k < print.source.numbers.count; k++) {
         bool real = print.source.numbers.items[k]->kind == RUSH_REAL;
-        rush_write_line(&out, "const %s s%d = numbers[%d].%c;", real ? "double" : "rush_i64", k, k,
+        rush_put_line(&out, "const %s s%d = numbers[%d].%c;", real ? "double" : "rush_i64", k, k,
                         real ? 'f' : 'i');
     }
-    rush_write_line(&out, "int ok = 1;\n%s    return ok;", print.out.text);
+    rush_put_line(&out, "int ok = 1;\n%s    return ok;", print.out.text);
     print.source.body = rush_arena_text(arena, out.text);
     free(out.text);
     free(print.out.text);

@@ -16,25 +16,25 @@ static void print_real(rush_writer *out, double value) {
         (void)snprintf(text, sizeof text, "%.*g", digits, value);
         if (strtod(text, NULL) == value) break;
     }
-    rush_write(out, "%s%s", text, strpbrk(text, ".ein") ? "" : ".0");
+    rush_put(out, "%s%s", text, strpbrk(text, ".ein") ? "" : ".0");
 }
 
 static void print_expr(rush_writer *out, const rush_expr *expr, int depth) {
     if (expr->op == RUSH_EXPR_INPUT || expr->op == RUSH_EXPR_SYMBOL) {
-        rush_write(out, "%c%" PRId64, expr->op == RUSH_EXPR_INPUT ? 'n' : 's', expr->value.i);
+        rush_put(out, "%c%" PRId64, expr->op == RUSH_EXPR_INPUT ? 'n' : 's', expr->value.i);
     } else if (!rush_is_constant(expr)) {
-        rush_write(out, "%s(", rush_expr_ops[expr->op].name);
+        rush_put(out, "%s(", rush_expr_ops[expr->op].name);
         for (int k = 0; k < 3 && expr->operands[k]; k++) {
-            rush_write(out, "%s%s", k ? ", " : "", depth == DEEPEST_EXPR ? "..." : "");
+            rush_put(out, "%s%s", k ? ", " : "", depth == DEEPEST_EXPR ? "..." : "");
             if (depth < DEEPEST_EXPR) print_expr(out, expr->operands[k], depth + 1);
         }
-        rush_write(out, ")");
+        rush_put(out, ")");
     } else if (expr->kind == RUSH_REAL) {
         print_real(out, expr->value.f);
     } else if (expr->kind == RUSH_TRUTH) {
-        rush_write(out, "%s", expr->value.i ? "true" : "false");
+        rush_put(out, "%s", expr->value.i ? "true" : "false");
     } else {
-        rush_write(out, "%" PRId64, expr->value.i);
+        rush_put(out, "%" PRId64, expr->value.i);
     }
 }
 
@@ -42,12 +42,12 @@ void rush_print_expr(rush_writer *out, const rush_expr *expr) { print_expr(out, 
 
 static void print_exprs(rush_writer *out, const char *before, const rush_expr *const *exprs,
                         int count) {
-    rush_write(out, "%s[", before);
+    rush_put(out, "%s[", before);
     for (int k = 0; k < count; k++) {
-        if (k) rush_write(out, ", ");
+        if (k) rush_put(out, ", ");
         rush_print_expr(out, exprs[k]);
     }
-    rush_write(out, "]");
+    rush_put(out, "]");
 }
 
 void rush_print_type(rush_writer *out, rush_dtype dtype, const rush_dims *sizes) {
@@ -55,45 +55,45 @@ void rush_print_type(rush_writer *out, rush_dtype dtype, const rush_dims *sizes)
 }
 
 void rush_print_name(rush_writer *out, const rush_node *node) {
-    rush_write(out, "%%%d.%d", node->block->id, node->index);
+    rush_put(out, "%%%d.%d", node->block->id, node->index);
 }
 
 /* One coordinate of the base after another, in terms of the view's i0, i1 and so on. */
 static void print_map(rush_writer *out, const rush_map *map) {
-    rush_write(out, " at [");
+    rush_put(out, " at [");
     for (int axis = 0; axis < map->start.rank; axis++) {
         const char *separator = "";
-        if (axis) rush_write(out, ", ");
+        if (axis) rush_put(out, ", ");
         for (int d = 0; d < map->sizes.rank; d++) {
             if (map->axis[d] != axis) continue;
-            rush_write(out, "%si%d", separator, d);
+            rush_put(out, "%si%d", separator, d);
             separator = " + ";
             if (rush_is(map->step[d], 1)) continue;
-            rush_write(out, " * ");
+            rush_put(out, " * ");
             rush_print_expr(out, map->step[d]);
         }
         if (*separator && rush_is(map->start.at[axis], 0)) continue;
-        rush_write(out, "%s", separator);
+        rush_put(out, "%s", separator);
         rush_print_expr(out, map->start.at[axis]);
     }
-    rush_write(out, "]");
+    rush_put(out, "]");
 }
 
 void rush_print_details(rush_writer *out, const rush_node *node) {
     if (node->expr_count) print_exprs(out, " with ", node->exprs, node->expr_count);
     for (int k = 0; k < node->attr_count; k++)
-        rush_write(out, "%s%" PRId64 "%s", k ? ", " : " {", node->attrs[k],
+        rush_put(out, "%s%" PRId64 "%s", k ? ", " : " {", node->attrs[k],
                    k + 1 == node->attr_count ? "}" : "");
     if (node->map) print_map(out, node->map);
 }
 
 static void print_origin(rush_writer *out, rush_origin origin) {
     if (origin.file) {
-        rush_write(out, "  # ");
-        rush_write_harmless(out, origin.file);
-        rush_write(out, ":%d", origin.line);
+        rush_put(out, "  # ");
+        rush_put_harmless(out, origin.file);
+        rush_put(out, ":%d", origin.line);
     }
-    rush_write(out, "\n");
+    rush_put(out, "\n");
 }
 
 static void print_node(rush_writer *out, const rush_node *node) {
@@ -102,17 +102,17 @@ static void print_node(rush_writer *out, const rush_node *node) {
     else
         rush_print_name(out, node);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) {
-        rush_write(out, ": ");
+        rush_put(out, ": ");
         rush_print_type(out, node->dtype, &node->sizes);
     }
-    rush_write(out, " = %s", rush_ops[node->op].name);
+    rush_put(out, " = %s", rush_ops[node->op].name);
     if (node->host) {
-        rush_write(out, " \"");
-        rush_write_harmless(out, node->host->name);
-        rush_write(out, "\"");
+        rush_put(out, " \"");
+        rush_put_harmless(out, node->host->name);
+        rush_put(out, "\"");
     }
     for (int k = 0; k < node->input_count; k++) {
-        rush_write(out, "%s", k ? ", " : " ");
+        rush_put(out, "%s", k ? ", " : " ");
         rush_print_name(out, node->inputs[k]);
     }
     rush_print_details(out, node);
@@ -120,27 +120,27 @@ static void print_node(rush_writer *out, const rush_node *node) {
 }
 
 static void print_ending(rush_writer *out, const rush_block *block) {
-    rush_write(out, "%s", block->returns ? "return" : "branch");
-    RUSH_EACH(successor, block->successors) rush_write(out, " b%d,", (*successor)->id);
+    rush_put(out, "%s", block->returns ? "return" : "branch");
+    RUSH_EACH(successor, block->successors) rush_put(out, " b%d,", (*successor)->id);
     RUSH_EACH(window, block->results.tensors) {
-        rush_write(out, "%s", window == block->results.tensors.items ? " " : ", ");
+        rush_put(out, "%s", window == block->results.tensors.items ? " " : ", ");
         rush_print_name(out, window->value);
         if (window->whole) continue;
-        rush_write(out, " as ");
+        rush_put(out, " as ");
         rush_print_type(out, window->dtype, &window->sizes);
         print_exprs(out, " strides ", window->strides.at, window->strides.rank);
         print_exprs(out, " offset ", &window->offset, 1);
     }
     if (block->results.numbers.count)
         print_exprs(out, " with ", block->results.numbers.items, block->results.numbers.count);
-    rush_write_line(out, "%s", block->returns ? "" : " else open");
+    rush_put_line(out, "%s", block->returns ? "" : " else open");
 }
 
 void rush_print_block(rush_writer *out, const rush_block *block) {
-    rush_write(out, "b%d", block->id);
+    rush_put(out, "b%d", block->id);
     if (block->conditions.count)
         print_exprs(out, " if ", block->conditions.items, block->conditions.count);
-    rush_write(out, ":");
+    rush_put(out, ":");
     print_origin(out, block->origin);
     out->depth++;
     RUSH_EACH(node, block->nodes) print_node(out, *node);
@@ -151,19 +151,19 @@ void rush_print_block(rush_writer *out, const rush_block *block) {
 void rush_print_graph(rush_writer *out, const rush_graph *graph) {
     static const char *const kinds[] = {"int", "float", "bool"};
     RUSH_EACH(number, graph->numbers) {
-        rush_write(out, "number ");
+        rush_put(out, "number ");
         rush_print_expr(out, *number);
-        rush_write_line(out, ": %s", kinds[(*number)->kind]);
+        rush_put_line(out, ": %s", kinds[(*number)->kind]);
     }
     for (int k = 0; k < graph->inputs.count; k++) {
         const rush_input *input = &graph->inputs.items[k];
-        rush_write(out, "input %d: ", k);
+        rush_put(out, "input %d: ", k);
         rush_print_type(out, input->dtype, &input->sizes);
         print_exprs(out, " strides ", input->strides.at, input->strides.rank);
-        rush_write(out, "\n");
+        rush_put(out, "\n");
     }
     for (int k = 0; k < graph->generators.count; k++)
-        rush_write_line(out, "generator %d: %s", k,
+        rush_put_line(out, "generator %d: %s", k,
                         graph->generators.items[k] == RUSH_TORCH_GENERATOR ? "torch" : "python");
     for (const rush_block *block = &graph->root; block; block = rush_block_next(block))
         rush_print_block(out, block);

@@ -17,7 +17,7 @@ typedef struct {
 bool rush_rows_of(const rush_array *array, rush_rows *rows);
 
 /* Likewise, all the elements in row-major order as one row. */
-bool rush_flatten(const rush_array *array, rush_rows *rows);
+bool rush_flatten_rows(const rush_array *array, rush_rows *rows);
 
 /* How many workers pay, when each takes whole rows and an element takes about `nanoseconds`. */
 int rush_workers_for_rows(const rush_rows *rows, double nanoseconds);

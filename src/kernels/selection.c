@@ -70,7 +70,7 @@ rush_status rush_nonzero(const rush_routine_call *call) {
     const rush_array *mask = &call->inputs[0];
     rush_scratch_mark mark = rush_scratch_save();
     rush_rows bytes;
-    bool ready = rush_flatten(mask, &bytes);
+    bool ready = rush_flatten_rows(mask, &bytes);
     if (ready) {
         int64_t *coordinates = (int64_t *)call->result->data, count = call->result->sizes[0];
         int64_t *flat = coordinates + count * (mask->rank - 1);

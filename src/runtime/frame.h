@@ -36,7 +36,7 @@ struct rush_host {
     void *(*allocate)(rush_host *host, rush_array *shape);
     void (*release)(rush_host *host, void *handle);
     /* Fills in all `count` results, or none. */
-    rush_status (*call)(rush_host *host, const rush_host_call *call, const rush_operand *operands,
+    rush_status (*call)(rush_host *host, const rush_node *node, const rush_operand *operands,
                         const rush_number *numbers, rush_returned *results, int count);
     /* The run is about to work for long without the host. */
     void (*step_aside)(rush_host *host);

@@ -73,7 +73,7 @@ rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
         for (int k = 0; k < node->input_count; k++) rush_place_operand(frame, &step->inputs[k], &operands[k]);
         for (int k = 0; k < node->expr_count; k++) numbers[k] = rush_value(node->exprs[k], frame->values);
         frame->wrong_guess = node;
-        status = frame->host->call(frame->host, node->host, operands, numbers, results, (int)count);
+        status = frame->host->call(frame->host, node, operands, numbers, results, (int)count);
         if (status == RUSH_OK) status = take_results(frame, step, results);
     }
     rush_scratch_restore(mark);

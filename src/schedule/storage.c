@@ -30,7 +30,7 @@ static void occupy(rush_schedule *schedule, rush_node *node, rush_storage *stora
     rush_placement *placement = rush_placement_of(schedule, node);
     placement->storage = storage;
     storage->last = RUSH_MAX(storage->last, RUSH_MAX(placement->last_read, placement->ready));
-    if (!placement->exported) return;
+    if (!placement->exported || node->op == RUSH_OP_LOAD) return;
     storage->exported = true;
     storage->last = INT_MAX;
     if (storage->home == RUSH_IN_ARENA) storage->shape = node;

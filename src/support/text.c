@@ -41,28 +41,28 @@ static void write_list(rush_writer *out, const char *format, va_list arguments) 
         va_end(arguments);                                                                         \
     } while (0)
 
-void rush_write(rush_writer *out, const char *format, ...) { WRITE_ARGUMENTS(out, format); }
+void rush_put(rush_writer *out, const char *format, ...) { WRITE_ARGUMENTS(out, format); }
 
-void rush_write_line(rush_writer *out, const char *format, ...) {
+void rush_put_line(rush_writer *out, const char *format, ...) {
     WRITE_ARGUMENTS(out, format);
     *extend(out, 1) = '\n';
 }
 
 void rush_open_block(rush_writer *out, const char *format, ...) {
     WRITE_ARGUMENTS(out, format);
-    rush_write_line(out, " {");
+    rush_put_line(out, " {");
     out->depth++;
 }
 
 void rush_close_block(rush_writer *out) {
     out->depth--;
-    rush_write_line(out, "}");
+    rush_put_line(out, "}");
 }
 
-void rush_write_harmless(rush_writer *out, const char *text) {
+void rush_put_harmless(rush_writer *out, const char *text) {
     for (; *text; text++) {
         bool plain = *text >= ' ' && *text <= '~' && !strchr("*\\\"?", *text);
-        rush_write(out, "%c", plain ? *text : '_');
+        rush_put(out, "%c", plain ? *text : '_');
     }
 }
 

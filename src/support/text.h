@@ -14,13 +14,13 @@ typedef struct {
 } rush_writer;
 
 /* Text that begins a line is indented. */
-void rush_write(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
-void rush_write_line(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
+void rush_put(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
+void rush_put_line(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
 void rush_open_block(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
 void rush_close_block(rush_writer *out);
 
 /* Writes a user's text with every character that could end a comment or a string replaced. */
-void rush_write_harmless(rush_writer *out, const char *text);
+void rush_put_harmless(rush_writer *out, const char *text);
 
 /* Fills in `error` and returns `status`. */
 rush_status rush_fail(rush_error *error, rush_status status, const char *format, ...)

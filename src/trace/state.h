@@ -23,7 +23,4 @@ static inline rush_block *rush_current_block(const rush_trace *trace) {
     return trace->state->path.items[trace->state->path.count - 1];
 }
 
-/* Stores the inputs that this block has written, and forgets every input's value. */
-void rush_store_inputs(rush_trace *trace);
-
 #endif

@@ -15,6 +15,7 @@ typedef struct {
     int input;    /* which input of the graph it is, or -1 */
     bool dirty;   /* an input whose memory is behind `value` */
     bool written; /* at any time in this trace */
+    bool escaped; /* the host may hold on to it, so it must keep its contents and its memory */
     bool shared;  /* an input whose memory overlaps another's */
 } rush_buffer;
 
@@ -67,6 +68,10 @@ const rush_expr *rush_new_symbol(rush_trace *trace, rush_kind kind, bool is_size
 /* Appends a copy of `node`, row-major if it has no strides. trace/build.h has the usual forms. */
 rush_node *rush_emit(rush_trace *trace, const rush_node *node);
 
+/* Stores the inputs that this block has written. The block must then end, or read them only to
+ * hand them to the host. */
+void rush_store_inputs(rush_trace *trace);
+
 /* Ends the block. Between blocks every buffer lies in memory exactly as in eager. */
 void rush_fence(rush_trace *trace);
 
@@ -82,8 +87,8 @@ typedef enum {
     RUSH_PATH_INCONSISTENT, /* a known block was recorded differently */
 } rush_path_outcome;
 
-/* Ends the path and joins it to the graph where it departs from the known ones. Call rush_fence
- * before taking the results' windows. If it is added, `*last` is its last block. */
+/* Ends the path and joins it to the graph where it departs from the known ones. Call
+ * rush_store_inputs before taking the results' windows. If it is added, `*last` is its last block. */
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
                                     rush_block **last);
 

@@ -1,0 +1,19 @@
+"""Rushlight compiles a PyTorch function, with its draws, branches and state, into one program."""
+
+from rushlight._api import Stats, compile, reset, stats
+from rushlight._capture import limits
+from rushlight._core import VERSION as __version__  # noqa: N811
+from rushlight._errors import CaptureError, FallbackWarning
+from rushlight._followed import wrap
+
+__all__ = [
+    "CaptureError",
+    "FallbackWarning",
+    "Stats",
+    "__version__",
+    "compile",
+    "limits",
+    "reset",
+    "stats",
+    "wrap",
+]

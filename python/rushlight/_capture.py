@@ -1,0 +1,244 @@
+"""What a compiled function does when none of its programs can serve a call."""
+
+from __future__ import annotations
+
+import contextvars
+import dataclasses
+import enum
+import inspect
+import os
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from rushlight import _core, _private, _session
+from rushlight._errors import CaptureError, FallbackWarning
+from rushlight._gradients import NeedsDetachedInputs
+from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
+from rushlight._regions import Regions
+
+MOST_ATTEMPTS = 16
+_NO_COMPILER = 3  # RUSH_NO_COMPILER
+_LAYOUT_VARIES = 1 << 12  # in src/binding/host_nodes.c
+_PLAIN_NUMBERS = 2  # the last level in src/binding/recording.h
+
+
+@dataclasses.dataclass
+class Limits:
+    """How far one function's programs may grow. Past a limit, known paths stay native."""
+
+    paths: int = 1024
+    nodes: int = 1_000_000
+
+
+limits = Limits()
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    fullgraph: bool = False
+    dynamic: bool | None = None
+    backend: str = "native"
+    disable: bool = False
+    quiet: bool = False  # for regions and backward passes, which the user did not ask for by name
+
+
+class Outcome(enum.IntEnum):
+    """rush_call_outcome in src/binding/variant.h."""
+
+    DONE = 0
+    UNGUARDED = 1
+    OPEN_EXIT = 2
+    FAILED = 3
+    MISGUESSED = 4
+    DISTURBED = 5
+
+
+Miss = tuple[int, Any, Any]
+every_capture: weakref.WeakSet[Capture] = weakref.WeakSet()
+_broken_compilers: set[str] = set()
+
+
+def _definition(function: Any) -> tuple[str, str, int]:
+    """The name, file and line to report about a callable."""
+    name = getattr(function, "__qualname__", type(function).__name__)
+    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
+    return (name, code.co_filename, code.co_firstlineno) if code else (name, "<unknown>", 0)
+
+
+class Capture:
+    def __init__(self, options: Options, start: Callable[[], str | None]) -> None:
+        self.options, self.start = options, start
+        self.variants: list[_core.Variant] = []
+        self.recordings = self.eager_calls = self.compiler_runs = 0
+        self.forget()
+        every_capture.add(self)
+
+    def forget(self) -> None:
+        self.variants.clear()
+        self.profile: dict[int, Any] = {}
+        self.guesses: dict[tuple[str, int], int] = {}
+        self.pins: dict[Any, set[str]] = {}
+        self.parts: list[Capture] = []  # of its backward passes
+        self.regions = Regions(self.compile_quietly)
+        self.detached = self.warned = False
+        self.given_up: Refusal | None = None
+        self.failures = self.skips = 0
+
+    def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
+        options = dataclasses.replace(self.options, fullgraph=False, quiet=True)
+        capture = Capture(options, self.start)
+        return _core.Function(original, capture, capture.variants)
+
+    def compile_backward(self, original: Callable[..., Any]) -> _core.Function:
+        function = self.compile_quietly(original)
+        self.parts.append(function._capture)
+        return function
+
+    def reduce(self, function: _core.Function) -> Any:
+        """Pickles by name where a module defines it, and otherwise as a request to compile again."""
+        from rushlight._api import compile_with  # noqa: PLC0415
+
+        found: Any = inspect.getmodule(function._original)
+        for part in getattr(function, "__qualname__", "?").split("."):
+            found = getattr(found, part, None)
+        return function.__qualname__ if found is function else (compile_with, (function._original, self.options))
+
+    def miss(self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss) -> Any:
+        call = Call(values, keywords, log)
+        if self.options.disable or os.environ.get("RUSHLIGHT_DISABLE", "0") not in ("", "0") or _session.thread.session:
+            self.eager_calls += 1
+            return run_as_python(call)
+        if self.skips:
+            self.skips -= 1
+            return self._fall_back(call, None)
+        try:
+            done, result = self._capture(function, call, miss)
+        except Refusal as error:
+            refusal = error
+        else:
+            self.failures = 0
+            return result if done else self._raise_in_python(call, result)
+        return self._fall_back(call, refusal)
+
+    def _capture(self, function: _core.Function, call: Call, miss: Miss) -> tuple[bool, Any]:
+        """Gives the call's result, or else what the function raised while it was recorded."""
+        if problem := self.start():
+            raise Refusal(problem)
+        if _private.foreign_modes():
+            raise Refusal("it is called under a torch mode, a function transform or a tracer")
+        recorded = False
+        for _ in range(MOST_ATTEMPTS):
+            outcome, variant, detail = miss
+            if outcome == Outcome.DONE:
+                return True, detail
+            if outcome == Outcome.UNGUARDED and recorded:
+                self.variants.pop()
+                raise Refusal("it reads state that changes by being read or recorded")
+            known = self.recordings
+            with _session.recording_lock:
+                try:
+                    recorded = known == self.recordings and self._respond(call, Outcome(outcome), variant, detail)
+                except Raised as error:
+                    return False, str(error)
+            miss = function._attempt(call.values, call.keywords, call.log)
+        raise Refusal("its recordings keep differing from its native runs")
+
+    def _respond(self, call: Call, outcome: Outcome, variant: Any, detail: Any) -> bool:
+        """Changes the programs so that the next attempt gets further. True if it made a new variant."""
+        if outcome == Outcome.DISTURBED:
+            self.variants.clear()
+            self.given_up = Refusal("a wrapped function changes Python state that the rest of it uses")
+        if self.given_up:
+            raise Refusal(self.given_up.reason)
+        if outcome == Outcome.MISGUESSED:
+            site, number, sizes = detail
+            wrong = self.guesses.get((site, number), 0)
+            self._drop(variant)
+            if wrong | (sizes or _LAYOUT_VARIES) == wrong:
+                self.given_up = Refusal(f"what {site} returns changes its form from call to call")
+            self.guesses[site, number] = wrong | (sizes or _LAYOUT_VARIES)
+            return False
+        if sum(v.paths for v in self.variants) >= limits.paths:
+            raise Refusal(f"it needs more than {limits.paths} paths (rushlight.limits.paths)")
+        extends = outcome == Outcome.OPEN_EXIT and not variant.running and variant in self.variants
+        return self._record(call, variant if extends else None, detail if extends else {})
+
+    def _drop(self, variant: _core.Variant) -> None:
+        if variant in self.variants:
+            self.variants.remove(variant)
+
+    def _record(self, call: Call, variant: _core.Variant | None, forced: dict[int, Any]) -> bool:
+        level = variant.level if variant else 0
+        while True:
+            host_only = self.options.backend == "eager" or _core.toolchain()[0] in _broken_compilers
+            native = self.options.backend == "native" and not host_only
+            target = variant or _core.new_variant(call.positional, call.keywords, level, native, host_only)
+            dynamic = -1 if self.options.dynamic is None else int(self.options.dynamic)
+            room = limits.nodes - sum(v.nodes for v in self.variants)
+            recording = _core.Recording(target, self.profile, self.guesses, forced, call.log, dynamic, room)
+            session = _session.Session(recording, call.log, self.pins, contextvars.copy_context(), self.detached)
+            try:
+                return self._keep(recording, target, record(session, call, self.compile_backward)) and not variant
+            except NeedsDetachedInputs:
+                self.detached = True
+            except Raised:
+                if level == _PLAIN_NUMBERS or not recording.made_proxies:
+                    raise
+                variant, level, forced = None, level + 1, {}
+            finally:
+                recording.release()
+
+    def _keep(self, recording: _core.Recording, variant: _core.Variant, path: Path) -> bool:
+        if path is Path.KNOWN:
+            raise Refusal("its native run stops where Python goes on")
+        if path is Path.INCONSISTENT:
+            self._drop(variant)
+            return False
+        status, message, runs = recording.plan()
+        self.compiler_runs += runs
+        if not status:
+            self.recordings += 1
+            if variant not in self.variants:
+                self.variants.append(variant)
+            return True
+        self._drop(variant)
+        if status != _NO_COMPILER:
+            raise Refusal(f"Rushlight built a faulty graph, which is a bug: {message}")
+        _broken_compilers.add(_core.toolchain()[0])
+        warnings.warn(
+            f"Rushlight runs PyTorch's operators instead of native kernels: {message}. "
+            "Install GCC or Clang, or name one in CC.",
+            FallbackWarning,
+            stacklevel=6,
+        )
+        return False
+
+    def _report(self, call: Call, refusal: Refusal, raises: bool) -> None:
+        name, *definition = _definition(call.values[0])
+        file, line = refusal.origin if refusal.origin and refusal.origin[1] else definition
+        problem = f"{name} cannot be captured at {file}:{line}: {refusal.reason}"
+        if raises:
+            raise CaptureError(problem) from None
+        if not self.warned and not self.options.quiet:
+            self.warned = True
+            warnings.warn_explicit(f"{problem}. It runs as Python.", FallbackWarning, str(file), int(line))
+
+    def _fall_back(self, call: Call, refusal: Refusal | None) -> Any:
+        if refusal:
+            self._report(call, refusal, raises=self.options.fullgraph)
+            # It may have been setting itself up, so try again: at once, and then ever more rarely.
+            self.skips = 2**self.failures - 1
+            self.failures += 1
+        self.eager_calls += 1
+        return self.regions.run(lambda: run_as_python(call), call.values, discover=refusal is not None)
+
+    def _raise_in_python(self, call: Call, error: str) -> Any:
+        """Python raises the user's exception, from eager's state. If it does not, that is a fallback."""
+        result = run_as_python(call)
+        self.eager_calls += 1
+        self._report(call, Refusal(f"recording it failed with {error}"), raises=self.options.fullgraph)
+        self.skips = 2**self.failures - 1
+        self.failures += 1
+        return result

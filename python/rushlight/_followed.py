@@ -1,0 +1,69 @@
+"""The only code of this package that the instruction hook follows, as it does the user's.
+
+What these functions read from their arguments and closures is therefore guarded.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
+
+from rushlight._wrapped import call_once
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def wrap(fn: Callable[P, R]) -> Callable[P, R]:
+    """Keep `fn` as Python inside a compiled function: it runs exactly once per call, in order."""
+
+    @functools.wraps(fn)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
+        return call_once(fn, args, kwargs)  # type: ignore[no-any-return]
+
+    return wrapped
+
+
+def call_partial(partial: functools.partial[Any], /, *args: Any, **kwargs: Any) -> Any:
+    return partial.func(*partial.args, *args, **{**partial.keywords, **kwargs})
+
+
+def call_compiled(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return function._original(*args, **kwargs)
+
+
+def call_compiled_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return module._orig_mod(*args, **kwargs)
+
+
+def call_static(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return method.__func__(*args, **kwargs)
+
+
+def get_attributes(names: tuple[str, ...], value: Any) -> Any:
+    found = []
+    for name in names:
+        item = value
+        for part in name.split("."):
+            item = getattr(item, part)
+        found.append(item)
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+def guard_hooks(leaves: Iterable[Any], accumulates: bool) -> None:
+    """Touches what the autograd engine is about to read and write from C++."""
+    for leaf in leaves:
+        for hooks in (leaf._backward_hooks, leaf._post_accumulate_grad_hooks):
+            if hooks is not None:
+                list(hooks)
+        if accumulates:
+            leaf.grad = leaf.grad
+
+
+def reduce_object(value: Any, reduce: Callable[..., Any], protocol: int) -> Any:
+    """Touches what `object.__reduce_ex__` is about to read."""
+    list(getattr(value, "__dict__", ()))
+    for name in getattr(value, "__slots__", ()):
+        getattr(value, name, None)
+    return reduce(value, protocol)

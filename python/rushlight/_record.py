@@ -1,0 +1,131 @@
+"""One recording of one call: run the function under the hooks, keep the path, and undo the run."""
+
+from __future__ import annotations
+
+import contextvars
+import enum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from rushlight import _core, _gradients, _private
+from rushlight._errors import Abort
+from rushlight._modes import FunctionMode, OperatorMode
+from rushlight._session import Session, thread
+
+
+class Call(NamedTuple):
+    values: tuple[Any, ...]  # the function, its positional arguments, then the keywords' values
+    keywords: tuple[str, ...] | None
+    log: list[Any]  # of the wrapped functions that have run in it
+
+    @property
+    def positional(self) -> int:
+        return len(self.values) - 1 - len(self.keywords or ())
+
+    def make(self, values: Any = None) -> Any:
+        function, *rest = values or self.values
+        named = zip(self.keywords or (), rest[self.positional :], strict=True)
+        return function(*rest[: self.positional], **dict(named))
+
+
+class Refusal(Exception):  # noqa: N818
+    def __init__(self, reason: str, origin: tuple[str, int] | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.origin = reason, origin
+
+
+class Raised(Exception):  # noqa: N818
+    """The function raised while it was recorded: the user's error, or the symbols' fault."""
+
+
+class Path(enum.IntEnum):
+    """rush_path_outcome in src/trace/trace.h."""
+
+    ADDED = 0
+    KNOWN = 1
+    INCONSISTENT = 2
+
+
+@contextmanager
+def _in_session(session: Session) -> Iterator[None]:
+    outer, thread.session = thread.session, session
+    try:
+        yield
+    finally:
+        thread.session = outer
+
+
+@contextmanager
+def _modes_kept(session: Session) -> Iterator[None]:
+    """A native run leaves the thread's modes alone, so the function must leave them as they were."""
+    before = _core.modes(), torch.get_autocast_dtype("cpu")
+    cached = torch.is_autocast_cache_enabled()
+    # A cast that autocast cached in an earlier call would be a tensor of unknown origin.
+    torch.clear_autocast_cache()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+        if before != (_core.modes(), torch.get_autocast_dtype("cpu")):
+            session.recording.refuse("it leaves the grad mode or autocast changed")
+    finally:
+        _core.set_modes(*before[0])
+        torch.set_autocast_dtype("cpu", before[1])
+        torch.set_autocast_cache_enabled(cached)
+
+
+def _run(session: Session, call: Call) -> Any:
+    recording = session.recording
+    values = recording.begin(call.values)
+    recording.probe(None, torch.get_default_dtype)
+    recording.probe(None, _private.function_mode_count)
+    session.first_sequence_number = _private.next_sequence_number()
+    context = session.outer_context.copy()
+    with (
+        _modes_kept(session),
+        _private.view_replay(),
+        _gradients.saving(session),
+        FunctionMode(session),
+        OperatorMode(session),
+    ):
+        result = context.run(recording.run, call.make, values)
+    if session.used_autocast or torch.is_autocast_enabled("cpu"):
+        recording.probe(None, torch.get_autocast_dtype, "cpu")
+    if len(context) != len(session.outer_context) or any(context[v] is not x for v, x in session.outer_context.items()):
+        recording.refuse("it leaves a context variable changed")
+    if recording.operator_failed:
+        recording.refuse("it goes on after an operator has failed; test for the cause instead")
+    return result
+
+
+def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -> Path:
+    """Whatever happens, the program's state is afterwards as it was before."""
+    recording = session.recording
+    try:
+        with _in_session(session):
+            try:
+                result = _run(session, call)
+            except Exception as error:
+                if not recording.refusal:
+                    raise Raised(f"{type(error).__name__}: {error}") from None
+            if recording.refusal:
+                raise Abort
+            _gradients.give_history(session, recording.outputs(result, session.substitutes), compile_backward)
+            return Path(recording.finish(result, session.substitutes))
+    except Abort:
+        raise Refusal(*recording.refusal) from None
+    finally:
+        _private.set_versions(recording.undo())
+        for node in session.nodes:
+            node.session = None
+
+
+def run_as_python(call: Call) -> Any:
+    """Runs the function itself. Wrapped calls that an attempt has already made are not made again."""
+    if not call.log:
+        return call.make()
+    recording = _core.Recording(None, {}, {}, {}, call.log, 0, 0)
+    with _in_session(Session(recording, call.log, {}, contextvars.Context())):
+        return recording.run(call.make)

@@ -1,0 +1,75 @@
+"""The recording that a thread is making, with what the Python layer knows about it."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from rushlight import _core
+
+if TYPE_CHECKING:
+    from rushlight._symbols import Node
+
+
+class Deferred(NamedTuple):
+    """A call that each native run makes to rebuild a part of its result."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+@dataclass(eq=False)
+class Session:
+    recording: _core.Recording
+    log: list[Any]
+    pins: dict[Any, set[str]]  # the values that each site has been pinned to, in all recordings
+    outer_context: Context
+    detached: bool = False  # inputs that need gradients are seen as leaves of their own
+    first_sequence_number: int = 0
+
+    # By id: an older tensor with what operators get in its place, and the other way round.
+    standins: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+    originals: dict[int, torch.Tensor] = field(default_factory=dict)
+    # By id: how to rebuild a new object that a recipe cannot simply copy.
+    substitutes: dict[int, Deferred] = field(default_factory=dict)
+    keep: list[Any] = field(default_factory=list)
+
+    nodes: weakref.WeakSet[Node] = field(default_factory=weakref.WeakSet)
+    smuggled: dict[float, Any] = field(default_factory=dict)
+    exact_layouts: bool = False
+
+    saved: list[tuple[torch.Tensor, int]] = field(default_factory=list)
+    freed_graph: bool = False  # a backward inside the call has released its saved tensors
+    kept_graph: bool = False
+    hooked: bool = False
+    used_autocast: bool = False
+    replayed: int = 0
+
+
+class _Thread(threading.local):
+    session: Session | None = None
+
+
+thread = _Thread()
+
+# Recordings change shared objects until they are undone, so only one runs at a time.
+recording_lock = threading.RLock()
+os.register_at_fork(after_in_child=recording_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def active() -> Session | None:
+    """This thread's session, unless it stands aside for an import or a wrapped function."""
+    session = thread.session
+    return session if session and not session.recording.paused else None
+
+
+def current() -> Session:
+    assert thread.session, "a replacement was called outside a recording"
+    return thread.session

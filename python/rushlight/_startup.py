@@ -1,0 +1,194 @@
+"""Lends the core what it needs from Python, and probes what differs between builds of PyTorch."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import enum
+import functools
+import operator
+import os
+import random
+import re
+import struct
+import sys
+import types
+import typing
+from typing import Any
+
+import torch
+
+from rushlight import _allowed, _core, _followed, _private
+from rushlight._errors import Abort
+from rushlight._operators import describe_call
+from rushlight._session import Deferred
+from rushlight._symbols import SYMBOL_TYPES, make_number
+from rushlight._tensors import SymbolicTensor, make_tensor, strided_view
+from rushlight._wrapped import run_logged
+
+_PLACEMENT_TYPES = (torch.device, torch.layout, torch.memory_format)
+
+# Guarded by identity. Their attributes, where they have any that can change, are guarded as read.
+_CONSTANT_TYPES = (
+    *(bool, type, enum.Enum, property, classmethod, staticmethod, re.Pattern, typing.TypeVar),
+    *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
+    *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
+    *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
+    *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
+    *(*_private.OPERATOR_TYPES, _private.FunctionTable),
+)
+
+
+class Quirk(enum.IntFlag):
+    """rush_quirk in src/lower/lower.h."""
+
+    NO_FMA = 1
+    OTHER_DRAWS = 2
+    FP8_OVERFLOW = 4
+
+
+def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
+    """How a new object is made again: by a call, as an empty instance (True), or not at all."""
+    if base in (object, dict, list, set, collections.OrderedDict, collections.defaultdict):
+        return True
+    if base in (types.SimpleNamespace, types.CellType):
+        return True
+    cls = type(value)
+    if cls is collections.deque:
+        return Deferred(cls, ((), value.maxlen))
+    if cls is frozenset:
+        return Deferred(cls, (tuple(value),))
+    if cls is slice:
+        return Deferred(cls, (value.start, value.stop, value.step))
+    if cls is types.MethodType:
+        return Deferred(cls, (value.__func__, value.__self__))
+    if cls is types.FunctionType and not value.__kwdefaults__:
+        parts = value.__code__, value.__globals__, value.__name__, value.__defaults__, value.__closure__
+        return Deferred(cls, parts)
+    if cls is functools.partial and not value.keywords:
+        return Deferred(cls, (value.func, *value.args))
+    return None
+
+
+def _offset_of(wanted: bytes, start: int, limit: int, what: str) -> int:
+    offset = ctypes.string_at(start, limit).find(wanted)
+    if offset < 0:
+        raise RuntimeError(f"this build of PyTorch keeps {what} in an unknown place")
+    return offset
+
+
+def _word(value: int) -> bytes:
+    return struct.pack("Q", value)
+
+
+def _generator_offset() -> int:
+    """Confirms rush_torch_generator and rush_python_generator, and finds where the first begins."""
+    generator = torch.Generator().manual_seed(0x5EED5EED5EED)
+    torch.randn(1, generator=generator)  # leaves a normal in the cache
+    state = bytes(generator.get_state().tolist())
+    seed, left, _, position, *words, _, normal = struct.unpack_from("QiiQ624Qdd", state)
+    start = _private.address(generator)
+    offset = _offset_of(_word(seed), start, 256, "a generator's seed")
+    layout = struct.Struct("Qi?I624I0df?d?")
+    found = layout.unpack(ctypes.string_at(start + offset, layout.size))
+    python = random.Random(5)
+    *python_words, index = python.getstate()[1]
+    if (
+        found[:-4] != (seed, left, True, position, *words)
+        or found[-2:] != (normal, True)
+        or ctypes.string_at(id(python) + object.__basicsize__, 2500) != struct.pack("i624I", index, *python_words)
+    ):
+        raise RuntimeError("this build of PyTorch or Python lays out its generators in an unknown way")
+    return offset
+
+
+def _layouts() -> dict[str, int]:
+    tensor = torch.empty(1)
+    start = _private.address(tensor)
+    if _offset_of(_word(start), id(tensor), 64, "a tensor") != object.__basicsize__:
+        raise RuntimeError("this build of PyTorch lays out its tensors in an unknown way")
+    bits = _private.functionality_bits
+    autograd = bits("AutogradCPU", "AutogradOther", "ADInplaceOrView")
+    optional = autograd | bits("AutocastCPU", "Conjugate", "Negative")
+    return {
+        "keys_at": _offset_of(_word(_private.keys_of(tensor)), start, 176, "a tensor's keys"),
+        "storage_at": _offset_of(_word(_private.address(tensor.untyped_storage())), start, 64, "a tensor's storage"),
+        "generator_at": _generator_offset(),
+        "plain_keys": _private.keys_of(tensor) & ~optional,
+        "optional_keys": optional,
+        "conjugate_keys": bits("Conjugate"),
+        "negative_keys": bits("Negative"),
+        "autograd_keys": autograd,
+        "autocast_keys": bits("AutocastCPU"),
+    }
+
+
+def probe_quirks() -> Quirk:
+    """Where eager's arithmetic is not what the lowerings model, those operators stay with it."""
+    quirks = Quirk(0)
+    # The product is 1 + 2**-11 + 2**-24, whose last bit only a fused multiply-add keeps.
+    factor = 1 + 2**-12
+    ones = torch.ones(64, dtype=torch.float32)
+    if ((-ones).add(ones * factor, alpha=factor) != 2**-11 + 2**-24).any():
+        quirks |= Quirk.NO_FMA
+    generator = torch.Generator().manual_seed(1)
+    ones.bernoulli_(0.5, generator=generator).exponential_(generator=generator)
+    words = struct.unpack_from("Q", bytes(generator.get_state()[16:24].tolist()))[0]
+    if words != 4 * len(ones) or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        quirks |= Quirk.OTHER_DRAWS
+    if torch.tensor(1e6, dtype=torch.float32).to(torch.float8_e4m3fn).float().isnan():
+        quirks |= Quirk.FP8_OVERFLOW
+    return quirks
+
+
+def _settings() -> types.SimpleNamespace:
+    numpy = sys.modules.get("numpy")
+    dtypes = tuple(getattr(torch, name) for name in _core.DTYPE_NAMES.split())
+    folders = [os.path.dirname(module.__file__ or "") + os.sep for module in (_followed, torch)]
+    return types.SimpleNamespace(
+        **_layouts(),
+        extension=os.fsencode(_private.extension),
+        dtypes=dtypes,
+        samples=tuple(torch.empty(0, dtype=torch.uint8).view(dtype) for dtype in dtypes),
+        Tensor=torch.Tensor,
+        Parameter=torch.nn.Parameter,
+        Generator=torch.Generator,
+        Random=random.Random.__base__,
+        SymbolicTensor=SymbolicTensor,
+        Deferred=Deferred,
+        Abort=Abort,
+        deque=collections.deque,
+        default_generator=torch.default_generator,
+        default_dtype=torch.get_default_dtype,
+        increment_version=_private.increment_version,
+        constant_types=_CONSTANT_TYPES,
+        value_types=(str, bytes, int, float, complex, range, torch.device, *([numpy.generic] if numpy else [])),
+        array_types=(numpy.ndarray,) if numpy else (),
+        placement_types=_PLACEMENT_TYPES,
+        plain_types=_allowed.PLAIN_TYPES,
+        symbol_types=SYMBOL_TYPES,
+        tensor_members=_private.AUTOGRAD_MEMBERS,
+        attention_for=_allowed.attention_for,
+        library_folders=(*folders, random.__file__, "<frozen"),
+        treatment_of=_allowed.treatment_of,
+        describe_operator=describe_call,
+        make_number=make_number,
+        make_tensor=make_tensor,
+        marked_dims=_private.marked_dims,
+        rebuilder_of=rebuilder_of,
+        run_logged=run_logged,
+        strided_view=strided_view,
+    )
+
+
+@functools.cache
+def start() -> str | None:
+    """Prepares the core once. Returns the reason if this PyTorch cannot be compiled for."""
+    with _private.modes_set_aside(), torch.inference_mode(False):
+        try:
+            _core.start(_settings())
+        except RuntimeError as error:
+            return str(error)
+        _core.set_quirks(probe_quirks())
+    return None

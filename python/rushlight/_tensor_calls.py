@@ -1,0 +1,240 @@
+"""Tensor functions that the dispatcher does not see, or that would lose a symbol on the way to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rushlight import _private
+from rushlight._session import Deferred, Session
+from rushlight._symbols import Node, calculate, example, is_symbol, pinned, present
+from rushlight._tensors import SymbolicTensor, real
+
+Handler = Callable[..., Any]
+HANDLERS: dict[str, Handler] = {}
+
+# These ask about the tensor object itself, so a stand-in will not do.
+UNTOUCHED = frozenset(
+    "grad grad= _grad _grad= grad_fn is_leaf retains_grad output_nr requires_grad requires_grad= "
+    "requires_grad_ data= _backward_hooks _backward_hooks= _post_accumulate_grad_hooks dtype device "
+    "retain_grad".split()
+)
+
+# Whether these give a view or a copy depends on sizes being 0 or 1.
+LAYOUT_SENSITIVE = frozenset("contiguous reshape reshape_as flatten ravel to".split())
+
+_slice = _private.kernel_of(torch.ops.aten.slice.Tensor)
+
+
+def _handles(names: str) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(names.split(), handler))
+        return handler
+
+    return register
+
+
+def _own(value: Any) -> Any:
+    """C++ hands back symbols in PyTorch's classes, which lack Python's arithmetic."""
+    if isinstance(value, tuple):
+        return type(value)([_own(item) for item in value])
+    return present(value.node) if is_symbol(value) else value
+
+
+@_handles("shape size stride numel nelement nbytes")
+def _measure(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    return _own(func(*args, **kwargs))
+
+
+def contiguity(tensor: torch.Tensor) -> Any:
+    numbers = [*tensor.shape, *tensor.stride()]
+    some: Node = next(n.node for n in numbers if is_symbol(n))  # type: ignore[attr-defined]
+    nodes = [n.node if is_symbol(n) else some.constant(n) for n in numbers]  # type: ignore[attr-defined]
+    return present(some.is_contiguous(nodes[: tensor.ndim], nodes[tensor.ndim :]))
+
+
+@_handles("is_contiguous")
+def _is_contiguous(session: Session, func: Handler, tensor: Any, /, **kwargs: Any) -> Any:
+    if type(tensor) is not SymbolicTensor:
+        return func(tensor, **kwargs)
+    if kwargs.get("memory_format", torch.contiguous_format) is torch.contiguous_format:
+        return contiguity(tensor)
+    for number in (*tensor.shape, *tensor.stride()):
+        pinned(number)
+    return func(tensor.inner, **kwargs)
+
+
+@_handles("item")
+def read_number(session: Session, func: Handler, tensor: Any, /) -> Any:
+    if _own(tensor.numel()) != 1:
+        return func(real(tensor))
+    return session.recording.dispatch(_private.read_item, (tensor,), {})
+
+
+@_handles("__bool__ is_nonzero")
+def _truth(session: Session, func: Handler, tensor: Any, /) -> bool:
+    return bool(read_number(session, func, tensor))
+
+
+@_handles("__int__ __float__ __index__ __complex__")
+def _plain_number(session: Session, func: Handler, tensor: Any, /) -> Any:
+    if func.__name__ == "__index__" and tensor.is_floating_point():
+        return func(real(tensor))
+    kind = {"__float__": float, "__complex__": complex}.get(func.__name__, int)
+    return kind(pinned(read_number(session, func, tensor)))
+
+
+@_handles("tolist")
+def _to_list(session: Session, func: Handler, tensor: Any, /) -> Any:
+    if not tensor.ndim:
+        return read_number(session, func, tensor)
+    return [_to_list(session, func, row) for row in tensor.detach().unbind()]
+
+
+@_handles("numpy")
+def _to_numpy(session: Session, func: Handler, tensor: Any, /, **kwargs: Any) -> Any:
+    if tensor.requires_grad and not kwargs.get("force"):
+        return func(tensor, **kwargs)
+    array = session.recording.unrecorded(real(tensor).detach().numpy)
+    session.keep.append(array)
+    session.substitutes[id(array)] = Deferred(torch.Tensor.numpy, (tensor.detach(),))
+    return array
+
+
+@_handles("data_ptr const_data_ptr untyped_storage storage_offset _version _base _cdata _is_view")
+@_handles("data= apply_ map_ map2_ share_memory_ is_set_to _backward_hooks= _register_hook_dict")
+def _unseen(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    name = getattr(getattr(func, "__self__", func), "__name__", func.__name__)
+    if name == "_backward_hooks" and not session.recording.is_older(args[0]):
+        session.hooked = True
+        return func(*args, **kwargs)
+    session.recording.refuse(f"it uses Tensor.{name}, which a native run cannot repeat")
+
+
+@_handles("requires_grad= requires_grad_ retain_grad")
+def _set_autograd_flag(session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    retains = func.__name__ == "retain_grad"
+    session.hooked |= retains
+    wanted = next(iter((*args, *kwargs.values())), True)
+    if session.recording.is_older(tensor) and (retains or wanted != tensor.requires_grad):
+        session.recording.refuse(
+            "it changes whether a tensor older than the call needs gradients; use .detach() first"
+        )
+    return func(tensor, *args, **kwargs)
+
+
+def _as_number(session: Session, index: Any) -> Any:
+    """An integer tensor without dimensions indexes as the number in it does."""
+    integer = isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32)
+    return read_number(session, torch.Tensor.item, index) if integer and not index.ndim else index
+
+
+def _dims_taken(index: Any) -> int:
+    if index is None or index is Ellipsis or isinstance(index, bool):
+        return 0
+    mask = isinstance(index, torch.Tensor) and index.dtype in (torch.bool, torch.uint8)
+    return int(index.ndim) if mask else 1
+
+
+def _apply_symbols(session: Session, tensor: Any, index: Any) -> tuple[Any, Any]:
+    """Applies the integers and slices that are symbolic, and returns the rest of the index."""
+    items = [_as_number(session, item) for item in (index if type(index) is tuple else (index,))]
+    rest, dim, changed = [], 0, False
+    for place, item in enumerate(items):
+        if item is Ellipsis:
+            dim = tensor.ndim - sum(map(_dims_taken, items[place:]))
+        elif type(item) is slice:
+            bounds = [
+                read_number(session, torch.Tensor.item, b)
+                if isinstance(b, torch.Tensor) and not b.is_floating_point()
+                else b
+                for b in (item.start, item.stop, 1 if item.step is None else item.step)
+            ]
+            valid = all(b is None or b.__class__ is int for b in bounds) and bounds[2] > 0
+            if valid and item != slice(None) and (type(tensor) is SymbolicTensor or any(map(is_symbol, bounds))):
+                tensor, item, changed = _slice(tensor, dim, *bounds), slice(None), True
+        elif item.__class__ is int and (is_symbol(item) or type(tensor) is SymbolicTensor):
+            tensor, changed = tensor.select(dim, item), True
+            continue
+        elif is_symbol(item):
+            item = pinned(item)
+        elif type(item) is list and item and any(map(is_symbol, item)):
+            item, changed = _literal(session, torch.tensor, item), True
+        rest.append(item)
+        dim += _dims_taken(item)
+    return tensor, tuple(rest) if changed or type(index) is tuple else rest[0]
+
+
+@_handles("__getitem__")
+def _get_item(session: Session, func: Handler, tensor: Any, index: Any, /) -> Any:
+    return func(*_apply_symbols(session, tensor, index))
+
+
+@_handles("__setitem__")
+def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: Any, /) -> None:
+    if is_symbol(value):
+        value = torch.scalar_tensor(value, dtype=tensor.dtype)
+    func(*_apply_symbols(session, tensor, index), value)
+
+
+def _varies(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return any(map(_varies, data))
+    return is_symbol(data) or isinstance(data, torch.Tensor)
+
+
+def _plain_data(data: Any) -> Any:
+    if isinstance(data, (list, tuple)):
+        return [_plain_data(item) for item in data]
+    return real(example(data))
+
+
+def _assemble(data: Any, dtype: torch.dtype) -> torch.Tensor:
+    if isinstance(data, (list, tuple)):
+        return torch.stack([_assemble(item, dtype) for item in data])
+    if isinstance(data, torch.Tensor):
+        return data.detach().reshape(()).to(dtype)
+    return torch.scalar_tensor(data, dtype=dtype)
+
+
+@_handles("tensor as_tensor asarray new_tensor")
+def _literal(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch reads the numbers and tensors in a literal behind the dispatcher's back."""
+    place = int(func.__name__ == "new_tensor")
+    data = args[place] if len(args) > place else kwargs.get("data")
+    if isinstance(data, torch.Tensor) or not _varies(data):
+        return func(*args, **kwargs)
+    plain = [_plain_data(arg) for arg in args]
+    like = session.recording.unrecorded(lambda: func(*plain, **{k: _plain_data(v) for k, v in kwargs.items()}))
+    made = _assemble(data, like.dtype).reshape(like.shape).to(like.device, copy=True)
+    return made.requires_grad_(like.requires_grad)
+
+
+@_handles("uniform_ normal_ normal exponential_ bernoulli_ bernoulli")
+def _draw(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """Their schemas take plain floats, so each symbol travels as a marker that dispatch swaps back."""
+
+    def marker(value: Any) -> Any:
+        if not is_symbol(value):
+            return value
+        code = math.ldexp(math.pi, -700 - len(session.smuggled))
+        session.smuggled[code] = calculate("float", float, value)
+        return code
+
+    try:
+        return func(*map(marker, args), **{key: marker(value) for key, value in kwargs.items()})
+    finally:
+        session.smuggled.clear()
+
+
+@_handles("dropout dropout_")
+def _dropout(_: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> Any:
+    if not is_symbol(p) or not 0 < p < 1:
+        return func(tensor, p, train)
+    if not train:
+        return tensor
+    noise = _draw(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
+    return tensor.mul_(noise) if func.__name__ == "dropout_" else tensor * noise

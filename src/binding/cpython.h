@@ -1,0 +1,85 @@
+/* Everything that depends on CPython's version or internals: frames, bytecode and object layouts. */
+#ifndef RUSH_BINDING_CPYTHON_H
+#define RUSH_BINDING_CPYTHON_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <structmember.h>
+
+#include "kernels/generator.h"
+
+/* What an instruction is about to do with the state of the program. */
+typedef enum {
+    RUSH_DOES_NOTHING,    /* it moves references, or works on locals */
+    RUSH_LOADS_ATTRIBUTE, /* `name` of operand 0 */
+    RUSH_STORES_ATTRIBUTE,
+    RUSH_DELETES_ATTRIBUTE,
+    RUSH_LOADS_GLOBAL,
+    RUSH_STORES_GLOBAL,
+    RUSH_LOADS_CELL,      /* operand 0 */
+    RUSH_STORES_CELL,
+    RUSH_LOADS_ITEM,      /* `name`, which is any key, of operand 0 */
+    RUSH_STORES_ITEM,
+    RUSH_TESTS_MEMBERSHIP,
+    RUSH_TESTS_TRUTH,     /* of operand 0 */
+    RUSH_TESTS_IDENTITY,  /* of operands 0 and 1 */
+    RUSH_ITERATES,        /* over operand 0, for bytecode alone to see */
+    RUSH_READS_OPERANDS,  /* hands them to C code that may look inside */
+    RUSH_CALLS,           /* operand 0 on the other operands */
+    RUSH_CALLS_UNPACKED,  /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_MAKES_FUNCTION,  /* from the code in operand 0 */
+    RUSH_IMPORTS,
+    RUSH_IS_UNSUPPORTED,
+} rush_action;
+
+typedef struct {
+    rush_action action;
+    PyObject *name;
+    PyObject **operands; /* the frame's own references, which may be replaced */
+    int count;
+} rush_instruction;
+
+/* For a frame that is stopped at an opcode event. */
+rush_instruction rush_decode(PyFrameObject *frame);
+
+/* Asks for opcode events from a frame that has just been entered. */
+int rush_follow_frame(PyFrameObject *frame);
+
+/* Borrowed references. */
+PyObject *rush_frame_function(PyFrameObject *frame);
+PyObject *rush_frame_globals(PyFrameObject *frame);
+PyObject *rush_frame_builtins(PyFrameObject *frame);
+PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name); /* along the MRO, or NULL */
+PyObject *rush_instance_dict(PyObject *object);                 /* NULL if it has none yet */
+
+typedef struct {
+    Py_tracefunc function;
+    PyObject *object;
+} rush_tracer;
+
+/* Installs this thread's trace function, and returns the previous one with its reference. */
+rush_tracer rush_swap_tracer(rush_tracer tracer);
+
+/* Numbers that change whenever the object does, or 0 if this CPython does not keep one. */
+static inline uint64_t rush_dict_version(PyObject *dict) {
+#if PY_VERSION_HEX < 0x030C0000
+    return ((PyDictObject *)dict)->ma_version_tag;
+#else
+    (void)dict;
+    return 0;
+#endif
+}
+uint64_t rush_type_version(PyTypeObject *type);
+
+/* The nearest base that is written in C. */
+PyTypeObject *rush_native_base(PyTypeObject *type);
+
+/* If `callable` is a C method bound to an object, that object and a key for the method that is the
+ * same for every binding. Otherwise NULL, and the callable is its own key. */
+PyObject *rush_bound_self(PyObject *callable, const void **key);
+
+/* `random` is an instance of _random.Random. */
+rush_python_generator *rush_random_state(PyObject *random);
+
+#endif

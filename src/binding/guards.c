@@ -1,0 +1,252 @@
+#include "binding/guards.h"
+
+#include <stdlib.h>
+
+bool rush_equal_values(PyObject *a, PyObject *b) {
+    if (a == b) return true;
+    if (!Py_IS_TYPE(a, Py_TYPE(b))) return false;
+    if (PyFloat_Check(a))
+        return (rush_number){.f = PyFloat_AS_DOUBLE(a)}.i == (rush_number){.f = PyFloat_AS_DOUBLE(b)}.i;
+    int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+    if (equal < 0) PyErr_Clear();
+    return equal > 0;
+}
+
+static bool is_special_name(PyObject *name) {
+    return PyUnicode_Check(name) && PyUnicode_GET_LENGTH(name) > 4 &&
+           PyUnicode_READ_CHAR(name, 0) == '_' && PyUnicode_READ_CHAR(name, 1) == '_' &&
+           PyUnicode_READ_CHAR(name, PyUnicode_GET_LENGTH(name) - 1) == '_';
+}
+
+PyObject *rush_special_methods(PyTypeObject *type) {
+    PyObject *methods = PySequence_List(type->tp_mro);
+    for (Py_ssize_t k = 0; methods && k < PyTuple_GET_SIZE(type->tp_mro); k++) {
+        PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(type->tp_mro, k);
+        if (PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE)) continue;
+        PyObject *name;
+        PyObject *value;
+        for (Py_ssize_t position = 0; methods && PyDict_Next(base->tp_dict, &position, &name, &value);)
+            if (is_special_name(name) && (Py_TYPE(value)->tp_descr_get || PyCallable_Check(value)) &&
+                (PyList_Append(methods, name) || PyList_Append(methods, value)))
+                Py_CLEAR(methods);
+    }
+    return methods;
+}
+
+static bool has_same_methods(rush_probe *probe, PyTypeObject *type) {
+    if (probe->version && probe->version == rush_type_version(type)) return true;
+    PyObject *methods = rush_special_methods(type);
+    bool same = rush_same_contents(methods, probe->expected);
+    Py_XDECREF(methods);
+    PyErr_Clear();
+    rush_type_lookup(type, RUSH_NAME("__class__")); /* gives the class a version */
+    probe->version = same ? rush_type_version(type) : 0;
+    return same;
+}
+
+static PyObject *load_item(rush_probe *probe, PyObject *dict) {
+    if (!dict) return NULL;
+    uint64_t version = rush_dict_version(dict);
+    if (version && version == probe->version) return Py_XNewRef(probe->cached);
+    probe->version = version;
+    return probe->cached = rush_load(RUSH_AT_ITEM, dict, probe->key);
+}
+
+static inline PyObject *load(rush_probe *probe, PyObject *const *arguments, PyObject *owner) {
+    switch (probe->kind) {
+    case RUSH_AT_ARGUMENT: return Py_NewRef(arguments[PyLong_AsLong(probe->key)]);
+    case RUSH_AT_CONSTANT: return Py_NewRef(probe->key);
+    case RUSH_AT_OWNER: return Py_NewRef(owner);
+    case RUSH_AT_ATTRIBUTE: return load_item(probe, rush_instance_dict(owner));
+    case RUSH_AT_ITEM: return load_item(probe, owner);
+    default: return rush_load(probe->kind, owner, probe->key);
+    }
+}
+
+void rush_array_extent(const rush_array *array, const char **begin, const char **end) {
+    int64_t span = 1;
+    for (int d = 0; d < array->rank; d++) span += (array->sizes[d] - 1) * array->strides[d];
+    *begin = array->data;
+    *end = rush_advance(array->data, rush_array_count(array) ? span : 0, array->dtype);
+}
+
+static bool bind(const rush_expr *expr, int64_t value, rush_number *values) {
+    if (rush_is_constant(expr)) return expr->value.i == value;
+    if (values) values[expr->id].i = value;
+    return true;
+}
+
+static bool has_layout(const rush_tensor_guard *guard, const rush_input *input,
+                       const rush_array *array, rush_number *values) {
+    if (array->dtype != input->dtype || array->rank != input->sizes.rank) return false;
+    bool empty = rush_array_count(array) == 0;
+    int64_t dense = 1;
+    for (int k = array->rank - 1; k >= 0; k--) {
+        int d = guard->order[k];
+        if (!bind(input->sizes.at[d], array->sizes[d], values)) return false;
+        bool fits = guard->gapless ? array->strides[d] == dense
+                                   : bind(input->strides.at[d], array->strides[d], values);
+        if (!fits && array->sizes[d] > 1 && !empty) return false;
+        dense *= array->sizes[d];
+    }
+    return true;
+}
+
+typedef struct {
+    rush_guards *guards;
+    rush_frame *frame;
+    PyObject **slots;
+    bool objects_moved;
+    int *moved; /* the inputs whose memory is not where it was */
+    int moved_count;
+} checker;
+
+static bool take_tensor(checker *check, int number, PyObject *tensor) {
+    rush_tensor_guard *guard = &check->guards->tensors.items[number];
+    rush_frame *frame = check->frame;
+    rush_array array;
+    if (rush_tensor_keys(tensor) != guard->keys || !rush_tensor_array(tensor, &array) ||
+        !has_layout(guard, &frame->program->graph.inputs.items[number], &array, frame->values) ||
+        rush_requires_grad(tensor) != guard->requires_grad)
+        return false;
+    frame->inputs[number] = (rush_cell){array.data, tensor, false};
+    if (!check->guards->any_written) return true;
+    const char *begin;
+    const char *end;
+    rush_array_extent(&array, &begin, &end);
+    if (begin != guard->begin || end != guard->end) check->moved[check->moved_count++] = number;
+    guard->begin = begin;
+    guard->end = end;
+    return true;
+}
+
+static bool take_number(const checker *check, int number, PyObject *value) {
+    int overflow = 0;
+    rush_number *place = &check->frame->values[check->frame->program->graph.numbers.items[number]->id];
+    if (PyFloat_CheckExact(value))
+        place->f = PyFloat_AS_DOUBLE(value);
+    else
+        place->i = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+}
+
+static bool take_generator(const checker *check, int number, PyObject *value) {
+    bool python = check->frame->program->graph.generators.items[number] == RUSH_PYTHON_GENERATOR;
+    void *state = python ? (void *)rush_random_state(value) : (void *)rush_generator_state(value);
+    check->frame->generators[number].state = state;
+    return state;
+}
+
+/* With no checker, it judges only what needs neither other slots nor a frame. */
+static inline bool holds(checker *check, rush_probe *probe, PyObject *value) {
+    if (!value) return probe->expects == RUSH_EXPECT_NOTHING;
+    switch (probe->expects) {
+    case RUSH_EXPECT_NOTHING: return false;
+    case RUSH_EXPECT_IDENTICAL: return value == probe->expected;
+    case RUSH_EXPECT_EQUAL: return value == probe->expected || rush_equal_values(value, probe->expected);
+    case RUSH_EXPECT_SLOT: return !check || value == check->slots[probe->number];
+    case RUSH_EXPECT_SIZE: return rush_container_size(value) == probe->number;
+    case RUSH_EXPECT_METHODS: return has_same_methods(probe, (PyTypeObject *)value);
+    default: break;
+    }
+    if ((PyObject *)Py_TYPE(value) != probe->expected) return false;
+    if (!check || probe->expects == RUSH_EXPECT_TYPE) return true;
+    if (probe->expects == RUSH_EXPECT_TENSOR) return take_tensor(check, probe->number, value);
+    if (probe->expects == RUSH_EXPECT_NUMBER) return take_number(check, probe->number, value);
+    return take_generator(check, probe->number, value);
+}
+
+/* Loads a probe's value by way of its owners alone. */
+static bool holds_alone(rush_guards *guards, int slot, PyObject *const *arguments, PyObject **value) {
+    rush_probe *probe = &guards->probes.items[slot];
+    PyObject *owner = NULL;
+    *value = NULL;
+    bool sound = probe->owner == RUSH_NO_SLOT || holds_alone(guards, probe->owner, arguments, &owner);
+    if (sound) *value = load(probe, arguments, owner);
+    Py_XDECREF(owner);
+    return sound && holds(NULL, probe, *value);
+}
+
+bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments) {
+    if (!guards->last_failure) return false;
+    PyObject *value;
+    bool fails = !holds_alone(guards, guards->last_failure, arguments, &value);
+    Py_XDECREF(value);
+    return fails;
+}
+
+static bool are_distinct(const checker *check) {
+    size_t count = (size_t)check->guards->probes.count;
+    size_t mask = 15;
+    while (mask < 2 * count) mask = 2 * mask + 1;
+    rush_scratch_mark mark = rush_scratch_save();
+    const PyObject **seen = (const PyObject **)rush_scratch_take(sizeof(void *) * (mask + 1));
+    bool distinct = seen != NULL;
+    if (seen) memset((void *)seen, 0, sizeof(void *) * (mask + 1));
+    for (size_t slot = 0; distinct && slot < count; slot++) {
+        if (!check->guards->probes.items[slot].distinct) continue;
+        const PyObject *object = check->slots[slot];
+        size_t place = rush_hash_pointer(0, object) & mask;
+        while (seen[place] && seen[place] != object) place = (place + 1) & mask;
+        distinct = !seen[place];
+        seen[place] = object;
+    }
+    rush_scratch_restore(mark);
+    return distinct;
+}
+
+uint64_t rush_pair_key(int a, int b) { return (uint64_t)RUSH_MIN(a, b) << 32 | (uint64_t)RUSH_MAX(a, b); }
+
+static bool writes_are_private(const checker *check) {
+    const rush_guards *guards = check->guards;
+    for (int k = 0; k < check->moved_count; k++) {
+        const rush_tensor_guard *moved = &guards->tensors.items[check->moved[k]];
+        RUSH_EACH(other, guards->tensors) {
+            if (other->begin < moved->end && moved->begin < other->end && other != moved &&
+                (other->written || moved->written) &&
+                !rush_table_find(&guards->may_overlap,
+                                 rush_pair_key(check->moved[k], (int)(other - guards->tensors.items)), NULL, NULL))
+                return false;
+        }
+    }
+    return true;
+}
+
+int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject **slots,
+                      rush_frame *frame, bool *passed) {
+    int moved[guards->any_written ? guards->tensors.count + 1 : 1];
+    checker check = {guards, frame, slots, false, moved, 0};
+    int filled = 0;
+    *passed = true;
+    while (*passed && filled < guards->probes.count) {
+        rush_probe *probe = &guards->probes.items[filled];
+        PyObject *value = load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : slots[probe->owner]);
+        slots[filled++] = value;
+        *passed = holds(&check, probe, value);
+        if (!probe->distinct || probe->last == value) continue;
+        probe->last = value;
+        check.objects_moved = true;
+    }
+    guards->last_failure = *passed ? 0 : filled - 1;
+    *passed = *passed && (!check.objects_moved || are_distinct(&check)) && writes_are_private(&check);
+    if (*passed) return filled;
+    /* What was seen has not been found sound, so the next call must look at all of it. */
+    for (int k = 0; k < check.moved_count; k++) guards->tensors.items[moved[k]].begin = guards->tensors.items[moved[k]].end = NULL;
+    for (int slot = 0; check.objects_moved && slot < filled; slot++) guards->probes.items[slot].last = NULL;
+    return filled;
+}
+
+void rush_guards_truncate(rush_guards *guards, int count) {
+    while (guards->probes.count > count) {
+        rush_probe *probe = &guards->probes.items[--guards->probes.count];
+        Py_XDECREF(probe->key);
+        Py_XDECREF(probe->expected);
+    }
+    guards->last_failure = 0;
+}
+
+void rush_guards_clear(rush_guards *guards) {
+    rush_guards_truncate(guards, 0);
+    rush_arena_free(&guards->arena);
+    *guards = (rush_guards){0};
+}

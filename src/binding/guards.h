@@ -1,0 +1,78 @@
+/* Guards: a flat list of probes, each of which loads one value into its slot and checks it.
+ *
+ * Objects are guarded by type and by what was read from them, not by identity, so a recording keeps
+ * no model alive and serves every object of the same form. What identity does decide is checked
+ * apart: slots that held one object must do so again, and the others must stay distinct. */
+#ifndef RUSH_BINDING_GUARDS_H
+#define RUSH_BINDING_GUARDS_H
+
+#include "binding/place.h"
+#include "runtime/program.h"
+
+#define RUSH_NO_SLOT (-1)
+
+typedef enum {
+    RUSH_EXPECT_NOTHING,   /* the place is empty */
+    RUSH_EXPECT_IDENTICAL, /* to `expected` */
+    RUSH_EXPECT_EQUAL,     /* and of the same type; floats by their bits */
+    RUSH_EXPECT_SLOT,      /* the object in slot `number` */
+    RUSH_EXPECT_TYPE,
+    RUSH_EXPECT_SIZE,      /* a container of `number` items */
+    RUSH_EXPECT_METHODS,   /* a class whose special methods are those in `expected` */
+    RUSH_EXPECT_NUMBER,    /* any of that type: it is the graph's number `number` */
+    RUSH_EXPECT_TENSOR,    /* the graph's input `number` */
+    RUSH_EXPECT_GENERATOR, /* the graph's generator `number` */
+} rush_expectation;
+
+typedef struct {
+    rush_place_kind kind : 8;
+    rush_expectation expects : 8;
+    bool distinct;  /* it must not be the object of another such probe */
+    int owner;      /* a slot */
+    int number;
+    PyObject *key, *expected;
+    uint64_t version; /* of the dictionary or class, when `cached` was found in it */
+    PyObject *cached;
+    const PyObject *last; /* what it held when distinctness was last checked; never followed */
+    uint64_t source;      /* names this place in every variant of the function */
+} rush_probe;
+
+typedef struct {
+    int slot;
+    uint64_t keys;
+    bool requires_grad;
+    bool gapless; /* the strides follow from the sizes, in `order` */
+    int order[RUSH_MAX_RANK];
+    bool written;
+    const char *begin, *end; /* its memory when overlap was last checked */
+} rush_tensor_guard;
+
+typedef struct {
+    rush_arena arena;
+    RUSH_LIST(rush_probe) probes;
+    RUSH_LIST(rush_tensor_guard) tensors; /* by input */
+    rush_table may_overlap;               /* pairs of inputs whose writes are kept in step */
+    bool any_written;
+    int last_failure; /* the probe that failed last is likely to fail next */
+} rush_guards;
+
+/* Fills `slots` with new references and the frame with inputs. Returns how many slots it filled,
+ * which the caller releases; the guards hold if `*passed`. */
+int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject **slots,
+                      rush_frame *frame, bool *passed);
+
+/* A quick look at the probe that failed last time. True if it fails again. */
+bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments);
+
+/* The class's special methods, as a list that RUSH_EXPECT_METHODS compares. */
+PyObject *rush_special_methods(PyTypeObject *type);
+
+bool rush_equal_values(PyObject *a, PyObject *b);
+void rush_array_extent(const rush_array *array, const char **begin, const char **end);
+uint64_t rush_pair_key(int a, int b);
+
+/* Forgets the probes from number `count` on. */
+void rush_guards_truncate(rush_guards *guards, int count);
+void rush_guards_clear(rush_guards *guards);
+
+#endif

@@ -1,0 +1,35 @@
+/* The runtime's host: PyTorch's allocator and operators, wrapped functions, and the GIL. */
+#ifndef RUSH_BINDING_HOST_H
+#define RUSH_BINDING_HOST_H
+
+#include "binding/variant.h"
+
+typedef struct {
+    rush_host services;
+    PyThreadState *aside; /* while the GIL is released */
+    const rush_variant *variant;
+    rush_attempt *attempt;
+    PyObject *const *slots;
+    int wrapped_calls;
+    bool disturbed;
+} rush_python_host;
+
+rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt, PyObject *const *slots);
+
+/* Takes the GIL back if the run has released it. */
+void rush_host_return(rush_python_host *host);
+
+/* Brings Python's state up to date, calls, and takes those writes back again. Returns (outline,
+ * leaves). The attempt's log sees to it that the function itself runs only once. */
+PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee, PyObject *const *tensors,
+                            int tensor_count, const rush_number *numbers);
+
+PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting);
+
+/* Appends the leaves of nested lists and tuples, None excepted. */
+int rush_flatten_result(PyObject *result, PyObject *leaves);
+
+/* Reads a bool, an int of 64 bits or a float; false for anything else. */
+bool rush_read_number(PyObject *object, rush_kind *kind, rush_number *number);
+
+#endif

@@ -1,0 +1,94 @@
+/* The extension module rushlight._core. python/rushlight/_core.pyi lists what it offers. */
+#include "binding/function.h"
+#include "binding/recording.h"
+#include "codegen/cache.h"
+#include "codegen/compiler.h"
+#include "support/isa.h"
+
+static PyObject *start(PyObject *Py_UNUSED(module), PyObject *settings) {
+    return rush_torch_start(settings) ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *set_quirks(PyObject *Py_UNUSED(module), PyObject *quirks) {
+    rush_quirks = (unsigned)PyLong_AsUnsignedLongMask(quirks);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *new_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_ssize_t positional;
+    PyObject *keywords;
+    int level;
+    int native;
+    int host_only;
+    if (!PyArg_ParseTuple(arguments, "nOipp", &positional, &keywords, &level, &native, &host_only)) return NULL;
+    rush_variant *variant = (rush_variant *)PyType_GenericAlloc(&rush_variant_type, 0);
+    if (!variant) return NULL;
+    variant->positional = positional;
+    variant->keywords = PyTuple_Check(keywords) ? Py_NewRef(keywords) : NULL;
+    variant->modes = rush_current_modes();
+    variant->level = level;
+    variant->program.native = native;
+    variant->host_only = host_only;
+    variant->closed = true;
+    return (PyObject *)variant;
+}
+
+static PyObject *modes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    rush_modes now = rush_current_modes();
+    return Py_BuildValue("KKO", now.included, now.excluded, now.gradients ? Py_True : Py_False);
+}
+
+static PyObject *set_modes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    unsigned long long keys[2];
+    int gradients;
+    if (!PyArg_ParseTuple(arguments, "KKp", &keys[0], &keys[1], &gradients)) return NULL;
+    rush_set_modes((rush_modes){keys[0], keys[1], gradients});
+    Py_RETURN_NONE;
+}
+
+static PyObject *native_base(PyObject *Py_UNUSED(module), PyObject *type) {
+    if (!PyType_Check(type)) return PyErr_Format(PyExc_TypeError, "expected a class");
+    return Py_NewRef(rush_native_base((PyTypeObject *)type));
+}
+
+static void list_name(void *names, const char *name) {
+    PyObject *text = PyUnicode_FromString(name);
+    if (text) PyList_Append(names, text);
+    Py_XDECREF(text);
+}
+
+static PyObject *lowered_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *names = PyList_New(0);
+    if (names) rush_each_lowering(list_name, names);
+    if (PyErr_Occurred()) Py_CLEAR(names);
+    return names;
+}
+
+static PyObject *toolchain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return Py_BuildValue("NsN", PyUnicode_DecodeFSDefault(rush_compiler_command()), rush_isa_name(rush_current_isa()),
+                         PyUnicode_DecodeFSDefault(rush_cache_folder().text));
+}
+
+static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
+                                  {"set_quirks", set_quirks, METH_O, NULL},
+                                  {"new_variant", new_variant, METH_VARARGS, NULL},
+                                  {"modes", modes, METH_NOARGS, NULL},
+                                  {"set_modes", set_modes, METH_VARARGS, NULL},
+                                  {"native_base", native_base, METH_O, NULL},
+                                  {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
+                                  {"toolchain", toolchain, METH_NOARGS, NULL},
+                                  {0}};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._core", .m_size = -1, .m_methods = functions};
+
+#define AS_TORCH_NAME(id, name, bytes, class, torch_name) torch_name " "
+
+PyMODINIT_FUNC PyInit__core(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &rush_function_type) || PyModule_AddType(module, &rush_variant_type) ||
+                   PyModule_AddType(module, &rush_recording_type) ||
+                   PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||
+                   PyModule_AddStringConstant(module, "DTYPE_NAMES", RUSH_DTYPES(AS_TORCH_NAME))))
+        Py_CLEAR(module);
+    return module;
+}

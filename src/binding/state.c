@@ -1,0 +1,240 @@
+/* What the function reads from and writes to containers and other places that it has reached. */
+#include "binding/recording.h"
+
+enum { DEEPEST_NESTING = 100 };
+
+static uint64_t write_hash(const PyObject *owner, PyObject *key) {
+    return rush_hash_pointer(key ? (uint64_t)PyObject_Hash(key) : 0, owner);
+}
+
+static bool same_write(const void *item, const void *wanted) {
+    PyObject *const *a = (PyObject *const *)item;
+    PyObject *const *b = (PyObject *const *)wanted;
+    return a[0] == b[0] && (a[1] == b[1] || PyObject_RichCompareBool(a[1], b[1], Py_EQ) > 0);
+}
+
+static bool was_written(const rush_recording *recording, PyObject *owner, PyObject *key) {
+    PyObject *wanted[] = {owner, key};
+    return rush_table_find(&recording->written, write_hash(owner, key), same_write, (void *)wanted);
+}
+
+static int take_snapshot(rush_recording *recording, rush_reached *container) {
+    if (container->original) return 0;
+    container->original = rush_keep(recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
+    if (!container->original) return rush_refuse(recording, "it uses a container that cannot be listed");
+    RUSH_PUSH(&recording->arena, recording->containers, container);
+    return 0;
+}
+
+/* The object's own dictionary, as a container that is guarded like any other. */
+static rush_reached *dict_of(rush_recording *recording, const rush_reached *owner) {
+    int slot = rush_probe_place(recording, RUSH_AT_DICT, owner->slot, NULL,
+                                rush_load(RUSH_AT_DICT, owner->object, NULL), false);
+    return slot < 0 ? NULL : rush_reached_of(recording, recording->slots.items[slot].value);
+}
+
+static PyObject *class_that_defines(PyTypeObject *type, PyObject *name) {
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(type->tp_mro); k++) {
+        PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(type->tp_mro, k);
+        if (PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE)) continue;
+        if (PyDict_GetItem(base->tp_dict, name)) return (PyObject *)base;
+    }
+    return NULL;
+}
+
+static bool is_replaceable(rush_place_kind kind, PyObject *owner, PyObject *key) {
+    if (kind == RUSH_AT_MEMBER)
+        return Py_IS_TYPE(key, &PyMemberDescr_Type) && !(((PyMemberDescrObject *)key)->d_member->flags & READONLY);
+    return kind == RUSH_AT_CLASS ? class_that_defines((PyTypeObject *)owner, key) != NULL : kind != RUSH_AT_DICT;
+}
+
+static int put_standin(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key, int slot) {
+    const rush_slot_state state = recording->slots.items[slot];
+    if (!state.standin || rush_keep(recording, rush_load(kind, owner->object, key)) != state.value) return 0;
+    if (kind == RUSH_AT_ATTRIBUTE) {
+        kind = RUSH_AT_ITEM;
+        owner = dict_of(recording, owner);
+    }
+    if (!owner || ((kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX) && take_snapshot(recording, owner))) return -1;
+    PyObject *object = kind == RUSH_AT_CLASS ? class_that_defines((PyTypeObject *)owner->object, key) : owner->object;
+    return rush_note_place(recording->undo, kind, object, key) || rush_store(kind, object, key, state.standin) ? -1 : 0;
+}
+
+int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key) {
+    PyObject *holder = kind == RUSH_AT_ATTRIBUTE ? rush_instance_dict(owner->object) : owner->object;
+    const rush_reached *container = holder ? rush_reached_of(recording, holder) : NULL;
+    bool in_container = kind == RUSH_AT_ATTRIBUTE || kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX;
+    if (in_container && container && container->expected)
+        return kind == RUSH_AT_ATTRIBUTE && !dict_of(recording, owner) ? -1 : 0;
+    if (kind == RUSH_AT_CLASS) {
+        PyObject *definer = class_that_defines((PyTypeObject *)holder, key);
+        if (definer && was_written(recording, definer, key)) return 0;
+    }
+    if (holder && kind != RUSH_AT_DICT && was_written(recording, holder, key)) return 0;
+    PyObject *value = rush_load(kind, owner->object, key);
+    /* Another probe of the same place has put a stand-in there. */
+    if (value && rush_is_symbol(value)) {
+        Py_DECREF(value);
+        return kind == RUSH_AT_ATTRIBUTE && !dict_of(recording, owner) ? -1 : 0;
+    }
+    bool replaceable = is_replaceable(kind, owner->object, key);
+    int slot = rush_probe_place(recording, kind, owner->slot, key, value, replaceable);
+    if (slot < 0) return -1;
+    return replaceable ? put_standin(recording, kind, owner, key, slot) : 0;
+}
+
+int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key) {
+    if (kind == RUSH_AT_ATTRIBUTE) {
+        kind = RUSH_AT_ITEM;
+        owner = dict_of(recording, owner);
+    }
+    if (!owner || (kind == RUSH_AT_ITEM && take_snapshot(recording, owner))) return -1;
+    if (was_written(recording, owner->object, key)) return 0;
+    if (key) rush_keep(recording, Py_NewRef(key));
+    PyObject *place[] = {owner->object, key};
+    rush_table_add(&recording->arena, &recording->written, write_hash(owner->object, key),
+                   rush_arena_copy(&recording->arena, (void *)place, sizeof place));
+    RUSH_PUSH(&recording->arena, recording->writes, (rush_write_note){kind, owner, key});
+    return rush_note_place(recording->undo, kind, owner->object, key);
+}
+
+/* Puts the stand-ins of `expected` wherever the container still holds what they stand for. */
+static int put_standins(const rush_reached *container) {
+    PyObject *now = rush_load(RUSH_AT_CONTENTS, container->object, NULL);
+    if (!now) return 0;
+    bool replaced = false;
+    for (Py_ssize_t k = 0; k < RUSH_MIN(Py_SIZE(now), Py_SIZE(container->original)); k++) {
+        PyObject *standin = PyList_GET_ITEM(container->expected, k);
+        PyObject *original = PyList_GET_ITEM(container->original, k);
+        if (standin == original || PyList_GET_ITEM(now, k) != original) continue;
+        PyList_SetItem(now, k, Py_NewRef(standin));
+        replaced = true;
+    }
+    int outcome = 0;
+    /* Refilling a dictionary would break an iteration over it, so its values are set one by one. */
+    for (Py_ssize_t k = 0; replaced && !outcome && PyDict_Check(container->object) && k < Py_SIZE(now); k += 2)
+        outcome = rush_store(RUSH_AT_ITEM, container->object, PyList_GET_ITEM(now, k), PyList_GET_ITEM(now, k + 1));
+    if (replaced && !PyDict_Check(container->object)) outcome = rush_store(RUSH_AT_CONTENTS, container->object, NULL, now);
+    Py_DECREF(now);
+    return outcome;
+}
+
+static int probe_contents(rush_recording *recording, rush_reached *container) {
+    PyObject *object = container->object;
+    PyObject *original = container->original;
+    bool pairs = PyDict_Check(object);
+    int list = container->slot;
+    if (rush_probe_size(recording, list, Py_SIZE(original) / (1 + pairs))) return -1;
+    if (!PyList_Check(object) && Py_SIZE(original)) {
+        list = rush_probe_place(recording, RUSH_AT_CONTENTS, list, NULL, PySequence_List(original), false);
+        if (list < 0) return -1;
+    }
+    /* A deque with a limit may have dropped items since, so positions no longer match. */
+    bool replaceable = !PyAnySet_Check(object) && (!container->appended || PyList_Check(object));
+    for (Py_ssize_t k = 0; k < Py_SIZE(original); k++) {
+        int slot = rush_probe_place(recording, RUSH_AT_INDEX, list, rush_keep(recording, PyLong_FromSsize_t(k)),
+                                    Py_NewRef(PyList_GET_ITEM(original, k)), replaceable && (!pairs || k % 2));
+        if (slot < 0) return -1;
+        PyObject *standin = recording->slots.items[slot].standin;
+        if (standin && replaceable && (!pairs || k % 2)) PyList_SetItem(container->expected, k, Py_NewRef(standin));
+    }
+    return 0;
+}
+
+int rush_read_whole(rush_recording *recording, rush_reached *container) {
+    if (container->expected || PyTuple_Check(container->object)) return 0;
+    if (take_snapshot(recording, container)) return -1;
+    container->expected = rush_keep(recording, PySequence_List(container->original));
+    if (!container->expected || probe_contents(recording, container) ||
+        rush_note_place(recording->undo, RUSH_AT_CONTENTS, container->object, NULL))
+        return -1;
+    return put_standins(container);
+}
+
+static rush_reached *changing_container(const rush_recording *recording, PyObject *object) {
+    rush_reached *reached = rush_reached_of(recording, object);
+    return reached && !reached->expected && rush_is_container(object) && !PyTuple_Check(object) ? reached : NULL;
+}
+
+int rush_read_size(rush_recording *recording, PyObject *object) {
+    rush_reached *container = changing_container(recording, object);
+    if (!container) return rush_is_container(object) ? 0 : rush_vet(recording, object);
+    if (container->original) return rush_read_whole(recording, container);
+    return rush_probe_size(recording, container->slot, rush_container_size(object));
+}
+
+static bool is_plain_key(PyObject *key) {
+    for (Py_ssize_t k = 0; PyTuple_CheckExact(key) && k < PyTuple_GET_SIZE(key); k++)
+        if (!is_plain_key(PyTuple_GET_ITEM(key, k))) return false;
+    return PyTuple_CheckExact(key) || rush_is_one_of(key, rush_lent.value_types) ||
+           rush_is_one_of(key, rush_lent.constant_types);
+}
+
+int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key) {
+    rush_reached *reached = changing_container(recording, container);
+    if (!reached) return rush_vet(recording, container) || rush_vet(recording, key) || rush_expose(recording, key) ? -1 : 0;
+    /* A missing key may make a defaultdict write to itself. */
+    if (PyDict_Check(container) && is_plain_key(key) &&
+        (PyDict_GetItem(container, key) || !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
+        return rush_read_place(recording, RUSH_AT_ITEM, reached, key);
+    if (PyList_Check(container) && PyLong_CheckExact(key) && !reached->appended)
+        return rush_read_place(recording, RUSH_AT_INDEX, reached, key);
+    return rush_read_whole(recording, reached);
+}
+
+int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key) {
+    rush_reached *reached = changing_container(recording, container);
+    if (!reached) return rush_vet(recording, container) || rush_vet(recording, key) || rush_expose(recording, key) ? -1 : 0;
+    if (PyDict_Check(container) && is_plain_key(key)) return rush_write_place(recording, RUSH_AT_ITEM, reached, key);
+    return rush_read_whole(recording, reached);
+}
+
+int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item) {
+    rush_reached *reached = changing_container(recording, container);
+    if (!reached) return 0;
+    if (!reached->appended) {
+        reached->appended = rush_keep(recording, PyList_New(0));
+        if (!reached->appended || take_snapshot(recording, reached) ||
+            rush_note_place(recording->undo, RUSH_AT_CONTENTS, container, NULL))
+            return -1;
+    }
+    return PyList_Append(reached->appended, item);
+}
+
+static bool is_opaque(const rush_recording *recording, PyObject *object) {
+    if (rush_is_one_of(object, rush_lent.array_types)) return true;
+    const rush_reached *reached = rush_reached_of(recording, object);
+    if (!reached || recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE) return false;
+    PyObject *base = (PyObject *)rush_native_base(Py_TYPE(object));
+    return PySet_Contains(rush_lent.plain_types, base) != 1;
+}
+
+int rush_vet(rush_recording *recording, PyObject *object) {
+    if (!is_opaque(recording, object)) return 0;
+    if (rush_is_tensor(object))
+        return rush_refuse(recording, "it uses a %s that is not a plain strided CPU tensor", Py_TYPE(object)->tp_name);
+    return rush_refuse(recording, "it uses an object of type %s, whose state no guard can see; move that "
+                       "into a function under rushlight.wrap", Py_TYPE(object)->tp_name);
+}
+
+static int expose(rush_recording *recording, PyObject *object, int depth) {
+    if (PySlice_Check(object)) return 0;
+    if (!rush_is_container(object)) {
+        bool holds_data = PyObject_CheckBuffer(object) || PyIter_Check(object) || rush_is_tensor(object);
+        return depth && holds_data ? rush_vet(recording, object) : 0;
+    }
+    if (depth == DEEPEST_NESTING)
+        return rush_refuse(recording, "it uses containers nested more than %d deep", DEEPEST_NESTING);
+    rush_reached *reached = rush_reached_of(recording, object);
+    if (reached && reached->deep && PyTuple_Check(object)) return 0;
+    if (reached && rush_read_whole(recording, reached)) return -1;
+    if (reached) reached->deep = true;
+    PyObject *items = PyTuple_Check(object) ? Py_NewRef(object) : rush_load(RUSH_AT_CONTENTS, object, NULL);
+    int outcome = 0;
+    for (Py_ssize_t k = 0; items && !outcome && k < Py_SIZE(items); k++)
+        outcome = expose(recording, PySequence_Fast_ITEMS(items)[k], depth + 1);
+    Py_XDECREF(items);
+    return outcome;
+}
+
+int rush_expose(rush_recording *recording, PyObject *object) { return expose(recording, object, 0); }

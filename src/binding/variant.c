@@ -1,0 +1,179 @@
+/* The steady call: guards, the run, and the result. */
+#include "binding/host.h"
+
+void rush_callee_free(rush_callee *callee) {
+    rush_recipe_clear(&callee->recipe);
+    Py_XDECREF(callee->outline);
+    Py_XDECREF(callee->site);
+    free(callee);
+}
+
+static bool is_storable(rush_place_kind kind) {
+    return kind == RUSH_AT_ATTRIBUTE || kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX ||
+           kind == RUSH_AT_CELL || kind == RUSH_AT_CLASS || kind == RUSH_AT_MEMBER;
+}
+
+PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots, PyObject *writes) {
+    PyObject *places = PyList_New(0);
+    for (int slot = 0; places && slot < guards->probes.count; slot++) {
+        const rush_probe *probe = &guards->probes.items[slot];
+        bool sized = probe->expects == RUSH_EXPECT_SIZE;
+        if ((sized || is_storable(probe->kind)) &&
+            rush_note_place(places, sized ? RUSH_AT_CONTENTS : probe->kind, slots[probe->owner], probe->key))
+            Py_CLEAR(places);
+    }
+    for (Py_ssize_t k = 0; places && k < PyList_GET_SIZE(writes); k++) {
+        PyObject *note = PyList_GET_ITEM(writes, k);
+        if (rush_note_place(places, (rush_place_kind)PyLong_AsLong(PyTuple_GET_ITEM(note, 0)),
+                            PyTuple_GET_ITEM(note, 1), PyTuple_GET_ITEM(note, 2)))
+            Py_CLEAR(places);
+    }
+    return places;
+}
+
+/* Autograd notices by these counters that a tensor it saved has been overwritten. */
+static int bump_versions(const rush_frame *frame, const rush_callee *ending) {
+    if (!ending->written_count) return 0;
+    PyObject *tensors = PyTuple_New(ending->written_count);
+    for (int k = 0; tensors && k < ending->written_count; k++)
+        PyTuple_SET_ITEM(tensors, k, Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
+    PyObject *done = tensors ? PyObject_CallOneArg(rush_lent.increment_version, tensors) : NULL;
+    Py_XDECREF(tensors);
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+static PyObject *build_result(const rush_frame *frame, PyObject *const *slots) {
+    const rush_callee *ending = frame->block->host_data;
+    const rush_handover *results = &frame->block->results;
+    rush_number *numbers = rush_scratch_take(sizeof *numbers * (size_t)(results->numbers.count + results->tensors.count));
+    if (!numbers) return PyErr_NoMemory();
+    PyObject **tensors = (PyObject **)(numbers + results->numbers.count);
+    for (int k = 0; k < results->numbers.count; k++) numbers[k] = rush_value(results->numbers.items[k], frame->values);
+    int made = 0;
+    for (; made < results->tensors.count; made++) {
+        rush_operand operand;
+        rush_frame_result(frame, made, &operand);
+        tensors[made] = operand.whole && ending->takes_handle[made] ? Py_NewRef((PyObject *)operand.handle)
+                                                                    : rush_operand_tensor(&operand, true);
+        if (!tensors[made]) break;
+    }
+    PyObject *result = NULL;
+    if (made == results->tensors.count && bump_versions(frame, ending) == 0)
+        result = rush_follow_recipe(&ending->recipe, &(rush_ingredients){slots, tensors, numbers, NULL});
+    while (made) Py_DECREF(tensors[--made]);
+    return result;
+}
+
+/* The next recording takes these for its own, so that it departs exactly where the run stopped,
+ * even if eager rounds the other way. */
+static PyObject *numbers_read(const rush_frame *frame) {
+    PyObject *numbers = PyDict_New();
+    for (const rush_block *block = frame->block; numbers && block; block = block->parent) {
+        RUSH_EACH(node, block->nodes) {
+            const rush_expr *symbol = (*node)->binds;
+            if ((*node)->op != RUSH_OP_ITEM || symbol->kind == RUSH_INT || !numbers) continue;
+            PyObject *key = PyLong_FromLongLong(symbol->value.i);
+            PyObject *value = rush_number_object(symbol->kind, frame->values[symbol->id]);
+            if (!key || !value || PyDict_SetItem(numbers, key, value)) Py_CLEAR(numbers);
+            Py_XDECREF(key);
+            Py_XDECREF(value);
+        }
+    }
+    return numbers;
+}
+
+static PyObject *wrong_guess(const rush_frame *frame) {
+    const rush_node *node = frame->wrong_guess;
+    const rush_callee *callee = (node->host ? node : node->inputs[0])->host->callee;
+    bool sizes = node->op == RUSH_OP_RESULT;
+    return Py_BuildValue("OLI", callee->site, sizes ? (long long)node->attrs[0] : 0, sizes ? frame->wrong_sizes : 0);
+}
+
+static rush_call_outcome explain_exit(const rush_frame *frame, const rush_python_host *host,
+                                      rush_status status, PyObject **detail) {
+    if (status == RUSH_OPEN_EXIT) {
+        *detail = numbers_read(frame);
+        return *detail ? RUSH_CALL_OPEN_EXIT : RUSH_CALL_DONE;
+    }
+    if (status == RUSH_WRONG_GUESS) {
+        *detail = wrong_guess(frame);
+        return *detail ? RUSH_CALL_MISGUESSED : RUSH_CALL_DONE;
+    }
+    /* Python will meet an ordinary error again, at its proper place. Ctrl-C must not be lost. */
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return RUSH_CALL_DONE;
+    PyErr_Clear();
+    return host->disturbed ? RUSH_CALL_DISTURBED : RUSH_CALL_FAILED;
+}
+
+static bool fits_call(const rush_variant *variant, const rush_attempt *attempt) {
+    if (variant->closed || variant->positional != attempt->positional) return false;
+    if (!variant->keywords || !attempt->keywords) return variant->keywords == attempt->keywords;
+    return rush_equal_values(variant->keywords, attempt->keywords);
+}
+
+rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result) {
+    *result = NULL;
+    if (!fits_call(variant, attempt) || !rush_same_modes(variant->modes, rush_current_modes()) ||
+        rush_guards_fail_again(&variant->guards, attempt->arguments))
+        return RUSH_CALL_UNGUARDED;
+    rush_python_host host = rush_host_for(variant, attempt, NULL);
+    rush_frame *frame = rush_frame_take(&variant->program, &host.services);
+    PyObject **slots = (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)variant->guards.probes.count);
+    host.slots = slots;
+    variant->running++;
+    bool passed = false;
+    int filled = slots ? rush_check_guards(&variant->guards, attempt->arguments, slots, frame, &passed) : 0;
+    rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
+    if (passed) {
+        rush_status status = rush_run(frame);
+        rush_host_return(&host);
+        outcome = status == RUSH_OK ? RUSH_CALL_DONE : explain_exit(frame, &host, status, result);
+        if (status == RUSH_OK) *result = build_result(frame, slots);
+    }
+    while (filled) Py_XDECREF(slots[--filled]);
+    rush_frame_close(frame);
+    variant->running--;
+    return outcome;
+}
+
+static int traverse(rush_variant *variant, visitproc visit, void *arg) {
+    RUSH_EACH(probe, variant->guards.probes) {
+        Py_VISIT(probe->key);
+        Py_VISIT(probe->expected);
+    }
+    RUSH_EACH(callee, variant->callees) {
+        RUSH_EACH(step, (*callee)->recipe.steps) Py_VISIT(step->object);
+    }
+    return 0;
+}
+
+static int clear(rush_variant *variant) {
+    variant->closed = true;
+    while (variant->callees.count) rush_callee_free(variant->callees.items[--variant->callees.count]);
+    rush_guards_truncate(&variant->guards, 0);
+    return 0;
+}
+
+static void deallocate(rush_variant *variant) {
+    PyObject_GC_UnTrack(variant);
+    clear(variant);
+    Py_XDECREF(variant->keywords);
+    rush_guards_clear(&variant->guards);
+    rush_program_clear(&variant->program);
+    Py_TYPE(variant)->tp_free(variant);
+}
+
+extern PyMethodDef rush_variant_methods[];
+extern PyGetSetDef rush_variant_properties[];
+
+PyTypeObject rush_variant_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "rushlight._core.Variant",
+    .tp_basicsize = sizeof(rush_variant),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
+    .tp_dealloc = (destructor)deallocate,
+    .tp_traverse = (traverseproc)traverse,
+    .tp_clear = (inquiry)clear,
+    .tp_methods = rush_variant_methods,
+    .tp_getset = rush_variant_properties,
+};
