@@ -15,6 +15,7 @@ from typing import Any
 from rushlight import _core, _private, _session
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
+from rushlight._guards import failed_guard
 from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
 
@@ -134,8 +135,7 @@ class Capture:
             if outcome == Outcome.DONE:
                 return True, detail
             if outcome == Outcome.UNGUARDED and recorded:
-                self.variants.pop()
-                raise Refusal("it reads state that changes by being read or recorded")
+                raise Refusal(f"{failed_guard(self.variants.pop())} changes by being read or recorded")
             known = self.recordings
             with _session.recording_lock:
                 try:

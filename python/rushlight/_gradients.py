@@ -275,7 +275,7 @@ def _with_backward(session: Session, results: list[torch.Tensor], compile: Calla
     leaves = _vet_graph(session, roots)
     storages = [_storage(tensor) for tensor in (*results, *session.recording.inputs())]
     groups: dict[int, list[Node]] = {}
-    for node in session.nodes:
+    for node in session.nodes():
         groups.setdefault(node.id, []).append(node)
     numbers = tuple(present(nodes[0]) for nodes in groups.values())
     template = _Template(

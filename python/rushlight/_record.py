@@ -118,7 +118,7 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
         raise Refusal(*recording.refusal) from None
     finally:
         _private.set_versions(recording.undo())
-        for node in session.nodes:
+        for node in session.nodes():
             node.session = None
 
 

@@ -41,7 +41,8 @@ class Session:
     substitutes: dict[int, Deferred] = field(default_factory=dict)
     keep: list[Any] = field(default_factory=list)
 
-    nodes: weakref.WeakSet[Node] = field(default_factory=weakref.WeakSet)
+    # Not a WeakSet, whose Python code the instruction hook would follow.
+    node_references: list[weakref.ref[Node]] = field(default_factory=list)
     smuggled: dict[float, Any] = field(default_factory=dict)
     exact_layouts: bool = False
 
@@ -51,6 +52,10 @@ class Session:
     hooked: bool = False
     used_autocast: bool = False
     replayed: int = 0
+
+    def nodes(self) -> list[Node]:
+        """The symbols that something still holds."""
+        return [node for reference in self.node_references if (node := reference())]
 
 
 class _Thread(threading.local):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +28,7 @@ class Node:
     def __init__(self, session: Session | None, id: int, example: Number) -> None:
         self.session, self.id, self.example = session, id, example
         if session:
-            session.nodes.add(self)
+            session.node_references.append(weakref.ref(self))
 
     def constant(self, value: Number) -> Node:
         return Node(self.session, self.session.recording.constant(value) if self.session else 0, value)

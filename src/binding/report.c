@@ -43,7 +43,21 @@ static PyObject *host_operators(rush_variant *variant, PyObject *Py_UNUSED(nothi
     return names;
 }
 
+/* Each probe as (place kind, owner, key, expectation, expected, number). */
+static PyObject *guards(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
+    PyObject *rows = PyList_New(variant->guards.probes.count);
+    for (int slot = 0; rows && slot < variant->guards.probes.count; slot++) {
+        const rush_probe *probe = &variant->guards.probes.items[slot];
+        PyObject *row = Py_BuildValue("iiOiOi", probe->kind, probe->owner, probe->key ? probe->key : Py_None,
+                                      probe->expects, probe->expected ? probe->expected : Py_None, probe->number);
+        PyList_SET_ITEM(rows, slot, row);
+        if (!row) Py_CLEAR(rows);
+    }
+    return rows;
+}
+
 PyMethodDef rush_variant_methods[] = {
+    {"guards", (PyCFunction)guards, METH_NOARGS, "The probes, in the order of their slots."},
     {"text", (PyCFunction)text, METH_NOARGS, "The graph in its text form."},
     {"kernels", (PyCFunction)kernels, METH_NOARGS, "The C body of each kernel."},
     {"host_operators", (PyCFunction)host_operators, METH_NOARGS, "The name of each host call."},
@@ -57,7 +71,7 @@ static PyObject *get_int(PyObject *variant, void *offset) {
 #define INT_FIELD(name, field) {name, get_int, NULL, NULL, (void *)offsetof(rush_variant, field)}
 PyGetSetDef rush_variant_properties[] = {INT_FIELD("paths", program.graph.path_count),
                                          INT_FIELD("nodes", program.graph.node_count),
-                                         INT_FIELD("probes", guards.probes.count),
+                                         INT_FIELD("last_failure", guards.last_failure),
                                          INT_FIELD("level", level),
                                          INT_FIELD("running", running),
                                          {0}};
