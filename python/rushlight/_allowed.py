@@ -59,7 +59,9 @@ Answer = tuple[Treatment, Function | None]
 
 _DICTS = "dict OrderedDict defaultdict mappingproxy"
 _CONTAINERS = f"{_DICTS} list tuple set frozenset deque Size"
-_VALUES = "str bytes int float complex bool range slice NoneType Pattern Match dtype device finfo iinfo"
+_VALUES = (
+    "str bytes int float complex bool range slice NoneType Pattern Match dtype device finfo iinfo"
+)
 _TRANSIENT = (
     "generator dict_keys dict_values dict_items odict_keys odict_values odict_items list_iterator "
     "tuple_iterator Token Context property BaseException Exception _FunctionBase SimpleNamespace"
@@ -67,12 +69,24 @@ _TRANSIENT = (
 
 # (treatment, modules or classes, names); no names stands for everything else in them.
 _NATIVE = [
-    (T.FOLLOWED, "builtins", "isinstance issubclass callable super object staticmethod classmethod property"),
+    (
+        T.FOLLOWED,
+        "builtins",
+        "isinstance issubclass callable super object staticmethod classmethod property",
+    ),
     (T.FOLLOWED, "builtins", "method slice"),
     (T.FOLLOWED, "_abc", "_abc_instancecheck _abc_subclasscheck"),
     (T.FOLLOWED, "sys", "exc_info exception getrecursionlimit intern is_finalizing"),
-    (T.FOLLOWED, "object", "__init__ __new__ __eq__ __ne__ __hash__ __init_subclass__ __subclasshook__"),
-    (T.FOLLOWED, "type", "__instancecheck__ __subclasscheck__ __call__ __or__ __ror__ __repr__ mro"),
+    (
+        T.FOLLOWED,
+        "object",
+        "__init__ __new__ __eq__ __ne__ __hash__ __init_subclass__ __subclasshook__",
+    ),
+    (
+        T.FOLLOWED,
+        "type",
+        "__instancecheck__ __subclasscheck__ __call__ __or__ __ror__ __repr__ mro",
+    ),
     (T.FOLLOWED, "function", "__get__"),
     (T.FOLLOWED, "weakref _weakref", "ReferenceType ref"),
     (T.FOLLOWED, "_contextvars ContextVar", "copy_context set reset"),
@@ -80,7 +94,11 @@ _NATIVE = [
     (T.FOLLOWED, "types", "SimpleNamespace GenericAlias"),
     (T.CALLS_BACK, "builtins", "map filter sorted iter min max"),
     (T.CALLS_BACK, "_functools itertools collections list", "reduce starmap accumulate groupby"),
-    (T.CALLS_BACK, "itertools collections list", "takewhile dropwhile filterfalse defaultdict sort"),
+    (
+        T.CALLS_BACK,
+        "itertools collections list",
+        "takewhile dropwhile filterfalse defaultdict sort",
+    ),
     (T.MEASURES, _CONTAINERS, "__len__"),
     (T.APPENDS, "list deque", "append"),
     (T.GETS_ITEM, f"{_DICTS} list", "get __getitem__"),
@@ -89,8 +107,16 @@ _NATIVE = [
     (T.GETS_ATTRIBUTE, "builtins object type module dict", "getattr hasattr __getattribute__"),
     (T.SETS_ATTRIBUTE, "builtins object type module", "setattr delattr __setattr__ __delattr__"),
     (T.GETS_DICT, "builtins", "vars"),
-    (T.READS, "builtins", "abs all any ascii bin chr divmod enumerate format hash hex next oct ord pow"),
-    (T.READS, "builtins", "repr reversed round sum zip dict list tuple set frozenset str bytes complex range"),
+    (
+        T.READS,
+        "builtins",
+        "abs all any ascii bin chr divmod enumerate format hash hex next oct ord pow",
+    ),
+    (
+        T.READS,
+        "builtins",
+        "repr reversed round sum zip dict list tuple set frozenset str bytes complex range",
+    ),
     (T.READS, "builtins", "mappingproxy"),
     (T.READS, "collections _collections", "OrderedDict deque _count_elements"),
     (T.READS, f"{_CONTAINERS} {_VALUES} {_TRANSIENT}", ""),
@@ -100,15 +126,35 @@ _NATIVE = [
     (T.READS, "torch._C._nn torch._C._fft torch._C._linalg torch._C._special", ""),
     # The thread's modes are guarded as a whole, and must be as they were when the call returns.
     (T.FOLLOWED, "torch torch._C", "is_grad_enabled _set_grad_enabled is_inference_mode_enabled"),
-    (T.FOLLOWED, "torch torch._C", "_InferenceMode __enter__ __exit__ _get_tracing_state _is_tracing"),
+    (
+        T.FOLLOWED,
+        "torch torch._C",
+        "_InferenceMode __enter__ __exit__ _get_tracing_state _is_tracing",
+    ),
     (T.FOLLOWED, "torch torch._C", "_are_functorch_transforms_active DisableTorchFunctionSubclass"),
-    (T.FOLLOWED, "torch torch._C", "is_autocast_enabled is_autocast_cpu_enabled _is_any_autocast_enabled"),
-    (T.FOLLOWED, "torch torch._C", "set_autocast_enabled set_autocast_dtype is_autocast_cache_enabled"),
+    (
+        T.FOLLOWED,
+        "torch torch._C",
+        "is_autocast_enabled is_autocast_cpu_enabled _is_any_autocast_enabled",
+    ),
+    (
+        T.FOLLOWED,
+        "torch torch._C",
+        "set_autocast_enabled set_autocast_dtype is_autocast_cache_enabled",
+    ),
     (T.FOLLOWED, "torch torch._C", "autocast_increment_nesting autocast_decrement_nesting"),
     (T.FOLLOWED, "torch torch._C", "clear_autocast_cache get_default_dtype _log_api_usage_once"),
-    (T.FOLLOWED, "torch torch._C", "_current_graph_task_id _is_fwd_grad_enabled _set_fwd_grad_enabled"),
+    (
+        T.FOLLOWED,
+        "torch torch._C",
+        "_current_graph_task_id _is_fwd_grad_enabled _set_fwd_grad_enabled",
+    ),
     (T.FOLLOWED, "torch torch._C", "_is_multithreading_enabled _set_multithreading_enabled"),
-    (T.FOLLOWED, "torch._C._functorch", "unwrap_if_dead is_functorch_wrapped_tensor is_batchedtensor"),
+    (
+        T.FOLLOWED,
+        "torch._C._functorch",
+        "unwrap_if_dead is_functorch_wrapped_tensor is_batchedtensor",
+    ),
     (T.FOLLOWED, "torch._C._functorch", "is_legacy_batchedtensor is_gradtrackingtensor"),
     (T.FOLLOWED, "torch._C._autograd", "_pop_saved_tensors_default_hooks"),
     (T.FOLLOWED, "torch._C._profiler", "_RecordFunctionFast"),
@@ -128,7 +174,16 @@ _NATIVE_TREATMENTS = {
     for name in names.split() or [""]
 }
 
-_QUESTIONS = ("get_", "_get_", "is_", "_is_", "_has_", "_cuda_get", "_accelerator_", "_profiler_enabled")
+_QUESTIONS = (
+    "get_",
+    "_get_",
+    "is_",
+    "_is_",
+    "_has_",
+    "_cuda_get",
+    "_accelerator_",
+    "_profiler_enabled",
+)
 
 _NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("builtins", "int"): (T.READS, use.to_int),
@@ -187,7 +242,10 @@ _COLLECTIVES = (
 @functools.cache
 def _run_once() -> dict[int, Function]:
     """By id: the functions that are wrapped unasked."""
-    observers = [print, *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING)]
+    observers = [
+        print,
+        *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING),
+    ]
     table = {id(function): use.wrapped(function, Kind.OBSERVER) for function in observers}
     table[id(warnings.warn)] = use.warn
     for name in _COLLECTIVES if torch.distributed.is_available() else ():
@@ -206,7 +264,10 @@ def _python_replacements() -> dict[int, Answer]:
         below: (T.FOLLOWED, use.draw_below(below)),
         random.Random.choice: (T.READS, use.choose_from),
         torch.manual_seed: (T.FOLLOWED, use.seed_torch),
-        torch.Tensor.__repr__: (T.FOLLOWED, use.refusing("it turns a tensor into text; pass the tensor itself")),
+        torch.Tensor.__repr__: (
+            T.FOLLOWED,
+            use.refusing("it turns a tensor into text; pass the tensor itself"),
+        ),
         torch.autograd.Function.apply.__func__: (T.FOLLOWED, _gradients.apply_function),  # type: ignore[attr-defined]
         _private.engine_entry: (T.READS, _gradients.backward_inside),
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
@@ -220,11 +281,16 @@ def _native_name(function: Any) -> tuple[str, str]:
     owner = getattr(function, "__objclass__", None)
     bound = getattr(function, "__self__", None)
     name = function.__name__
-    if owner is None and isinstance(function, types.BuiltinFunctionType) and not function.__module__:
+    if (
+        owner is None
+        and isinstance(function, types.BuiltinFunctionType)
+        and not function.__module__
+    ):
         cls = bound if isinstance(bound, type) else type(bound)
         if bound is None:
             return function.__qualname__.partition(".")[0], name
-        owner = next((c for c in cls.__mro__ if name in vars(c) and _core.native_base(c) is c), cls)
+        classes = (*cls.__mro__, *type(bound).__mro__)
+        owner = next((c for c in classes if name in vars(c) and _core.native_base(c) is c), cls)
     if owner is not None:
         return "BaseException" if issubclass(owner, BaseException) else owner.__name__, name
     if function.__qualname__.startswith("_VariableFunctionsClass."):
@@ -242,7 +308,11 @@ def _treat_native(function: Any) -> Answer:
         return T.FOLLOWED, use.noting_hook(lambda node, hook: getattr(node, name)(hook))
     if name == "_push_saved_tensors_default_hooks":
         return T.FOLLOWED, use.noting_hook(function)
-    if owner.partition(".")[0] == "torch" and (owner, "") not in _NATIVE_TREATMENTS and name.startswith(_QUESTIONS):
+    if (
+        owner.partition(".")[0] == "torch"
+        and (owner, "") not in _NATIVE_TREATMENTS
+        and name.startswith(_QUESTIONS)
+    ):
         return T.FOLLOWED, use.probed(function)
     return T.REFUSED if name in _HIDDEN else _NATIVE_TREATMENTS.get((owner, ""), T.REFUSED), None
 
@@ -258,7 +328,9 @@ def _treat_class(cls: type) -> Answer:
     treatment, replacement = _treat_native(base)
     if cls is base:
         return treatment, replacement
-    return T.FOLLOWED if isinstance(cls.__init__, types.FunctionType) and treatment else treatment, None  # type: ignore[misc]
+    return T.FOLLOWED if isinstance(
+        cls.__init__, types.FunctionType
+    ) and treatment else treatment, None  # type: ignore[misc]
 
 
 _CALLED_THROUGH: dict[type, Function] = {
@@ -280,7 +352,9 @@ def _treat_instance(instance: Any) -> Answer:
     if isinstance(instance, (operator.itemgetter, *_private.OPERATOR_TYPES)):
         return T.READS, None
     call = inspect.getattr_static(type(instance), "__call__", None)
-    return T.FOLLOWED if call is None or isinstance(call, (types.FunctionType, _core.Function)) else T.REFUSED, None
+    return T.FOLLOWED if call is None or isinstance(
+        call, (types.FunctionType, _core.Function)
+    ) else T.REFUSED, None
 
 
 def _treat_function(function: Any) -> Answer:
@@ -293,6 +367,8 @@ def _treat_function(function: Any) -> Answer:
     return T.FOLLOWED, use.wrapped(original, Kind.WRAPPED) if stays_python else use.held(original)
 
 
+# An operator's warning is shown while it is recorded; a native run does not repeat it.
+_SHOW_WARNING = warnings._showwarnmsg.__code__  # type: ignore[attr-defined]
 _SYMBOL_CONSTRUCTORS = {cls.__init__.__code__ for cls in SYMBOL_TYPES}
 
 _NATIVE_TYPES = (
@@ -306,7 +382,7 @@ _NATIVE_TYPES = (
 
 def attention_for(code: types.CodeType) -> Attention:
     file = code.co_filename
-    if code is _private.dispatch_rule_lookup:
+    if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING:
         return Attention.UNRECORDED
     if file == _private.operators_file:
         # Looking an operator up by name makes its Python object on first use.
@@ -321,13 +397,21 @@ def treatment_of(function: Any, replays_only: bool) -> Answer:
         return T.FOLLOWED, once
     if isinstance(function, types.FunctionType):
         behind = _private.behind_dynamo_wrapper(function)
-        return _treat_function(function) if not replays_only or (behind and behind[1]) else (T.FOLLOWED, None)
+        return (
+            _treat_function(function)
+            if not replays_only or (behind and behind[1])
+            else (T.FOLLOWED, None)
+        )
     if replays_only:
         inlined = isinstance(function, (_core.Function, CompiledModule))
         return _treat_instance(function) if inlined else (T.FOLLOWED, None)
     if isinstance(function, type):
         return _treat_class(function)
-    return _treat_native(function) if isinstance(function, _NATIVE_TYPES) else _treat_instance(function)
+    return (
+        _treat_native(function)
+        if isinstance(function, _NATIVE_TYPES)
+        else _treat_instance(function)
+    )
 
 
 # Objects with these native bases keep all their state where guards can read it.

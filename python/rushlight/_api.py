@@ -14,7 +14,13 @@ from rushlight._capture import Capture, Options, every_capture
 from rushlight._module import CompiledModule
 from rushlight._startup import start
 
-_BACKENDS = {"native": "native", "inductor": "native", "rushlight": "native", "eager": "eager", "reference": "reference"}
+_BACKENDS = {
+    "native": "native",
+    "inductor": "native",
+    "rushlight": "native",
+    "eager": "eager",
+    "reference": "reference",
+}
 _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
@@ -60,7 +66,9 @@ def compile(  # noqa: A001
 
     def decorate(target: Any) -> Any:
         if not callable(target):
-            raise TypeError(f"compile() needs a function or an nn.Module, not {type(target).__name__}")
+            raise TypeError(
+                f"compile() needs a function or an nn.Module, not {type(target).__name__}"
+            )
         if isinstance(target, CompiledModule):
             target = target._orig_mod
         function = compile_with(target, options)
@@ -85,7 +93,11 @@ class Stats:
 
 def function_of(compiled: Any) -> _core.Function:
     """The C callable behind anything that `compile` returns, bound or not."""
-    function = compiled._compiled if isinstance(compiled, CompiledModule) else getattr(compiled, "__func__", compiled)
+    function = (
+        compiled._compiled
+        if isinstance(compiled, CompiledModule)
+        else getattr(compiled, "__func__", compiled)
+    )
     if not isinstance(function, _core.Function):
         raise TypeError(f"expected the result of rushlight.compile, not {type(compiled).__name__}")
     return function

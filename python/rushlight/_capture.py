@@ -104,11 +104,21 @@ class Capture:
         found: Any = inspect.getmodule(function._original)
         for part in getattr(function, "__qualname__", "?").split("."):
             found = getattr(found, part, None)
-        return function.__qualname__ if found is function else (compile_with, (function._original, self.options))
+        return (
+            function.__qualname__
+            if found is function
+            else (compile_with, (function._original, self.options))
+        )
 
-    def miss(self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss) -> Any:
+    def miss(
+        self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss
+    ) -> Any:
         call = Call(values, keywords, log)
-        if self.options.disable or os.environ.get("RUSHLIGHT_DISABLE", "0") not in ("", "0") or _session.thread.session:
+        if (
+            self.options.disable
+            or os.environ.get("RUSHLIGHT_DISABLE", "0") not in ("", "0")
+            or _session.thread.session
+        ):
             self.eager_calls += 1
             return run_as_python(call)
         if self.skips:
@@ -135,11 +145,15 @@ class Capture:
             if outcome == Outcome.DONE:
                 return True, detail
             if outcome == Outcome.UNGUARDED and recorded:
-                raise Refusal(f"{failed_guard(self.variants.pop())} changes by being read or recorded")
+                raise Refusal(
+                    f"{failed_guard(self.variants.pop())} changes by being read or recorded"
+                )
             known = self.recordings
             with _session.recording_lock:
                 try:
-                    recorded = known == self.recordings and self._respond(call, Outcome(outcome), variant, detail)
+                    recorded = known == self.recordings and self._respond(
+                        call, Outcome(outcome), variant, detail
+                    )
                 except Raised as error:
                     return False, str(error)
             miss = function._attempt(call.values, call.keywords, call.log)
@@ -149,7 +163,9 @@ class Capture:
         """Changes the programs so that the next attempt gets further. True if it made a new variant."""
         if outcome == Outcome.DISTURBED:
             self.variants.clear()
-            self.given_up = Refusal("a wrapped function changes Python state that the rest of it uses")
+            self.given_up = Refusal(
+                "a wrapped function changes Python state that the rest of it uses"
+            )
         if self.given_up:
             raise Refusal(self.given_up.reason)
         if outcome == Outcome.MISGUESSED:
@@ -174,13 +190,22 @@ class Capture:
         while True:
             host_only = self.options.backend == "eager" or _core.toolchain()[0] in _broken_compilers
             native = self.options.backend == "native" and not host_only
-            target = variant or _core.new_variant(call.positional, call.keywords, level, native, host_only)
+            target = variant or _core.new_variant(
+                call.positional, call.keywords, level, native, host_only
+            )
             dynamic = -1 if self.options.dynamic is None else int(self.options.dynamic)
             room = limits.nodes - sum(v.nodes for v in self.variants)
-            recording = _core.Recording(target, self.profile, self.guesses, forced, call.log, dynamic, room)
-            session = _session.Session(recording, call.log, self.pins, contextvars.copy_context(), self.detached)
+            recording = _core.Recording(
+                target, self.profile, self.guesses, forced, call.log, dynamic, room
+            )
+            session = _session.Session(
+                recording, call.log, self.pins, contextvars.copy_context(), self.detached
+            )
             try:
-                return self._keep(recording, target, record(session, call, self.compile_backward)) and not variant
+                return (
+                    self._keep(recording, target, record(session, call, self.compile_backward))
+                    and not variant
+                )
             except NeedsDetachedInputs:
                 self.detached = True
             except Raised:
@@ -223,7 +248,9 @@ class Capture:
             raise CaptureError(problem) from None
         if not self.warned and not self.options.quiet:
             self.warned = True
-            warnings.warn_explicit(f"{problem}. It runs as Python.", FallbackWarning, str(file), int(line))
+            warnings.warn_explicit(
+                f"{problem}. It runs as Python.", FallbackWarning, str(file), int(line)
+            )
 
     def _fall_back(self, call: Call, refusal: Refusal | None) -> Any:
         if refusal:
@@ -232,13 +259,17 @@ class Capture:
             self.skips = 2**self.failures - 1
             self.failures += 1
         self.eager_calls += 1
-        return self.regions.run(lambda: run_as_python(call), call.values, discover=refusal is not None)
+        return self.regions.run(
+            lambda: run_as_python(call), call.values, discover=refusal is not None
+        )
 
     def _raise_in_python(self, call: Call, error: str) -> Any:
         """Python raises the user's exception, from eager's state. If it does not, that is a fallback."""
         result = run_as_python(call)
         self.eager_calls += 1
-        self._report(call, Refusal(f"recording it failed with {error}"), raises=self.options.fullgraph)
+        self._report(
+            call, Refusal(f"recording it failed with {error}"), raises=self.options.fullgraph
+        )
         self.skips = 2**self.failures - 1
         self.failures += 1
         return result

@@ -45,7 +45,9 @@ def _nodes_behind(roots: Sequence[Any]) -> list[Any]:
 def _edge(value: Any) -> GradientEdge:
     if isinstance(value, GradientEdge):
         return value
-    return GradientEdge(value.grad_fn, value.output_nr) if value.grad_fn else get_gradient_edge(value)
+    return (
+        GradientEdge(value.grad_fn, value.output_nr) if value.grad_fn else get_gradient_edge(value)
+    )
 
 
 def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]:
@@ -56,18 +58,24 @@ def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]
         if isinstance(node, _private.AccumulateGrad):
             leaves.append(node.variable)
         elif _private.sequence_number(node) < session.first_sequence_number:
-            session.recording.refuse("it backpropagates through a graph that is older than the call")
+            session.recording.refuse(
+                "it backpropagates through a graph that is older than the call"
+            )
     return leaves
 
 
-def backward_inside(roots: Any, gradients: Any, keep: bool, create: bool, inputs: Any, /, *args: Any, **kwargs: Any) -> Any:
+def backward_inside(
+    roots: Any, gradients: Any, keep: bool, create: bool, inputs: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """Replaces the entry to the autograd engine."""
     session = current()
     recording = session.recording
     accumulates = kwargs["accumulate_grad"]
     leaves = recording.unrecorded(_leaves_behind, session, roots)
     if session.detached and accumulates and any(id(leaf) in session.originals for leaf in leaves):
-        recording.refuse("it both accumulates gradients and returns results that need them; detach the results")
+        recording.refuse(
+            "it both accumulates gradients and returns results that need them; detach the results"
+        )
     _followed.guard_hooks([leaf for leaf in leaves if recording.is_older(leaf)], accumulates)
     if session.detached:
         inputs = tuple(stand_in(session, x) if isinstance(x, torch.Tensor) else x for x in inputs)
@@ -81,7 +89,9 @@ def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     session = current()
     args = tuple(stand_in(session, x) if isinstance(x, torch.Tensor) else x for x in args)
     if cls.setup_context is not torch.autograd.Function.setup_context:
-        bound = session.recording.unrecorded(lambda: inspect.signature(cls.forward).bind(*args, **kwargs))
+        bound = session.recording.unrecorded(
+            lambda: inspect.signature(cls.forward).bind(*args, **kwargs)
+        )
         session.recording.unrecorded(bound.apply_defaults)
         args, kwargs = bound.args, {}
     return super(torch.autograd.Function, cls).apply(*args, **kwargs)
@@ -134,11 +144,19 @@ class _Template:
     backward: Any = None
 
     @contextmanager
-    def filled(self, saved: Sequence[torch.Tensor], numbers: Sequence[Any], session: Session | None = None) -> Iterator[None]:
+    def filled(
+        self, saved: Sequence[torch.Tensor], numbers: Sequence[Any], session: Session | None = None
+    ) -> Iterator[None]:
         with recording_lock:
             outer, _holes.saved = _holes.saved, saved
             for nodes, number in zip(self.nodes, numbers, strict=True):
-                id = number.node.id if is_symbol(number) else session.recording.constant(number) if session else 0
+                id = (
+                    number.node.id
+                    if is_symbol(number)
+                    else session.recording.constant(number)
+                    if session
+                    else 0
+                )
                 for node in nodes:
                     node.session, node.id, node.example = session, id, example(number)
             try:
@@ -153,8 +171,14 @@ class _Template:
         saved, values = values[: self.saved_count], values[self.saved_count :]
         numbers, gradients = values[: len(self.nodes)], values[len(self.nodes) :]
         if not (session := active()):
-            return _differentiate(self.filled, (saved, numbers), self.roots, gradients, self.leaves, ())
-        given = [(r, stand_in(session, g)) for r, g in zip(self.roots, gradients, strict=True) if g is not None]
+            return _differentiate(
+                self.filled, (saved, numbers), self.roots, gradients, self.leaves, ()
+            )
+        given = [
+            (r, stand_in(session, g))
+            for r, g in zip(self.roots, gradients, strict=True)
+            if g is not None
+        ]
         filling = session.recording.unrecorded(self.filled, saved, numbers, session)
         session.recording.unrecorded(filling.__enter__)
         try:
@@ -171,13 +195,22 @@ def _run_engine(given: Sequence[tuple[Any, Any]], leaves: Sequence[Any], create:
 
 
 def _differentiate(
-    filled: Any, filling: Any, roots: Sequence[Any], gradients: Gradients, leaves: Sequence[Any], inputs: Sequence[torch.Tensor]
+    filled: Any,
+    filling: Any,
+    roots: Sequence[Any],
+    gradients: Gradients,
+    leaves: Sequence[Any],
+    inputs: Sequence[torch.Tensor],
 ) -> Gradients:
     """Runs the template in eager. Under `create_graph`, the results lead back to `inputs`."""
     create = torch.is_grad_enabled() and bool(inputs)
     tracked = [g for g in gradients if create and g is not None and g.requires_grad]
     cut = {id(g): g.detach().requires_grad_() for g in tracked}
-    given = [(r, cut.get(id(g), g)) for r, g in zip(roots, gradients, strict=True) if g is not None and r is not None]
+    given = [
+        (r, cut.get(id(g), g))
+        for r, g in zip(roots, gradients, strict=True)
+        if g is not None and r is not None
+    ]
     with filled(*filling), PlainMode():
         results = _run_engine(given, leaves, create)
     if not create:
@@ -195,7 +228,13 @@ class _Higher(torch.autograd.Function):
         ctx.link, ctx.inputs = link, inputs
         ctx.set_materialize_grads(False)
         results = tuple(None if r is None else r.detach() for r in link[2])
-        ctx.mark_non_differentiable(*(d for d, r in zip(results, link[2], strict=True) if r is not None and not r.requires_grad))
+        ctx.mark_non_differentiable(
+            *(
+                d
+                for d, r in zip(results, link[2], strict=True)
+                if r is not None and not r.requires_grad
+            )
+        )
         return results
 
     @staticmethod
@@ -216,14 +255,19 @@ class Compiled(torch.autograd.Function):
         ctx.save_for_backward(*saved)
         # Autograd refuses writes to a view that a Function returns. That is right only where the
         # write would have to reach another tensor's history.
-        return tuple(r.view_as(r) if shared else r.detach() for r, shared in zip(results, ctx.template.shared, strict=True))
+        return tuple(
+            r.view_as(r) if shared else r.detach()
+            for r, shared in zip(results, ctx.template.shared, strict=True)
+        )
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
         template = ctx.template
         if torch.is_grad_enabled():
             filling = ctx.saved_tensors, ctx.numbers
-            return None, *_differentiate(template.filled, filling, template.roots, gradients, template.leaves, ctx.inputs)
+            return None, *_differentiate(
+                template.filled, filling, template.roots, gradients, template.leaves, ctx.inputs
+            )
         return None, *template.backward(*ctx.saved_tensors, *ctx.numbers, *gradients)
 
 
@@ -231,12 +275,16 @@ class Spent(torch.autograd.Function):
     """The history of a result that the function has already backpropagated through."""
 
     @staticmethod
-    def forward(_: Any, results: tuple[torch.Tensor, ...], anchor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(
+        _: Any, results: tuple[torch.Tensor, ...], anchor: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
         return tuple(result.detach() for result in results)
 
     @staticmethod
     def backward(*_: Any) -> Any:
-        raise RuntimeError("Trying to backward through the graph a second time: the compiled function has freed it")
+        raise RuntimeError(
+            "Trying to backward through the graph a second time: the compiled function has freed it"
+        )
 
 
 def _attach(function: type[torch.autograd.Function], *args: Any) -> Any:
@@ -255,7 +303,9 @@ def _vet_graph(session: Session, roots: list[GradientEdge]) -> list[torch.Tensor
     for node in _nodes_behind([root.node for root in roots]):
         if isinstance(node, _private.AccumulateGrad):
             if session.recording.is_older(node.variable):
-                refuse("its results need gradients for a tensor that it does not pass to an operator")
+                refuse(
+                    "its results need gradients for a tensor that it does not pass to an operator"
+                )
             leaves.append(node.variable)
         elif _private.sequence_number(node) < session.first_sequence_number:
             refuse("its results need gradients through a graph that is older than the call")
@@ -270,7 +320,9 @@ def _storage(tensor: torch.Tensor) -> int:
     return _private.address(real(tensor).untyped_storage())
 
 
-def _with_backward(session: Session, results: list[torch.Tensor], compile: Callable[..., Any]) -> Deferred:
+def _with_backward(
+    session: Session, results: list[torch.Tensor], compile: Callable[..., Any]
+) -> Deferred:
     roots = [_edge(result) for result in results]
     leaves = _vet_graph(session, roots)
     storages = [_storage(tensor) for tensor in (*results, *session.recording.inputs())]
@@ -286,16 +338,25 @@ def _with_backward(session: Session, results: list[torch.Tensor], compile: Calla
         saved_count=len(session.saved),
     )
     template.backward = compile(template.differentiate)
-    made = session.recording.hold(template), tuple(results), tuple(t for t, _ in session.saved), numbers
+    made = (
+        session.recording.hold(template),
+        tuple(results),
+        tuple(t for t, _ in session.saved),
+        numbers,
+    )
     return Deferred(_attach, (Compiled, made, *(session.originals[id(leaf)] for leaf in leaves)))
 
 
-def give_history(session: Session, tensors: Sequence[torch.Tensor], compile: Callable[..., Any]) -> None:
+def give_history(
+    session: Session, tensors: Sequence[torch.Tensor], compile: Callable[..., Any]
+) -> None:
     """Notes in the session's substitutes how the new tensors get their place in autograd."""
     results = []
     for tensor in tensors:
         if id(tensor) in session.originals:
-            session.substitutes[id(tensor)] = Deferred(operator.getitem, ((session.originals[id(tensor)],), 0))
+            session.substitutes[id(tensor)] = Deferred(
+                operator.getitem, ((session.originals[id(tensor)],), 0)
+            )
         elif tensor.grad_fn:
             results.append(tensor)
         elif tensor.requires_grad:

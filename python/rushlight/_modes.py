@@ -22,7 +22,11 @@ class OperatorMode(_private.DispatchMode):
         self.session = session
 
     def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> Any:
         session, kwargs = self.session, kwargs or {}
         recording = session.recording
@@ -43,7 +47,11 @@ class PlainMode(_private.DispatchMode):
     """Runs operators whose arguments still hold symbols from a finished recording."""
 
     def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> Any:
         args, kwargs = _private.tree_map(lambda x: real(example(x)), (args, kwargs or {}))
         return func(*args, **kwargs)  # type: ignore[arg-type]

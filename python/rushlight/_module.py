@@ -70,7 +70,9 @@ class CompiledModule(nn.Module):
         _strip_prefix(state, "")
         return self._orig_mod.load_state_dict(state, *args, **kwargs)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         _strip_prefix(state_dict, prefix)
         self._orig_mod._load_from_state_dict(state_dict, prefix, *args, **kwargs)  # type: ignore[no-untyped-call]
 
@@ -87,5 +89,9 @@ def _forwarded(name: str) -> Callable[..., Any]:
 
 
 for _name, _member in vars(nn.Module).items():
-    if inspect.isfunction(_member) and not _name.startswith("__") and _name not in vars(CompiledModule):
+    if (
+        inspect.isfunction(_member)
+        and not _name.startswith("__")
+        and _name not in vars(CompiledModule)
+    ):
         setattr(CompiledModule, _name, _forwarded(_name))

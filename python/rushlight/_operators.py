@@ -49,7 +49,9 @@ def _refusal(label: str, namespace: str, name: str, schema: Any) -> str | None:
         return f"{label} replaces a tensor's memory"
     if any(kind in str(a.type) for a in schema.arguments for kind in _HIDDEN_ARGUMENT_TYPES):
         return f"{label} takes an object whose state no guard can see"
-    if "c10d" in namespace or (namespace != "aten" and not schema.returns and not schema.is_mutable):
+    if "c10d" in namespace or (
+        namespace != "aten" and not schema.returns and not schema.is_mutable
+    ):
         return f"{label} has an effect that cannot be undone; call it under rushlight.wrap"
     return None
 
@@ -74,21 +76,27 @@ def describe(operator: Any) -> Operator:
         Parameter(
             name=a.name,
             default=a.default_value,
-            written=bool(a.alias_info and a.alias_info.is_write and not traits & Trait.CHANGES_LAYOUT),
+            written=bool(
+                a.alias_info and a.alias_info.is_write and not traits & Trait.CHANGES_LAYOUT
+            ),
             is_generator="Generator" in str(a.type),
             written_undeclared=name in _UPDATES_STATISTICS and a.name.startswith("running_"),
         )
         for a in schema.arguments
     )
     kernel, composite = _private.kernel_of(operator), _private.is_composite(operator)
-    return Operator(name, schema.overload_name, label, parameters, traits, kernel, composite, refusal)
+    return Operator(
+        name, schema.overload_name, label, parameters, traits, kernel, composite, refusal
+    )
 
 
 @functools.cache
 def describe_inference(operator: Any) -> Operator:
     """Batch norm outside training leaves its statistics alone, so they need no saving."""
     about = describe(operator)
-    return about._replace(parameters=tuple(p._replace(written_undeclared=False) for p in about.parameters))
+    return about._replace(
+        parameters=tuple(p._replace(written_undeclared=False) for p in about.parameters)
+    )
 
 
 def describe_call(operator: Any, args: tuple[Any, ...]) -> Operator:

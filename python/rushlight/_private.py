@@ -77,9 +77,7 @@ def foreign_modes() -> bool:
 def modes_set_aside() -> Iterator[None]:
     """Runs real code in the middle of a recording as it would run outside one."""
     functions = [_C._pop_torch_function_stack() for _ in range(function_mode_count())]
-    dispatches = [
-        _C._pop_torch_dispatch_stack(None) for _ in range(_C._len_torch_dispatch_stack())
-    ]
+    dispatches = [_C._pop_torch_dispatch_stack(None) for _ in range(_C._len_torch_dispatch_stack())]
     try:
         yield
     finally:
@@ -114,7 +112,9 @@ def is_composite(operator: Any) -> bool:
     )
 
 
-def decompose(mode: DispatchMode, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def decompose(
+    mode: DispatchMode, operator: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     """Eager's own decomposition; `operator.decompose` would change dropout's bits."""
     _C._push_on_torch_dispatch_stack(mode)
     try:

@@ -93,7 +93,9 @@ def _run(session: Session, call: Call) -> Any:
         result = context.run(recording.run, call.make, values)
     if session.used_autocast or torch.is_autocast_enabled("cpu"):
         recording.probe(None, torch.get_autocast_dtype, "cpu")
-    if len(context) != len(session.outer_context) or any(context[v] is not x for v, x in session.outer_context.items()):
+    if len(context) != len(session.outer_context) or any(
+        context[v] is not x for v, x in session.outer_context.items()
+    ):
         recording.refuse("it leaves a context variable changed")
     if recording.operator_failed:
         recording.refuse("it goes on after an operator has failed; test for the cause instead")
@@ -112,7 +114,9 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
                     raise Raised(f"{type(error).__name__}: {error}") from None
             if recording.refusal:
                 raise Abort
-            _gradients.give_history(session, recording.outputs(result, session.substitutes), compile_backward)
+            _gradients.give_history(
+                session, recording.outputs(result, session.substitutes), compile_backward
+            )
             return Path(recording.finish(result, session.substitutes))
     except Abort:
         raise Refusal(*recording.refusal) from None

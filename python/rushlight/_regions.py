@@ -16,7 +16,9 @@ from rushlight import _core, _private, _session
 class Regions:
     def __init__(self, compile: Callable[[Any], _core.Function]) -> None:
         self.compile = compile
-        self.functions: weakref.WeakKeyDictionary[nn.Module, _core.Function] = weakref.WeakKeyDictionary()
+        self.functions: weakref.WeakKeyDictionary[nn.Module, _core.Function] = (
+            weakref.WeakKeyDictionary()
+        )
 
     def _install(self, module: nn.Module, installed: list[nn.Module]) -> None:
         """Uses the place that `Module.compile` would, and only while the call lasts."""

@@ -45,7 +45,9 @@ def to_bool(value: Any = False, /) -> Any:
 
 
 def to_index(value: Any, /) -> Any:
-    return math.trunc(value) if is_symbol(value) and isinstance(value, int) else operator.index(value)
+    return (
+        math.trunc(value) if is_symbol(value) and isinstance(value, int) else operator.index(value)
+    )
 
 
 def type_of(value: Any, /, *rest: Any) -> Any:
@@ -76,7 +78,9 @@ def extreme(choose: Function) -> Function:
         for value in values[1:]:
             alike = best.__class__ is value.__class__ and best.__class__ in (int, float)
             symbolic = alike and (is_symbol(best) or is_symbol(value))
-            best = calculate(choose.__name__, choose, best, value) if symbolic else choose(best, value)
+            best = (
+                calculate(choose.__name__, choose, best, value) if symbolic else choose(best, value)
+            )
         return best
 
     return replacement
@@ -119,7 +123,11 @@ def draw_bits(generator: random.Random, count: Any, /) -> Any:
         raise ValueError("number of bits must be non-negative")
     # Python fills a long number from its low end, a word at a time.
     low, rest = (draw_bits(generator, 32), count - 32) if count > 63 else (None, count)
-    high = current().recording.draw("py_bits", generator, rest) if rest <= 63 else draw_bits(generator, rest)
+    high = (
+        current().recording.draw("py_bits", generator, rest)
+        if rest <= 63
+        else draw_bits(generator, rest)
+    )
     return high if low is None else pinned(high) << 32 | pinned(low)
 
 
@@ -189,7 +197,17 @@ def probed(function: Function) -> Function:
 def _is_fixed(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_is_fixed, value))
-    fixed = (str, bytes, int, float, type, types.NoneType, types.FunctionType, torch.dtype, torch.device)
+    fixed = (
+        str,
+        bytes,
+        int,
+        float,
+        type,
+        types.NoneType,
+        types.FunctionType,
+        torch.dtype,
+        torch.device,
+    )
     return isinstance(value, fixed)
 
 
@@ -200,13 +218,17 @@ def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def dereference(reference: Any) -> Any:
     recording = current().recording
-    return recording.probe(reference, operator.call) if recording.is_older(reference) else reference()
+    return (
+        recording.probe(reference, operator.call) if recording.is_older(reference) else reference()
+    )
 
 
 def read_variable(variable: ContextVar[Any], default: Any = _MISSING, /) -> Any:
     session = current()
     value = variable.get(_MISSING)
-    if session.recording.is_older(variable) and value is session.outer_context.get(variable, _MISSING):
+    if session.recording.is_older(variable) and value is session.outer_context.get(
+        variable, _MISSING
+    ):
         session.recording.probe(variable, ContextVar.get, _MISSING)
     if value is _MISSING and default is _MISSING:
         return session.recording.hold(variable.get())
@@ -248,7 +270,9 @@ def collective(function: Function) -> Function:
     return replacement
 
 
-def warn(message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any) -> None:
+def warn(
+    message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any
+) -> None:
     frame = sys._getframe(1)
     for _level in range(stacklevel - 1):
         frame = frame.f_back or frame

@@ -31,7 +31,13 @@ _PLACEMENT_TYPES = (torch.device, torch.layout, torch.memory_format)
 # Guarded by identity. Their attributes, where they have any that can change, are guarded as read.
 _CONSTANT_TYPES = (
     *(bool, type, enum.Enum, property, classmethod, staticmethod, re.Pattern, typing.TypeVar),
-    *(types.NoneType, types.EllipsisType, types.NotImplementedType, types.ModuleType, types.CodeType),
+    *(
+        types.NoneType,
+        types.EllipsisType,
+        types.NotImplementedType,
+        types.ModuleType,
+        types.CodeType,
+    ),
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType),
     *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
@@ -64,7 +70,13 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     if cls is types.MethodType:
         return Deferred(cls, (value.__func__, value.__self__))
     if cls is types.FunctionType and not value.__kwdefaults__:
-        parts = value.__code__, value.__globals__, value.__name__, value.__defaults__, value.__closure__
+        parts = (
+            value.__code__,
+            value.__globals__,
+            value.__name__,
+            value.__defaults__,
+            value.__closure__,
+        )
         return Deferred(cls, parts)
     if cls is functools.partial and not value.keywords:
         return Deferred(cls, (value.func, *value.args))
@@ -97,9 +109,12 @@ def _generator_offset() -> int:
     if (
         found[:-4] != (seed, left, True, position, *words)
         or found[-2:] != (normal, True)
-        or ctypes.string_at(id(python) + object.__basicsize__, 2500) != struct.pack("i624I", index, *python_words)
+        or ctypes.string_at(id(python) + object.__basicsize__, 2500)
+        != struct.pack("i624I", index, *python_words)
     ):
-        raise RuntimeError("this build of PyTorch or Python lays out its generators in an unknown way")
+        raise RuntimeError(
+            "this build of PyTorch or Python lays out its generators in an unknown way"
+        )
     return offset
 
 
@@ -113,7 +128,9 @@ def _layouts() -> dict[str, int]:
     optional = autograd | bits("AutocastCPU", "Conjugate", "Negative")
     return {
         "keys_at": _offset_of(_word(_private.keys_of(tensor)), start, 176, "a tensor's keys"),
-        "storage_at": _offset_of(_word(_private.address(tensor.untyped_storage())), start, 64, "a tensor's storage"),
+        "storage_at": _offset_of(
+            _word(_private.address(tensor.untyped_storage())), start, 64, "a tensor's storage"
+        ),
         "generator_at": _generator_offset(),
         "plain_keys": _private.keys_of(tensor) & ~optional,
         "optional_keys": optional,
@@ -163,7 +180,16 @@ def _settings() -> types.SimpleNamespace:
         default_dtype=torch.get_default_dtype,
         increment_version=_private.increment_version,
         constant_types=_CONSTANT_TYPES,
-        value_types=(str, bytes, int, float, complex, range, torch.device, *([numpy.generic] if numpy else [])),
+        value_types=(
+            str,
+            bytes,
+            int,
+            float,
+            complex,
+            range,
+            torch.device,
+            *([numpy.generic] if numpy else []),
+        ),
         array_types=(numpy.ndarray,) if numpy else (),
         placement_types=_PLACEMENT_TYPES,
         plain_types=_allowed.PLAIN_TYPES,

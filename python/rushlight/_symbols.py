@@ -31,7 +31,9 @@ class Node:
             session.node_references.append(weakref.ref(self))
 
     def constant(self, value: Number) -> Node:
-        return Node(self.session, self.session.recording.constant(value) if self.session else 0, value)
+        return Node(
+            self.session, self.session.recording.constant(value) if self.session else 0, value
+        )
 
     def operate(self, name: str, compute: Callable[..., Number], *operands: Node) -> Node:
         if not self.session:
@@ -122,7 +124,9 @@ class Node:
     def is_channels_last_strides_2d(self, sizes: list[Node], strides: list[Node]) -> Node:
         if self.is_contiguous(sizes, strides).statically_known_true():
             return self.constant(False)
-        like = torch.empty_strided([n.pin() for n in sizes], [n.pin() for n in strides], device="meta")
+        like = torch.empty_strided(
+            [n.pin() for n in sizes], [n.pin() for n in strides], device="meta"
+        )
         return self.constant(not torch.empty_like(like[:, :, ..., ::2]).is_contiguous())
 
     is_channels_last_contiguous_3d = is_channels_last_contiguous_2d
@@ -205,7 +209,12 @@ def calculate(name: str, compute: Callable[..., Any], *operands: Any) -> Any:
         wanted = compute(*values)
     except (ArithmeticError, ValueError):
         wanted = None
-    if id is None or value is None or type(value) is not type(wanted) or repr(value) != repr(wanted):
+    if (
+        id is None
+        or value is None
+        or type(value) is not type(wanted)
+        or repr(value) != repr(wanted)
+    ):
         return compute(*map(pinned, operands))
     if name in ("floordiv", "mod"):
         recording.require(recording.operate("not", recording.operate("not", ids[1])))
@@ -298,7 +307,9 @@ class _Symbol:
 
     def __getattr__(self, name: str) -> Any:
         if not hasattr(type(self.node.example), name):
-            raise AttributeError(f"{type(self.node.example).__name__!r} object has no attribute {name!r}")
+            raise AttributeError(
+                f"{type(self.node.example).__name__!r} object has no attribute {name!r}"
+            )
         return getattr(pinned(self), name)
 
 

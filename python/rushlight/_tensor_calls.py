@@ -115,7 +115,9 @@ def _unseen(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
 
 
 @_handles("requires_grad= requires_grad_ retain_grad")
-def _set_autograd_flag(session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _set_autograd_flag(
+    session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     retains = func.__name__ == "retain_grad"
     session.hooked |= retains
     wanted = next(iter((*args, *kwargs.values())), True)
@@ -154,7 +156,11 @@ def _apply_symbols(session: Session, tensor: Any, index: Any) -> tuple[Any, Any]
                 for b in (item.start, item.stop, 1 if item.step is None else item.step)
             ]
             valid = all(b is None or b.__class__ is int for b in bounds) and bounds[2] > 0
-            if valid and item != slice(None) and (type(tensor) is SymbolicTensor or any(map(is_symbol, bounds))):
+            if (
+                valid
+                and item != slice(None)
+                and (type(tensor) is SymbolicTensor or any(map(is_symbol, bounds)))
+            ):
                 tensor, item, changed = _slice(tensor, dim, *bounds), slice(None), True
         elif item.__class__ is int and (is_symbol(item) or type(tensor) is SymbolicTensor):
             tensor, changed = tensor.select(dim, item), True
@@ -208,7 +214,9 @@ def _literal(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
     if isinstance(data, torch.Tensor) or not _varies(data):
         return func(*args, **kwargs)
     plain = [_plain_data(arg) for arg in args]
-    like = session.recording.unrecorded(lambda: func(*plain, **{k: _plain_data(v) for k, v in kwargs.items()}))
+    like = session.recording.unrecorded(
+        lambda: func(*plain, **{k: _plain_data(v) for k, v in kwargs.items()})
+    )
     made = _assemble(data, like.dtype).reshape(like.shape).to(like.device, copy=True)
     return made.requires_grad_(like.requires_grad)
 

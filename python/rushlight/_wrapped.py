@@ -57,7 +57,9 @@ def _outline(value: Any, tensors: Sequence[torch.Tensor], leaves: list[Any]) -> 
         return dict, tuple((key, _outline(item, tensors, leaves)) for key, item in value.items())
     if isinstance(value, tuple) or type(value) is list:
         return type(value), tuple(_outline(item, tensors, leaves) for item in value)
-    return ("fixed", value) if value is None or type(value) in (str, bytes) else ("other", id(value))
+    return (
+        ("fixed", value) if value is None or type(value) in (str, bytes) else ("other", id(value))
+    )
 
 
 def _rebuild(outline: Any, tensors: Sequence[torch.Tensor], leaves: Sequence[Any]) -> Any:
@@ -67,7 +69,9 @@ def _rebuild(outline: Any, tensors: Sequence[torch.Tensor], leaves: Sequence[Any
     if kind == "fixed":
         return content
     if kind == "other":
-        current().recording.refuse("a wrapped function returns something other than tensors, numbers and text")
+        current().recording.refuse(
+            "a wrapped function returns something other than tensors, numbers and text"
+        )
     if kind is dict:
         return {key: _rebuild(item, tensors, leaves) for key, item in content}
     items = [_rebuild(item, tensors, leaves) for item in content]
@@ -87,7 +91,11 @@ def _replay(entry: _Entry, tensors: Sequence[torch.Tensor]) -> None:
 
 
 def run_logged(
-    log: list[_Entry], number: int, call: tuple[Any, ...], tensors: Sequence[torch.Tensor], generators: list[Any]
+    log: list[_Entry],
+    number: int,
+    call: tuple[Any, ...],
+    tensors: Sequence[torch.Tensor],
+    generators: list[Any],
 ) -> tuple[Any, list[Any]]:
     """Makes wrapped call `number`, unless an earlier attempt has; gives its outline and leaves."""
     if number >= len(log):
@@ -118,7 +126,9 @@ def _tensors_in(value: Any) -> list[torch.Tensor]:
     return list(found.values())
 
 
-def _call_again(session: Session, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_again(
+    session: Session, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """The function runs as Python now, after an attempt that had made some of its wrapped calls."""
     if session.replayed == len(session.log):
         return function(*args, **kwargs)
@@ -139,7 +149,9 @@ def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
     name = getattr(function, "__qualname__", type(function).__name__)
     with _private.modes_set_aside():
         given = {id(real(tensor)) for tensor in _tensors_in(call)}
-        others = [t for t in recording.inputs() if id(t) not in given] if kind is Kind.WRAPPED else []
+        others = (
+            [t for t in recording.inputs() if id(t) not in given] if kind is Kind.WRAPPED else []
+        )
         before = [(t, _private.version_of(t), t.detach().clone()) for t in others]
         outline, leaves, tensors = recording.call_on_host(kind, name, call, (), None)
         changed = [(t, copy) for t, version, copy in before if _private.version_of(t) != version]
@@ -147,14 +159,18 @@ def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
             session.log.pop()
             for tensor, copy in changed:
                 tensor.detach().copy_(copy)
-            recording.refuse(f"the wrapped {name} writes to a tensor that it was not given; pass it as an argument")
+            recording.refuse(
+                f"the wrapped {name} writes to a tensor that it was not given; pass it as an argument"
+            )
         if any(isinstance(leaf, torch.Tensor) and real(leaf).requires_grad for leaf in leaves):
             session.log.pop()
             recording.refuse(f"gradients would have to pass through the wrapped {name}")
     return _rebuild(outline, tensors, leaves)
 
 
-def call_once(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kind: Kind = Kind.WRAPPED) -> Any:
+def call_once(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], kind: Kind = Kind.WRAPPED
+) -> Any:
     session = active()
     if not session:
         return function(*args, **kwargs)
@@ -181,5 +197,9 @@ def call_undoable(function: Any, args: tuple[Any, ...], generator: Any) -> Any:
 
 def warn_from(filename: str, line: int, module: str, message: Any, category: Any) -> None:
     """`warnings.warn` for a frame that no longer exists."""
-    registry = vars(sys.modules[module]).setdefault("__warningregistry__", {}) if module in sys.modules else None
+    registry = (
+        vars(sys.modules[module]).setdefault("__warningregistry__", {})
+        if module in sys.modules
+        else None
+    )
     warnings.warn_explicit(message, category or UserWarning, filename, line, module, registry)

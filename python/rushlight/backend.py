@@ -10,6 +10,8 @@ import torch
 from rushlight._api import compile
 
 
-def compile_graph(graph: torch.fx.GraphModule, _: Sequence[Any], **settings: Any) -> Callable[..., Any]:
+def compile_graph(
+    graph: torch.fx.GraphModule, _: Sequence[Any], **settings: Any
+) -> Callable[..., Any]:
     graph.recompile()
     return compile(graph, mode=settings.get("mode"))  # type: ignore[no-any-return]

@@ -5,7 +5,8 @@
 static int read_from_class(rush_recording *recording, PyTypeObject *type, PyObject *name) {
     if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)) return 0;
     if (rush_guard_class(recording, type)) return -1;
-    return rush_read_place(recording, RUSH_AT_CLASS, rush_reached_of(recording, (PyObject *)type), name);
+    return rush_read_place(recording, RUSH_AT_CLASS, rush_reached_of(recording, (PyObject *)type),
+                           name);
 }
 
 static int read_through_super(rush_recording *recording, PyObject *object, PyObject *name) {
@@ -29,10 +30,12 @@ static int read_of_class(rush_recording *recording, PyTypeObject *class, PyObjec
 }
 
 static bool is_native_descriptor(PyObject *descriptor) {
-    return Py_IS_TYPE(descriptor, &PyMemberDescr_Type) || Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
+    return Py_IS_TYPE(descriptor, &PyMemberDescr_Type) ||
+           Py_IS_TYPE(descriptor, &PyGetSetDescr_Type);
 }
 
-static int read_member(rush_recording *recording, rush_reached *owner, PyObject *name, PyObject *descriptor) {
+static int read_member(rush_recording *recording, rush_reached *owner, PyObject *name,
+                       PyObject *descriptor) {
     if (is_named(name, "__dict__")) return rush_read_place(recording, RUSH_AT_DICT, owner, NULL);
     /* The rest of a tensor's members follow from its guard, or are operators. */
     if (is_named(name, "__class__") ||
@@ -42,7 +45,8 @@ static int read_member(rush_recording *recording, rush_reached *owner, PyObject 
 }
 
 static bool has_dict(PyObject *object) {
-    return Py_TYPE(object)->tp_dictoffset || PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT);
+    return Py_TYPE(object)->tp_dictoffset ||
+           PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_MANAGED_DICT);
 }
 
 static bool is_thread_local(PyObject *object) {
@@ -51,7 +55,8 @@ static bool is_thread_local(PyObject *object) {
 
 /* Each thread has its own dictionary there, which only the object's own lookup finds. */
 static rush_reached *thread_dict(rush_recording *recording, const rush_reached *local) {
-    PyObject *lookup = rush_type_lookup(rush_native_base(Py_TYPE(local->object)), RUSH_NAME("__getattribute__"));
+    PyObject *lookup =
+        rush_type_lookup(rush_native_base(Py_TYPE(local->object)), RUSH_NAME("__getattribute__"));
     PyObject *key = rush_keep(recording, PyTuple_Pack(2, lookup, RUSH_NAME("__dict__")));
     int slot = key ? rush_probe_place(recording, RUSH_AT_CALL, local->slot, key,
                                       rush_load(RUSH_AT_CALL, local->object, key), false)
@@ -61,7 +66,8 @@ static rush_reached *thread_dict(rush_recording *recording, const rush_reached *
 
 typedef int place_access(rush_recording *, rush_place_kind, rush_reached *, PyObject *);
 
-static int access_own(rush_recording *recording, place_access *action, rush_reached *owner, PyObject *name) {
+static int access_own(rush_recording *recording, place_access *action, rush_reached *owner,
+                      PyObject *name) {
     if (!is_thread_local(owner->object))
         return has_dict(owner->object) ? action(recording, RUSH_AT_ATTRIBUTE, owner, name) : 0;
     rush_reached *dict = thread_dict(recording, owner);
@@ -73,7 +79,8 @@ static int find_owner(rush_recording *recording, PyObject *object, rush_reached 
     *owner = rush_reached_of(recording, object);
     bool older = rush_is_one_of(object, rush_lent.constant_types) ||
                  (PyFunction_Check(object) &&
-                  !rush_table_find(&recording->made_code, (uintptr_t)PyFunction_GET_CODE(object), NULL, NULL));
+                  !rush_table_find(&recording->made_code, (uintptr_t)PyFunction_GET_CODE(object),
+                                   NULL, NULL));
     if (!*owner && older && (has_dict(object) || PyType_Check(object)) &&
         !(*owner = rush_reach_constant(recording, object)))
         return -1;
@@ -82,14 +89,18 @@ static int find_owner(rush_recording *recording, PyObject *object, rush_reached 
 
 int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *name) {
     if (!PyUnicode_Check(name) || rush_is_symbol(object)) return 0;
-    if (PyObject_TypeCheck(object, &PySuper_Type)) return read_through_super(recording, object, name);
+    if (PyObject_TypeCheck(object, &PySuper_Type))
+        return read_through_super(recording, object, name);
     rush_reached *owner;
-    if (find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name)) return -1;
+    if (find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
+        return -1;
     if (PyType_Check(object)) return read_of_class(recording, (PyTypeObject *)object, name);
     PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
-    if (!descriptor && PyMethod_Check(object)) return rush_read_attribute(recording, PyMethod_GET_FUNCTION(object), name);
+    if (!descriptor && PyMethod_Check(object))
+        return rush_read_attribute(recording, PyMethod_GET_FUNCTION(object), name);
     if (!owner) return 0;
-    if (descriptor && is_native_descriptor(descriptor)) return read_member(recording, owner, name, descriptor);
+    if (descriptor && is_native_descriptor(descriptor))
+        return read_member(recording, owner, name, descriptor);
     if (descriptor && Py_TYPE(descriptor)->tp_descr_set) return 0;
     if (!descriptor && PyModule_Check(object) && !PyDict_GetItem(PyModule_GetDict(object), name) &&
         rush_read_place(recording, RUSH_AT_ATTRIBUTE, owner, RUSH_NAME("__getattr__")))
@@ -100,16 +111,20 @@ int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *n
 int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *name) {
     rush_reached *owner;
     if (!PyUnicode_Check(name)) return 0;
-    if (find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name)) return -1;
+    if (find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
+        return -1;
     if (!owner) return 0;
     PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
     if (descriptor && is_native_descriptor(descriptor)) {
-        bool gradient = rush_is_tensor(object) && (is_named(name, "grad") || is_named(name, "_grad"));
+        bool gradient =
+            rush_is_tensor(object) && (is_named(name, "grad") || is_named(name, "_grad"));
         if (gradient) descriptor = rush_type_lookup(Py_TYPE(object), RUSH_NAME("grad"));
         if (gradient || Py_IS_TYPE(descriptor, &PyMemberDescr_Type))
             return rush_write_place(recording, RUSH_AT_MEMBER, owner, descriptor);
         /* The function mode sees a tensor's other setters. */
-        return rush_is_tensor(object) ? 0 : rush_refuse(recording, "it sets %U of a %s", name, Py_TYPE(object)->tp_name);
+        return rush_is_tensor(object)
+                   ? 0
+                   : rush_refuse(recording, "it sets %U of a %s", name, Py_TYPE(object)->tp_name);
     }
     if (descriptor && Py_TYPE(descriptor)->tp_descr_set) return 0;
     if (PyType_Check(object)) return rush_write_place(recording, RUSH_AT_CLASS, owner, name);
@@ -127,16 +142,16 @@ int rush_enter_function(rush_recording *recording, PyObject *function) {
                            code->co_kwonlyargcount ? RUSH_NAME("__kwdefaults__") : NULL,
                            code->co_nfreevars ? RUSH_NAME("__closure__") : NULL};
     for (int k = 0; k < RUSH_COUNT_OF(members); k++)
-        if (members[k] &&
-            rush_read_place(recording, RUSH_AT_MEMBER, reached, rush_type_lookup(&PyFunction_Type, members[k])))
+        if (members[k] && rush_read_place(recording, RUSH_AT_MEMBER, reached,
+                                          rush_type_lookup(&PyFunction_Type, members[k])))
             return -1;
     /* The call has bound its defaults already, so they cannot be given stand-ins. */
     PyObject *defaults = code->co_kwonlyargcount ? PyFunction_GET_KW_DEFAULTS(function) : NULL;
     PyObject *name;
     PyObject *value;
     for (Py_ssize_t position = 0; defaults && PyDict_Next(defaults, &position, &name, &value);)
-        if (rush_probe_place(recording, RUSH_AT_ITEM, rush_reached_of(recording, defaults)->slot, name,
-                             Py_NewRef(value), false) < 0)
+        if (rush_probe_place(recording, RUSH_AT_ITEM, rush_reached_of(recording, defaults)->slot,
+                             name, Py_NewRef(value), false) < 0)
             return -1;
     return 0;
 }

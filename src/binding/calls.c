@@ -22,12 +22,14 @@ typedef struct {
     PyObject *replacement; /* or NULL */
 } treatment;
 
-static const treatment *treatment_of(rush_recording *recording, PyObject *callable, const void *key) {
+static const treatment *treatment_of(rush_recording *recording, PyObject *callable,
+                                     const void *key) {
     treatment *known = rush_table_find(&recording->treatments, (uintptr_t)key, NULL, NULL);
     if (known) return known;
     rush_keep(recording, Py_NewRef(callable));
-    PyObject *answer = rush_keep(recording, PyObject_CallFunction(rush_lent.treatment_of, "Oi", callable,
-                                                                  recording->replays_only));
+    PyObject *answer =
+        rush_keep(recording, PyObject_CallFunction(rush_lent.treatment_of, "Oi", callable,
+                                                   recording->replays_only));
     int kind;
     PyObject *replacement;
     if (!answer || !PyArg_ParseTuple(answer, "iO", &kind, &replacement)) return NULL;
@@ -38,17 +40,23 @@ static const treatment *treatment_of(rush_recording *recording, PyObject *callab
 }
 
 static int refuse_call(rush_recording *recording, PyObject *callable) {
-    PyObject *name = rush_keep(recording, PyObject_GetAttr(callable, RUSH_NAME("__qualname__")));
+    const void *key;
+    bool function = PyCFunction_Check(callable) && !rush_bound_self(callable, &key);
+    PyObject *name =
+        rush_keep(recording, PyObject_GetAttr(callable, function ? RUSH_NAME("__name__")
+                                                                 : RUSH_NAME("__qualname__")));
     PyErr_Clear();
-    return rush_refuse(recording, "it calls %S, which no guard can see into; put that call under rushlight.wrap",
-                       name ? name : (PyObject *)Py_TYPE(callable));
+    return rush_refuse(
+        recording, "it calls %S, which no guard can see into; put that call under rushlight.wrap",
+        name ? name : (PyObject *)Py_TYPE(callable));
 }
 
 /* C code will call these where the hook cannot see, so only the harmless ones will do. */
 static int vet_callbacks(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
     recording->watches_returns = true;
     for (Py_ssize_t k = 0; k < count; k++) {
-        PyObject *callback = PyMethod_Check(arguments[k]) ? PyMethod_GET_FUNCTION(arguments[k]) : arguments[k];
+        PyObject *callback =
+            PyMethod_Check(arguments[k]) ? PyMethod_GET_FUNCTION(arguments[k]) : arguments[k];
         if (!PyCallable_Check(callback)) continue;
         const void *key;
         PyObject *self = rush_bound_self(callback, &key);
@@ -67,9 +75,11 @@ static int read_all(rush_recording *recording, PyObject *const *arguments, Py_ss
     return 0;
 }
 
-static int apply(rush_recording *recording, treatment_kind kind, PyObject *const *arguments, Py_ssize_t count) {
+static int apply(rush_recording *recording, treatment_kind kind, PyObject *const *arguments,
+                 Py_ssize_t count) {
     if (kind == MEASURES && count) return rush_read_size(recording, arguments[0]);
-    if (kind == GETS_DICT && count) return rush_read_attribute(recording, arguments[0], RUSH_NAME("__dict__"));
+    if (kind == GETS_DICT && count)
+        return rush_read_attribute(recording, arguments[0], RUSH_NAME("__dict__"));
     if (kind == CALLS_BACK && vet_callbacks(recording, arguments, count)) return -1;
     if (kind == FOLLOWED) return 0;
     switch (count >= 2 ? kind : READS) {
@@ -85,8 +95,8 @@ static int apply(rush_recording *recording, treatment_kind kind, PyObject *const
     }
 }
 
-static int account_for(rush_recording *recording, const treatment *how, PyObject *callable, PyObject *self,
-                       PyObject *const *arguments, Py_ssize_t count) {
+static int account_for(rush_recording *recording, const treatment *how, PyObject *callable,
+                       PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     if (how->kind == REFUSED) return refuse_call(recording, callable);
     if (PyType_Check(callable) && rush_guard_class(recording, (PyTypeObject *)callable)) return -1;
     if (!self) return apply(recording, how->kind, arguments, count);
@@ -103,7 +113,8 @@ static int account_for(rush_recording *recording, const treatment *how, PyObject
     return outcome;
 }
 
-int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const *arguments, Py_ssize_t count) {
+int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const *arguments,
+                    Py_ssize_t count) {
     PyObject *callable = *place;
     const void *key;
     PyObject *self = rush_bound_self(callable, &key);
@@ -115,13 +126,17 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
     if (!how) return -1;
     bool followed = PyFunction_Check(callable) && how->kind == FOLLOWED;
     if (!recording->replays_only && !followed &&
-        account_for(recording, how, callable, PyMethod_Check(*place) && how->kind == FOLLOWED ? NULL : self, arguments, count))
+        account_for(recording, how, callable,
+                    PyMethod_Check(*place) && how->kind == FOLLOWED ? NULL : self, arguments,
+                    count))
         return -1;
     if (!how->replacement) return 0;
     /* The replacement was chosen for this very callable, which the guards must then find again. */
-    const rush_reached *reached = recording->replays_only ? NULL : rush_reached_of(recording, callable);
+    const rush_reached *reached =
+        recording->replays_only ? NULL : rush_reached_of(recording, callable);
     if (reached && PyFunction_Check(callable) && rush_pin_identity(recording, reached)) return -1;
-    PyObject *replacement = self ? PyMethod_New(how->replacement, self) : Py_NewRef(how->replacement);
+    PyObject *replacement =
+        self ? PyMethod_New(how->replacement, self) : Py_NewRef(how->replacement);
     if (!replacement) return -1;
     Py_SETREF(*place, replacement);
     return 0;

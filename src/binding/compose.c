@@ -15,7 +15,8 @@ static int add(rush_composer *composer, rush_recipe_step step) {
     rush_recipe *recipe = &composer->callee->recipe;
     for (int k = 0; k < step.count; k++)
         if (step.operands[k] < 0) return -1;
-    step.operands = rush_arena_copy(&recipe->arena, step.operands, sizeof(int) * (size_t)step.count);
+    step.operands =
+        rush_arena_copy(&recipe->arena, step.operands, sizeof(int) * (size_t)step.count);
     Py_XINCREF(step.object);
     RUSH_PUSH(&recipe->arena, recipe->steps, step);
     return recipe->steps.count - 1;
@@ -24,29 +25,34 @@ static int add(rush_composer *composer, rush_recipe_step step) {
 static int remember(rush_composer *composer, rush_table *table, PyObject *object, int step) {
     rush_arena *arena = &composer->recording->arena;
     rush_keep(composer->recording, Py_NewRef(object));
-    if (step >= 0) rush_table_add(arena, table, (uintptr_t)object, rush_arena_copy(arena, &step, sizeof step));
+    if (step >= 0)
+        rush_table_add(arena, table, (uintptr_t)object, rush_arena_copy(arena, &step, sizeof step));
     return step;
 }
 
 static int compose(rush_composer *composer, PyObject *object);
 
-static int compose_from_items(rush_composer *composer, rush_making making, PyObject *maker, PyObject *items) {
+static int compose_from_items(rush_composer *composer, rush_making making, PyObject *maker,
+                              PyObject *items) {
     int count = (int)Py_SIZE(items);
     int *operands = RUSH_NEW(&composer->recording->arena, int, count);
     for (int k = 0; k < count; k++)
         if ((operands[k] = compose(composer, PySequence_Fast_ITEMS(items)[k])) < 0) return -1;
-    return add(composer, (rush_recipe_step){making, .object = maker, .count = count, .operands = operands});
+    return add(composer,
+               (rush_recipe_step){making, .object = maker, .count = count, .operands = operands});
 }
 
 static int compose_store(rush_composer *composer, rush_place_kind kind, int owner, PyObject *key,
                          PyObject *value, bool changes_state) {
     int operands[3] = {owner, compose(composer, key ? key : Py_None), 0};
     if (value && operands[1] >= 0)
-        operands[2] = kind == RUSH_AT_CONTENTS
-                          ? compose_from_items(composer, RUSH_MAKE_TUPLE, (PyObject *)&PyTuple_Type, value)
-                          : compose(composer, value);
-    return add(composer, (rush_recipe_step){RUSH_MAKE_STORE, .detail = (int)kind, .changes_state = changes_state,
-                                            .count = value ? 3 : 2, .operands = operands});
+        operands[2] =
+            kind == RUSH_AT_CONTENTS
+                ? compose_from_items(composer, RUSH_MAKE_TUPLE, (PyObject *)&PyTuple_Type, value)
+                : compose(composer, value);
+    return add(composer, (rush_recipe_step){RUSH_MAKE_STORE, .detail = (int)kind,
+                                            .changes_state = changes_state, .count = value ? 3 : 2,
+                                            .operands = operands});
 }
 
 static int compose_slots(rush_composer *composer, PyObject *object, int step) {
@@ -55,76 +61,95 @@ static int compose_slots(rush_composer *composer, PyObject *object, int step) {
         PyObject *members = ((PyTypeObject *)PyTuple_GET_ITEM(order, k))->tp_dict;
         PyObject *member;
         for (Py_ssize_t position = 0; members && PyDict_Next(members, &position, NULL, &member);) {
-            if (!Py_IS_TYPE(member, &PyMemberDescr_Type) || ((PyMemberDescrObject *)member)->d_member->flags & READONLY)
+            if (!Py_IS_TYPE(member, &PyMemberDescr_Type) ||
+                ((PyMemberDescrObject *)member)->d_member->flags & READONLY)
                 continue;
-            PyObject *value = rush_keep(composer->recording, rush_load(RUSH_AT_MEMBER, object, member));
-            if (value && compose_store(composer, RUSH_AT_MEMBER, step, member, value, false) < 0) return -1;
+            PyObject *value =
+                rush_keep(composer->recording, rush_load(RUSH_AT_MEMBER, object, member));
+            if (value && compose_store(composer, RUSH_AT_MEMBER, step, member, value, false) < 0)
+                return -1;
         }
     }
     return step;
 }
 
-/* Gives a new object its contents and attributes. It is remembered first, since they may refer to it. */
+/* Gives a new object its contents and attributes. It is remembered first, since they may refer to
+ * it. */
 static int fill(rush_composer *composer, PyObject *object, int step) {
     if (remember(composer, &composer->made, object, step) < 0) return -1;
-    bool mutable = rush_is_container(object) && !PyTuple_Check(object) && !PyFrozenSet_Check(object);
+    bool mutable =
+        rush_is_container(object) && !PyTuple_Check(object) && !PyFrozenSet_Check(object);
     rush_place_kind kind = mutable ? RUSH_AT_CONTENTS : RUSH_AT_CELL;
-    PyObject *contents = mutable || PyCell_Check(object) ? rush_keep(composer->recording, rush_load(kind, object, NULL)) : NULL;
+    PyObject *contents = mutable || PyCell_Check(object)
+                             ? rush_keep(composer->recording, rush_load(kind, object, NULL))
+                             : NULL;
     if (contents && compose_store(composer, kind, step, NULL, contents, false) < 0) return -1;
     PyObject *attributes = rush_instance_dict(object);
     PyObject *name;
     PyObject *value;
     for (Py_ssize_t position = 0; attributes && PyDict_Next(attributes, &position, &name, &value);)
         if (compose_store(composer, RUSH_AT_ATTRIBUTE, step, name, value, false) < 0) return -1;
-    return rush_is_tensor(object) || PyTuple_Check(object) ? step : compose_slots(composer, object, step);
+    return rush_is_tensor(object) || PyTuple_Check(object) ? step
+                                                           : compose_slots(composer, object, step);
 }
 
 static int compose_deferred(rush_composer *composer, PyObject *deferred, bool raw) {
     bool outer = composer->raw;
     composer->raw = raw;
-    int step = compose_from_items(composer, RUSH_MAKE_CALL, PyTuple_GET_ITEM(deferred, 0), PyTuple_GET_ITEM(deferred, 1));
+    int step = compose_from_items(composer, RUSH_MAKE_CALL, PyTuple_GET_ITEM(deferred, 0),
+                                  PyTuple_GET_ITEM(deferred, 1));
     composer->raw = outer;
     return step;
 }
 
 static int compose_tensor(rush_composer *composer, PyObject *object) {
     if (!rush_tensor_of(composer->recording, object))
-        return rush_refuse(composer->recording, "it hands on a tensor whose origin was not recorded");
+        return rush_refuse(composer->recording,
+                           "it hands on a tensor whose origin was not recorded");
     RUSH_PUSH(&composer->recording->arena, composer->tensors, object);
-    return add(composer, (rush_recipe_step){RUSH_MAKE_TENSOR, .number = composer->tensors.count - 1});
+    return add(composer,
+               (rush_recipe_step){RUSH_MAKE_TENSOR, .number = composer->tensors.count - 1});
 }
 
 static int compose_number(rush_composer *composer, PyObject *object) {
     const rush_expr *expr = rush_expr_of(composer->recording, object);
     if (!expr) return -1;
     RUSH_PUSH(&composer->recording->arena, composer->numbers, expr);
-    return add(composer, (rush_recipe_step){RUSH_MAKE_NUMBER, .number = composer->numbers.count - 1, .detail = (int)expr->kind});
+    return add(composer, (rush_recipe_step){RUSH_MAKE_NUMBER, .number = composer->numbers.count - 1,
+                                            .detail = (int)expr->kind});
 }
 
 static bool is_constant(const rush_recording *recording, PyObject *object) {
     const void *key;
     if (PyFunction_Check(object))
-        return !rush_table_find(&recording->made_code, (uintptr_t)PyFunction_GET_CODE(object), NULL, NULL);
+        return !rush_table_find(&recording->made_code, (uintptr_t)PyFunction_GET_CODE(object), NULL,
+                                NULL);
     if (rush_bound_self(object, &key)) return false;
-    return rush_is_one_of(object, rush_lent.constant_types) || rush_is_one_of(object, rush_lent.value_types);
+    return rush_is_one_of(object, rush_lent.constant_types) ||
+           rush_is_one_of(object, rush_lent.value_types);
 }
 
 static int compose_new(rush_composer *composer, PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
-    if (PyTuple_Check(object)) return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
-    PyObject *way = rush_keep(composer->recording,
-                              PyObject_CallFunction(rush_lent.rebuilder_of, "OO", object, rush_native_base(Py_TYPE(object))));
+    if (PyTuple_Check(object))
+        return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
+    PyObject *way =
+        rush_keep(composer->recording, PyObject_CallFunction(rush_lent.rebuilder_of, "OO", object,
+                                                             rush_native_base(Py_TYPE(object))));
     if (!way) return -1;
     if (way == Py_None)
-        return rush_refuse(composer->recording, "it hands on a new %s, which cannot be made again", Py_TYPE(object)->tp_name);
-    return fill(composer, object, way == Py_True ? add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type})
-                                                 : compose_deferred(composer, way, composer->raw));
+        return rush_refuse(composer->recording, "it hands on a new %s, which cannot be made again",
+                           Py_TYPE(object)->tp_name);
+    return fill(composer, object,
+                way == Py_True ? add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type})
+                               : compose_deferred(composer, way, composer->raw));
 }
 
 static int compose_once(rush_composer *composer, PyObject *object) {
     rush_recording *recording = composer->recording;
     const rush_reached *reached = rush_reached_of(recording, object);
-    bool operand = composer->callee->kind != RUSH_CALLEE_ENDING && rush_is_tensor(object) && rush_tensor_of(recording, object);
+    bool operand = composer->callee->kind != RUSH_CALLEE_ENDING && rush_is_tensor(object) &&
+                   rush_tensor_of(recording, object);
     int step;
     if (rush_is_symbol(object))
         step = compose_number(composer, object);
@@ -138,17 +163,23 @@ static int compose_once(rush_composer *composer, PyObject *object) {
         step = add(composer, (rush_recipe_step){RUSH_MAKE_CONSTANT, .object = object});
     else
         return compose_new(composer, object);
-    bool new_result = !reached && rush_is_tensor(object) && composer->callee->kind == RUSH_CALLEE_ENDING;
-    return new_result && !composer->raw ? fill(composer, object, step) : remember(composer, &composer->made, object, step);
+    bool new_result =
+        !reached && rush_is_tensor(object) && composer->callee->kind == RUSH_CALLEE_ENDING;
+    return new_result && !composer->raw ? fill(composer, object, step)
+                                        : remember(composer, &composer->made, object, step);
 }
 
 static int compose(rush_composer *composer, PyObject *object) {
-    PyObject *id = composer->substitutes && !composer->raw ? rush_keep(composer->recording, PyLong_FromVoidPtr(object)) : NULL;
+    PyObject *id = composer->substitutes && !composer->raw
+                       ? rush_keep(composer->recording, PyLong_FromVoidPtr(object))
+                       : NULL;
     PyObject *substitute = id ? PyDict_GetItem(composer->substitutes, id) : NULL;
-    const int *known = rush_table_find(&composer->made, (uintptr_t)(substitute ? substitute : object), NULL, NULL);
+    const int *known =
+        rush_table_find(&composer->made, (uintptr_t)(substitute ? substitute : object), NULL, NULL);
     if (known) return *known;
     if (composer->depth == DEEPEST_OBJECT)
-        return rush_refuse(composer->recording, "it hands on objects nested more than %d deep", DEEPEST_OBJECT);
+        return rush_refuse(composer->recording, "it hands on objects nested more than %d deep",
+                           DEEPEST_OBJECT);
     composer->depth++;
     int step = compose_once(composer, substitute ? substitute : object);
     composer->depth--;
@@ -168,7 +199,8 @@ static bool has_same_keys(PyObject *now, PyObject *before) {
 }
 
 static int compose_changes(rush_composer *composer, const rush_reached *container) {
-    PyObject *now = rush_keep(composer->recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
+    PyObject *now =
+        rush_keep(composer->recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
     PyObject *before = container->expected;
     if (!now || rush_same_contents(now, before)) return 0;
     int owner = compose(composer, container->object);
@@ -176,15 +208,18 @@ static int compose_changes(rush_composer *composer, const rush_reached *containe
         return compose_store(composer, RUSH_AT_CONTENTS, owner, NULL, now, true) < 0 ? -1 : 0;
     for (Py_ssize_t k = 1; k < Py_SIZE(now); k += 2)
         if ((k >= Py_SIZE(before) || PyList_GET_ITEM(now, k) != PyList_GET_ITEM(before, k)) &&
-            compose_store(composer, RUSH_AT_ITEM, owner, PyList_GET_ITEM(now, k - 1), PyList_GET_ITEM(now, k), true) < 0)
+            compose_store(composer, RUSH_AT_ITEM, owner, PyList_GET_ITEM(now, k - 1),
+                          PyList_GET_ITEM(now, k), true) < 0)
             return -1;
     return 0;
 }
 
 static int compose_appends(rush_composer *composer, const rush_reached *container) {
     for (Py_ssize_t k = 0; container->appended && k < Py_SIZE(container->appended); k++) {
-        int operands[] = {compose(composer, container->object), compose(composer, PyList_GET_ITEM(container->appended, k))};
-        if (add(composer, (rush_recipe_step){RUSH_MAKE_APPEND, .changes_state = true, .count = 2, .operands = operands}) < 0)
+        int operands[] = {compose(composer, container->object),
+                          compose(composer, PyList_GET_ITEM(container->appended, k))};
+        if (add(composer, (rush_recipe_step){RUSH_MAKE_APPEND, .changes_state = true, .count = 2,
+                                             .operands = operands}) < 0)
             return -1;
     }
     return 0;
@@ -194,16 +229,20 @@ int rush_compose_writes(rush_composer *composer) {
     rush_recording *recording = composer->recording;
     for (int k = 0; k < recording->containers.count; k++) {
         const rush_reached *container = recording->containers.items[k];
-        if ((container->expected ? compose_changes : compose_appends)(composer, container)) return -1;
+        if ((container->expected ? compose_changes : compose_appends)(composer, container))
+            return -1;
     }
     for (int k = 0; k < recording->writes.count; k++) {
         const rush_write_note write = recording->writes.items[k];
         PyObject *owner = write.owner->object;
         if (write.kind == RUSH_AT_ITEM && write.owner->expected) continue;
-        PyObject *value = write.kind == RUSH_AT_CLASS ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, write.key)
-                                                      : rush_load(write.kind, owner, write.key);
+        PyObject *value = write.kind == RUSH_AT_CLASS
+                              ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, write.key)
+                              : rush_load(write.kind, owner, write.key);
         int slot = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = write.owner->slot});
-        if (compose_store(composer, write.kind, slot, write.key, rush_keep(recording, value), true) < 0) return -1;
+        if (compose_store(composer, write.kind, slot, write.key, rush_keep(recording, value),
+                          true) < 0)
+            return -1;
     }
     return 0;
 }

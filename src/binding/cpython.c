@@ -59,7 +59,10 @@ static rush_instruction decode(_PyInterpreterFrame *frame, int opcode, int argum
     case COMPARE_OP:
     case MATCH_KEYS: return on_top(RUSH_READS_OPERANDS, top, 2, NULL);
     case FORMAT_VALUE: return on_top(RUSH_READS_OPERANDS, top, argument & 4 ? 2 : 1, NULL);
-    case MATCH_CLASS: return on_top(argument || PyTuple_GET_SIZE(top[-1]) ? RUSH_IS_UNSUPPORTED : RUSH_DOES_NOTHING, top, 0, NULL);
+    case MATCH_CLASS:
+        return on_top(argument || PyTuple_GET_SIZE(top[-1]) ? RUSH_IS_UNSUPPORTED
+                                                            : RUSH_DOES_NOTHING,
+                      top, 0, NULL);
     case CALL: return call_of(top, argument);
     case CALL_FUNCTION_EX: return on_top(RUSH_CALLS_UNPACKED, top, 2 + (argument & 1), NULL);
     case MAKE_FUNCTION: return on_top(RUSH_MAKES_FUNCTION, top, 1, NULL);
@@ -101,7 +104,9 @@ PyObject *rush_frame_globals(PyFrameObject *frame) { return frame->f_frame->f_gl
 
 PyObject *rush_frame_builtins(PyFrameObject *frame) { return frame->f_frame->f_builtins; }
 
-PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name) { return _PyType_Lookup(type, name); }
+PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name) {
+    return _PyType_Lookup(type, name);
+}
 
 PyObject *rush_instance_dict(PyObject *object) {
     PyObject **place = _PyObject_GetDictPtr(object);
@@ -148,7 +153,8 @@ PyObject *rush_bound_self(PyObject *callable, const void **key) {
     PyObject *self = PyCFunction_GET_SELF(callable);
     if (!self || PyModule_Check(self) || PyType_Check(self)) return NULL;
     /* pybind11 keeps its own record of a function in the place of `self`. */
-    if (PyCapsule_CheckExact(self) || strstr(Py_TYPE(self)->tp_name, "function_record")) return NULL;
+    if (PyCapsule_CheckExact(self) || strstr(Py_TYPE(self)->tp_name, "function_record"))
+        return NULL;
     *key = ((PyCFunctionObject *)callable)->m_ml;
     return self;
 }

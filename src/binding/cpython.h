@@ -1,4 +1,5 @@
-/* Everything that depends on CPython's version or internals: frames, bytecode and object layouts. */
+/* Everything that depends on CPython's version or internals: frames, bytecode and object layouts.
+ */
 #ifndef RUSH_BINDING_CPYTHON_H
 #define RUSH_BINDING_CPYTHON_H
 
@@ -17,18 +18,18 @@ typedef enum {
     RUSH_DELETES_ATTRIBUTE,
     RUSH_LOADS_GLOBAL,
     RUSH_STORES_GLOBAL,
-    RUSH_LOADS_CELL,      /* operand 0 */
+    RUSH_LOADS_CELL, /* operand 0 */
     RUSH_STORES_CELL,
-    RUSH_LOADS_ITEM,      /* `name`, which is any key, of operand 0 */
+    RUSH_LOADS_ITEM, /* `name`, which is any key, of operand 0 */
     RUSH_STORES_ITEM,
     RUSH_TESTS_MEMBERSHIP,
-    RUSH_TESTS_TRUTH,     /* of operand 0 */
-    RUSH_TESTS_IDENTITY,  /* of operands 0 and 1 */
-    RUSH_ITERATES,        /* over operand 0, for bytecode alone to see */
-    RUSH_READS_OPERANDS,  /* hands them to C code that may look inside */
-    RUSH_CALLS,           /* operand 0 on the other operands */
-    RUSH_CALLS_UNPACKED,  /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
-    RUSH_MAKES_FUNCTION,  /* from the code in operand 0 */
+    RUSH_TESTS_TRUTH,    /* of operand 0 */
+    RUSH_TESTS_IDENTITY, /* of operands 0 and 1 */
+    RUSH_ITERATES,       /* over operand 0, for bytecode alone to see */
+    RUSH_READS_OPERANDS, /* hands them to C code that may look inside */
+    RUSH_CALLS,          /* operand 0 on the other operands */
+    RUSH_CALLS_UNPACKED, /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_MAKES_FUNCTION, /* from the code in operand 0 */
     RUSH_IMPORTS,
     RUSH_IS_UNSUPPORTED,
 } rush_action;

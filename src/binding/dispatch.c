@@ -22,7 +22,9 @@ typedef struct {
     PyObject *leaves;   /* a list of the real results, which become what the function gets */
 } dispatch;
 
-static const char *text_at(PyObject *tuple, int index) { return PyUnicode_AsUTF8(PyTuple_GET_ITEM(tuple, index)); }
+static const char *text_at(PyObject *tuple, int index) {
+    return PyUnicode_AsUTF8(PyTuple_GET_ITEM(tuple, index));
+}
 
 static bool is_named(const dispatch *work, const char *name) {
     return work->traits & ATEN && strcmp(work->call.name, name) == 0;
@@ -35,8 +37,11 @@ static rush_tensor *literal_tensor(dispatch *work, PyObject *object) {
         (array.rank && !is_named(work, "lift_fresh")))
         return NULL;
     rush_exprs *pool = work->trace->pool;
-    rush_node node = {.op = RUSH_OP_CONSTANT, .dtype = array.dtype, .data = array.data ? array.data : "",
-                      .data_size = (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype)),
+    rush_node node = {.op = RUSH_OP_CONSTANT,
+                      .dtype = array.dtype,
+                      .data = array.data ? array.data : "",
+                      .data_size =
+                          (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype)),
                       .sizes = rush_constant_dims(pool, array.sizes, array.rank),
                       .strides = rush_constant_dims(pool, array.strides, array.rank)};
     if (!rush_is_gapless(pool, &node.sizes, &node.strides)) return NULL;
@@ -44,9 +49,11 @@ static rush_tensor *literal_tensor(dispatch *work, PyObject *object) {
     rush_dtype_class class = rush_class_of(array.dtype);
     if (!array.rank && class != RUSH_CLASS_OPAQUE && class != RUSH_CLASS_NARROW_FLOAT) {
         rush_kind kind = class == RUSH_CLASS_FLOAT ? RUSH_REAL : RUSH_INT;
-        value = rush_fill(work->trace, array.dtype, rush_constant(pool, kind, rush_element_read(array.data, array.dtype)));
+        value = rush_fill(work->trace, array.dtype,
+                          rush_constant(pool, kind, rush_element_read(array.data, array.dtype)));
     }
-    rush_tensor *tensor = rush_tensor_new(work->trace, value ? value : rush_emit(work->trace, &node), &node.strides);
+    rush_tensor *tensor =
+        rush_tensor_new(work->trace, value ? value : rush_emit(work->trace, &node), &node.strides);
     return rush_register_tensor(work->recording, object, tensor) ? NULL : tensor;
 }
 
@@ -55,11 +62,16 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
     arg->tensor = rush_tensor_of(work->recording, object);
     if (!arg->tensor) arg->tensor = literal_tensor(work, object);
     if (!arg->tensor)
-        return rush_refuse(work->recording, "%s gets a tensor that is not a plain strided CPU tensor, or whose "
-                           "origin was not recorded", work->spec.name);
-    if (writes && (rush_prepare_write(work->recording, arg->tensor) || PyList_Append(work->spec.written, object))) return -1;
+        return rush_refuse(work->recording,
+                           "%s gets a tensor that is not a plain strided CPU tensor, or whose "
+                           "origin was not recorded",
+                           work->spec.name);
+    if (writes && (rush_prepare_write(work->recording, arg->tensor) ||
+                   PyList_Append(work->spec.written, object)))
+        return -1;
     if (arg->written && arg->tensor->buffer->input >= 0)
-        work->writes_input = work->recording->inputs.items[arg->tensor->buffer->input].bumped = true;
+        work->writes_input = work->recording->inputs.items[arg->tensor->buffer->input].bumped =
+            true;
     arg->example = RUSH_NEW(&work->arena, rush_array, 1);
     return PyList_Append(work->operands, object);
 }
@@ -85,20 +97,24 @@ static int convert(dispatch *work, PyObject *object, rush_arg *arg, bool writes)
         arg->kind = RUSH_ARG_DTYPE;
         arg->dtype = (rush_dtype)rush_dtype_of(object);
     } else {
-        arg->kind = rush_is_one_of(object, rush_lent.placement_types) ? RUSH_ARG_PLACEMENT : RUSH_ARG_OTHER;
+        arg->kind =
+            rush_is_one_of(object, rush_lent.placement_types) ? RUSH_ARG_PLACEMENT : RUSH_ARG_OTHER;
     }
     return PyErr_Occurred() ? -1 : 0;
 }
 
 static int convert_generator(dispatch *work, PyObject *object, rush_arg *arg) {
     arg->kind = RUSH_ARG_GENERATOR;
-    arg->generator = rush_generator_number(work->recording, object == Py_None ? rush_lent.default_generator : object);
+    arg->generator = rush_generator_number(
+        work->recording, object == Py_None ? rush_lent.default_generator : object);
     if (arg->generator < 0) return -1;
     RUSH_PUSH(&work->arena, work->spec.generators, arg->generator);
-    /* The mode gets another Python object for the generator than the one that the guards reached. */
+    /* The mode gets another Python object for the generator than the one that the guards reached.
+     */
     rush_guards *guards = &work->recording->variant->guards;
     for (int slot = 0; object != Py_None && slot < guards->probes.count; slot++)
-        if (guards->probes.items[slot].expects == RUSH_EXPECT_GENERATOR && guards->probes.items[slot].number == arg->generator)
+        if (guards->probes.items[slot].expects == RUSH_EXPECT_GENERATOR &&
+            guards->probes.items[slot].number == arg->generator)
             rush_alias_reached(work->recording, object, slot);
     return 0;
 }
@@ -109,13 +125,17 @@ static int convert_arguments(dispatch *work) {
     rush_arg *args = RUSH_NEW(&work->arena, rush_arg, count + 1);
     for (int k = 0; k < count; k++) {
         PyObject *parameter = PyTuple_GET_ITEM(parameters, k);
-        PyObject *object = k < PyTuple_GET_SIZE(work->args) ? PyTuple_GET_ITEM(work->args, k)
-                                                            : PyDict_GetItem(work->kwargs, PyTuple_GET_ITEM(parameter, PARAMETER_NAME));
+        PyObject *object =
+            k < PyTuple_GET_SIZE(work->args)
+                ? PyTuple_GET_ITEM(work->args, k)
+                : PyDict_GetItem(work->kwargs, PyTuple_GET_ITEM(parameter, PARAMETER_NAME));
         if (!object) object = PyTuple_GET_ITEM(parameter, DEFAULT);
-        args[k] = (rush_arg){.name = text_at(parameter, PARAMETER_NAME), .written = PyTuple_GET_ITEM(parameter, WRITTEN) == Py_True};
+        args[k] = (rush_arg){.name = text_at(parameter, PARAMETER_NAME),
+                             .written = PyTuple_GET_ITEM(parameter, WRITTEN) == Py_True};
         bool writes = args[k].written || PyTuple_GET_ITEM(parameter, WRITTEN_UNDECLARED) == Py_True;
-        if (PyTuple_GET_ITEM(parameter, IS_GENERATOR) == Py_True ? convert_generator(work, object, &args[k])
-                                                                 : convert(work, object, &args[k], writes))
+        if (PyTuple_GET_ITEM(parameter, IS_GENERATOR) == Py_True
+                ? convert_generator(work, object, &args[k])
+                : convert(work, object, &args[k], writes))
             return -1;
     }
     if (work->traits & RANDOM && !work->spec.generators.count) {
@@ -128,7 +148,8 @@ static int convert_arguments(dispatch *work) {
 }
 
 /* A copy of nested lists and tuples with `change` applied to each leaf. */
-static PyObject *map_leaves(dispatch *work, PyObject *object, PyObject *(*change)(dispatch *, PyObject *)) {
+static PyObject *map_leaves(dispatch *work, PyObject *object,
+                            PyObject *(*change)(dispatch *, PyObject *)) {
     if (!PyList_Check(object) && !PyTuple_Check(object)) return change(work, object);
     PyObject *items = PySequence_List(object);
     for (Py_ssize_t k = 0; items && k < PyList_GET_SIZE(items); k++) {
@@ -155,7 +176,8 @@ static PyObject *run_for_real(dispatch *work) {
         if (!value || PyDict_SetItem(kwargs, name, value)) Py_CLEAR(kwargs);
         Py_XDECREF(value);
     }
-    PyObject *result = kwargs ? PyObject_Call(PyTuple_GET_ITEM(work->about, CALLABLE), args, kwargs) : NULL;
+    PyObject *result =
+        kwargs ? PyObject_Call(PyTuple_GET_ITEM(work->about, CALLABLE), args, kwargs) : NULL;
     work->recording->operator_failed |= !result;
     Py_XDECREF(args);
     Py_XDECREF(kwargs);
@@ -173,7 +195,8 @@ static int follow_resize(dispatch *work, PyObject *object, rush_arg *arg) {
     rush_trace *trace = work->trace;
     const rush_array *now = arg->example;
     if (work->traits & CHANGES_LAYOUT || has_sizes(work, arg->tensor, now)) return 0;
-    if (arg->tensor->buffer->input >= 0 || object != rush_real_tensor(object) || work->traits & SIZES_FOLLOW_DATA ||
+    if (arg->tensor->buffer->input >= 0 || object != rush_real_tensor(object) ||
+        work->traits & SIZES_FOLLOW_DATA ||
         !rush_is(rush_dims_product(trace->pool, &arg->tensor->buffer->sizes), 0))
         return rush_refuse(work->recording, "%s resizes a tensor in place", work->spec.name);
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(work->operands); k++)
@@ -214,7 +237,8 @@ static bool describe_results(dispatch *work) {
         result->kind = rush_is_tensor(leaf) ? RUSH_ARG_TENSOR : RUSH_ARG_NUMBER;
         if (result->kind == RUSH_ARG_NUMBER
                 ? !rush_read_number(leaf, &result->number_kind, &result->example_number)
-                : !rush_keys_are_plain(rush_tensor_keys(leaf)) || !rush_tensor_array(leaf, &result->example))
+                : !rush_keys_are_plain(rush_tensor_keys(leaf)) ||
+                      !rush_tensor_array(leaf, &result->example))
             return false;
     }
     return true;
@@ -226,7 +250,8 @@ static PyObject *operand_behind(const dispatch *work, PyObject *leaf) {
     for (Py_ssize_t k = 0; rush_is_tensor(leaf) && k < PyList_GET_SIZE(work->operands); k++) {
         PyObject *operand = PyList_GET_ITEM(work->operands, k);
         if (rush_real_tensor(operand) == leaf) return operand;
-        if (!found && rush_tensor_storage(rush_real_tensor(operand)) == rush_tensor_storage(leaf)) found = operand;
+        if (!found && rush_tensor_storage(rush_real_tensor(operand)) == rush_tensor_storage(leaf))
+            found = operand;
     }
     return found;
 }
@@ -241,19 +266,23 @@ static void pin_arguments(dispatch *work, const rush_arg *args, int count) {
 
 /* A view that no lowering knows is taken from the example, for these sizes alone. `first` is where
  * the operand's first element lay in its storage before the call, in bytes. */
-static rush_tensor *view_like(dispatch *work, const rush_tensor *base, int64_t first, PyObject *leaf) {
+static rush_tensor *view_like(dispatch *work, const rush_tensor *base, int64_t first,
+                              PyObject *leaf) {
     rush_trace *trace = work->trace;
     const rush_buffer *buffer = base->buffer;
     rush_array view;
-    if (!rush_keys_are_plain(rush_tensor_keys(leaf)) || !rush_tensor_array(leaf, &view)) return NULL;
+    if (!rush_keys_are_plain(rush_tensor_keys(leaf)) || !rush_tensor_array(leaf, &view))
+        return NULL;
     pin_arguments(work, work->call.args, work->call.arg_count);
     int64_t size = rush_dtype_size(view.dtype);
     int64_t bytes = rush_tensor_storage_offset(leaf) * size - first +
                     rush_pin(trace, base->offset).i * rush_dtype_size(base->dtype);
     rush_dims sizes = rush_constant_dims(trace->pool, view.sizes, view.rank);
     rush_dims strides = rush_constant_dims(trace->pool, view.strides, view.rank);
-    int64_t room = rush_pin(trace, rush_span(trace->pool, &buffer->sizes, &buffer->strides)).i * rush_dtype_size(buffer->dtype);
-    bool inside = bytes >= 0 && bytes % size == 0 && bytes + rush_span(trace->pool, &sizes, &strides)->value.i * size <= room;
+    int64_t room = rush_pin(trace, rush_span(trace->pool, &buffer->sizes, &buffer->strides)).i *
+                   rush_dtype_size(buffer->dtype);
+    bool inside = bytes >= 0 && bytes % size == 0 &&
+                  bytes + rush_span(trace->pool, &sizes, &strides)->value.i * size <= room;
     if (rush_array_count(&view) && !inside) return NULL;
     if (is_named(work, "as_strided") && buffer->input >= 0) {
         /* It counts from the start of the storage, and may reach the gaps of an input. */
@@ -261,7 +290,8 @@ static rush_tensor *view_like(dispatch *work, const rush_tensor *base, int64_t f
             rush_guard_storage_offset(work->recording, buffer->input))
             return NULL;
     }
-    rush_tensor *tensor = rush_tensor_strided(trace, base, view.dtype, &sizes, &strides, rush_int(trace->pool, bytes / size));
+    rush_tensor *tensor = rush_tensor_strided(trace, base, view.dtype, &sizes, &strides,
+                                              rush_int(trace->pool, bytes / size));
     tensor->conjugated = rush_keys_conjugated(rush_tensor_keys(leaf));
     tensor->negated = rush_keys_negated(rush_tensor_keys(leaf));
     return tensor;
@@ -283,9 +313,11 @@ static int present_results(dispatch *work) {
         PyObject *operand = operand_behind(work, leaf);
         if (result->kind == RUSH_ARG_NONE) continue;
         if (result->kind == RUSH_ARG_NUMBER)
-            leaf = rush_number_object(result->number->kind, result->number->kind == RUSH_TRUTH
-                                                                ? (rush_number){.i = rush_decide(work->trace, result->number)}
-                                                                : rush_pin(work->trace, result->number));
+            leaf = rush_number_object(
+                result->number->kind,
+                result->number->kind == RUSH_TRUTH
+                    ? (rush_number){.i = rush_decide(work->trace, result->number)}
+                    : rush_pin(work->trace, result->number));
         else if (operand && rush_real_tensor(operand) == leaf)
             leaf = Py_NewRef(operand);
         else
@@ -300,10 +332,14 @@ static int record_views(dispatch *work) {
         PyObject *leaf = PyList_GET_ITEM(work->leaves, k);
         PyObject *operand = operand_behind(work, leaf);
         rush_tensor *base = operand ? rush_tensor_of(work->recording, operand) : NULL;
-        work->call.results[k].tensor =
-            !base || rush_real_tensor(operand) == leaf ? base : view_like(work, base, first_byte(work, operand), leaf);
+        work->call.results[k].tensor = !base || rush_real_tensor(operand) == leaf
+                                           ? base
+                                           : view_like(work, base, first_byte(work, operand), leaf);
         if (!work->call.results[k].tensor)
-            return PyErr_Occurred() ? -1 : rush_refuse(work->recording, "%s gives a view that cannot be followed", work->spec.name);
+            return PyErr_Occurred()
+                       ? -1
+                       : rush_refuse(work->recording, "%s gives a view that cannot be followed",
+                                     work->spec.name);
     }
     return present_results(work);
 }
@@ -311,28 +347,38 @@ static int record_views(dispatch *work) {
 static int record_host_call(dispatch *work) {
     rush_recording *recording = work->recording;
     rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_OPERATOR);
-    PyObject *call = rush_keep(recording, PyTuple_Pack(3, PyTuple_GET_ITEM(work->about, CALLABLE), work->args, work->kwargs));
+    PyObject *call = rush_keep(recording, PyTuple_Pack(3, PyTuple_GET_ITEM(work->about, CALLABLE),
+                                                       work->args, work->kwargs));
     if (!call || rush_compose_result(&composer, call)) return -1;
     rush_node *node = rush_emit_host_call(&composer, &work->spec);
     for (int k = 0, number = 0; k < PyList_GET_SIZE(work->leaves); k++) {
         PyObject *leaf = PyList_GET_ITEM(work->leaves, k);
         if (leaf == Py_None) continue;
         PyObject *operand = operand_behind(work, leaf);
-        bool shared = operand && (rush_real_tensor(operand) != leaf || !PyList_GET_SIZE(work->spec.written));
+        bool shared =
+            operand && (rush_real_tensor(operand) != leaf || !PyList_GET_SIZE(work->spec.written));
         for (int j = 0; !operand && rush_is_tensor(leaf) && j < k; j++) {
             PyObject *earlier = rush_real_tensor(PyList_GET_ITEM(work->leaves, j));
-            shared |= rush_is_tensor(earlier) && rush_tensor_storage(earlier) == rush_tensor_storage(leaf);
+            shared |= rush_is_tensor(earlier) &&
+                      rush_tensor_storage(earlier) == rush_tensor_storage(leaf);
         }
-        if (shared) return rush_refuse(recording, "a result of %s shares memory with another tensor", work->spec.name);
-        PyObject *presented = operand ? Py_NewRef(operand) : rush_emit_host_result(&composer, &work->spec, node, number++, leaf);
+        if (shared)
+            return rush_refuse(recording, "a result of %s shares memory with another tensor",
+                               work->spec.name);
+        PyObject *presented =
+            operand ? Py_NewRef(operand)
+                    : rush_emit_host_result(&composer, &work->spec, node, number++, leaf);
         if (replace_leaf(work, k, presented)) return -1;
     }
-    /* C++ wants plain numbers back. They are pinned only now, so that all results are in one block. */
+    /* C++ wants plain numbers back. They are pinned only now, so that all results are in one block.
+     */
     for (int k = 0; k < PyList_GET_SIZE(work->leaves); k++) {
         PyObject *leaf = PyList_GET_ITEM(work->leaves, k);
         if (!rush_is_symbol(leaf)) continue;
         const rush_expr *expr = rush_expr_of(recording, leaf);
-        if (!expr || replace_leaf(work, k, rush_number_object(expr->kind, rush_pin(work->trace, expr)))) return -1;
+        if (!expr ||
+            replace_leaf(work, k, rush_number_object(expr->kind, rush_pin(work->trace, expr))))
+            return -1;
     }
     return 0;
 }
@@ -340,13 +386,17 @@ static int record_host_call(dispatch *work) {
 static int record_item(dispatch *work) {
     const rush_tensor *tensor = work->call.args[0].tensor;
     if (rush_class_of(tensor->dtype) == RUSH_CLASS_OPAQUE || tensor->negated)
-        return rush_refuse(work->recording, "it reads a number of type %s", rush_dtype_name(tensor->dtype));
+        return rush_refuse(work->recording, "it reads a number of type %s",
+                           rush_dtype_name(tensor->dtype));
     rush_number example = work->call.results[0].example_number;
-    PyObject *symbol = rush_keep(work->recording, PyLong_FromLong(rush_trace_symbol_count(work->trace)));
+    PyObject *symbol =
+        rush_keep(work->recording, PyLong_FromLong(rush_trace_symbol_count(work->trace)));
     PyObject *forced = symbol ? PyDict_GetItem(work->recording->forced, symbol) : NULL;
     rush_kind kind;
     rush_number number;
-    if (forced && rush_read_number(forced, &kind, &number) && kind == work->call.results[0].number_kind) example = number;
+    if (forced && rush_read_number(forced, &kind, &number) &&
+        kind == work->call.results[0].number_kind)
+        example = number;
     const rush_expr *expr = rush_item(work->trace, rush_read(work->trace, tensor), false, example);
     return replace_leaf(work, 0, rush_present_number(work->recording, expr));
 }
@@ -355,9 +405,12 @@ static int record_item(dispatch *work) {
 static int record_layout_change(dispatch *work, int64_t first) {
     PyObject *object = PyList_GET_ITEM(work->operands, 0);
     const rush_tensor *old = work->call.args[0].tensor;
-    rush_tensor *tensor = rush_lower(work->trace, &work->call) == RUSH_LOWERED ? work->call.results[0].tensor
-                                                                                : view_like(work, old, first, rush_real_tensor(object));
-    if (!tensor) return rush_refuse(work->recording, "%s gives a view that cannot be followed", work->spec.name);
+    rush_tensor *tensor = rush_lower(work->trace, &work->call) == RUSH_LOWERED
+                              ? work->call.results[0].tensor
+                              : view_like(work, old, first, rush_real_tensor(object));
+    if (!tensor)
+        return rush_refuse(work->recording, "%s gives a view that cannot be followed",
+                           work->spec.name);
     if (object != rush_real_tensor(object)) {
         PyErr_SetString(PyExc_RuntimeError, "a symbolic tensor cannot change its layout in place");
         return -1;
@@ -373,12 +426,16 @@ static int record(dispatch *work, int64_t first) {
     if (work->traits & RESIZES) return present_results(work);
     if (work->traits & CHANGES_LAYOUT) return record_layout_change(work, first);
     if (is_named(work, "_local_scalar_dense")) return record_item(work);
-    rush_lowering_outcome outcome = describable && work->traits & ATEN ? rush_lower(work->trace, &work->call) : RUSH_DECLINED;
+    rush_lowering_outcome outcome =
+        describable && work->traits & ATEN ? rush_lower(work->trace, &work->call) : RUSH_DECLINED;
     if (outcome == RUSH_LOWERED) return present_results(work);
     if (outcome == RUSH_MISLOWERED)
-        return rush_refuse(work->recording, "the lowering of %s disagrees with eager, which is a bug in Rushlight", work->spec.name);
+        return rush_refuse(work->recording,
+                           "the lowering of %s disagrees with eager, which is a bug in Rushlight",
+                           work->spec.name);
     bool views = describable && work->call.result_count && !PyList_GET_SIZE(work->spec.written);
-    for (int k = 0; views && k < work->call.result_count; k++) views = operand_behind(work, PyList_GET_ITEM(work->leaves, k));
+    for (int k = 0; views && k < work->call.result_count; k++)
+        views = operand_behind(work, PyList_GET_ITEM(work->leaves, k));
     return views ? record_views(work) : record_host_call(work);
 }
 
@@ -392,8 +449,10 @@ static int vet_history(dispatch *work) {
     for (Py_ssize_t k = 0; work->writes_input && k < PyList_GET_SIZE(work->operands); k++)
         tracked |= rush_requires_grad(PyList_GET_ITEM(work->operands, k));
     if (!tracked || !rush_current_modes().gradients) return 0;
-    return rush_refuse(work->recording, "%s writes, with gradients, to a tensor that is older than the call; "
-                       "write to a clone, or under torch.no_grad()", work->spec.name);
+    return rush_refuse(work->recording,
+                       "%s writes, with gradients, to a tensor that is older than the call; "
+                       "write to a clone, or under torch.no_grad()",
+                       work->spec.name);
 }
 
 static PyObject *run_and_record(dispatch *work) {
@@ -402,15 +461,19 @@ static PyObject *run_and_record(dispatch *work) {
     if (work->traits & (CHANGES_LAYOUT | RESIZES)) {
         PyObject *object = PyList_GET_ITEM(work->operands, 0);
         if (rush_reached_of(work->recording, object)) {
-            rush_refuse(work->recording, "%s changes the layout of a tensor that is older than the call", work->spec.name);
+            rush_refuse(work->recording,
+                        "%s changes the layout of a tensor that is older than the call",
+                        work->spec.name);
             return NULL;
         }
         first = first_byte(work, object);
     }
     PyObject *result = run_for_real(work);
-    bool recorded = result && (result == Py_None || list_all_leaves(result, work->leaves) == 0) && record(work, first) == 0;
+    bool recorded = result && (result == Py_None || list_all_leaves(result, work->leaves) == 0) &&
+                    record(work, first) == 0;
     if (recorded && rush_trace_node_count(work->trace) > work->recording->node_limit)
-        recorded = rush_refuse(work->recording, "it needs more nodes than rushlight.limits.nodes allows") == 0;
+        recorded = rush_refuse(work->recording,
+                               "it needs more nodes than rushlight.limits.nodes allows") == 0;
     work->call.result_count = 0;
     if (!recorded)
         Py_CLEAR(result);
@@ -422,11 +485,14 @@ static PyObject *run_and_record(dispatch *work) {
 /* dispatch(operator, args, kwargs): what __torch_dispatch__ returns. */
 PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
     dispatch work = {.recording = recording, .trace = recording->trace};
-    if (!PyArg_ParseTuple(arguments, "OO!O!", &work.operator, &PyTuple_Type, &work.args, &PyDict_Type, &work.kwargs)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!O!", &work.operator, &PyTuple_Type, &work.args,
+                          &PyDict_Type, &work.kwargs))
+        return NULL;
     rush_locate(recording);
     PyThreadState_EnterTracing(PyThreadState_Get());
     recording->paused++;
-    work.about = PyObject_CallFunctionObjArgs(rush_lent.describe_operator, work.operator, work.args, NULL);
+    work.about =
+        PyObject_CallFunctionObjArgs(rush_lent.describe_operator, work.operator, work.args, NULL);
     work.operands = PyList_New(0);
     work.leaves = PyList_New(0);
     work.spec.written = PyList_New(0);
@@ -434,8 +500,10 @@ PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
     PyObject *result = NULL;
     if (default_dtype && work.operands && work.leaves && work.spec.written) {
         work.traits = PyLong_AsLong(PyTuple_GET_ITEM(work.about, TRAITS));
-        work.call = (rush_aten_call){.name = text_at(work.about, NAME), .overload = text_at(work.about, OVERLOAD),
-                                     .default_dtype = (rush_dtype)rush_dtype_of(default_dtype), .quirks = rush_quirks,
+        work.call = (rush_aten_call){.name = text_at(work.about, NAME),
+                                     .overload = text_at(work.about, OVERLOAD),
+                                     .default_dtype = (rush_dtype)rush_dtype_of(default_dtype),
+                                     .quirks = rush_quirks,
                                      .views_only = recording->variant->host_only};
         work.spec.site = PyTuple_GET_ITEM(work.about, LABEL);
         work.spec.name = text_at(work.about, LABEL);

@@ -12,20 +12,23 @@ typedef struct {
 } rush_function;
 
 /* On a miss, `*result` is (outcome, variant, detail). */
-static rush_call_outcome try_variants(const rush_function *function, rush_attempt *attempt, PyObject **result) {
+static rush_call_outcome try_variants(const rush_function *function, rush_attempt *attempt,
+                                      PyObject **result) {
     PyObject *miss = NULL;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(function->variants); k++) {
         PyObject *variant = Py_NewRef(PyList_GET_ITEM(function->variants, k));
         rush_call_outcome now = rush_variant_call((rush_variant *)variant, attempt, result);
         if (now != RUSH_CALL_DONE && now != RUSH_CALL_UNGUARDED) {
-            Py_XSETREF(miss, Py_BuildValue("iON", now, variant, *result ? *result : Py_NewRef(Py_None)));
+            Py_XSETREF(miss,
+                       Py_BuildValue("iON", now, variant, *result ? *result : Py_NewRef(Py_None)));
             now = miss ? now : RUSH_CALL_DONE;
             *result = NULL;
         }
         Py_DECREF(variant);
         if (now != RUSH_CALL_UNGUARDED) outcome = now;
-        if (now != RUSH_CALL_UNGUARDED && now != RUSH_CALL_OPEN_EXIT && now != RUSH_CALL_FAILED) break;
+        if (now != RUSH_CALL_UNGUARDED && now != RUSH_CALL_OPEN_EXIT && now != RUSH_CALL_FAILED)
+            break;
     }
     if (outcome == RUSH_CALL_DONE) {
         Py_XDECREF(miss);
@@ -35,7 +38,8 @@ static rush_call_outcome try_variants(const rush_function *function, rush_attemp
     return *result ? outcome : RUSH_CALL_DONE;
 }
 
-static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags, PyObject *keywords) {
+static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
+                      PyObject *keywords) {
     rush_function *function = (rush_function *)self;
     function->calls++;
     rush_recording *recording = rush_active_recording();
@@ -46,28 +50,35 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags, 
     Py_ssize_t count = PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     enum { FEW = 16 };
     PyObject *few[FEW];
-    PyObject **values = count < FEW ? few : (PyObject **)rush_allocate(sizeof(void *) * (size_t)(count + 1));
+    PyObject **values =
+        count < FEW ? few : (PyObject **)rush_allocate(sizeof(void *) * (size_t)(count + 1));
     values[0] = function->original;
     for (Py_ssize_t k = 0; k < count; k++) values[k + 1] = arguments[k];
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
     rush_attempt attempt = {values, PyVectorcall_NARGS(flags), keywords, NULL};
     PyObject *result = NULL;
     if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE)
-        result = PyObject_CallMethod(function->capture, "miss", "ONONN", self, rush_tuple_of_type(&PyTuple_Type, values, count + 1),
-                                     keywords ? keywords : Py_None, attempt.log ? Py_NewRef(attempt.log) : PyList_New(0), result);
+        result = PyObject_CallMethod(function->capture, "miss", "ONONN", self,
+                                     rush_tuple_of_type(&PyTuple_Type, values, count + 1),
+                                     keywords ? keywords : Py_None,
+                                     attempt.log ? Py_NewRef(attempt.log) : PyList_New(0), result);
     Py_XDECREF(attempt.log);
     if (values != few) free((void *)values);
     return result;
 }
 
-/* attempt(values, keywords, log): (outcome, variant, detail), where the detail may be the result. */
+/* attempt(values, keywords, log): (outcome, variant, detail), where the detail may be the result.
+ */
 static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     PyObject *values;
     rush_attempt attempt;
-    if (!PyArg_ParseTuple(arguments, "O!OO!", &PyTuple_Type, &values, &attempt.keywords, &PyList_Type, &attempt.log)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "O!OO!", &PyTuple_Type, &values, &attempt.keywords,
+                          &PyList_Type, &attempt.log))
+        return NULL;
     if (!PyTuple_Check(attempt.keywords)) attempt.keywords = NULL;
     attempt.arguments = PySequence_Fast_ITEMS(values);
-    attempt.positional = PyTuple_GET_SIZE(values) - 1 - (attempt.keywords ? PyTuple_GET_SIZE(attempt.keywords) : 0);
+    attempt.positional =
+        PyTuple_GET_SIZE(values) - 1 - (attempt.keywords ? PyTuple_GET_SIZE(attempt.keywords) : 0);
     PyObject *result = NULL;
     if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE || !result) return result;
     return Py_BuildValue("iON", RUSH_CALL_DONE, Py_None, result);
@@ -76,7 +87,8 @@ static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
 /* Function(original, capture, variants) */
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *given[3];
-    if (!PyArg_ParseTuple(arguments, "OOO!", &given[0], &given[1], &PyList_Type, &given[2])) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OOO!", &given[0], &given[1], &PyList_Type, &given[2]))
+        return NULL;
     rush_function *function = (rush_function *)type->tp_alloc(type, 0);
     if (!function) return NULL;
     function->vectorcall = call;
@@ -88,7 +100,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
 
 /* In a class it binds like the function that it replaces. */
 static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    bool binds = instance && instance != Py_None && PyFunction_Check(((rush_function *)self)->original);
+    bool binds =
+        instance && instance != Py_None && PyFunction_Check(((rush_function *)self)->original);
     return binds ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
@@ -118,12 +131,14 @@ static PyMethodDef methods[] = {{"_attempt", (PyCFunction)attempt_again, METH_VA
                                 {"__reduce__", (PyCFunction)reduce, METH_NOARGS, NULL},
                                 {0}};
 
-static PyMemberDef members[] = {{"_original", T_OBJECT, offsetof(rush_function, original), READONLY, NULL},
-                                {"_capture", T_OBJECT, offsetof(rush_function, capture), READONLY, NULL},
-                                {"_calls", T_PYSSIZET, offsetof(rush_function, calls), READONLY, NULL},
-                                {0}};
+static PyMemberDef members[] = {
+    {"_original", T_OBJECT, offsetof(rush_function, original), READONLY, NULL},
+    {"_capture", T_OBJECT, offsetof(rush_function, capture), READONLY, NULL},
+    {"_calls", T_PYSSIZET, offsetof(rush_function, calls), READONLY, NULL},
+    {0}};
 
-static PyGetSetDef properties[] = {{"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {0}};
+static PyGetSetDef properties[] = {
+    {"__dict__", PyObject_GenericGetDict, PyObject_GenericSetDict, NULL, NULL}, {0}};
 
 PyTypeObject rush_function_type = {
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "rushlight._core.Function",

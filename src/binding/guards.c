@@ -6,7 +6,8 @@ bool rush_equal_values(PyObject *a, PyObject *b) {
     if (a == b) return true;
     if (!Py_IS_TYPE(a, Py_TYPE(b))) return false;
     if (PyFloat_Check(a))
-        return (rush_number){.f = PyFloat_AS_DOUBLE(a)}.i == (rush_number){.f = PyFloat_AS_DOUBLE(b)}.i;
+        return (rush_number){.f = PyFloat_AS_DOUBLE(a)}.i ==
+               (rush_number){.f = PyFloat_AS_DOUBLE(b)}.i;
     int equal = PyObject_RichCompareBool(a, b, Py_EQ);
     if (equal < 0) PyErr_Clear();
     return equal > 0;
@@ -25,8 +26,10 @@ PyObject *rush_special_methods(PyTypeObject *type) {
         if (PyType_HasFeature(base, Py_TPFLAGS_IMMUTABLETYPE)) continue;
         PyObject *name;
         PyObject *value;
-        for (Py_ssize_t position = 0; methods && PyDict_Next(base->tp_dict, &position, &name, &value);)
-            if (is_special_name(name) && (Py_TYPE(value)->tp_descr_get || PyCallable_Check(value)) &&
+        for (Py_ssize_t position = 0;
+             methods && PyDict_Next(base->tp_dict, &position, &name, &value);)
+            if (is_special_name(name) &&
+                (Py_TYPE(value)->tp_descr_get || PyCallable_Check(value)) &&
                 (PyList_Append(methods, name) || PyList_Append(methods, value)))
                 Py_CLEAR(methods);
     }
@@ -122,7 +125,8 @@ static bool take_tensor(checker *check, int number, PyObject *tensor) {
 
 static bool take_number(const checker *check, int number, PyObject *value) {
     int overflow = 0;
-    rush_number *place = &check->frame->values[check->frame->program->graph.numbers.items[number]->id];
+    rush_number *place =
+        &check->frame->values[check->frame->program->graph.numbers.items[number]->id];
     if (PyFloat_CheckExact(value))
         place->f = PyFloat_AS_DOUBLE(value);
     else
@@ -143,7 +147,8 @@ static inline bool holds(checker *check, rush_probe *probe, PyObject *value) {
     switch (probe->expects) {
     case RUSH_EXPECT_NOTHING: return false;
     case RUSH_EXPECT_IDENTICAL: return value == probe->expected;
-    case RUSH_EXPECT_EQUAL: return value == probe->expected || rush_equal_values(value, probe->expected);
+    case RUSH_EXPECT_EQUAL:
+        return value == probe->expected || rush_equal_values(value, probe->expected);
     case RUSH_EXPECT_SLOT: return !check || value == check->slots[probe->number];
     case RUSH_EXPECT_SIZE: return rush_container_size(value) == probe->number;
     case RUSH_EXPECT_METHODS: return has_same_methods(probe, (PyTypeObject *)value);
@@ -157,11 +162,13 @@ static inline bool holds(checker *check, rush_probe *probe, PyObject *value) {
 }
 
 /* Loads a probe's value by way of its owners alone. */
-static bool holds_alone(rush_guards *guards, int slot, PyObject *const *arguments, PyObject **value) {
+static bool holds_alone(rush_guards *guards, int slot, PyObject *const *arguments,
+                        PyObject **value) {
     rush_probe *probe = &guards->probes.items[slot];
     PyObject *owner = NULL;
     *value = NULL;
-    bool sound = probe->owner == RUSH_NO_SLOT || holds_alone(guards, probe->owner, arguments, &owner);
+    bool sound =
+        probe->owner == RUSH_NO_SLOT || holds_alone(guards, probe->owner, arguments, &owner);
     if (sound) *value = load(probe, arguments, owner);
     Py_XDECREF(owner);
     return sound && holds(NULL, probe, *value);
@@ -195,17 +202,21 @@ static bool are_distinct(const checker *check) {
     return distinct;
 }
 
-uint64_t rush_pair_key(int a, int b) { return (uint64_t)RUSH_MIN(a, b) << 32 | (uint64_t)RUSH_MAX(a, b); }
+uint64_t rush_pair_key(int a, int b) {
+    return (uint64_t)RUSH_MIN(a, b) << 32 | (uint64_t)RUSH_MAX(a, b);
+}
 
 static bool writes_are_private(const checker *check) {
     const rush_guards *guards = check->guards;
     for (int k = 0; k < check->moved_count; k++) {
         const rush_tensor_guard *moved = &guards->tensors.items[check->moved[k]];
-        RUSH_EACH(other, guards->tensors) {
+        RUSH_EACH (other, guards->tensors) {
             if (other->begin < moved->end && moved->begin < other->end && other != moved &&
                 (other->written || moved->written) &&
-                !rush_table_find(&guards->may_overlap,
-                                 rush_pair_key(check->moved[k], (int)(other - guards->tensors.items)), NULL, NULL))
+                !rush_table_find(
+                    &guards->may_overlap,
+                    rush_pair_key(check->moved[k], (int)(other - guards->tensors.items)), NULL,
+                    NULL))
                 return false;
         }
     }
@@ -220,7 +231,8 @@ int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject 
     *passed = true;
     while (*passed && filled < guards->probes.count) {
         rush_probe *probe = &guards->probes.items[filled];
-        PyObject *value = load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : slots[probe->owner]);
+        PyObject *value =
+            load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : slots[probe->owner]);
         slots[filled++] = value;
         *passed = holds(&check, probe, value);
         if (!probe->distinct || probe->last == value) continue;
@@ -228,11 +240,14 @@ int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject 
         check.objects_moved = true;
     }
     guards->last_failure = *passed ? 0 : filled - 1;
-    *passed = *passed && (!check.objects_moved || are_distinct(&check)) && writes_are_private(&check);
+    *passed =
+        *passed && (!check.objects_moved || are_distinct(&check)) && writes_are_private(&check);
     if (*passed) return filled;
     /* What was seen has not been found sound, so the next call must look at all of it. */
-    for (int k = 0; k < check.moved_count; k++) guards->tensors.items[moved[k]].begin = guards->tensors.items[moved[k]].end = NULL;
-    for (int slot = 0; check.objects_moved && slot < filled; slot++) guards->probes.items[slot].last = NULL;
+    for (int k = 0; k < check.moved_count; k++)
+        guards->tensors.items[moved[k]].begin = guards->tensors.items[moved[k]].end = NULL;
+    for (int slot = 0; check.objects_moved && slot < filled; slot++)
+        guards->probes.items[slot].last = NULL;
     return filled;
 }
 

@@ -27,8 +27,8 @@ typedef enum {
 typedef struct {
     rush_place_kind kind : 8;
     rush_expectation expects : 8;
-    bool distinct;  /* it must not be the object of another such probe */
-    int owner;      /* a slot */
+    bool distinct; /* it must not be the object of another such probe */
+    int owner;     /* a slot */
     int number;
     PyObject *key, *expected;
     uint64_t version; /* of the dictionary or class, when `cached` was found in it */

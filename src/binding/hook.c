@@ -9,7 +9,9 @@ static attention attention_for(rush_recording *recording, PyFrameObject *frame) 
     PyObject *verdict = rush_table_find(&recording->followed, (uintptr_t)code, NULL, NULL);
     if (!verdict) {
         verdict = rush_keep(recording, PyObject_CallOneArg(rush_lent.attention_for, code));
-        if (verdict) rush_table_add(&recording->arena, &recording->followed, (uintptr_t)rush_keep(recording, Py_NewRef(code)), verdict);
+        if (verdict)
+            rush_table_add(&recording->arena, &recording->followed,
+                           (uintptr_t)rush_keep(recording, Py_NewRef(code)), verdict);
     }
     Py_DECREF(code);
     return verdict ? (attention)PyLong_AsLong(verdict) : SKIPPED;
@@ -26,7 +28,8 @@ static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
     return recording->replays_only ? 0 : rush_enter_function(recording, rush_frame_function(frame));
 }
 
-static int access_global(rush_recording *recording, PyFrameObject *frame, PyObject *name, bool writes) {
+static int access_global(rush_recording *recording, PyFrameObject *frame, PyObject *name,
+                         bool writes) {
     rush_reached *globals = rush_reach_constant(recording, rush_frame_globals(frame));
     if (!globals) return -1;
     if (writes) return rush_write_place(recording, RUSH_AT_ITEM, globals, name);
@@ -43,7 +46,8 @@ static int access_cell(rush_recording *recording, const PyObject *cell, bool wri
 }
 
 /* A class that sets attributes in Python says for itself what it writes. */
-static int store_attribute(rush_recording *recording, PyObject *object, PyObject *name, PyObject *method) {
+static int store_attribute(rush_recording *recording, PyObject *object, PyObject *name,
+                           PyObject *method) {
     PyObject *custom = rush_type_lookup(Py_TYPE(object), method);
     if (custom && PyFunction_Check(custom)) return rush_guard_class(recording, Py_TYPE(object));
     return rush_write_attribute(recording, object, name);
@@ -55,14 +59,16 @@ static int settle_truths(rush_recording *recording, PyObject **operands) {
         if (!rush_is_symbol(operands[k]) || operands[1 - k] == Py_None) continue;
         const rush_expr *expr = rush_expr_of(recording, operands[k]);
         if (!expr) return -1;
-        if (expr->kind == RUSH_TRUTH) Py_SETREF(operands[k], PyBool_FromLong(rush_decide(recording->trace, expr)));
+        if (expr->kind == RUSH_TRUTH)
+            Py_SETREF(operands[k], PyBool_FromLong(rush_decide(recording->trace, expr)));
     }
     return 0;
 }
 
 static int iterate(rush_recording *recording, PyObject *object) {
     rush_reached *reached = rush_reached_of(recording, object);
-    return reached && rush_is_container(object) ? rush_read_whole(recording, reached) : rush_vet(recording, object);
+    return reached && rush_is_container(object) ? rush_read_whole(recording, reached)
+                                                : rush_vet(recording, object);
 }
 
 static int read_operands(rush_recording *recording, PyObject *const *operands, int count) {
@@ -77,9 +83,14 @@ static int call_unpacked(rush_recording *recording, PyObject **operands, int cou
     bool listed = PyList_Check(operands[1]) || PyTuple_Check(operands[1]);
     /* What an iterator will give is not known yet, so it is exposed as it is yielded. */
     PyObject *arguments = listed ? PySequence_List(operands[1]) : PyList_New(0);
-    PyObject *values = count > 2 && PyDict_Check(operands[2]) ? PyDict_Values(operands[2]) : PyList_New(0);
-    int outcome = arguments && values ? PyList_SetSlice(arguments, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, values) : -1;
-    if (!outcome) outcome = rush_watch_call(recording, operands, PySequence_Fast_ITEMS(arguments), Py_SIZE(arguments));
+    PyObject *values =
+        count > 2 && PyDict_Check(operands[2]) ? PyDict_Values(operands[2]) : PyList_New(0);
+    int outcome = arguments && values
+                      ? PyList_SetSlice(arguments, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, values)
+                      : -1;
+    if (!outcome)
+        outcome = rush_watch_call(recording, operands, PySequence_Fast_ITEMS(arguments),
+                                  Py_SIZE(arguments));
     Py_XDECREF(arguments);
     Py_XDECREF(values);
     return outcome;
@@ -88,23 +99,29 @@ static int call_unpacked(rush_recording *recording, PyObject **operands, int cou
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_instruction next = rush_decode(frame);
     PyObject **operands = next.operands;
-    if (next.action == RUSH_CALLS) return rush_watch_call(recording, operands, operands + 1, next.count - 1);
+    if (next.action == RUSH_CALLS)
+        return rush_watch_call(recording, operands, operands + 1, next.count - 1);
     if (next.action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next.count);
     if (recording->replays_only) return 0;
     switch (next.action) {
     case RUSH_LOADS_ATTRIBUTE: return rush_read_attribute(recording, operands[0], next.name);
-    case RUSH_STORES_ATTRIBUTE: return store_attribute(recording, operands[0], next.name, RUSH_NAME("__setattr__"));
+    case RUSH_STORES_ATTRIBUTE:
+        return store_attribute(recording, operands[0], next.name, RUSH_NAME("__setattr__"));
     case RUSH_DELETES_ATTRIBUTE:
         if (rush_read_attribute(recording, operands[0], next.name)) return -1;
         return store_attribute(recording, operands[0], next.name, RUSH_NAME("__delattr__"));
     case RUSH_LOADS_GLOBAL:
-    case RUSH_STORES_GLOBAL: return access_global(recording, frame, next.name, next.action == RUSH_STORES_GLOBAL);
+    case RUSH_STORES_GLOBAL:
+        return access_global(recording, frame, next.name, next.action == RUSH_STORES_GLOBAL);
     case RUSH_LOADS_CELL:
-    case RUSH_STORES_CELL: return access_cell(recording, operands[0], next.action == RUSH_STORES_CELL);
+    case RUSH_STORES_CELL:
+        return access_cell(recording, operands[0], next.action == RUSH_STORES_CELL);
     case RUSH_LOADS_ITEM: return rush_read_item(recording, operands[0], next.name);
     case RUSH_STORES_ITEM:
         /* A slice of a list is filled from the value's own items. */
-        if (!PyDict_Check(operands[0]) && read_operands(recording, operands - 1, PySlice_Check(next.name) || rush_is_tensor(operands[0])))
+        if (!PyDict_Check(operands[0]) &&
+            read_operands(recording, operands - 1,
+                          PySlice_Check(next.name) || rush_is_tensor(operands[0])))
             return -1;
         return rush_write_item(recording, operands[0], next.name);
     case RUSH_TESTS_MEMBERSHIP:
@@ -124,7 +141,9 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
         recording->paused++;
         return 0;
     case RUSH_IS_UNSUPPORTED:
-        return rush_refuse(recording, "it defines a class, awaits, matches a class pattern or runs module-level code");
+        return rush_refuse(
+            recording,
+            "it defines a class, awaits, matches a class pattern or runs module-level code");
     default: return 0;
     }
 }
@@ -135,13 +154,15 @@ static bool is_generator(PyFrameObject *frame) {
     return code->co_flags & CO_GENERATOR;
 }
 
-static int watch_event(rush_recording *recording, PyFrameObject *frame, int event, PyObject *argument) {
+static int watch_event(rush_recording *recording, PyFrameObject *frame, int event,
+                       PyObject *argument) {
     switch (event) {
     case PyTrace_OPCODE: return watch_instruction(recording, frame);
     case PyTrace_CALL: return enter_frame(recording, frame);
     case PyTrace_RETURN:
         if (recording->replays_only || !argument || !rush_is_container(argument) ||
-            !(recording->watches_returns || is_generator(frame)) || attention_for(recording, frame) != FOLLOWED)
+            !(recording->watches_returns || is_generator(frame)) ||
+            attention_for(recording, frame) != FOLLOWED)
             return 0;
         return rush_expose(recording, argument);
     default: return 0;

@@ -54,8 +54,9 @@ static bool read_leaf(PyObject *leaf, rush_returned *returned) {
 }
 
 /* An operator hands back the arguments that it wrote, which are no new results. */
-static rush_status take_leaves(PyObject *result, PyObject *const *tensors, const rush_host_call *call,
-                               int tensor_count, rush_returned *results, int count) {
+static rush_status take_leaves(PyObject *result, PyObject *const *tensors,
+                               const rush_host_call *call, int tensor_count, rush_returned *results,
+                               int count) {
     PyObject *leaves = PyList_New(0);
     if (!leaves || rush_flatten_result(result, leaves)) {
         Py_XDECREF(leaves);
@@ -67,7 +68,8 @@ static rush_status take_leaves(PyObject *result, PyObject *const *tensors, const
     for (Py_ssize_t i = 0; fits && i < PyList_GET_SIZE(leaves); i++) {
         PyObject *leaf = PyList_GET_ITEM(leaves, i);
         bool handed_back = Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Generator);
-        for (int k = 0; operator && k < tensor_count; k++) handed_back |= leaf == tensors[k] && call->writes[k];
+        for (int k = 0; operator && k < tensor_count; k++)
+            handed_back |= leaf == tensors[k] && call->writes[k];
         if (!handed_back) fits = taken < count && read_leaf(leaf, &results[taken++]);
     }
     fits = fits && taken == count;
@@ -83,8 +85,8 @@ static PyObject *call_operator(const rush_callee *callee, const rush_ingredients
     rush_modes inside = rush_kernel_modes(modes);
     inside.gradients = callee->gradients;
     rush_set_modes(inside);
-    PyObject *result =
-        PyObject_Call(PyTuple_GET_ITEM(call, 0), PyTuple_GET_ITEM(call, 1), PyTuple_GET_ITEM(call, 2));
+    PyObject *result = PyObject_Call(PyTuple_GET_ITEM(call, 0), PyTuple_GET_ITEM(call, 1),
+                                     PyTuple_GET_ITEM(call, 2));
     rush_set_modes(modes);
     Py_DECREF(call);
     return result;
@@ -104,12 +106,14 @@ static PyObject *call_once(rush_python_host *host, const rush_callee *callee, Py
     rush_attempt *attempt = host->attempt;
     if (!attempt->log) attempt->log = PyList_New(0);
     int number = host->wrapped_calls++;
-    bool watched = callee->kind == RUSH_CALLEE_WRAPPED && attempt->log && number >= Py_SIZE(attempt->log);
-    PyObject *places = watched ? rush_note_guarded_places(&host->variant->guards, host->slots, writes) : NULL;
+    bool watched =
+        callee->kind == RUSH_CALLEE_WRAPPED && attempt->log && number >= Py_SIZE(attempt->log);
+    PyObject *places =
+        watched ? rush_note_guarded_places(&host->variant->guards, host->slots, writes) : NULL;
     if (!attempt->log || (watched && !places)) return NULL;
-    PyObject *result = PyObject_CallFunction(rush_lent.run_logged, "OiONN", attempt->log, number, call,
-                                             rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count),
-                                             generators_of(host));
+    PyObject *result = PyObject_CallFunction(
+        rush_lent.run_logged, "OiONN", attempt->log, number, call,
+        rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count), generators_of(host));
     if (result && places && !rush_places_unchanged(places)) {
         host->disturbed = true;
         rush_undo_writes(places);
@@ -120,11 +124,13 @@ static PyObject *call_once(rush_python_host *host, const rush_callee *callee, Py
     return result;
 }
 
-PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee, PyObject *const *tensors,
-                            int tensor_count, const rush_number *numbers) {
+PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee,
+                            PyObject *const *tensors, int tensor_count,
+                            const rush_number *numbers) {
     PyObject *writes = PyList_New(0);
     if (!writes) return NULL;
-    PyObject *call = rush_follow_recipe(&callee->recipe, &(rush_ingredients){host->slots, tensors, numbers, writes});
+    PyObject *call = rush_follow_recipe(&callee->recipe,
+                                        &(rush_ingredients){host->slots, tensors, numbers, writes});
     PyObject *result = call ? call_once(host, callee, call, tensors, tensor_count, writes) : NULL;
     rush_undo_writes(writes);
     Py_DECREF(writes);
@@ -132,16 +138,19 @@ PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee, P
     return result;
 }
 
-static rush_status call_with(rush_python_host *host, const rush_host_call *call, PyObject *const *tensors,
-                             int tensor_count, const rush_number *numbers, rush_returned *results, int count) {
+static rush_status call_with(rush_python_host *host, const rush_host_call *call,
+                             PyObject *const *tensors, int tensor_count, const rush_number *numbers,
+                             rush_returned *results, int count) {
     const rush_callee *callee = call->callee;
     bool operator = callee->kind == RUSH_CALLEE_OPERATOR;
-    PyObject *result = operator ? call_operator(callee, &(rush_ingredients){host->slots, tensors, numbers, NULL})
-                                : rush_call_wrapped(host, callee, tensors, tensor_count, numbers);
+    PyObject *result =
+        operator ? call_operator(callee, &(rush_ingredients){host->slots, tensors, numbers, NULL})
+                 : rush_call_wrapped(host, callee, tensors, tensor_count, numbers);
     if (!result) return RUSH_HOST_FAILED;
     rush_status status = RUSH_WRONG_GUESS;
     if (operator || rush_equal_values(PyTuple_GET_ITEM(result, 0), callee->outline))
-        status = take_leaves(operator ? result : PyTuple_GET_ITEM(result, 1), tensors, call, tensor_count, results, count);
+        status = take_leaves(operator ? result : PyTuple_GET_ITEM(result, 1), tensors, call,
+                             tensor_count, results, count);
     Py_DECREF(result);
     return status;
 }
@@ -168,7 +177,10 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
     return status;
 }
 
-rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt, PyObject *const *slots) {
-    return (rush_python_host){
-        .services = {allocate, release, call, step_aside}, .variant = variant, .attempt = attempt, .slots = slots};
+rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
+                               PyObject *const *slots) {
+    return (rush_python_host){.services = {allocate, release, call, step_aside},
+                              .variant = variant,
+                              .attempt = attempt,
+                              .slots = slots};
 }

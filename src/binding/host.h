@@ -14,15 +14,16 @@ typedef struct {
     bool disturbed;
 } rush_python_host;
 
-rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt, PyObject *const *slots);
+rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
+                               PyObject *const *slots);
 
 /* Takes the GIL back if the run has released it. */
 void rush_host_return(rush_python_host *host);
 
 /* Brings Python's state up to date, calls, and takes those writes back again. Returns (outline,
  * leaves). The attempt's log sees to it that the function itself runs only once. */
-PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee, PyObject *const *tensors,
-                            int tensor_count, const rush_number *numbers);
+PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee,
+                            PyObject *const *tensors, int tensor_count, const rush_number *numbers);
 
 PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting);
 

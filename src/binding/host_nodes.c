@@ -21,27 +21,37 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
     bool wrapped = composer->callee->kind != RUSH_CALLEE_OPERATOR;
     bool fences = wrapped || (spec->written && PyList_GET_SIZE(spec->written));
     /* Taking a window may end the block, and so must not come between two others. */
-    RUSH_EACH(tensor, composer->tensors) {
+    RUSH_EACH (tensor, composer->tensors) {
         const rush_buffer *buffer = rush_tensor_of(recording, *tensor)->buffer;
         fences |= buffer->dirty && !rush_is_gapless(trace->pool, &buffer->sizes, &buffer->strides);
     }
     if (fences) rush_fence(trace);
     for (int k = 0; k < count; k++) {
-        windows[k] = rush_tensor_window(trace, rush_tensor_of(recording, composer->tensors.items[k]));
+        windows[k] =
+            rush_tensor_window(trace, rush_tensor_of(recording, composer->tensors.items[k]));
         inputs[k] = windows[k].value;
         writes[k] = is_among(composer->tensors.items[k], spec->written);
     }
     composer->callee->site = Py_NewRef(spec->site);
-    rush_host_call host = {rush_graph_text(trace->graph, spec->name), composer->callee, windows, writes};
-    rush_node *call = rush_emit(trace, &(rush_node){.op = RUSH_OP_HOST, .host = &host, .inputs = inputs, .input_count = count,
-                                                    .exprs = composer->numbers.items, .expr_count = composer->numbers.count,
-                                                    .attrs = spec->generators.items, .attr_count = spec->generators.count});
+    rush_host_call host = {rush_graph_text(trace->graph, spec->name), composer->callee, windows,
+                           writes};
+    rush_node *call = rush_emit(trace, &(rush_node){.op = RUSH_OP_HOST,
+                                                    .host = &host,
+                                                    .inputs = inputs,
+                                                    .input_count = count,
+                                                    .exprs = composer->numbers.items,
+                                                    .expr_count = composer->numbers.count,
+                                                    .attrs = spec->generators.items,
+                                                    .attr_count = spec->generators.count});
     for (int k = 0; k < count; k++) {
         rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
         buffer->written |= writes[k];
         if (!(writes[k] || wrapped) || buffer->input >= 0 || buffer->value != inputs[k]) continue;
-        buffer->value = rush_emit(trace, &(rush_node){.op = RUSH_OP_WRITTEN, .dtype = buffer->dtype, .sizes = buffer->sizes,
-                                                      .strides = buffer->strides, .inputs = (rush_node *[]){call, inputs[k]},
+        buffer->value = rush_emit(trace, &(rush_node){.op = RUSH_OP_WRITTEN,
+                                                      .dtype = buffer->dtype,
+                                                      .sizes = buffer->sizes,
+                                                      .strides = buffer->strides,
+                                                      .inputs = (rush_node *[]){call, inputs[k]},
                                                       .input_count = 2});
     }
     return call;
@@ -55,13 +65,15 @@ static long wrong_guesses(rush_recording *recording, PyObject *site, int number)
 
 /* A result's size is most likely that of an operand with the same example, at the same place from
  * the front if there is one. NULL if sizes vary and nothing suggests that this one does not. */
-static const rush_expr *guess_size(rush_trace *trace, const rush_node *call, int dim, int64_t size) {
+static const rush_expr *guess_size(rush_trace *trace, const rush_node *call, int dim,
+                                   int64_t size) {
     const rush_expr *guess = NULL;
     bool symbolic = false;
     for (int k = 0; k < call->expr_count; k++) {
         if (call->exprs[k]->kind != RUSH_INT) continue;
         symbolic = true;
-        if (call->exprs[k]->low >= 0 && rush_example(trace, call->exprs[k]).i == size) guess = call->exprs[k];
+        if (call->exprs[k]->low >= 0 && rush_example(trace, call->exprs[k]).i == size)
+            guess = call->exprs[k];
     }
     for (int k = 0; k < call->input_count; k++) {
         const rush_dims *sizes = &call->host->windows[k].sizes;
@@ -75,19 +87,26 @@ static const rush_expr *guess_size(rush_trace *trace, const rush_node *call, int
     return guess || (symbolic && size != 1) ? guess : rush_int(trace->pool, size);
 }
 
-static PyObject *tensor_result(rush_composer *composer, const rush_host_spec *spec, rush_node *call, int number,
-                               PyObject *leaf) {
+static PyObject *tensor_result(rush_composer *composer, const rush_host_spec *spec, rush_node *call,
+                               int number, PyObject *leaf) {
     rush_recording *recording = composer->recording;
     rush_trace *trace = recording->trace;
     rush_array array;
     uint64_t keys = rush_tensor_keys(leaf);
-    if (!Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Tensor) || !rush_keys_are_plain(keys) || !rush_tensor_array(leaf, &array)) {
-        rush_refuse(recording, "%s gives a tensor that is not a plain strided CPU tensor", spec->name);
+    if (!Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Tensor) || !rush_keys_are_plain(keys) ||
+        !rush_tensor_array(leaf, &array)) {
+        rush_refuse(recording, "%s gives a tensor that is not a plain strided CPU tensor",
+                    spec->name);
         return NULL;
     }
     long wrong = wrong_guesses(recording, spec->site, number);
     int64_t attrs[] = {number, 0};
-    rush_node node = {.op = RUSH_OP_RESULT, .dtype = array.dtype, .inputs = &call, .input_count = 1, .attrs = attrs, .attr_count = 2,
+    rush_node node = {.op = RUSH_OP_RESULT,
+                      .dtype = array.dtype,
+                      .inputs = &call,
+                      .input_count = 1,
+                      .attrs = attrs,
+                      .attr_count = 2,
                       .sizes = rush_constant_dims(trace->pool, array.sizes, array.rank),
                       .strides = rush_constant_dims(trace->pool, array.strides, array.rank)};
     bool gapless = rush_is_gapless(trace->pool, &node.sizes, &node.strides);
@@ -98,21 +117,25 @@ static PyObject *tensor_result(rush_composer *composer, const rush_host_spec *sp
         const rush_expr *guess = wrong >> d & 1 ? NULL : guess_size(trace, call, d, array.sizes[d]);
         if (spec->sizes_follow_data && array.rank == 1) guess = NULL;
         attrs[1] |= (int64_t)!guess << d;
-        node.sizes.at[d] = guess ? guess : rush_new_symbol(trace, RUSH_INT, true, (rush_number){.i = array.sizes[d]});
+        node.sizes.at[d] =
+            guess ? guess
+                  : rush_new_symbol(trace, RUSH_INT, true, (rush_number){.i = array.sizes[d]});
     }
-    if (!rush_dims_constant(&node.sizes)) node.strides = rush_dense_strides(trace->pool, &node.sizes, row_major ? NULL : order);
+    if (!rush_dims_constant(&node.sizes))
+        node.strides = rush_dense_strides(trace->pool, &node.sizes, row_major ? NULL : order);
     rush_tensor *tensor = rush_tensor_adopt(trace, rush_emit(trace, &node));
     tensor->conjugated = rush_keys_conjugated(keys);
     tensor->negated = rush_keys_negated(keys);
     tensor->buffer->escaped = !gapless || composer->callee->kind != RUSH_CALLEE_OPERATOR;
-    /* A run checks the layout, and one that depends on the operands' sizes needs a path for each. */
+    /* A run checks the layout, and one that depends on the operands' sizes needs a path for each.
+     */
     for (int k = 0; (wrong & LAYOUT_VARIES || !gapless) && k < composer->tensors.count; k++)
         rush_pin_layout(trace, rush_tensor_of(recording, composer->tensors.items[k]));
     return rush_present_tensor(recording, leaf, tensor);
 }
 
-PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec, rush_node *call, int number,
-                                PyObject *leaf) {
+PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec,
+                                rush_node *call, int number, PyObject *leaf) {
     if (rush_is_tensor(leaf)) return tensor_result(composer, spec, call, number, leaf);
     rush_recording *recording = composer->recording;
     rush_kind kind;
@@ -122,8 +145,12 @@ PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *s
         return NULL;
     }
     const rush_expr *symbol = rush_new_symbol(recording->trace, kind, false, value);
-    rush_emit(recording->trace, &(rush_node){.op = RUSH_OP_NUMBER, .inputs = &call, .input_count = 1, .binds = symbol,
-                                             .attrs = (int64_t[]){number}, .attr_count = 1});
+    rush_emit(recording->trace, &(rush_node){.op = RUSH_OP_NUMBER,
+                                             .inputs = &call,
+                                             .input_count = 1,
+                                             .binds = symbol,
+                                             .attrs = (int64_t[]){number},
+                                             .attr_count = 1});
     return rush_present_number(recording, symbol);
 }
 
@@ -135,10 +162,13 @@ static PyObject *call_for_real(rush_composer *composer) {
     rush_number *numbers = RUSH_NEW(&recording->arena, rush_number, composer->numbers.count);
     PyObject **slots = RUSH_NEW(&recording->arena, PyObject *, recording->slots.count);
     Py_ssize_t *references = RUSH_NEW(&recording->arena, Py_ssize_t, composer->tensors.count);
-    for (int k = 0; k < composer->tensors.count; k++) tensors[k] = rush_real_tensor(composer->tensors.items[k]);
-    for (int k = 0; k < composer->numbers.count; k++) numbers[k] = rush_example(recording->trace, composer->numbers.items[k]);
+    for (int k = 0; k < composer->tensors.count; k++)
+        tensors[k] = rush_real_tensor(composer->tensors.items[k]);
+    for (int k = 0; k < composer->numbers.count; k++)
+        numbers[k] = rush_example(recording->trace, composer->numbers.items[k]);
     for (int k = 0; k < recording->slots.count; k++) slots[k] = recording->slots.items[k].value;
-    PyObject *present = rush_keep(recording, rush_note_guarded_places(&(rush_guards){0}, NULL, recording->undo));
+    PyObject *present =
+        rush_keep(recording, rush_note_guarded_places(&(rush_guards){0}, NULL, recording->undo));
     PyObject *past = present ? rush_keep(recording, PySequence_List(recording->undo)) : NULL;
     if (!past) return NULL;
     rush_undo_writes(past);
@@ -146,21 +176,25 @@ static PyObject *call_for_real(rush_composer *composer) {
     rush_python_host host = rush_host_for(recording->variant, &attempt, slots);
     host.wrapped_calls = recording->wrapped_calls++;
     for (int k = 0; k < composer->tensors.count; k++) references[k] = Py_REFCNT(tensors[k]);
-    PyObject *result = rush_call_wrapped(&host, composer->callee, tensors, composer->tensors.count, numbers);
+    PyObject *result =
+        rush_call_wrapped(&host, composer->callee, tensors, composer->tensors.count, numbers);
     for (int k = 0; k < composer->tensors.count; k++) {
         rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
         buffer->escaped |= buffer->input < 0 && Py_REFCNT(tensors[k]) > references[k];
     }
     rush_undo_writes(present);
-    if (host.disturbed) rush_refuse(recording, "a wrapped function changes Python state that the rest of it uses");
+    if (host.disturbed)
+        rush_refuse(recording, "a wrapped function changes Python state that the rest of it uses");
     return rush_keep(recording, result);
 }
 
-static int describe_call(rush_composer *composer, rush_host_spec *spec, PyObject *call, PyObject *generators) {
+static int describe_call(rush_composer *composer, rush_host_spec *spec, PyObject *call,
+                         PyObject *generators) {
     rush_recording *recording = composer->recording;
     if (rush_compose_result(composer, call)) return -1;
     spec->written = rush_keep(recording, PyList_New(0));
-    for (int k = 0; composer->callee->kind == RUSH_CALLEE_WRAPPED && k < composer->tensors.count; k++) {
+    for (int k = 0; composer->callee->kind == RUSH_CALLEE_WRAPPED && k < composer->tensors.count;
+         k++) {
         PyObject *object = composer->tensors.items[k];
         rush_tensor *tensor = rush_tensor_of(recording, object);
         if (!spec->written || PyList_Append(spec->written, object) ||
@@ -176,9 +210,12 @@ static int describe_call(rush_composer *composer, rush_host_spec *spec, PyObject
 }
 
 static PyObject *call_undoable(rush_composer *composer, PyObject *plain_call) {
-    PyObject *result = PyObject_Call(PyTuple_GET_ITEM(plain_call, 0), PyTuple_GET_ITEM(plain_call, 1), NULL);
+    PyObject *result =
+        PyObject_Call(PyTuple_GET_ITEM(plain_call, 0), PyTuple_GET_ITEM(plain_call, 1), NULL);
     bool tensor = result && rush_is_tensor(result);
-    return rush_keep(composer->recording, result ? Py_BuildValue(tensor ? "O[N]" : "N[]", tensor ? Py_None : result, result) : NULL);
+    return rush_keep(
+        composer->recording,
+        result ? Py_BuildValue(tensor ? "O[N]" : "N[]", tensor ? Py_None : result, result) : NULL);
 }
 
 /* call_on_host(kind, name, (callable, args, kwargs), generators, plain_call): returns (outline,
@@ -190,23 +227,28 @@ PyObject *rush_method_call_wrapped(rush_recording *recording, PyObject *argument
     PyObject *generators;
     PyObject *plain_call;
     rush_host_spec spec = {0};
-    if (!PyArg_ParseTuple(arguments, "iUO!O!O", &kind, &spec.site, &PyTuple_Type, &call, &PyTuple_Type, &generators, &plain_call))
+    if (!PyArg_ParseTuple(arguments, "iUO!O!O", &kind, &spec.site, &PyTuple_Type, &call,
+                          &PyTuple_Type, &generators, &plain_call))
         return NULL;
     spec.name = PyUnicode_AsUTF8(spec.site);
     rush_locate(recording);
     rush_composer composer = rush_composer_for(recording, (rush_callee_kind)kind);
     if (!spec.name || describe_call(&composer, &spec, call, generators)) return NULL;
-    PyObject *result = kind == RUSH_CALLEE_OPERATOR ? call_undoable(&composer, plain_call) : call_for_real(&composer);
+    PyObject *result = kind == RUSH_CALLEE_OPERATOR ? call_undoable(&composer, plain_call)
+                                                    : call_for_real(&composer);
     if (!result) return NULL;
-    composer.callee->outline = kind == RUSH_CALLEE_OPERATOR ? NULL : Py_NewRef(PyTuple_GET_ITEM(result, 0));
+    composer.callee->outline =
+        kind == RUSH_CALLEE_OPERATOR ? NULL : Py_NewRef(PyTuple_GET_ITEM(result, 0));
     rush_node *node = rush_emit_host_call(&composer, &spec);
     PyObject *leaves = rush_keep(recording, PySequence_List(PyTuple_GET_ITEM(result, 1)));
     for (int k = 0; leaves && k < PyList_GET_SIZE(leaves); k++) {
-        PyObject *leaf = rush_emit_host_result(&composer, &spec, node, k, PyList_GET_ITEM(leaves, k));
+        PyObject *leaf =
+            rush_emit_host_result(&composer, &spec, node, k, PyList_GET_ITEM(leaves, k));
         if (!leaf) return NULL;
         PyList_SetItem(leaves, k, leaf);
     }
     return leaves ? Py_BuildValue("OON", PyTuple_GET_ITEM(result, 0), leaves,
-                                  rush_tuple_of_type(&PyTuple_Type, composer.tensors.items, composer.tensors.count))
+                                  rush_tuple_of_type(&PyTuple_Type, composer.tensors.items,
+                                                     composer.tensors.count))
                   : NULL;
 }

@@ -20,7 +20,8 @@ static PyObject *new_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int level;
     int native;
     int host_only;
-    if (!PyArg_ParseTuple(arguments, "nOipp", &positional, &keywords, &level, &native, &host_only)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "nOipp", &positional, &keywords, &level, &native, &host_only))
+        return NULL;
     rush_variant *variant = (rush_variant *)PyType_GenericAlloc(&rush_variant_type, 0);
     if (!variant) return NULL;
     variant->positional = positional;
@@ -65,7 +66,8 @@ static PyObject *lowered_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNU
 }
 
 static PyObject *toolchain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    return Py_BuildValue("NsN", PyUnicode_DecodeFSDefault(rush_compiler_command()), rush_isa_name(rush_current_isa()),
+    return Py_BuildValue("NsN", PyUnicode_DecodeFSDefault(rush_compiler_command()),
+                         rush_isa_name(rush_current_isa()),
                          PyUnicode_DecodeFSDefault(rush_cache_folder().text));
 }
 
@@ -79,13 +81,15 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},
                                   {0}};
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._core", .m_size = -1, .m_methods = functions};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._core", .m_size = -1,
+                                 .m_methods = functions};
 
 #define AS_TORCH_NAME(id, name, bytes, class, torch_name) torch_name " "
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &rush_function_type) || PyModule_AddType(module, &rush_variant_type) ||
+    if (module && (PyModule_AddType(module, &rush_function_type) ||
+                   PyModule_AddType(module, &rush_variant_type) ||
                    PyModule_AddType(module, &rush_recording_type) ||
                    PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||
                    PyModule_AddStringConstant(module, "DTYPE_NAMES", RUSH_DTYPES(AS_TORCH_NAME))))

@@ -8,14 +8,16 @@ static const rush_expr *expr_with_id(const rush_recording *recording, PyObject *
     long number = PyLong_AsLong(id);
     if (recording->trace && number >= 0 && number < recording->trace->pool->all.count)
         return recording->trace->pool->all.items[number];
-    if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, "a symbolic number has outlived its recording");
+    if (!PyErr_Occurred())
+        PyErr_SetString(PyExc_RuntimeError, "a symbolic number has outlived its recording");
     return NULL;
 }
 
 const rush_expr *rush_expr_of(rush_recording *recording, PyObject *object) {
     rush_kind kind;
     rush_number number;
-    if (rush_read_number(object, &kind, &number)) return rush_constant(recording->trace->pool, kind, number);
+    if (rush_read_number(object, &kind, &number))
+        return rush_constant(recording->trace->pool, kind, number);
     if (!rush_is_symbol(object)) return NULL;
     PyObject *node = PyObject_GetAttr(object, RUSH_NAME("node"));
     PyObject *id = node ? PyObject_GetAttr(node, RUSH_NAME("id")) : NULL;
@@ -33,7 +35,8 @@ PyObject *rush_present_number(rush_recording *recording, const rush_expr *expr) 
     if (rush_is_constant(expr) || recording->variant->level == RUSH_LEVEL_PLAIN_NUMBERS)
         return rush_number_object(expr->kind, rush_pin(recording->trace, expr));
     recording->made_proxies = true;
-    return PyObject_CallFunction(rush_lent.make_number, "OiN", recording, expr->id, rush_example_of(recording, expr));
+    return PyObject_CallFunction(rush_lent.make_number, "OiN", recording, expr->id,
+                                 rush_example_of(recording, expr));
 }
 
 /* operate(name, *ids): the id of the result. */
@@ -47,7 +50,8 @@ PyObject *rush_method_operate(rush_recording *recording, PyObject *arguments) {
         if (!(operands[count] = expr_with_id(recording, ids[count]))) return NULL;
     rush_exprs *pool = recording->trace->pool;
     for (rush_expr_op op = 0; op < RUSH_EXPR_OP_COUNT; op++) {
-        if (rush_expr_ops[op].operands != count || strcmp(rush_expr_ops[op].name, name) != 0) continue;
+        if (rush_expr_ops[op].operands != count || strcmp(rush_expr_ops[op].name, name) != 0)
+            continue;
         if (count == 1) return PyLong_FromLong(rush_expr1(pool, op, operands[0])->id);
         if (count == 2) return PyLong_FromLong(rush_expr2(pool, op, operands[0], operands[1])->id);
         return PyLong_FromLong(rush_expr_if(pool, operands[0], operands[1], operands[2])->id);
@@ -68,7 +72,8 @@ PyObject *rush_method_example(rush_recording *recording, PyObject *id) {
     const rush_expr *expr = expr_with_id(recording, id);
     rush_number value;
     if (!expr) return NULL;
-    return rush_try_example(recording->trace, expr, &value) ? rush_number_object(expr->kind, value) : Py_NewRef(Py_None);
+    return rush_try_example(recording->trace, expr, &value) ? rush_number_object(expr->kind, value)
+                                                            : Py_NewRef(Py_None);
 }
 
 PyObject *rush_method_is_constant(rush_recording *recording, PyObject *id) {
@@ -122,17 +127,24 @@ PyObject *rush_method_draw(rush_recording *recording, PyObject *arguments) {
         return NULL;
     int64_t number = rush_generator_number(recording, generator);
     const rush_expr *bound = given && number >= 0 ? rush_expr_of(recording, given) : NULL;
-    if (number < 0 || (given && !bound)) return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "bad bound");
+    if (number < 0 || (given && !bound))
+        return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_ValueError, "bad bound");
     rush_trace *trace = recording->trace;
     rush_python_generator *state = rush_random_state(generator);
-    rush_node node = {.op = RUSH_OP_PY_RANDOM, .attrs = &number, .attr_count = 1, .exprs = &bound, .expr_count = given != NULL};
+    rush_node node = {.op = RUSH_OP_PY_RANDOM,
+                      .attrs = &number,
+                      .attr_count = 1,
+                      .exprs = &bound,
+                      .expr_count = given != NULL};
     rush_number value;
     if (!bound) {
         value.f = rush_python_random(state);
     } else {
-        node.op = strcmp(name, rush_ops[RUSH_OP_PY_BITS].name) == 0 ? RUSH_OP_PY_BITS : RUSH_OP_PY_BELOW;
+        node.op =
+            strcmp(name, rush_ops[RUSH_OP_PY_BITS].name) == 0 ? RUSH_OP_PY_BITS : RUSH_OP_PY_BELOW;
         int64_t limit = rush_example(trace, bound).i;
-        value.i = node.op == RUSH_OP_PY_BITS ? rush_python_bits(state, (int)limit) : rush_python_below(state, limit);
+        value.i = node.op == RUSH_OP_PY_BITS ? rush_python_bits(state, (int)limit)
+                                             : rush_python_below(state, limit);
     }
     node.binds = rush_new_symbol(trace, bound ? RUSH_INT : RUSH_REAL, bound != NULL, value);
     rush_locate(recording);

@@ -62,7 +62,8 @@ static PyObject *load(rush_place_kind kind, PyObject *owner, PyObject *key) {
     case RUSH_AT_INDEX: {
         Py_ssize_t index = PyLong_AsSsize_t(key);
         if (index < 0) index += Py_SIZE(owner);
-        return index >= 0 && index < Py_SIZE(owner) ? Py_NewRef(PySequence_Fast_ITEMS(owner)[index]) : NULL;
+        return index >= 0 && index < Py_SIZE(owner) ? Py_NewRef(PySequence_Fast_ITEMS(owner)[index])
+                                                    : NULL;
     }
     case RUSH_AT_CELL: return Py_XNewRef(PyCell_GET(owner));
     case RUSH_AT_CLASS: return Py_XNewRef(rush_type_lookup((PyTypeObject *)owner, key));
@@ -100,11 +101,13 @@ static int store_item(PyObject *dict, PyObject *key, PyObject *value) {
 }
 
 static int refill(PyObject *container, PyObject *contents) {
-    if (rush_container_size(container) && call_native(container, RUSH_NAME("clear"), NULL)) return -1;
+    if (rush_container_size(container) && call_native(container, RUSH_NAME("clear"), NULL))
+        return -1;
     PyObject **items = PySequence_Fast_ITEMS(contents);
     bool pairs = PyDict_Check(container);
     for (Py_ssize_t k = 0; k < Py_SIZE(contents); k += 1 + pairs)
-        if (pairs ? store_item(container, items[k], items[k + 1]) : rush_append(container, items[k]))
+        if (pairs ? store_item(container, items[k], items[k + 1])
+                  : rush_append(container, items[k]))
             return -1;
     return 0;
 }
@@ -132,7 +135,8 @@ int rush_store(rush_place_kind kind, PyObject *owner, PyObject *key, PyObject *v
     case RUSH_AT_INDEX:
         if (PyList_Check(owner) && value) {
             Py_ssize_t index = PyLong_AsSsize_t(key);
-            return PyList_SetItem(owner, index < 0 ? index + Py_SIZE(owner) : index, Py_NewRef(value));
+            return PyList_SetItem(owner, index < 0 ? index + Py_SIZE(owner) : index,
+                                  Py_NewRef(value));
         }
         return 0;
     default: return 0;

@@ -12,11 +12,11 @@ typedef enum {
     RUSH_AT_ITEM,      /* `key` of a dictionary */
     RUSH_AT_INDEX,     /* number `key` of a list or a tuple */
     RUSH_AT_CELL,
-    RUSH_AT_CLASS,     /* `key` along a class's MRO */
-    RUSH_AT_MEMBER,    /* what the C descriptor `key` gives */
-    RUSH_AT_DICT,      /* the owner's own dictionary */
-    RUSH_AT_CONTENTS,  /* a new list of a container's items, or keys and values in turn */
-    RUSH_AT_CALL,      /* key[0](owner, *key[1:]), with no owner if there is none */
+    RUSH_AT_CLASS,    /* `key` along a class's MRO */
+    RUSH_AT_MEMBER,   /* what the C descriptor `key` gives */
+    RUSH_AT_DICT,     /* the owner's own dictionary */
+    RUSH_AT_CONTENTS, /* a new list of a container's items, or keys and values in turn */
+    RUSH_AT_CALL,     /* key[0](owner, *key[1:]), with no owner if there is none */
 } rush_place_kind;
 
 /* A new reference, or NULL if there is nothing there. Never leaves an exception. */

@@ -21,7 +21,8 @@ static uint64_t key_hash(rush_place_kind kind, PyObject *key) {
 }
 
 static uint64_t place_hash(const rush_probe *probe) {
-    return rush_hash(rush_hash(probe->kind, (uint64_t)probe->owner), key_hash(probe->kind, probe->key));
+    return rush_hash(rush_hash(probe->kind, (uint64_t)probe->owner),
+                     key_hash(probe->kind, probe->key));
 }
 
 typedef struct {
@@ -60,8 +61,10 @@ void rush_alias_reached(rush_recording *recording, PyObject *object, int slot) {
 static void enter_slot(rush_recording *recording, int slot, PyObject *value) {
     rush_arena *arena = &recording->arena;
     const rush_probe *probe = probe_at(recording, slot);
-    RUSH_PUSH(arena, recording->slots, (rush_slot_state){value ? rush_keep(recording, value) : NULL, NULL, false});
-    rush_table_add(arena, &recording->probes, place_hash(probe), rush_arena_copy(arena, &slot, sizeof slot));
+    RUSH_PUSH(arena, recording->slots,
+              (rush_slot_state){value ? rush_keep(recording, value) : NULL, NULL, false});
+    rush_table_add(arena, &recording->probes, place_hash(probe),
+                   rush_arena_copy(arena, &slot, sizeof slot));
     if (value && holds_an_object(probe)) rush_alias_reached(recording, value, slot);
 }
 
@@ -73,12 +76,15 @@ int rush_resume_guards(rush_recording *recording, PyObject *const *arguments) {
     bool passed;
     int filled = rush_check_guards(&variant->guards, arguments, values, frame, &passed);
     for (int slot = 0; slot < filled; slot++) enter_slot(recording, slot, values[slot]);
-    RUSH_EACH(number, graph->numbers) rush_set_example(recording->trace, *number, frame->values[(*number)->id]);
+    RUSH_EACH (number, graph->numbers)
+        rush_set_example(recording->trace, *number, frame->values[(*number)->id]);
     for (int k = 0; k < graph->inputs.count; k++)
         RUSH_PUSH(&recording->arena, recording->inputs, (rush_input_state){.object = NULL});
-    for (int k = 0; k < graph->generators.count; k++) RUSH_PUSH(&recording->arena, recording->generators, NULL);
+    for (int k = 0; k < graph->generators.count; k++)
+        RUSH_PUSH(&recording->arena, recording->generators, NULL);
     rush_frame_close(frame);
-    return passed ? 0 : rush_refuse(recording, "its state changed while it was about to be recorded");
+    return passed ? 0
+                  : rush_refuse(recording, "its state changed while it was about to be recorded");
 }
 
 static int add_probe(rush_recording *recording, const rush_probe *probe, PyObject *value) {
@@ -88,7 +94,8 @@ static int add_probe(rush_recording *recording, const rush_probe *probe, PyObjec
     Py_XINCREF(probe->expected);
     enter_slot(recording, guards->probes.count - 1, value);
     if (guards->probes.count <= MOST_PROBES) return guards->probes.count - 1;
-    return rush_refuse(recording, "it reads more than %d Python values; keep bulk data in tensors", MOST_PROBES);
+    return rush_refuse(recording, "it reads more than %d Python values; keep bulk data in tensors",
+                       MOST_PROBES);
 }
 
 /* A number starts as a constant, and is symbolic once another recording has seen it differ. */
@@ -96,13 +103,16 @@ static bool has_varied(rush_recording *recording, uint64_t source, PyObject *num
     PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(source));
     PyObject *seen = key ? PyDict_SetDefault(recording->profile, key, number) : NULL;
     if (!seen || seen == Py_None) return seen;
-    return !rush_equal_values(seen, number) && PyDict_SetItem(recording->profile, key, Py_None) == 0;
+    return !rush_equal_values(seen, number) &&
+           PyDict_SetItem(recording->profile, key, Py_None) == 0;
 }
 
-static void expect_number(rush_recording *recording, rush_probe *probe, PyObject *value, bool replaceable) {
+static void expect_number(rush_recording *recording, rush_probe *probe, PyObject *value,
+                          bool replaceable) {
     rush_kind kind;
     rush_number number;
-    if (!replaceable || !rush_read_number(value, &kind, &number) || !has_varied(recording, probe->source, value) ||
+    if (!replaceable || !rush_read_number(value, &kind, &number) ||
+        !has_varied(recording, probe->source, value) ||
         recording->variant->level == RUSH_LEVEL_PLAIN_NUMBERS)
         return;
     rush_graph *graph = recording->trace->graph;
@@ -119,25 +129,30 @@ static bool is_python_generator(PyObject *object) {
 static void expect_object(rush_recording *recording, rush_probe *probe, PyObject *value) {
     probe->expects = RUSH_EXPECT_TYPE;
     probe->expected = (PyObject *)Py_TYPE(value);
-    probe->distinct = !PyTuple_Check(value) && !PyMethod_Check(value) && probe->kind != RUSH_AT_CONTENTS;
+    probe->distinct =
+        !PyTuple_Check(value) && !PyMethod_Check(value) && probe->kind != RUSH_AT_CONTENTS;
     bool python = is_python_generator(value);
-    if (python || (Py_IS_TYPE(value, (PyTypeObject *)rush_lent.Generator) && rush_generator_state(value))) {
+    if (python ||
+        (Py_IS_TYPE(value, (PyTypeObject *)rush_lent.Generator) && rush_generator_state(value))) {
         probe->expects = RUSH_EXPECT_GENERATOR;
-        probe->number = rush_graph_add_generator(recording->trace->graph,
-                                                 python ? RUSH_PYTHON_GENERATOR : RUSH_TORCH_GENERATOR);
+        probe->number = rush_graph_add_generator(
+            recording->trace->graph, python ? RUSH_PYTHON_GENERATOR : RUSH_TORCH_GENERATOR);
         RUSH_PUSH(&recording->arena, recording->generators, NULL);
     }
 }
 
-static void choose_expectation(rush_recording *recording, rush_probe *probe, PyObject *value, bool replaceable) {
+static void choose_expectation(rush_recording *recording, rush_probe *probe, PyObject *value,
+                               bool replaceable) {
     if (!value) return;
     const rush_reached *known = rush_reached_of(recording, value);
     probe->expected = value;
-    if (rush_is_one_of(value, rush_lent.constant_types) || value == rush_keep(recording, PyTuple_New(0))) {
+    if (rush_is_one_of(value, rush_lent.constant_types) ||
+        value == rush_keep(recording, PyTuple_New(0))) {
         probe->expects = RUSH_EXPECT_IDENTICAL;
     } else if (rush_is_one_of(value, rush_lent.value_types) && !rush_instance_dict(value)) {
         probe->expects = RUSH_EXPECT_EQUAL;
-        if (PyLong_CheckExact(value) || PyFloat_CheckExact(value)) expect_number(recording, probe, value, replaceable);
+        if (PyLong_CheckExact(value) || PyFloat_CheckExact(value))
+            expect_number(recording, probe, value, replaceable);
     } else if (known) {
         probe->expects = RUSH_EXPECT_SLOT;
         probe->expected = NULL;
@@ -150,11 +165,13 @@ static void choose_expectation(rush_recording *recording, rush_probe *probe, PyO
 int rush_probe_size(rush_recording *recording, int container, Py_ssize_t size) {
     rush_probe probe = {RUSH_AT_OWNER, RUSH_EXPECT_SIZE, .owner = container, .number = (int)size};
     if (find_probe(recording, &probe) >= 0) return 0;
-    return add_probe(recording, &probe, Py_NewRef(recording->slots.items[container].value)) < 0 ? -1 : 0;
+    return add_probe(recording, &probe, Py_NewRef(recording->slots.items[container].value)) < 0 ? -1
+                                                                                                : 0;
 }
 
 int rush_pin_identity(rush_recording *recording, const rush_reached *reached) {
-    rush_probe probe = {RUSH_AT_OWNER, RUSH_EXPECT_IDENTICAL, .owner = reached->slot, .expected = reached->object};
+    rush_probe probe = {RUSH_AT_OWNER, RUSH_EXPECT_IDENTICAL, .owner = reached->slot,
+                        .expected = reached->object};
     if (find_probe(recording, &probe) >= 0) return 0;
     return add_probe(recording, &probe, Py_NewRef(reached->object)) < 0 ? -1 : 0;
 }
@@ -174,35 +191,41 @@ static int visit_tuple(rush_recording *recording, int slot, PyObject *tuple, boo
     Py_ssize_t count = PyTuple_GET_SIZE(tuple);
     PyObject **items = RUSH_NEW(&recording->arena, PyObject *, count);
     bool replaced = false;
-    if (rush_probe_size(recording, slot, count) || Py_EnterRecursiveCall(" in nested tuples")) return -1;
+    if (rush_probe_size(recording, slot, count) || Py_EnterRecursiveCall(" in nested tuples"))
+        return -1;
     int item = 0;
     for (Py_ssize_t k = 0; item >= 0 && k < count; k++) {
-        item = rush_probe_place(recording, RUSH_AT_INDEX, slot, rush_keep(recording, PyLong_FromSsize_t(k)),
-                                Py_NewRef(PyTuple_GET_ITEM(tuple, k)), replaceable && !rush_instance_dict(tuple));
+        item = rush_probe_place(
+            recording, RUSH_AT_INDEX, slot, rush_keep(recording, PyLong_FromSsize_t(k)),
+            Py_NewRef(PyTuple_GET_ITEM(tuple, k)), replaceable && !rush_instance_dict(tuple));
         PyObject *standin = item >= 0 ? recording->slots.items[item].standin : NULL;
         items[k] = standin ? standin : PyTuple_GET_ITEM(tuple, k);
         replaced |= standin != NULL;
     }
     Py_LeaveRecursiveCall();
     if (item < 0 || !replaced) return item < 0 ? -1 : 0;
-    recording->slots.items[slot].standin = rush_keep(recording, rush_tuple_of_type(Py_TYPE(tuple), items, count));
+    recording->slots.items[slot].standin =
+        rush_keep(recording, rush_tuple_of_type(Py_TYPE(tuple), items, count));
     return recording->slots.items[slot].standin ? 0 : -1;
 }
 
 static int visit_members(rush_recording *recording, PyObject *object, const char *const *names) {
     for (; *names; names++) {
         PyObject *member = PyDict_GetItemString(Py_TYPE(object)->tp_dict, *names);
-        if (rush_read_place(recording, RUSH_AT_MEMBER, rush_reached_of(recording, object), member)) return -1;
+        if (rush_read_place(recording, RUSH_AT_MEMBER, rush_reached_of(recording, object), member))
+            return -1;
     }
     return 0;
 }
 
 static int visit_generator(rush_recording *recording, int number, PyObject *generator) {
     bool python = is_python_generator(generator);
-    void *state = python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
+    void *state =
+        python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
     recording->generators.items[number] = state;
     if (rush_journal_save_bytes(&recording->journal, state,
-                                python ? sizeof(rush_python_generator) : sizeof(rush_torch_generator)))
+                                python ? sizeof(rush_python_generator)
+                                       : sizeof(rush_torch_generator)))
         return 0;
     PyErr_NoMemory();
     return -1;
@@ -220,15 +243,18 @@ static int visit(rush_recording *recording, int slot, bool replaceable) {
         recording->slots.items[slot].standin = recording->slots.items[probe.number].standin;
         return 0;
     case RUSH_EXPECT_NUMBER: {
-        PyObject *symbol = rush_present_number(recording, recording->trace->graph->numbers.items[probe.number]);
+        PyObject *symbol =
+            rush_present_number(recording, recording->trace->graph->numbers.items[probe.number]);
         recording->slots.items[slot].standin = rush_keep(recording, symbol);
         return symbol ? 0 : -1;
     }
     case RUSH_EXPECT_TENSOR: return rush_visit_input(recording, probe.number, value);
     case RUSH_EXPECT_GENERATOR: return visit_generator(recording, probe.number, value);
     case RUSH_EXPECT_TYPE:
-        if (PyMethod_Check(value)) return visit_members(recording, value, (const char *[]){"__func__", "__self__", NULL});
-        if (PySlice_Check(value)) return visit_members(recording, value, (const char *[]){"start", "stop", "step", NULL});
+        if (PyMethod_Check(value))
+            return visit_members(recording, value, (const char *[]){"__func__", "__self__", NULL});
+        if (PySlice_Check(value))
+            return visit_members(recording, value, (const char *[]){"start", "stop", "step", NULL});
         if (rush_guard_class(recording, Py_TYPE(value))) return -1;
         return PyTuple_Check(value) ? visit_tuple(recording, slot, value, replaceable) : 0;
     default: return 0;
@@ -273,7 +299,8 @@ rush_reached *rush_reach_constant(rush_recording *recording, PyObject *object) {
     rush_reached *reached = rush_reached_of(recording, object);
     /* An earlier path may have reached it through a place that could now hold another object. */
     if (reached && recording->slots.items[reached->slot].visited) return reached;
-    if (rush_probe_place(recording, RUSH_AT_CONSTANT, RUSH_NO_SLOT, object, Py_NewRef(object), false) < 0)
+    if (rush_probe_place(recording, RUSH_AT_CONSTANT, RUSH_NO_SLOT, object, Py_NewRef(object),
+                         false) < 0)
         return NULL;
     return rush_reached_of(recording, object);
 }

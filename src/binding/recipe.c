@@ -7,8 +7,9 @@ PyObject *rush_number_object(rush_kind kind, rush_number number) {
 
 /* A note is (kind, owner, key), followed by the value unless the place is empty. */
 int rush_note_place(PyObject *undo, rush_place_kind kind, PyObject *owner, PyObject *key) {
-    PyObject *value = kind == RUSH_AT_CLASS ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, key)
-                                            : rush_load(kind, owner, key);
+    PyObject *value = kind == RUSH_AT_CLASS
+                          ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, key)
+                          : rush_load(kind, owner, key);
     PyObject *note = Py_BuildValue(value ? "iOON" : "iOO", kind, owner, key ? key : Py_None, value);
     int outcome = note ? PyList_Append(undo, note) : -1;
     Py_XDECREF(note);
@@ -21,15 +22,17 @@ typedef struct {
 } noted_place;
 
 static noted_place read_note(PyObject *note) {
-    return (noted_place){(rush_place_kind)PyLong_AsLong(PyTuple_GET_ITEM(note, 0)), PyTuple_GET_ITEM(note, 1),
-                         PyTuple_GET_ITEM(note, 2), Py_SIZE(note) > 3 ? PyTuple_GET_ITEM(note, 3) : NULL};
+    return (noted_place){(rush_place_kind)PyLong_AsLong(PyTuple_GET_ITEM(note, 0)),
+                         PyTuple_GET_ITEM(note, 1), PyTuple_GET_ITEM(note, 2),
+                         Py_SIZE(note) > 3 ? PyTuple_GET_ITEM(note, 3) : NULL};
 }
 
 static bool is_unchanged(noted_place place) {
     PyObject *now = place.kind == RUSH_AT_CLASS
                         ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)place.owner)->tp_dict, place.key)
                         : rush_load(place.kind, place.owner, place.key);
-    bool same = place.kind == RUSH_AT_CONTENTS ? rush_same_contents(now, place.value) : now == place.value;
+    bool same =
+        place.kind == RUSH_AT_CONTENTS ? rush_same_contents(now, place.value) : now == place.value;
     Py_XDECREF(now);
     return same;
 }
@@ -54,12 +57,15 @@ void rush_undo_writes(PyObject *undo) {
     PyErr_Restore(type, value, traceback);
 }
 
-static PyObject *write_state(const rush_recipe_step *step, PyObject *const *operands, PyObject *undo) {
+static PyObject *write_state(const rush_recipe_step *step, PyObject *const *operands,
+                             PyObject *undo) {
     bool appends = step->making == RUSH_MAKE_APPEND;
     rush_place_kind kind = appends ? RUSH_AT_CONTENTS : (rush_place_kind)step->detail;
-    if (undo && step->changes_state && rush_note_place(undo, kind, operands[0], operands[1])) return NULL;
-    int failed = appends ? rush_append(operands[0], operands[1])
-                         : rush_store(kind, operands[0], operands[1], step->count > 2 ? operands[2] : NULL);
+    if (undo && step->changes_state && rush_note_place(undo, kind, operands[0], operands[1]))
+        return NULL;
+    int failed =
+        appends ? rush_append(operands[0], operands[1])
+                : rush_store(kind, operands[0], operands[1], step->count > 2 ? operands[2] : NULL);
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
@@ -70,9 +76,11 @@ static PyObject *make(const rush_recipe_step *step, PyObject *const *operands,
     case RUSH_MAKE_CONSTANT: return Py_NewRef(step->object);
     case RUSH_MAKE_SLOT: return Py_NewRef(ingredients->slots[step->number]);
     case RUSH_MAKE_TENSOR: return Py_NewRef(ingredients->tensors[step->number]);
-    case RUSH_MAKE_NUMBER: return rush_number_object((rush_kind)step->detail, ingredients->numbers[step->number]);
+    case RUSH_MAKE_NUMBER:
+        return rush_number_object((rush_kind)step->detail, ingredients->numbers[step->number]);
     case RUSH_MAKE_TUPLE: return rush_tuple_of_type(type, operands, step->count);
-    case RUSH_MAKE_CALL: return PyObject_Vectorcall(step->object, operands, (size_t)step->count, NULL);
+    case RUSH_MAKE_CALL:
+        return PyObject_Vectorcall(step->object, operands, (size_t)step->count, NULL);
     case RUSH_MAKE_EMPTY: {
         PyObject *nothing = PyTuple_New(0);
         PyObject *made = rush_native_base(type)->tp_new(type, nothing, NULL);
@@ -86,8 +94,9 @@ static PyObject *make(const rush_recipe_step *step, PyObject *const *operands,
 PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *ingredients) {
     rush_scratch_mark mark = rush_scratch_save();
     int most_operands = 0;
-    RUSH_EACH(step, recipe->steps) most_operands = RUSH_MAX(most_operands, step->count);
-    PyObject **values = (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)(recipe->steps.count + most_operands));
+    RUSH_EACH (step, recipe->steps) most_operands = RUSH_MAX(most_operands, step->count);
+    PyObject **values = (PyObject **)rush_scratch_take(
+        sizeof(void *) * (size_t)(recipe->steps.count + most_operands));
     if (!values) return PyErr_NoMemory();
     PyObject **operands = values + recipe->steps.count;
     int made = 0;
@@ -104,7 +113,7 @@ PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *
 }
 
 void rush_recipe_clear(rush_recipe *recipe) {
-    RUSH_EACH(step, recipe->steps) Py_XDECREF(step->object);
+    RUSH_EACH (step, recipe->steps) Py_XDECREF(step->object);
     rush_arena_free(&recipe->arena);
     *recipe = (rush_recipe){0};
 }

@@ -1,4 +1,5 @@
-/* A recipe rebuilds Python objects, and repeats writes to Python state, from what a run produced. */
+/* A recipe rebuilds Python objects, and repeats writes to Python state, from what a run produced.
+ */
 #ifndef RUSH_BINDING_RECIPE_H
 #define RUSH_BINDING_RECIPE_H
 
@@ -13,8 +14,9 @@ typedef enum {
     RUSH_MAKE_TUPLE,    /* of the type `object` */
     RUSH_MAKE_EMPTY,    /* an instance of `object`, without its __new__ or __init__ */
     RUSH_MAKE_CALL,     /* of `object` */
-    RUSH_MAKE_STORE,    /* at the place kind `detail`: an owner, a key, and a value unless it deletes */
-    RUSH_MAKE_APPEND,   /* a container and an item */
+    RUSH_MAKE_STORE,  /* at the place kind `detail`: an owner, a key, and a value unless it deletes
+                       */
+    RUSH_MAKE_APPEND, /* a container and an item */
 } rush_making;
 
 typedef struct {

@@ -16,7 +16,8 @@ PyObject *rush_keep(rush_recording *recording, PyObject *object) {
 
 static bool starts_with(PyObject *text, PyObject *prefixes) {
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(prefixes); k++)
-        if (PyUnicode_Tailmatch(text, PyTuple_GET_ITEM(prefixes, k), 0, PY_SSIZE_T_MAX, -1) == 1) return true;
+        if (PyUnicode_Tailmatch(text, PyTuple_GET_ITEM(prefixes, k), 0, PY_SSIZE_T_MAX, -1) == 1)
+            return true;
     return false;
 }
 
@@ -24,8 +25,12 @@ void rush_locate(rush_recording *recording) {
     PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
     while (frame && recording->trace) {
         PyCodeObject *code = PyFrame_GetCode(frame);
-        const char *file = starts_with(code->co_filename, rush_lent.library_folders) ? NULL : PyUnicode_AsUTF8(code->co_filename);
-        if (file) recording->trace->origin = (rush_origin){rush_graph_text(recording->trace->graph, file), PyFrame_GetLineNumber(frame)};
+        const char *file = starts_with(code->co_filename, rush_lent.library_folders)
+                               ? NULL
+                               : PyUnicode_AsUTF8(code->co_filename);
+        if (file)
+            recording->trace->origin = (rush_origin){rush_graph_text(recording->trace->graph, file),
+                                                     PyFrame_GetLineNumber(frame)};
         Py_DECREF(code);
         PyErr_Clear();
         if (file) break;
@@ -58,14 +63,15 @@ static PyObject *refuse(rush_recording *recording, PyObject *reason) {
     return NULL;
 }
 
-/* Recording(variant, profile, guesses, forced, log, dynamic, node_limit). Without a variant, it only
- * replays the log while the function runs as Python. */
+/* Recording(variant, profile, guesses, forced, log, dynamic, node_limit). Without a variant, it
+ * only replays the log while the function runs as Python. */
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *variant;
     PyObject *given[4];
     int numbers[2];
-    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!ii", &variant, &PyDict_Type, &given[0], &PyDict_Type, &given[1], &PyDict_Type,
-                          &given[2], &PyList_Type, &given[3], &numbers[0], &numbers[1]))
+    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!ii", &variant, &PyDict_Type, &given[0], &PyDict_Type,
+                          &given[1], &PyDict_Type, &given[2], &PyList_Type, &given[3], &numbers[0],
+                          &numbers[1]))
         return NULL;
     rush_recording *recording = (rush_recording *)type->tp_alloc(type, 0);
     if (!recording) return NULL;
@@ -98,11 +104,13 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
 
 /* begin(values): guards the function and its arguments, and returns what to call instead. */
 static PyObject *begin(rush_recording *recording, PyObject *values) {
-    if (!PyTuple_Check(values) || !recording->trace) return PyErr_Format(PyExc_TypeError, "expected a tuple of values");
+    if (!PyTuple_Check(values) || !recording->trace)
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of values");
     PyObject **items = PySequence_Fast_ITEMS(values);
     PyObject *standins = rush_resume_guards(recording, items) ? NULL : PySequence_List(values);
     for (Py_ssize_t k = 0; standins && k < PyTuple_GET_SIZE(values); k++) {
-        int slot = rush_probe_place(recording, RUSH_AT_ARGUMENT, RUSH_NO_SLOT, rush_keep(recording, PyLong_FromSsize_t(k)),
+        int slot = rush_probe_place(recording, RUSH_AT_ARGUMENT, RUSH_NO_SLOT,
+                                    rush_keep(recording, PyLong_FromSsize_t(k)),
                                     Py_NewRef(items[k]), true);
         if (slot < 0)
             Py_CLEAR(standins);
@@ -116,7 +124,8 @@ static PyObject *begin(rush_recording *recording, PyObject *values) {
 static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
     rush_recording *outer = current;
     current = recording;
-    rush_tracer previous = recording->outer_tracer = rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
+    rush_tracer previous = recording->outer_tracer =
+        rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
     PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
     PyObject *type;
     PyObject *value;
@@ -132,7 +141,8 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
 }
 
 /* unrecorded(function, *args): calls with the hook and the modes standing by. */
-static PyObject *unrecorded(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
+static PyObject *unrecorded(rush_recording *recording, PyObject *const *arguments,
+                            Py_ssize_t count) {
     recording->paused++;
     PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
     recording->paused--;
@@ -150,12 +160,15 @@ static PyObject *none_unless(int failed) { return failed ? NULL : Py_NewRef(Py_N
 /* probe(owner, function, *args): guards and returns function(owner, *args); owner may be None. */
 static PyObject *probe(rush_recording *recording, PyObject *arguments) {
     PyObject *object = PyTuple_GetItem(arguments, 0);
-    PyObject *key = object ? rush_keep(recording, PyTuple_GetSlice(arguments, 1, PY_SSIZE_T_MAX)) : NULL;
-    const rush_reached *owner = key && object != Py_None ? rush_reach_constant(recording, object) : NULL;
+    PyObject *key =
+        object ? rush_keep(recording, PyTuple_GetSlice(arguments, 1, PY_SSIZE_T_MAX)) : NULL;
+    const rush_reached *owner =
+        key && object != Py_None ? rush_reach_constant(recording, object) : NULL;
     if (!key || PyObject_Hash(key) == -1 || (object != Py_None && !owner)) return NULL;
     recording->paused++;
     PyObject *value = rush_load(RUSH_AT_CALL, owner ? object : NULL, key);
-    int slot = value ? rush_probe_place(recording, RUSH_AT_CALL, owner ? owner->slot : RUSH_NO_SLOT, key, value, false)
+    int slot = value ? rush_probe_place(recording, RUSH_AT_CALL, owner ? owner->slot : RUSH_NO_SLOT,
+                                        key, value, false)
                      : rush_refuse(recording, "%R fails", PyTuple_GET_ITEM(key, 0));
     recording->paused--;
     return slot < 0 ? NULL : Py_NewRef(recording->slots.items[slot].value);
@@ -176,13 +189,14 @@ static PyObject *is_older(rush_recording *recording, PyObject *object) {
 }
 
 static PyObject *is_symbolic_input(rush_recording *recording, PyObject *object) {
-    const rush_tensor *tensor = rush_reached_of(recording, object) ? rush_tensor_of(recording, object) : NULL;
+    const rush_tensor *tensor =
+        rush_reached_of(recording, object) ? rush_tensor_of(recording, object) : NULL;
     return PyBool_FromLong(tensor && rush_has_symbolic_layout(tensor));
 }
 
 static PyObject *inputs(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     PyObject *tensors = PyList_New(0);
-    RUSH_EACH(input, recording->inputs) {
+    RUSH_EACH (input, recording->inputs) {
         if (tensors && input->object && PyList_Append(tensors, input->object)) Py_CLEAR(tensors);
     }
     return tensors;
@@ -211,9 +225,10 @@ static rush_handover hand_over(rush_composer *composer) {
         RUSH_PUSH(&recording->arena, results.tensors, window);
         ending->takes_handle[k] = window.whole && tensor->buffer->input < 0 &&
                                   !rush_table_find(&handed, (uintptr_t)tensor->buffer, NULL, NULL);
-        if (ending->takes_handle[k]) rush_table_add(&recording->arena, &handed, (uintptr_t)tensor->buffer, tensor);
+        if (ending->takes_handle[k])
+            rush_table_add(&recording->arena, &handed, (uintptr_t)tensor->buffer, tensor);
     }
-    RUSH_EACH(number, composer->numbers) RUSH_PUSH(&recording->arena, results.numbers, *number);
+    RUSH_EACH (number, composer->numbers) RUSH_PUSH(&recording->arena, results.numbers, *number);
     ending->written = RUSH_NEW(&ending->recipe.arena, int, recording->inputs.count);
     for (int k = 0; k < recording->inputs.count; k++)
         if (recording->inputs.items[k].bumped) ending->written[ending->written_count++] = k;
@@ -226,11 +241,12 @@ static void give_callees(rush_recording *recording, const rush_block *last) {
     rush_table used = {0};
     rush_table_add(&recording->arena, &used, (uintptr_t)last->host_data, last);
     for (const rush_block *block = last; block->parent && !block->plan; block = block->parent) {
-        RUSH_EACH(node, block->nodes) {
-            if ((*node)->host) rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
+        RUSH_EACH (node, block->nodes) {
+            if ((*node)->host)
+                rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
         }
     }
-    RUSH_EACH(callee, recording->callees) {
+    RUSH_EACH (callee, recording->callees) {
         if (!rush_table_find(&used, (uintptr_t)*callee, NULL, NULL)) continue;
         RUSH_PUSH(&variant->guards.arena, variant->callees, *callee);
         *callee = NULL;
@@ -280,14 +296,15 @@ static PyObject *plan(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     rush_status status = rush_program_plan(program, recording->last, &error);
     PyEval_RestoreThread(thread);
     recording->variant->closed = status != RUSH_OK;
-    return Py_BuildValue("iNi", status, PyUnicode_DecodeFSDefault(error.message), program->compiler_runs);
+    return Py_BuildValue("iNi", status, PyUnicode_DecodeFSDefault(error.message),
+                         program->compiler_runs);
 }
 
 /* release(): lets go of everything that the run made. */
 static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     if (recording->trace) rush_trace_free(recording->trace);
     recording->trace = NULL;
-    RUSH_EACH(callee, recording->callees) {
+    RUSH_EACH (callee, recording->callees) {
         if (*callee) rush_callee_free(*callee);
     }
     recording->callees.count = 0;

@@ -78,8 +78,8 @@ typedef struct {
     int wrapped_calls;
 
     rush_table treatments, followed, made_code;
-    rush_tracer outer_tracer; /* a debugger's, say */
-    PyFrameObject *importing; /* the frame whose import is running */
+    rush_tracer outer_tracer;  /* a debugger's, say */
+    PyFrameObject *importing;  /* the frame whose import is running */
     PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */
     int paused;
     bool watches_returns; /* C code may be receiving what Python functions return */
@@ -124,8 +124,10 @@ int rush_guard_class(rush_recording *recording, PyTypeObject *type);
 
 /* state.c: reads and writes -------------------------------------------------------------------- */
 
-int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key);
-int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key);
+int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
+                    PyObject *key);
+int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
+                     PyObject *key);
 int rush_read_whole(rush_recording *recording, rush_reached *container);
 int rush_read_size(rush_recording *recording, PyObject *object);
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key);
@@ -231,8 +233,9 @@ typedef struct {
 /* Adds the call that `composer` describes. */
 rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *spec);
 
-/* Adds result `number` of a call, whose real value is `leaf`, and returns what the function gets. */
-PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec, rush_node *call,
-                                int number, PyObject *leaf);
+/* Adds result `number` of a call, whose real value is `leaf`, and returns what the function gets.
+ */
+PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec,
+                                rush_node *call, int number, PyObject *leaf);
 
 #endif

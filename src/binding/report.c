@@ -23,7 +23,7 @@ static int add_text(PyObject *list, const char *item) {
 
 static PyObject *kernels(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     PyObject *bodies = PyList_New(0);
-    EACH_BLOCK(block, variant) {
+    EACH_BLOCK (block, variant) {
         for (int k = 0; bodies && block->plan && k < block->plan->sources.count; k++)
             if (add_text(bodies, block->plan->sources.items[k]->body)) Py_CLEAR(bodies);
     }
@@ -32,10 +32,11 @@ static PyObject *kernels(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
 
 static PyObject *host_operators(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     PyObject *names = PyList_New(0);
-    EACH_BLOCK(block, variant) {
-        RUSH_EACH(node, block->nodes) {
+    EACH_BLOCK (block, variant) {
+        RUSH_EACH (node, block->nodes) {
             const rush_host_call *call = (*node)->host;
-            if (names && call && ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_OPERATOR &&
+            if (names && call &&
+                ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_OPERATOR &&
                 add_text(names, call->name))
                 Py_CLEAR(names);
         }
@@ -48,8 +49,9 @@ static PyObject *guards(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     PyObject *rows = PyList_New(variant->guards.probes.count);
     for (int slot = 0; rows && slot < variant->guards.probes.count; slot++) {
         const rush_probe *probe = &variant->guards.probes.items[slot];
-        PyObject *row = Py_BuildValue("iiOiOi", probe->kind, probe->owner, probe->key ? probe->key : Py_None,
-                                      probe->expects, probe->expected ? probe->expected : Py_None, probe->number);
+        PyObject *row = Py_BuildValue("iiOiOi", probe->kind, probe->owner,
+                                      probe->key ? probe->key : Py_None, probe->expects,
+                                      probe->expected ? probe->expected : Py_None, probe->number);
         PyList_SET_ITEM(rows, slot, row);
         if (!row) Py_CLEAR(rows);
     }

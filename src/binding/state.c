@@ -20,8 +20,10 @@ static bool was_written(const rush_recording *recording, PyObject *owner, PyObje
 
 static int take_snapshot(rush_recording *recording, rush_reached *container) {
     if (container->original) return 0;
-    container->original = rush_keep(recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
-    if (!container->original) return rush_refuse(recording, "it uses a container that cannot be listed");
+    container->original =
+        rush_keep(recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
+    if (!container->original)
+        return rush_refuse(recording, "it uses a container that cannot be listed");
     RUSH_PUSH(&recording->arena, recording->containers, container);
     return 0;
 }
@@ -44,24 +46,37 @@ static PyObject *class_that_defines(PyTypeObject *type, PyObject *name) {
 
 static bool is_replaceable(rush_place_kind kind, PyObject *owner, PyObject *key) {
     if (kind == RUSH_AT_MEMBER)
-        return Py_IS_TYPE(key, &PyMemberDescr_Type) && !(((PyMemberDescrObject *)key)->d_member->flags & READONLY);
-    return kind == RUSH_AT_CLASS ? class_that_defines((PyTypeObject *)owner, key) != NULL : kind != RUSH_AT_DICT;
+        return Py_IS_TYPE(key, &PyMemberDescr_Type) &&
+               !(((PyMemberDescrObject *)key)->d_member->flags & READONLY);
+    return kind == RUSH_AT_CLASS ? class_that_defines((PyTypeObject *)owner, key) != NULL
+                                 : kind != RUSH_AT_DICT;
 }
 
-static int put_standin(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key, int slot) {
+static int put_standin(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
+                       PyObject *key, int slot) {
     const rush_slot_state state = recording->slots.items[slot];
-    if (!state.standin || rush_keep(recording, rush_load(kind, owner->object, key)) != state.value) return 0;
+    if (!state.standin || rush_keep(recording, rush_load(kind, owner->object, key)) != state.value)
+        return 0;
     if (kind == RUSH_AT_ATTRIBUTE) {
         kind = RUSH_AT_ITEM;
         owner = dict_of(recording, owner);
     }
-    if (!owner || ((kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX) && take_snapshot(recording, owner))) return -1;
-    PyObject *object = kind == RUSH_AT_CLASS ? class_that_defines((PyTypeObject *)owner->object, key) : owner->object;
-    return rush_note_place(recording->undo, kind, object, key) || rush_store(kind, object, key, state.standin) ? -1 : 0;
+    if (!owner ||
+        ((kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX) && take_snapshot(recording, owner)))
+        return -1;
+    PyObject *object = kind == RUSH_AT_CLASS
+                           ? class_that_defines((PyTypeObject *)owner->object, key)
+                           : owner->object;
+    return rush_note_place(recording->undo, kind, object, key) ||
+                   rush_store(kind, object, key, state.standin)
+               ? -1
+               : 0;
 }
 
-int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key) {
-    PyObject *holder = kind == RUSH_AT_ATTRIBUTE ? rush_instance_dict(owner->object) : owner->object;
+int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
+                    PyObject *key) {
+    PyObject *holder =
+        kind == RUSH_AT_ATTRIBUTE ? rush_instance_dict(owner->object) : owner->object;
     const rush_reached *container = holder ? rush_reached_of(recording, holder) : NULL;
     bool in_container = kind == RUSH_AT_ATTRIBUTE || kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX;
     if (in_container && container && container->expected)
@@ -83,7 +98,8 @@ int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reache
     return replaceable ? put_standin(recording, kind, owner, key, slot) : 0;
 }
 
-int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner, PyObject *key) {
+int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
+                     PyObject *key) {
     if (kind == RUSH_AT_ATTRIBUTE) {
         kind = RUSH_AT_ITEM;
         owner = dict_of(recording, owner);
@@ -112,9 +128,12 @@ static int put_standins(const rush_reached *container) {
     }
     int outcome = 0;
     /* Refilling a dictionary would break an iteration over it, so its values are set one by one. */
-    for (Py_ssize_t k = 0; replaced && !outcome && PyDict_Check(container->object) && k < Py_SIZE(now); k += 2)
-        outcome = rush_store(RUSH_AT_ITEM, container->object, PyList_GET_ITEM(now, k), PyList_GET_ITEM(now, k + 1));
-    if (replaced && !PyDict_Check(container->object)) outcome = rush_store(RUSH_AT_CONTENTS, container->object, NULL, now);
+    for (Py_ssize_t k = 0;
+         replaced && !outcome && PyDict_Check(container->object) && k < Py_SIZE(now); k += 2)
+        outcome = rush_store(RUSH_AT_ITEM, container->object, PyList_GET_ITEM(now, k),
+                             PyList_GET_ITEM(now, k + 1));
+    if (replaced && !PyDict_Check(container->object))
+        outcome = rush_store(RUSH_AT_CONTENTS, container->object, NULL, now);
     Py_DECREF(now);
     return outcome;
 }
@@ -126,17 +145,20 @@ static int probe_contents(rush_recording *recording, rush_reached *container) {
     int list = container->slot;
     if (rush_probe_size(recording, list, Py_SIZE(original) / (1 + pairs))) return -1;
     if (!PyList_Check(object) && Py_SIZE(original)) {
-        list = rush_probe_place(recording, RUSH_AT_CONTENTS, list, NULL, PySequence_List(original), false);
+        list = rush_probe_place(recording, RUSH_AT_CONTENTS, list, NULL, PySequence_List(original),
+                                false);
         if (list < 0) return -1;
     }
     /* A deque with a limit may have dropped items since, so positions no longer match. */
     bool replaceable = !PyAnySet_Check(object) && (!container->appended || PyList_Check(object));
     for (Py_ssize_t k = 0; k < Py_SIZE(original); k++) {
-        int slot = rush_probe_place(recording, RUSH_AT_INDEX, list, rush_keep(recording, PyLong_FromSsize_t(k)),
-                                    Py_NewRef(PyList_GET_ITEM(original, k)), replaceable && (!pairs || k % 2));
+        int slot = rush_probe_place(
+            recording, RUSH_AT_INDEX, list, rush_keep(recording, PyLong_FromSsize_t(k)),
+            Py_NewRef(PyList_GET_ITEM(original, k)), replaceable && (!pairs || k % 2));
         if (slot < 0) return -1;
         PyObject *standin = recording->slots.items[slot].standin;
-        if (standin && replaceable && (!pairs || k % 2)) PyList_SetItem(container->expected, k, Py_NewRef(standin));
+        if (standin && replaceable && (!pairs || k % 2))
+            PyList_SetItem(container->expected, k, Py_NewRef(standin));
     }
     return 0;
 }
@@ -153,7 +175,9 @@ int rush_read_whole(rush_recording *recording, rush_reached *container) {
 
 static rush_reached *changing_container(const rush_recording *recording, PyObject *object) {
     rush_reached *reached = rush_reached_of(recording, object);
-    return reached && !reached->expected && rush_is_container(object) && !PyTuple_Check(object) ? reached : NULL;
+    return reached && !reached->expected && rush_is_container(object) && !PyTuple_Check(object)
+               ? reached
+               : NULL;
 }
 
 int rush_read_size(rush_recording *recording, PyObject *object) {
@@ -172,10 +196,15 @@ static bool is_plain_key(PyObject *key) {
 
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key) {
     rush_reached *reached = changing_container(recording, container);
-    if (!reached) return rush_vet(recording, container) || rush_vet(recording, key) || rush_expose(recording, key) ? -1 : 0;
+    if (!reached)
+        return rush_vet(recording, container) || rush_vet(recording, key) ||
+                       rush_expose(recording, key)
+                   ? -1
+                   : 0;
     /* A missing key may make a defaultdict write to itself. */
     if (PyDict_Check(container) && is_plain_key(key) &&
-        (PyDict_GetItem(container, key) || !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
+        (PyDict_GetItem(container, key) ||
+         !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
         return rush_read_place(recording, RUSH_AT_ITEM, reached, key);
     if (PyList_Check(container) && PyLong_CheckExact(key) && !reached->appended)
         return rush_read_place(recording, RUSH_AT_INDEX, reached, key);
@@ -184,8 +213,13 @@ int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key
 
 int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key) {
     rush_reached *reached = changing_container(recording, container);
-    if (!reached) return rush_vet(recording, container) || rush_vet(recording, key) || rush_expose(recording, key) ? -1 : 0;
-    if (PyDict_Check(container) && is_plain_key(key)) return rush_write_place(recording, RUSH_AT_ITEM, reached, key);
+    if (!reached)
+        return rush_vet(recording, container) || rush_vet(recording, key) ||
+                       rush_expose(recording, key)
+                   ? -1
+                   : 0;
+    if (PyDict_Check(container) && is_plain_key(key))
+        return rush_write_place(recording, RUSH_AT_ITEM, reached, key);
     return rush_read_whole(recording, reached);
 }
 
@@ -204,7 +238,9 @@ int rush_note_append(rush_recording *recording, PyObject *container, PyObject *i
 static bool is_opaque(const rush_recording *recording, PyObject *object) {
     if (rush_is_one_of(object, rush_lent.array_types)) return true;
     const rush_reached *reached = rush_reached_of(recording, object);
-    if (!reached || recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE) return false;
+    if (!reached ||
+        recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE)
+        return false;
     PyObject *base = (PyObject *)rush_native_base(Py_TYPE(object));
     return PySet_Contains(rush_lent.plain_types, base) != 1;
 }
@@ -212,24 +248,30 @@ static bool is_opaque(const rush_recording *recording, PyObject *object) {
 int rush_vet(rush_recording *recording, PyObject *object) {
     if (!is_opaque(recording, object)) return 0;
     if (rush_is_tensor(object))
-        return rush_refuse(recording, "it uses a %s that is not a plain strided CPU tensor", Py_TYPE(object)->tp_name);
-    return rush_refuse(recording, "it uses an object of type %s, whose state no guard can see; move that "
-                       "into a function under rushlight.wrap", Py_TYPE(object)->tp_name);
+        return rush_refuse(recording, "it uses a %s that is not a plain strided CPU tensor",
+                           Py_TYPE(object)->tp_name);
+    return rush_refuse(recording,
+                       "it uses an object of type %s, whose state no guard can see; move that "
+                       "into a function under rushlight.wrap",
+                       Py_TYPE(object)->tp_name);
 }
 
 static int expose(rush_recording *recording, PyObject *object, int depth) {
     if (PySlice_Check(object)) return 0;
     if (!rush_is_container(object)) {
-        bool holds_data = PyObject_CheckBuffer(object) || PyIter_Check(object) || rush_is_tensor(object);
+        bool holds_data =
+            PyObject_CheckBuffer(object) || PyIter_Check(object) || rush_is_tensor(object);
         return depth && holds_data ? rush_vet(recording, object) : 0;
     }
     if (depth == DEEPEST_NESTING)
-        return rush_refuse(recording, "it uses containers nested more than %d deep", DEEPEST_NESTING);
+        return rush_refuse(recording, "it uses containers nested more than %d deep",
+                           DEEPEST_NESTING);
     rush_reached *reached = rush_reached_of(recording, object);
     if (reached && reached->deep && PyTuple_Check(object)) return 0;
     if (reached && rush_read_whole(recording, reached)) return -1;
     if (reached) reached->deep = true;
-    PyObject *items = PyTuple_Check(object) ? Py_NewRef(object) : rush_load(RUSH_AT_CONTENTS, object, NULL);
+    PyObject *items =
+        PyTuple_Check(object) ? Py_NewRef(object) : rush_load(RUSH_AT_CONTENTS, object, NULL);
     int outcome = 0;
     for (Py_ssize_t k = 0; items && !outcome && k < Py_SIZE(items); k++)
         outcome = expose(recording, PySequence_Fast_ITEMS(items)[k], depth + 1);
@@ -237,4 +279,6 @@ static int expose(rush_recording *recording, PyObject *object, int depth) {
     return outcome;
 }
 
-int rush_expose(rush_recording *recording, PyObject *object) { return expose(recording, object, 0); }
+int rush_expose(rush_recording *recording, PyObject *object) {
+    return expose(recording, object, 0);
+}

@@ -14,7 +14,8 @@ int rush_register_tensor(rush_recording *recording, PyObject *object, rush_tenso
 }
 
 rush_tensor *rush_tensor_of(const rush_recording *recording, PyObject *object) {
-    const rush_known_tensor *known = rush_table_find(&recording->tensors, (uintptr_t)object, NULL, NULL);
+    const rush_known_tensor *known =
+        rush_table_find(&recording->tensors, (uintptr_t)object, NULL, NULL);
     /* The address may since have gone to another tensor. */
     PyObject *referent = known && known->reference ? PyObject_CallNoArgs(known->reference) : NULL;
     Py_XDECREF(referent);
@@ -23,7 +24,8 @@ rush_tensor *rush_tensor_of(const rush_recording *recording, PyObject *object) {
 
 PyObject *rush_real_tensor(PyObject *object) {
     if (!Py_IS_TYPE(object, (PyTypeObject *)rush_lent.SymbolicTensor)) return object;
-    PyObject *real = rush_load(RUSH_AT_MEMBER, object, rush_type_lookup(Py_TYPE(object), RUSH_NAME("inner")));
+    PyObject *real =
+        rush_load(RUSH_AT_MEMBER, object, rush_type_lookup(Py_TYPE(object), RUSH_NAME("inner")));
     Py_XDECREF(real);
     return real ? real : object;
 }
@@ -51,7 +53,8 @@ static variation note_variation(rush_recording *recording, uint64_t source, cons
         known.strides |= (uint32_t)(known.last.strides[d] != now->strides[d]) << d;
     }
     known.last = *now;
-    PyObject *note = rush_keep(recording, PyBytes_FromStringAndSize((const char *)&known, sizeof known));
+    PyObject *note =
+        rush_keep(recording, PyBytes_FromStringAndSize((const char *)&known, sizeof known));
     if (key && note) PyDict_SetItem(recording->profile, key, note);
     return known;
 }
@@ -61,14 +64,17 @@ static uint32_t symbolic_sizes(rush_recording *recording, PyObject *tensor, cons
     bool weight = Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Parameter);
     if (recording->dynamic > 0 && !weight) sizes = ALL_DIMS;
     PyObject *marks = rush_instance_dict(tensor);
-    PyObject *marked = marks && PyDict_GET_SIZE(marks)
-                           ? rush_keep(recording, PyObject_CallFunction(rush_lent.marked_dims, "OI", marks, sizes))
-                           : NULL;
+    PyObject *marked =
+        marks && PyDict_GET_SIZE(marks)
+            ? rush_keep(recording, PyObject_CallFunction(rush_lent.marked_dims, "OI", marks, sizes))
+            : NULL;
     if (marked) sizes = (uint32_t)PyLong_AsUnsignedLongMask(marked);
-    return recording->variant->level == RUSH_LEVEL_SYMBOLIC ? sizes & ((1U << seen->last.rank) - 1) : 0;
+    return recording->variant->level == RUSH_LEVEL_SYMBOLIC ? sizes & ((1U << seen->last.rank) - 1)
+                                                            : 0;
 }
 
-static rush_dims free_dims(rush_recording *recording, const int64_t *numbers, int rank, uint32_t symbolic) {
+static rush_dims free_dims(rush_recording *recording, const int64_t *numbers, int rank,
+                           uint32_t symbolic) {
     rush_dims dims = rush_constant_dims(recording->trace->pool, numbers, rank);
     for (int d = 0; d < rank; d++) {
         if (!(symbolic >> d & 1)) continue;
@@ -81,7 +87,8 @@ static rush_dims free_dims(rush_recording *recording, const int64_t *numbers, in
 int rush_add_input(rush_recording *recording, int slot, PyObject *tensor) {
     rush_array array;
     rush_tensor_guard guard = {.slot = slot, .keys = rush_tensor_keys(tensor)};
-    bool plain = Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Tensor) || Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Parameter);
+    bool plain = Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Tensor) ||
+                 Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Parameter);
     if (!plain || !rush_keys_are_plain(guard.keys) || !rush_tensor_array(tensor, &array)) return -1;
     guard.requires_grad = rush_requires_grad(tensor);
     rush_trace *trace = recording->trace;
@@ -95,7 +102,8 @@ int rush_add_input(rush_recording *recording, int slot, PyObject *tensor) {
     for (int d = 0; d < array.rank; d++) guard.order[d] = d;
     if (!row_major) rush_stride_order(trace, &strides, guard.order);
     guard.gapless = symbolic && rush_is_gapless(trace->pool, &sizes, &strides);
-    rush_input input = {array.dtype, free_dims(recording, array.sizes, array.rank, symbolic), strides};
+    rush_input input = {array.dtype, free_dims(recording, array.sizes, array.rank, symbolic),
+                        strides};
     if (guard.gapless)
         input.strides = rush_dense_strides(trace->pool, &input.sizes, guard.order);
     else if (symbolic)
@@ -118,15 +126,19 @@ static void share_with_others(rush_recording *recording, int number) {
     const rush_input_state *input = &recording->inputs.items[number];
     for (int k = 0; k < recording->inputs.count; k++) {
         const rush_input_state *other = &recording->inputs.items[k];
-        if (k == number || !(guards->tensors.items[k].written || guards->tensors.items[number].written)) continue;
+        if (k == number ||
+            !(guards->tensors.items[k].written || guards->tensors.items[number].written))
+            continue;
         bool shared = rush_table_find(&guards->may_overlap, rush_pair_key(k, number), NULL, NULL);
         rush_array memory = other->memory;
-        if (!other->object) rush_tensor_array(recording->slots.items[guards->tensors.items[k].slot].value, &memory);
+        if (!other->object)
+            rush_tensor_array(recording->slots.items[guards->tensors.items[k].slot].value, &memory);
         if (!shared && overlap(&input->memory, &memory)) {
             rush_table_add(&guards->arena, &guards->may_overlap, rush_pair_key(k, number), guards);
             shared = true;
         }
-        if (shared && other->tensor) rush_share_memory(recording->trace, input->tensor, other->tensor);
+        if (shared && other->tensor)
+            rush_share_memory(recording->trace, input->tensor, other->tensor);
     }
 }
 
@@ -143,17 +155,21 @@ int rush_visit_input(rush_recording *recording, int input, PyObject *tensor) {
 
 int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
     if (tensor->buffer->escaped)
-        return rush_refuse(recording, "it writes to a tensor that a wrapped function has kept or returned; write to a clone");
+        return rush_refuse(
+            recording,
+            "it writes to a tensor that a wrapped function has kept or returned; write to a clone");
     int number = tensor->buffer->input;
     if (number < 0 || recording->inputs.items[number].saved) return 0;
     rush_input_state *input = &recording->inputs.items[number];
     rush_guards *guards = &recording->variant->guards;
     input->saved = true;
-    PyObject *version = rush_load(RUSH_AT_MEMBER, input->object, rush_type_lookup(Py_TYPE(input->object), RUSH_NAME("_version")));
-    PyObject *note = version ? rush_keep(recording, Py_BuildValue("ON", input->object, version)) : NULL;
+    PyObject *version = rush_load(RUSH_AT_MEMBER, input->object,
+                                  rush_type_lookup(Py_TYPE(input->object), RUSH_NAME("_version")));
+    PyObject *note =
+        version ? rush_keep(recording, Py_BuildValue("ON", input->object, version)) : NULL;
     if (note && PyList_Append(recording->versions, note)) return -1;
     guards->any_written = guards->tensors.items[number].written = true;
-    RUSH_EACH(guard, guards->tensors) guard->begin = guard->end = NULL;
+    RUSH_EACH (guard, guards->tensors) guard->begin = guard->end = NULL;
     share_with_others(recording, number);
     if (rush_journal_save(&recording->journal, &input->memory)) return 0;
     PyErr_NoMemory();
@@ -162,10 +178,14 @@ int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
 
 int rush_guard_storage_offset(rush_recording *recording, int input) {
     PyObject *tensor = recording->inputs.items[input].object;
-    PyObject *key = rush_keep(recording, PyTuple_Pack(1, rush_type_lookup(Py_TYPE(tensor), RUSH_NAME("storage_offset"))));
+    PyObject *key = rush_keep(
+        recording, PyTuple_Pack(1, rush_type_lookup(Py_TYPE(tensor), RUSH_NAME("storage_offset"))));
     if (!key) return -1;
     int owner = recording->variant->guards.tensors.items[input].slot;
-    return rush_probe_place(recording, RUSH_AT_CALL, owner, key, PyLong_FromLongLong(rush_tensor_storage_offset(tensor)), false) < 0 ? -1 : 0;
+    return rush_probe_place(recording, RUSH_AT_CALL, owner, key,
+                            PyLong_FromLongLong(rush_tensor_storage_offset(tensor)), false) < 0
+               ? -1
+               : 0;
 }
 
 bool rush_has_symbolic_layout(const rush_tensor *tensor) {
@@ -191,7 +211,8 @@ static PyObject *present_dims(rush_recording *recording, const rush_dims *dims) 
 
 PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_tensor *tensor) {
     bool symbolic = rush_has_symbolic_layout(tensor);
-    if (symbolic && (recording->variant->level != RUSH_LEVEL_SYMBOLIC || tensor->conjugated || tensor->negated)) {
+    if (symbolic && (recording->variant->level != RUSH_LEVEL_SYMBOLIC || tensor->conjugated ||
+                     tensor->negated)) {
         rush_pin_layout(recording->trace, tensor);
         symbolic = false;
     }
@@ -205,12 +226,14 @@ PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_te
 
 int rush_generator_number(rush_recording *recording, PyObject *generator) {
     bool python = PyObject_TypeCheck(generator, (PyTypeObject *)rush_lent.Random);
-    const void *state = python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
+    const void *state =
+        python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
     if (state == rush_generator_state(rush_lent.default_generator) &&
         !rush_reach_constant(recording, rush_lent.default_generator))
         return -1;
     for (int k = 0; state && k < recording->generators.count; k++)
         if (recording->generators.items[k] == state) return k;
-    return rush_refuse(recording, "it draws from a generator that it has made itself, or that is not on the CPU; "
-                                  "make the generator once, outside, and seed it inside");
+    return rush_refuse(
+        recording, "it draws from a generator that it has made itself, or that is not on the CPU; "
+                   "make the generator once, outside, and seed it inside");
 }

@@ -57,7 +57,9 @@ const void *rush_tensor_storage(PyObject *tensor) {
     return *(const void *const *)((const char *)*handle_of(tensor) + torch.storage_at);
 }
 
-bool rush_keys_are_plain(uint64_t keys) { return (keys & ~torch.optional_keys) == torch.plain_keys; }
+bool rush_keys_are_plain(uint64_t keys) {
+    return (keys & ~torch.optional_keys) == torch.plain_keys;
+}
 
 bool rush_keys_conjugated(uint64_t keys) { return keys & torch.conjugate_keys; }
 
@@ -102,8 +104,8 @@ static PyObject *adopt_handle(tensor_handle handle) {
 
 PyObject *rush_new_tensor(rush_array *shape) {
     tensor_handle handle;
-    if (torch.empty_strided(shape->rank, shape->sizes, shape->strides, torch.scalar_type[shape->dtype],
-                            CPU, -1, &handle))
+    if (torch.empty_strided(shape->rank, shape->sizes, shape->strides,
+                            torch.scalar_type[shape->dtype], CPU, -1, &handle))
         return PyErr_NoMemory();
     torch.get_data_ptr(handle, (void **)&shape->data);
     return adopt_handle(handle);
@@ -111,7 +113,8 @@ PyObject *rush_new_tensor(rush_array *shape) {
 
 static PyObject *tuple_of(const int64_t *numbers, int count) {
     PyObject *tuple = PyTuple_New(count);
-    for (int d = 0; tuple && d < count; d++) PyTuple_SET_ITEM(tuple, d, PyLong_FromLongLong(numbers[d]));
+    for (int d = 0; tuple && d < count; d++)
+        PyTuple_SET_ITEM(tuple, d, PyLong_FromLongLong(numbers[d]));
     return tuple;
 }
 
@@ -124,19 +127,22 @@ PyObject *rush_new_view(PyObject *base, const rush_array *shape, int64_t offset,
                  conjugated == rush_keys_conjugated(keys) && negated == rush_keys_negated(keys);
     tensor_handle handle;
     if (alike && !lasting &&
-        !torch.reinterpret(handle_of(base), shape->rank, shape->sizes, shape->strides, offset, &handle))
+        !torch.reinterpret(handle_of(base), shape->rank, shape->sizes, shape->strides, offset,
+                           &handle))
         return adopt_handle(handle);
     PyObject *sizes = tuple_of(shape->sizes, shape->rank);
     PyObject *strides = tuple_of(shape->strides, shape->rank);
     if (!alike)
         return PyObject_CallFunction(rush_lent.strided_view, "OONNLii", base,
-                                     PyTuple_GET_ITEM(rush_lent.dtypes, shape->dtype), sizes, strides,
-                                     (long long)offset, conjugated, negated);
-    base = rush_requires_grad(base) ? PyObject_CallMethodNoArgs(base, RUSH_NAME("detach")) : Py_NewRef(base);
+                                     PyTuple_GET_ITEM(rush_lent.dtypes, shape->dtype), sizes,
+                                     strides, (long long)offset, conjugated, negated);
+    base = rush_requires_grad(base) ? PyObject_CallMethodNoArgs(base, RUSH_NAME("detach"))
+                                    : Py_NewRef(base);
     PyObject *start = base ? PyLong_FromLongLong(rush_tensor_storage_offset(base) + offset) : NULL;
-    PyObject *view = start && sizes && strides
-                         ? PyObject_CallMethodObjArgs(base, RUSH_NAME("as_strided"), sizes, strides, start, NULL)
-                         : NULL;
+    PyObject *view =
+        start && sizes && strides
+            ? PyObject_CallMethodObjArgs(base, RUSH_NAME("as_strided"), sizes, strides, start, NULL)
+            : NULL;
     Py_XDECREF(base);
     Py_XDECREF(start);
     Py_XDECREF(sizes);
@@ -190,7 +196,8 @@ static void adopt_threads(void) {
     *(void **)&pool.barrier = dlsym(torch.library, "GOMP_barrier");
     *(void **)&pool.thread_number = dlsym(torch.library, "omp_get_thread_num");
     *(void **)&pool.team_size = dlsym(torch.library, "omp_get_num_threads");
-    if (pool.parallel && pool.barrier && pool.thread_number && pool.team_size) rush_threads_adopt(&pool);
+    if (pool.parallel && pool.barrier && pool.thread_number && pool.team_size)
+        rush_threads_adopt(&pool);
 }
 
 static int find_functions(const char *extension) {
@@ -269,7 +276,8 @@ int rush_torch_start(PyObject *settings) {
     Py_XDECREF(samples);
     if (!ready) return -1;
     PyTypeObject *base = ((PyTypeObject *)rush_lent.Tensor)->tp_base;
-    torch.requires_grad = ((PyGetSetDescrObject *)rush_type_lookup(base, RUSH_NAME("requires_grad")))->d_getset;
+    torch.requires_grad =
+        ((PyGetSetDescrObject *)rush_type_lookup(base, RUSH_NAME("requires_grad")))->d_getset;
     torch.generator_kind = word_of(rush_lent.default_generator, 0);
     adopt_threads();
     return 0;

@@ -13,13 +13,15 @@ static bool is_storable(rush_place_kind kind) {
            kind == RUSH_AT_CELL || kind == RUSH_AT_CLASS || kind == RUSH_AT_MEMBER;
 }
 
-PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots, PyObject *writes) {
+PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots,
+                                   PyObject *writes) {
     PyObject *places = PyList_New(0);
     for (int slot = 0; places && slot < guards->probes.count; slot++) {
         const rush_probe *probe = &guards->probes.items[slot];
         bool sized = probe->expects == RUSH_EXPECT_SIZE;
         if ((sized || is_storable(probe->kind)) &&
-            rush_note_place(places, sized ? RUSH_AT_CONTENTS : probe->kind, slots[probe->owner], probe->key))
+            rush_note_place(places, sized ? RUSH_AT_CONTENTS : probe->kind, slots[probe->owner],
+                            probe->key))
             Py_CLEAR(places);
     }
     for (Py_ssize_t k = 0; places && k < PyList_GET_SIZE(writes); k++) {
@@ -36,7 +38,8 @@ static int bump_versions(const rush_frame *frame, const rush_callee *ending) {
     if (!ending->written_count) return 0;
     PyObject *tensors = PyTuple_New(ending->written_count);
     for (int k = 0; tensors && k < ending->written_count; k++)
-        PyTuple_SET_ITEM(tensors, k, Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
+        PyTuple_SET_ITEM(tensors, k,
+                         Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
     PyObject *done = tensors ? PyObject_CallOneArg(rush_lent.increment_version, tensors) : NULL;
     Py_XDECREF(tensors);
     Py_XDECREF(done);
@@ -46,21 +49,25 @@ static int bump_versions(const rush_frame *frame, const rush_callee *ending) {
 static PyObject *build_result(const rush_frame *frame, PyObject *const *slots) {
     const rush_callee *ending = frame->block->host_data;
     const rush_handover *results = &frame->block->results;
-    rush_number *numbers = rush_scratch_take(sizeof *numbers * (size_t)(results->numbers.count + results->tensors.count));
+    rush_number *numbers = rush_scratch_take(
+        sizeof *numbers * (size_t)(results->numbers.count + results->tensors.count));
     if (!numbers) return PyErr_NoMemory();
     PyObject **tensors = (PyObject **)(numbers + results->numbers.count);
-    for (int k = 0; k < results->numbers.count; k++) numbers[k] = rush_value(results->numbers.items[k], frame->values);
+    for (int k = 0; k < results->numbers.count; k++)
+        numbers[k] = rush_value(results->numbers.items[k], frame->values);
     int made = 0;
     for (; made < results->tensors.count; made++) {
         rush_operand operand;
         rush_frame_result(frame, made, &operand);
-        tensors[made] = operand.whole && ending->takes_handle[made] ? Py_NewRef((PyObject *)operand.handle)
-                                                                    : rush_operand_tensor(&operand, true);
+        tensors[made] = operand.whole && ending->takes_handle[made]
+                            ? Py_NewRef((PyObject *)operand.handle)
+                            : rush_operand_tensor(&operand, true);
         if (!tensors[made]) break;
     }
     PyObject *result = NULL;
     if (made == results->tensors.count && bump_versions(frame, ending) == 0)
-        result = rush_follow_recipe(&ending->recipe, &(rush_ingredients){slots, tensors, numbers, NULL});
+        result =
+            rush_follow_recipe(&ending->recipe, &(rush_ingredients){slots, tensors, numbers, NULL});
     while (made) Py_DECREF(tensors[--made]);
     return result;
 }
@@ -70,7 +77,7 @@ static PyObject *build_result(const rush_frame *frame, PyObject *const *slots) {
 static PyObject *numbers_read(const rush_frame *frame) {
     PyObject *numbers = PyDict_New();
     for (const rush_block *block = frame->block; numbers && block; block = block->parent) {
-        RUSH_EACH(node, block->nodes) {
+        RUSH_EACH (node, block->nodes) {
             const rush_expr *symbol = (*node)->binds;
             if ((*node)->op != RUSH_OP_ITEM || symbol->kind == RUSH_INT || !numbers) continue;
             PyObject *key = PyLong_FromLongLong(symbol->value.i);
@@ -87,7 +94,8 @@ static PyObject *wrong_guess(const rush_frame *frame) {
     const rush_node *node = frame->wrong_guess;
     const rush_callee *callee = (node->host ? node : node->inputs[0])->host->callee;
     bool sizes = node->op == RUSH_OP_RESULT;
-    return Py_BuildValue("OLI", callee->site, sizes ? (long long)node->attrs[0] : 0, sizes ? frame->wrong_sizes : 0);
+    return Py_BuildValue("OLI", callee->site, sizes ? (long long)node->attrs[0] : 0,
+                         sizes ? frame->wrong_sizes : 0);
 }
 
 static rush_call_outcome explain_exit(const rush_frame *frame, const rush_python_host *host,
@@ -112,18 +120,21 @@ static bool fits_call(const rush_variant *variant, const rush_attempt *attempt) 
     return rush_equal_values(variant->keywords, attempt->keywords);
 }
 
-rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result) {
+rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt,
+                                    PyObject **result) {
     *result = NULL;
     if (!fits_call(variant, attempt) || !rush_same_modes(variant->modes, rush_current_modes()) ||
         rush_guards_fail_again(&variant->guards, attempt->arguments))
         return RUSH_CALL_UNGUARDED;
     rush_python_host host = rush_host_for(variant, attempt, NULL);
     rush_frame *frame = rush_frame_take(&variant->program, &host.services);
-    PyObject **slots = (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)variant->guards.probes.count);
+    PyObject **slots =
+        (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)variant->guards.probes.count);
     host.slots = slots;
     variant->running++;
     bool passed = false;
-    int filled = slots ? rush_check_guards(&variant->guards, attempt->arguments, slots, frame, &passed) : 0;
+    int filled =
+        slots ? rush_check_guards(&variant->guards, attempt->arguments, slots, frame, &passed) : 0;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
     if (passed) {
         rush_status status = rush_run(frame);
@@ -138,19 +149,20 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
 }
 
 static int traverse(rush_variant *variant, visitproc visit, void *arg) {
-    RUSH_EACH(probe, variant->guards.probes) {
+    RUSH_EACH (probe, variant->guards.probes) {
         Py_VISIT(probe->key);
         Py_VISIT(probe->expected);
     }
-    RUSH_EACH(callee, variant->callees) {
-        RUSH_EACH(step, (*callee)->recipe.steps) Py_VISIT(step->object);
+    RUSH_EACH (callee, variant->callees) {
+        RUSH_EACH (step, (*callee)->recipe.steps) Py_VISIT(step->object);
     }
     return 0;
 }
 
 static int clear(rush_variant *variant) {
     variant->closed = true;
-    while (variant->callees.count) rush_callee_free(variant->callees.items[--variant->callees.count]);
+    while (variant->callees.count)
+        rush_callee_free(variant->callees.items[--variant->callees.count]);
     rush_guards_truncate(&variant->guards, 0);
     return 0;
 }

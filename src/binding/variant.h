@@ -30,9 +30,9 @@ typedef struct {
     Py_ssize_t positional;
     PyObject *keywords; /* a tuple of names, or NULL */
     rush_modes modes;
-    int level;           /* how much its recordings keep symbolic: see python/rushlight/_capture.py */
-    bool host_only;      /* nothing but views is lowered */
-    bool closed;         /* it is being recorded into, or has been given up */
+    int level;      /* how much its recordings keep symbolic: see python/rushlight/_capture.py */
+    bool host_only; /* nothing but views is lowered */
+    bool closed;    /* it is being recorded into, or has been given up */
     int running;
 } rush_variant;
 
@@ -57,10 +57,13 @@ typedef enum {
     RUSH_CALL_DISTURBED,  /* a wrapped function changed what the guards had read */
 } rush_call_outcome;
 
-/* Checks the guards and runs the program. `*result` is the result or the detail, if there is one. */
-rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result);
+/* Checks the guards and runs the program. `*result` is the result or the detail, if there is one.
+ */
+rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt,
+                                    PyObject **result);
 
 /* Notes, for rush_places_unchanged, every place that a probe reads or `writes` has noted. */
-PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots, PyObject *writes);
+PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots,
+                                   PyObject *writes);
 
 #endif

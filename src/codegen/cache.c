@@ -18,7 +18,8 @@ rush_path rush_cache_folder(void) {
     for (int k = 0; k < RUSH_COUNT_OF(places); k++) {
         const char *root = getenv(places[k][0]);
         /* Neither the compiler nor dlopen may take a relative path for anything else. */
-        if (root && *root) return rush_path_of("%s%s%s", *root == '/' ? "" : "./", root, places[k][1]);
+        if (root && *root)
+            return rush_path_of("%s%s%s", *root == '/' ? "" : "./", root, places[k][1]);
     }
     return (rush_path){""};
 }
@@ -96,13 +97,14 @@ void rush_cache_trim(const char *folder, int64_t bytes) {
     for (const struct dirent *item; (item = readdir(listing));) {
         struct stat about;
         if (strncmp(item->d_name, "rush_", strlen("rush_")) == 0 &&
-            fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW) == 0 && about.st_nlink)
+            fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW) == 0 &&
+            about.st_nlink)
             RUSH_PUSH(&arena, entries,
                       (entry){rush_arena_text(&arena, item->d_name), about.st_mtime,
                               about.st_size / (int64_t)about.st_nlink});
     }
     if (entries.count) qsort(entries.items, (size_t)entries.count, sizeof(entry), newest_first);
-    RUSH_EACH(file, entries) {
+    RUSH_EACH (file, entries) {
         bytes -= file->bytes;
         if (bytes < 0) unlinkat(dirfd(listing), file->name, 0);
     }

@@ -20,9 +20,10 @@ enum { MOST_WORDS = 64 };
 
 /* No contraction and no fast-math: each operation rounds as in eager. The process has libm loaded,
  * so linking nothing saves the linker most of its time. */
-static const char COMMON_FLAGS[] = "-std=gnu11 -O2 -ffp-contract=off -fno-math-errno "
-                                   "-fno-strict-aliasing -fno-tree-vectorize -fno-stack-protector "
-                                   "-fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib";
+static const char COMMON_FLAGS[] =
+    "-std=gnu11 -O2 -ffp-contract=off -fno-math-errno "
+    "-fno-strict-aliasing -fno-tree-vectorize -fno-stack-protector "
+    "-fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib";
 
 static const char *const ISA_FLAGS[] = {
     [RUSH_ISA_BASELINE] = "",

@@ -58,7 +58,8 @@ static known_kernel *entry_for(const rush_source *source, uint64_t toolchain) {
     uint64_t first = rush_hash_bytes(toolchain + source->wide, source->body, length);
     uint64_t second = rush_hash_bytes(~toolchain, source->body + 1, length - 1);
     known_kernel wanted = {0};
-    (void)snprintf(wanted.name, sizeof wanted.name, "rush_%016" PRIx64 "%016" PRIx64, first, second);
+    (void)snprintf(wanted.name, sizeof wanted.name, "rush_%016" PRIx64 "%016" PRIx64, first,
+                   second);
     known_kernel *entry = rush_table_find(&known.table, first, same_name, wanted.name);
     if (entry) return entry;
     entry = rush_arena_copy(&known.arena, &wanted, sizeof wanted);
@@ -77,11 +78,13 @@ static int usable_cores(void) {
 
 static void plan_units(batch *work) {
     size_t bytes[2] = {0};
-    RUSH_EACH(entry, work->missing) bytes[(*entry)->pending->wide] += strlen((*entry)->pending->body);
+    RUSH_EACH (entry, work->missing)
+        bytes[(*entry)->pending->wide] += strlen((*entry)->pending->body);
     size_t cores = (size_t)RUSH_MIN(usable_cores(), MOST_UNITS - 2);
     size_t total = RUSH_MAX(bytes[0] + bytes[1], 1);
     for (int wide = 0; wide < 2; wide++) {
-        size_t count = RUSH_MIN((cores * bytes[wide] + total / 2) / total, bytes[wide] / BYTES_PER_COMPILER);
+        size_t count =
+            RUSH_MIN((cores * bytes[wide] + total / 2) / total, bytes[wide] / BYTES_PER_COMPILER);
         for (count = RUSH_MAX(count, bytes[wide] > 0); count; count--) {
             unit *added = &work->units[work->unit_count++];
             added->wide = wide;
@@ -97,12 +100,13 @@ static void add_to_shortest_unit(batch *work, known_kernel *entry) {
             (entry->unit < 0 || work->units[k].text.length < work->units[entry->unit].text.length))
             entry->unit = k;
     rush_put_line(&work->units[entry->unit].text,
-                    "int %s(char *const *pointers, const rush_scalar *numbers, rush_i64 begin, "
-                    "rush_i64 end) {\n%s}",
-                    entry->name, entry->pending->body);
+                  "int %s(char *const *pointers, const rush_scalar *numbers, rush_i64 begin, "
+                  "rush_i64 end) {\n%s}",
+                  entry->name, entry->pending->body);
 }
 
-/* Builds happen in a private folder: inside the cache, so that linking works, or else a temporary. */
+/* Builds happen in a private folder: inside the cache, so that linking works, or else a temporary.
+ */
 static bool make_workshop(const char *parent, rush_path *workshop) {
     *workshop = rush_path_of("%s/rushlight-XXXXXX", parent);
     return *parent && mkdtemp(workshop->text);
@@ -111,7 +115,8 @@ static bool make_workshop(const char *parent, rush_path *workshop) {
 static rush_status start_unit(unit *job, rush_error *error) {
     rush_path source = rush_path_of("%s.c", job->stem.text);
     if (!rush_write_file(source.text, "wbe", job->text.text, job->text.length))
-        return rush_fail(error, RUSH_NO_COMPILER, "cannot write %s: %s", source.text, strerror(errno));
+        return rush_fail(error, RUSH_NO_COMPILER, "cannot write %s: %s", source.text,
+                         strerror(errno));
     return rush_compiler_start(job->stem.text, &job->compiler, error);
 }
 
@@ -119,11 +124,12 @@ static rush_status load_unit(batch *work, int number, rush_error *error) {
     rush_path path = rush_path_of("%s.so", work->units[number].stem.text);
     bool keep = *work->cache.text && rush_cache_seal(path.text);
     void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
-    RUSH_EACH(entry, work->missing) {
+    RUSH_EACH (entry, work->missing) {
         if ((*entry)->unit != number) continue;
         bind(*entry, library);
         if (!(*entry)->function)
-            return rush_fail(error, RUSH_NO_COMPILER, "cannot load what the C compiler '%s' built: %s",
+            return rush_fail(error, RUSH_NO_COMPILER,
+                             "cannot load what the C compiler '%s' built: %s",
                              rush_compiler_command(), library ? "a kernel is missing" : dlerror());
         if (keep) rush_cache_add(work->cache.text, (*entry)->name, path.text);
     }
@@ -158,7 +164,7 @@ static rush_status build_in(batch *work, const char *parent, int *runs, rush_err
 
 static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
     plan_units(work);
-    RUSH_EACH(entry, work->missing) add_to_shortest_unit(work, *entry);
+    RUSH_EACH (entry, work->missing) add_to_shortest_unit(work, *entry);
     static bool trimmed;
     if (!trimmed && *work->cache.text) rush_cache_trim(work->cache.text, LARGEST_CACHE);
     trimmed = true;
@@ -173,7 +179,8 @@ static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
     return status;
 }
 
-rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs, rush_error *error) {
+rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
+                              rush_error *error) {
     if (!count) return RUSH_OK;
     batch *work = rush_allocate(sizeof *work);
     work->cache = rush_cache_folder();

@@ -32,7 +32,8 @@ static token argument(printer *print, const rush_expr *number) {
     int place = 0;
     while (place < print->source.numbers.count && print->source.numbers.items[place] != number)
         place++;
-    if (place == print->source.numbers.count) RUSH_PUSH(print->arena, print->source.numbers, number);
+    if (place == print->source.numbers.count)
+        RUSH_PUSH(print->arena, print->source.numbers, number);
     token made;
     (void)snprintf(made.text, sizeof made.text, "s%d", place);
     return made;
@@ -63,7 +64,7 @@ static void print_element_number(printer *print, const rush_statement *access, c
 
 static void print_address(printer *print, const rush_statement *access, const char *start) {
     rush_put(&print->out, "p%d + %" PRId64 " * (", pointer(print, access),
-               rush_dtype_size(access->dtype));
+             rush_dtype_size(access->dtype));
     print_element_number(print, access, start);
     rush_put(&print->out, ")");
 }
@@ -82,7 +83,7 @@ static void print_load(printer *print, const rush_statement *load) {
         rush_put(&print->out, "v_gather_%s(", type);
         print_address(print, load, "0");
         rush_put(&print->out, ", v%d + v_iota(0, %s), n)", load->args[0],
-                   lane_stride(print, load).text);
+                 lane_stride(print, load).text);
         return;
     }
     token start = {"0"};
@@ -91,12 +92,12 @@ static void print_load(printer *print, const rush_statement *load) {
     rush_put(&print->out, "v_load_%s(", type);
     print_address(print, load, start.text);
     rush_put(&print->out, ", %s, %s)", lane_stride(print, load).text,
-               varies_by_lane(print, load) ? "n" : "RUSH_LANES");
+             varies_by_lane(print, load) ? "n" : "RUSH_LANES");
 }
 
 /* The C compiler turns these into multiplications and fixed shifts when it can see the number. */
 static bool is_divisor(const printer *print, int value) {
-    RUSH_EACH(user, print->kernel->statements) {
+    RUSH_EACH (user, print->kernel->statements) {
         bool divides = user->op == RUSH_OP_DIV || user->op == RUSH_OP_REM ||
                        user->op == RUSH_OP_SHL || user->op == RUSH_OP_SHR;
         if (divides && user->args[1] == value && !rush_is_floating(user->dtype)) return true;
@@ -109,7 +110,7 @@ static void print_fill(printer *print, const rush_statement *fill) {
     bool fixed = rush_is_constant(number) && number->kind != RUSH_REAL &&
                  is_divisor(print, (int)(fill - print->statements));
     rush_put(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
-               (fixed ? literal(number->value.i) : argument(print, number)).text);
+             (fixed ? literal(number->value.i) : argument(print, number)).text);
 }
 
 static void print_operation(printer *print, const rush_statement *statement) {
@@ -124,7 +125,7 @@ static void print_operation(printer *print, const rush_statement *statement) {
 
 static void print_value(printer *print, const rush_statement *statement) {
     rush_put(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
-               (int)(statement - print->statements));
+             (int)(statement - print->statements));
     if (statement->op == RUSH_OP_LOAD) {
         print_load(print, statement);
     } else if (statement->op == RUSH_OP_FILL) {
@@ -164,7 +165,7 @@ static void print_accumulator(printer *print, const rush_statement *reduction, i
         rush_put_line(&print->out, "v_total a%d = v_total_zero();", id);
     else
         rush_put_line(&print->out, "v_%s a%d = v_splat_%s(%s);", type, id, type,
-                        identity(reduction).text);
+                      identity(reduction).text);
 }
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
@@ -174,8 +175,8 @@ static void print_accumulation(printer *print, const rush_statement *reduction, 
     else
         rush_put(&print->out, "a%d = v_%s_%s(a%d, ", id, step_name(reduction), type, id);
     if (lanes_are_reduced(print))
-        rush_put_line(&print->out, "v_live_%s(v%d, v_splat_%s(%s), n));", type,
-                        reduction->args[0], type, identity(reduction).text);
+        rush_put_line(&print->out, "v_live_%s(v%d, v_splat_%s(%s), n));", type, reduction->args[0],
+                      type, identity(reduction).text);
     else
         rush_put_line(&print->out, "v%d);", reduction->args[0]);
 }
@@ -185,7 +186,7 @@ static void begin_store(printer *print, const rush_statement *store, bool one_la
     print_address(print, store, "0");
     bool single = one_lane || rush_is(store->strides.at[print->kernel->vector_loop], 0);
     rush_put(&print->out, ", %s, %s, ", single ? "1" : lane_stride(print, store).text,
-               single ? "1" : "n");
+             single ? "1" : "n");
 }
 
 static void print_total(printer *print, const rush_statement *reduction, int id) {
@@ -193,10 +194,10 @@ static void print_total(printer *print, const rush_statement *reduction, int id)
     const char *type = rush_dtype_name(reduction->dtype);
     if (sums_wide(reduction))
         rush_put_line(&print->out, "const v_f32 v%d = v_total_%s(a%d);", id,
-                        across ? "across" : "lanes", id);
+                      across ? "across" : "lanes", id);
     else if (across)
         rush_put_line(&print->out, "const v_%s v%d = v_across_%s_%s(a%d);", type, id,
-                        step_name(reduction), type, id);
+                      step_name(reduction), type, id);
     else
         rush_put_line(&print->out, "const v_%s v%d = a%d;", type, id, id);
     begin_store(print, reduction, across);
@@ -204,7 +205,7 @@ static void print_total(printer *print, const rush_statement *reduction, int id)
 }
 
 static void each_reduction(printer *print, void (*emit)(printer *, const rush_statement *, int)) {
-    RUSH_EACH(statement, print->kernel->statements) {
+    RUSH_EACH (statement, print->kernel->statements) {
         if (rush_op_is(statement->op, RUSH_REDUCES))
             emit(print, statement, (int)(statement - print->statements));
     }
@@ -212,7 +213,7 @@ static void each_reduction(printer *print, void (*emit)(printer *, const rush_st
 
 static void print_effects(printer *print) {
     each_reduction(print, print_accumulation);
-    RUSH_EACH(statement, print->kernel->statements) {
+    RUSH_EACH (statement, print->kernel->statements) {
         if (statement->op == RUSH_OP_CHECK)
             rush_put_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
         if (statement->op != RUSH_OP_STORE) continue;
@@ -223,7 +224,7 @@ static void print_effects(printer *print) {
 
 /* Prints the values that need one of the loops from `outer` up to `depth`, and no deeper one. */
 static void print_values(printer *print, int outer, int depth) {
-    RUSH_EACH(statement, print->kernel->statements) {
+    RUSH_EACH (statement, print->kernel->statements) {
         bool here = statement->varies >> depth == 0 && (depth == 0 || statement->varies >> outer);
         if (here && !rush_statement_writes(statement) && statement->op != RUSH_OP_CHECK)
             print_value(print, statement);
@@ -241,7 +242,7 @@ static void open_loop(printer *print, int loop) {
     if (loop && rush_is_constant(print->kernel->extents.at[loop]))
         rush_put(out, "%s %% RUSH_LANES && ", end.text);
     rush_put_line(out, "%s - i%d < RUSH_LANES ? (int)(%s - i%d) : RUSH_LANES;", end.text, loop,
-                    end.text, loop);
+                  end.text, loop);
 }
 
 static void open_rows(printer *print) {
@@ -284,7 +285,7 @@ rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
     for (int k = 0; k < print.source.numbers.count; k++) {
         bool real = print.source.numbers.items[k]->kind == RUSH_REAL;
         rush_put_line(&out, "const %s s%d = numbers[%d].%c;", real ? "double" : "rush_i64", k, k,
-                        real ? 'f' : 'i');
+                      real ? 'f' : 'i');
     }
     rush_put_line(&out, "int ok = 1;\n%s    return ok;", print.out.text);
     print.source.body = rush_arena_text(arena, out.text);

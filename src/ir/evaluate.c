@@ -117,7 +117,8 @@ bool rush_expr_apply(const rush_expr *expr, const rush_number operands[3], rush_
 
 bool rush_expr_evaluate(const rush_expr *expr, rush_number *values) {
     rush_number operands[3] = {{0}};
-    for (int k = 0; k < 3 && expr->operands[k]; k++) operands[k] = rush_value(expr->operands[k], values);
+    for (int k = 0; k < 3 && expr->operands[k]; k++)
+        operands[k] = rush_value(expr->operands[k], values);
     return rush_expr_apply(expr, operands, &values[expr->id]);
 }
 

@@ -46,8 +46,12 @@ static void bound_operation(rush_expr *expr) {
     case RUSH_EXPR_MOD:
         if (b->low >= 0) set_range(expr, 0, RUSH_MAX(b->high - 1, 0));
         break;
-    case RUSH_EXPR_MIN: set_range(expr, RUSH_MIN(a->low, b->low), RUSH_MIN(a->high, b->high)); break;
-    case RUSH_EXPR_MAX: set_range(expr, RUSH_MAX(a->low, b->low), RUSH_MAX(a->high, b->high)); break;
+    case RUSH_EXPR_MIN:
+        set_range(expr, RUSH_MIN(a->low, b->low), RUSH_MIN(a->high, b->high));
+        break;
+    case RUSH_EXPR_MAX:
+        set_range(expr, RUSH_MAX(a->low, b->low), RUSH_MAX(a->high, b->high));
+        break;
     case RUSH_EXPR_IF: set_range(expr, RUSH_MIN(b->low, c->low), RUSH_MAX(b->high, c->high)); break;
     case RUSH_EXPR_TO_INT: set_range(expr, a->low, a->high); break;
     case RUSH_EXPR_ABS: expr->low = 0; break;
@@ -190,7 +194,8 @@ static const rush_expr *order_integers(rush_exprs *pool, rush_expr_op op, const 
     int64_t most = op == RUSH_EXPR_EQ ? 0 : INT64_MAX;
     if (gap.low >= least && gap.high <= most) return rush_truth(pool, true);
     if (gap.high < least || gap.low > most) return rush_truth(pool, false);
-    bool swap = op == RUSH_EXPR_EQ && (rush_is_constant(a) || (!rush_is_constant(b) && a->id > b->id));
+    bool swap =
+        op == RUSH_EXPR_EQ && (rush_is_constant(a) || (!rush_is_constant(b) && a->id > b->id));
     return rush_expr_intern(pool, op, RUSH_TRUTH, swap ? b : a, swap ? a : b, NULL);
 }
 

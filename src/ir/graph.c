@@ -6,7 +6,7 @@
 #include "ir/host.h"
 
 void rush_graph_clear(rush_graph *graph) {
-    RUSH_EACH(block, graph->root.successors) rush_block_free(*block);
+    RUSH_EACH (block, graph->root.successors) rush_block_free(*block);
     rush_arena_free(&graph->root.arena);
     rush_arena_free(&graph->exprs.arena);
     rush_arena_free(&graph->arena);

@@ -17,7 +17,8 @@ typedef struct rush_node {
     int index; /* its place in its block */
     struct rush_block *block;
     rush_dims sizes;
-    rush_dims strides; /* its layout, should it come to lie in memory; gapless unless the host made it */
+    rush_dims
+        strides; /* its layout, should it come to lie in memory; gapless unless the host made it */
     int input_count, expr_count, attr_count;
     struct rush_node **inputs;
     const rush_expr **exprs;

@@ -11,8 +11,8 @@
 #include "ir/graph.h"
 
 typedef struct rush_host_call {
-    const char *name; /* from rush_graph_text */
-    void *callee;     /* the host's own description of the call */
+    const char *name;           /* from rush_graph_text */
+    void *callee;               /* the host's own description of the call */
     const rush_window *windows; /* one per input; their `value` is unused */
     const bool *writes;         /* one per input */
 } rush_host_call;

@@ -197,7 +197,8 @@ const rush_expr *rush_span(rush_exprs *pool, const rush_dims *sizes, const rush_
     const rush_expr *zero = rush_int(pool, 0);
     const rush_expr *span = one;
     for (int d = 0; d < sizes->rank; d++)
-        span = rush_add(pool, span, rush_mul(pool, rush_sub(pool, sizes->at[d], one), strides->at[d]));
+        span =
+            rush_add(pool, span, rush_mul(pool, rush_sub(pool, sizes->at[d], one), strides->at[d]));
     const rush_expr *count = rush_dims_product(pool, sizes);
     if (span == count) return count;
     return rush_expr_if(pool, rush_expr2(pool, RUSH_EXPR_EQ, count, zero), zero, span);

@@ -19,9 +19,9 @@ enum {
     RUSH_COMPARES = 1 << 5,  /* the result is bool */
     RUSH_COSTLY = 1 << 6,    /* tens of instructions */
     RUSH_REDUCES = 1 << 7,
-    RUSH_ROUTINE = 1 << 8,   /* run by a prebuilt function, on inputs that lie in memory */
-    RUSH_EFFECT = 1 << 9,    /* never merged, folded, dropped or moved past another effect */
-    RUSH_DRAWS = 1 << 10,    /* attrs[0] is the generator */
+    RUSH_ROUTINE = 1 << 8, /* run by a prebuilt function, on inputs that lie in memory */
+    RUSH_EFFECT = 1 << 9,  /* never merged, folded, dropped or moved past another effect */
+    RUSH_DRAWS = 1 << 10,  /* attrs[0] is the generator */
     RUSH_NO_TENSOR = 1 << 11,
 
     RUSH_ELEMENTARY = RUSH_POINTWISE | RUSH_ON_FLOAT | RUSH_COSTLY,

@@ -83,7 +83,7 @@ void rush_print_details(rush_writer *out, const rush_node *node) {
     if (node->expr_count) print_exprs(out, " with ", node->exprs, node->expr_count);
     for (int k = 0; k < node->attr_count; k++)
         rush_put(out, "%s%" PRId64 "%s", k ? ", " : " {", node->attrs[k],
-                   k + 1 == node->attr_count ? "}" : "");
+                 k + 1 == node->attr_count ? "}" : "");
     if (node->map) print_map(out, node->map);
 }
 
@@ -121,8 +121,8 @@ static void print_node(rush_writer *out, const rush_node *node) {
 
 static void print_ending(rush_writer *out, const rush_block *block) {
     rush_put(out, "%s", block->returns ? "return" : "branch");
-    RUSH_EACH(successor, block->successors) rush_put(out, " b%d,", (*successor)->id);
-    RUSH_EACH(window, block->results.tensors) {
+    RUSH_EACH (successor, block->successors) rush_put(out, " b%d,", (*successor)->id);
+    RUSH_EACH (window, block->results.tensors) {
         rush_put(out, "%s", window == block->results.tensors.items ? " " : ", ");
         rush_print_name(out, window->value);
         if (window->whole) continue;
@@ -143,14 +143,14 @@ void rush_print_block(rush_writer *out, const rush_block *block) {
     rush_put(out, ":");
     print_origin(out, block->origin);
     out->depth++;
-    RUSH_EACH(node, block->nodes) print_node(out, *node);
+    RUSH_EACH (node, block->nodes) print_node(out, *node);
     print_ending(out, block);
     out->depth--;
 }
 
 void rush_print_graph(rush_writer *out, const rush_graph *graph) {
     static const char *const kinds[] = {"int", "float", "bool"};
-    RUSH_EACH(number, graph->numbers) {
+    RUSH_EACH (number, graph->numbers) {
         rush_put(out, "number ");
         rush_print_expr(out, *number);
         rush_put_line(out, ": %s", kinds[(*number)->kind]);
@@ -164,7 +164,7 @@ void rush_print_graph(rush_writer *out, const rush_graph *graph) {
     }
     for (int k = 0; k < graph->generators.count; k++)
         rush_put_line(out, "generator %d: %s", k,
-                        graph->generators.items[k] == RUSH_TORCH_GENERATOR ? "torch" : "python");
+                      graph->generators.items[k] == RUSH_TORCH_GENERATOR ? "torch" : "python");
     for (const rush_block *block = &graph->root; block; block = rush_block_next(block))
         rush_print_block(out, block);
 }

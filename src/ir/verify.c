@@ -8,7 +8,8 @@ static bool computes_on(rush_op op, rush_dtype dtype) {
                                  [RUSH_CLASS_FLOAT] = RUSH_ON_FLOAT,
                                  [RUSH_CLASS_NARROW_FLOAT] = RUSH_ON_NARROW,
                                  [RUSH_CLASS_OPAQUE] = 0};
-    return op == RUSH_OP_COPY || !rush_op_is(op, RUSH_ON_ALL) || rush_op_is(op, traits[rush_class_of(dtype)]);
+    return op == RUSH_OP_COPY || !rush_op_is(op, RUSH_ON_ALL) ||
+           rush_op_is(op, traits[rush_class_of(dtype)]);
 }
 
 static const char *pointwise_fault(const rush_node *node) {
@@ -27,7 +28,8 @@ static const char *pointwise_fault(const rush_node *node) {
         return computes_on(node->op, node->dtype) ? NULL : "it cannot give that dtype";
     }
     if (node->op == RUSH_OP_BITCAST)
-        return rush_dtype_size(operand) == rush_dtype_size(node->dtype) ? NULL : "the widths differ";
+        return rush_dtype_size(operand) == rush_dtype_size(node->dtype) ? NULL
+                                                                        : "the widths differ";
     bool right = node->dtype == (rush_op_is(node->op, RUSH_COMPARES) ? RUSH_BOOL : operand);
     return right ? NULL : "its result has the wrong dtype";
 }
@@ -115,7 +117,7 @@ rush_status rush_verify_node(const rush_node *node, rush_error *error) {
 }
 
 rush_status rush_verify_block(const rush_block *block, rush_error *error) {
-    RUSH_EACH(node, block->nodes) {
+    RUSH_EACH (node, block->nodes) {
         rush_status status = rush_verify_node(*node, error);
         if (status != RUSH_OK) return status;
     }

@@ -35,7 +35,7 @@ typedef struct {
 void rush_torch_generator_seed(rush_torch_generator *generator, uint64_t seed);
 
 double rush_python_random(rush_python_generator *generator);
-int64_t rush_python_bits(rush_python_generator *generator, int bits);      /* 0 to 63 bits */
+int64_t rush_python_bits(rush_python_generator *generator, int bits);       /* 0 to 63 bits */
 int64_t rush_python_below(rush_python_generator *generator, int64_t limit); /* limit > 0 */
 
 #endif

@@ -48,8 +48,8 @@ rush_routine rush_search;
 /* The i64 coordinates [count, rank] of a bool input's true elements. The result's size is right. */
 rush_routine rush_nonzero;
 
-/* Draws take exactly the words that eager takes. Except for rush_draw_categorical the result has one
- * dimension, and when its `data` is NULL the generator advances and nothing is stored. */
+/* Draws take exactly the words that eager takes. Except for rush_draw_categorical the result has
+ * one dimension, and when its `data` is NULL the generator advances and nothing is stored. */
 
 /* From numbers[0].f to numbers[1].f, in f32, f64, f16 or bf16. */
 rush_routine rush_draw_uniform;

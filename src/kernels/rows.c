@@ -47,7 +47,9 @@ bool rush_rows_of(const rush_array *array, rush_rows *rows) {
     return split_at(array, array->rank ? array->rank - 1 : 0, rows);
 }
 
-bool rush_flatten_rows(const rush_array *array, rush_rows *rows) { return split_at(array, 0, rows); }
+bool rush_flatten_rows(const rush_array *array, rush_rows *rows) {
+    return split_at(array, 0, rows);
+}
 
 int rush_workers_for_rows(const rush_rows *rows, double nanoseconds) {
     int workers = rush_workers_for((double)(rows->count * rows->length) * nanoseconds);

@@ -32,7 +32,8 @@ static bool takes_any_layout(const rush_node *node) {
            node->op == RUSH_OP_ATTENTION;
 }
 
-/* copy(x) => x in the copy's layout. Sound when nothing else reads x and x has memory of its own. */
+/* copy(x) => x in the copy's layout. Sound when nothing else reads x and x has memory of its own.
+ */
 static bool absorbs(const simplifier *pass, const rush_node *source, const rush_dims *layout) {
     if (source->block != pass->recorded || pass->notes[source->index].uses != 1) return false;
     bool owns_memory = source->op == RUSH_OP_UPDATE || rush_op_is(source->op, RUSH_ROUTINE);
@@ -42,14 +43,16 @@ static bool absorbs(const simplifier *pass, const rush_node *source, const rush_
 
 static void note_uses(simplifier *pass, const rush_nodes *wanted) {
     rush_node *const *nodes = pass->recorded->nodes.items;
-    RUSH_EACH(node, *wanted) count_use(pass, *node);
+    RUSH_EACH (node, *wanted) count_use(pass, *node);
     for (int i = pass->recorded->nodes.count - 1; i >= 0; i--) {
         pass->notes[i].uses += is_root(nodes[i]) && !rush_op_is(nodes[i]->op, RUSH_ROUTINE);
-        for (int k = 0; (pass->notes[i].uses || is_root(nodes[i])) && k < nodes[i]->input_count; k++)
+        for (int k = 0; (pass->notes[i].uses || is_root(nodes[i])) && k < nodes[i]->input_count;
+             k++)
             count_use(pass, nodes[i]->inputs[k]);
     }
     for (int i = pass->recorded->nodes.count - 1; i >= 0; i--) {
-        const rush_dims *layout = pass->notes[i].layout ? pass->notes[i].layout : &nodes[i]->strides;
+        const rush_dims *layout =
+            pass->notes[i].layout ? pass->notes[i].layout : &nodes[i]->strides;
         if (pass->notes[i].uses && nodes[i]->op == RUSH_OP_COPY &&
             absorbs(pass, nodes[i]->inputs[0], layout))
             pass->notes[nodes[i]->inputs[0]->index].layout = layout;
@@ -144,7 +147,7 @@ rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted) {
     pass.body.block->id = recorded->id;
     pass.notes = RUSH_NEW(&pass.arena, node_note, recorded->nodes.count);
     note_uses(&pass, wanted);
-    RUSH_EACH(each, recorded->nodes) {
+    RUSH_EACH (each, recorded->nodes) {
         const rush_node *node = *each;
         node_note *note = &pass.notes[node->index];
         if (!note->uses && !is_root(node)) continue;
@@ -154,7 +157,7 @@ rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted) {
         else
             note->made = rebuild(&pass, node, note->layout);
     }
-    RUSH_EACH(node, *wanted) {
+    RUSH_EACH (node, *wanted) {
         rush_node *made = claim(&pass, counterpart(&pass, *node));
         RUSH_PUSH(&pass.body.block->arena, pass.body.exports, made);
     }

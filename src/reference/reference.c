@@ -30,7 +30,7 @@ static rush_number element(const rush_array *array, const position at) {
 static void run_pointwise(const rush_node *node, const rush_array *inputs,
                           const rush_array *result) {
     rush_dtype operand = inputs[node->input_count - 1].dtype;
-    EACH_POSITION(at, result) {
+    EACH_POSITION (at, result) {
         rush_number elements[3] = {{0}};
         for (int k = 0; k < node->input_count; k++) elements[k] = element(&inputs[k], at);
         rush_element_write(address(result, at), node->dtype,
@@ -41,7 +41,7 @@ static void run_pointwise(const rush_node *node, const rush_array *inputs,
 static void reduce_array(rush_op op, const rush_array *array, char *result) {
     rush_dtype wide = op == RUSH_OP_SUM && array->dtype == RUSH_F32 ? RUSH_F64 : array->dtype;
     rush_number operands[3] = {rush_reduction_identity(op, wide)};
-    EACH_POSITION(at, array) {
+    EACH_POSITION (at, array) {
         operands[1] = element(array, at);
         operands[0] = rush_element_apply(rush_reduction_step(op, wide), wide, wide, operands);
     }
@@ -58,7 +58,7 @@ static void run_reduction(const rush_node *node, const rush_array *input,
     rush_array part = *input;
     for (int d = 0; d < part.rank; d++)
         if (!(node->attrs[0] >> d & 1)) part.sizes[d] = 1;
-    EACH_POSITION(at, result) {
+    EACH_POSITION (at, result) {
         part.data = address(input, at);
         reduce_array(node->op, &part, address(result, at));
     }
@@ -67,7 +67,7 @@ static void run_reduction(const rush_node *node, const rush_array *input,
 static void run_gather(const rush_node *node, const rush_array *inputs, const rush_array *result,
                        const rush_number *values) {
     const rush_map *map = node->map;
-    EACH_POSITION(at, result) {
+    EACH_POSITION (at, result) {
         position from = {0};
         rush_dims_evaluate(&map->start, values, from);
         for (int d = 0; d < result->rank; d++)
@@ -102,10 +102,10 @@ rush_status rush_interpret(const rush_node *node, const rush_array *inputs,
         break;
     }
     case RUSH_OP_IOTA:
-        EACH_POSITION(at, result) *(int64_t *)address(result, at) = at[0];
+        EACH_POSITION (at, result) *(int64_t *)address(result, at) = at[0];
         break;
     case RUSH_OP_CHECK:
-        EACH_POSITION(at, inputs) {
+        EACH_POSITION (at, inputs) {
             if (!element(inputs, at).i) return RUSH_CHECK_FAILED;
         }
         break;

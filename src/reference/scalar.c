@@ -87,15 +87,15 @@ static uint64_t apply_to_integers(rush_op op, int64_t a, int64_t b, int64_t widt
 /* For f32 this computes in f64 and rounds again, which is exact for arithmetic and for sqrt. */
 static double apply_to_reals(rush_op op, double a, double b) {
     static double (*const unary[RUSH_OP_COUNT])(double) = {
-        [RUSH_OP_ABS] = fabs,    [RUSH_OP_FLOOR] = floor,     [RUSH_OP_CEIL] = ceil,
-        [RUSH_OP_TRUNC] = trunc, [RUSH_OP_ROUND] = nearbyint, [RUSH_OP_SQRT] = sqrt,
-        [RUSH_OP_EXP] = exp,     [RUSH_OP_EXP2] = exp2,       [RUSH_OP_EXPM1] = expm1,
-        [RUSH_OP_LOG] = log,     [RUSH_OP_LOG2] = log2,       [RUSH_OP_LOG10] = log10,
-        [RUSH_OP_LOG1P] = log1p, [RUSH_OP_SIN] = sin,         [RUSH_OP_COS] = cos,
-        [RUSH_OP_TAN] = tan,     [RUSH_OP_ASIN] = asin,       [RUSH_OP_ACOS] = acos,
-        [RUSH_OP_ATAN] = atan,   [RUSH_OP_SINH] = sinh,       [RUSH_OP_COSH] = cosh,
-        [RUSH_OP_TANH] = tanh,   [RUSH_OP_ASINH] = asinh,     [RUSH_OP_ACOSH] = acosh,
-        [RUSH_OP_ATANH] = atanh, [RUSH_OP_ERF] = erf,         [RUSH_OP_ERFC] = erfc,
+        [RUSH_OP_ABS] = fabs,     [RUSH_OP_FLOOR] = floor,     [RUSH_OP_CEIL] = ceil,
+        [RUSH_OP_TRUNC] = trunc,  [RUSH_OP_ROUND] = nearbyint, [RUSH_OP_SQRT] = sqrt,
+        [RUSH_OP_EXP] = exp,      [RUSH_OP_EXP2] = exp2,       [RUSH_OP_EXPM1] = expm1,
+        [RUSH_OP_LOG] = log,      [RUSH_OP_LOG2] = log2,       [RUSH_OP_LOG10] = log10,
+        [RUSH_OP_LOG1P] = log1p,  [RUSH_OP_SIN] = sin,         [RUSH_OP_COS] = cos,
+        [RUSH_OP_TAN] = tan,      [RUSH_OP_ASIN] = asin,       [RUSH_OP_ACOS] = acos,
+        [RUSH_OP_ATAN] = atan,    [RUSH_OP_SINH] = sinh,       [RUSH_OP_COSH] = cosh,
+        [RUSH_OP_TANH] = tanh,    [RUSH_OP_ASINH] = asinh,     [RUSH_OP_ACOSH] = acosh,
+        [RUSH_OP_ATANH] = atanh,  [RUSH_OP_ERF] = erf,         [RUSH_OP_ERFC] = erfc,
         [RUSH_OP_LGAMMA] = lgamma};
     static double (*const binary[RUSH_OP_COUNT])(double, double) = {[RUSH_OP_POW] = pow,
                                                                     [RUSH_OP_ATAN2] = atan2,

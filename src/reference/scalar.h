@@ -5,7 +5,8 @@
 #include "ir/ops.h"
 #include "rushlight.h"
 
-/* An element is held as `f` if it is an f32 or f64, and otherwise as `i`: a narrow float as bits. */
+/* An element is held as `f` if it is an f32 or f64, and otherwise as `i`: a narrow float as bits.
+ */
 rush_number rush_element_read(const char *place, rush_dtype dtype);
 void rush_element_write(char *place, rush_dtype dtype, rush_number value);
 rush_number rush_element_cast(rush_number value, rush_dtype from, rush_dtype to);

@@ -71,7 +71,8 @@ static rush_place place_in(assembler *work, const rush_storage *storage, rush_wi
     return (rush_place){storage->cell, window};
 }
 
-static rush_window window_through(const assembler *work, const rush_node *base, const rush_map *map) {
+static rush_window window_through(const assembler *work, const rush_node *base,
+                                  const rush_map *map) {
     rush_window window = {.dtype = base->dtype, .sizes = base->sizes, .strides = base->strides};
     window.offset = rush_int(work->schedule->pool, 0);
     if (!map) return window;
@@ -88,7 +89,8 @@ static rush_place place_of(assembler *work, rush_node *node) {
 
 static rush_place place_of_input(assembler *work, const rush_storage *storage) {
     const rush_input *input = &work->schedule->graph->inputs.items[storage->number];
-    const rush_node like = {.dtype = input->dtype, .sizes = input->sizes, .strides = input->strides};
+    const rush_node like = {
+        .dtype = input->dtype, .sizes = input->sizes, .strides = input->strides};
     return place_in(work, storage, window_through(work, &like, NULL));
 }
 
@@ -98,7 +100,7 @@ static bool may_fail(const rush_scheduled *step) {
         return op == RUSH_OP_HOST || op == RUSH_OP_REQUIRE || op == RUSH_OP_CHECK ||
                op == RUSH_OP_SCATTER || op == RUSH_OP_CATEGORICAL;
     }
-    RUSH_EACH(statement, step->kernel->statements) {
+    RUSH_EACH (statement, step->kernel->statements) {
         if (statement->op == RUSH_OP_CHECK) return true;
     }
     return false;
@@ -129,7 +131,8 @@ static void prepare_write(assembler *work, rush_node *node, int at) {
         add_copy(work, place_of(work, node), node->inputs[0]);
     } else if (node->op == RUSH_OP_UPDATE && needs_saving(work, placement->storage, at)) {
         rush_window region = window_through(work, node, node->map);
-        add_step(work, (rush_step){RUSH_STEP_SAVE, .result = place_in(work, placement->storage, region)});
+        add_step(work,
+                 (rush_step){RUSH_STEP_SAVE, .result = place_in(work, placement->storage, region)});
     } else if (node->op != RUSH_OP_SCATTER) {
         save_input(work, placement->storage, at);
     }
@@ -139,11 +142,11 @@ static void add_band(assembler *work, int at, int count) {
     const rush_band *band =
         rush_band_assemble(work->plan, work->schedule, &work->schedule->steps.items[at], count);
     need(work, band->units);
-    RUSH_EACH(bytes, band->tile_bytes) need(work, *bytes);
-    RUSH_EACH(launch, band->launches) {
+    RUSH_EACH (bytes, band->tile_bytes) need(work, *bytes);
+    RUSH_EACH (launch, band->launches) {
         need(work, (*launch)->rows);
         need(work, (*launch)->elements);
-        RUSH_EACH(number, (*launch)->source.numbers) need(work, *number);
+        RUSH_EACH (number, (*launch)->source.numbers) need(work, *number);
         for (int k = 0; k < (*launch)->source.pointers.count; k++)
             need(work, (*launch)->pointers[k].offset);
     }
@@ -158,7 +161,7 @@ static void add_host_call(assembler *work, rush_step *step, int at) {
         step->inputs[k] = place_in(work, storage, node->host->windows[k]);
     }
     /* A result's layout may depend on its own sizes, so the run evaluates that for itself. */
-    RUSH_EACH(made, work->schedule->steps.items[at].made) {
+    RUSH_EACH (made, work->schedule->steps.items[at].made) {
         if ((*made)->op == RUSH_OP_WRITTEN) continue;
         int cell = (*made)->op == RUSH_OP_RESULT ? storage_of(work, *made)->cell : -1;
         RUSH_PUSH(work->arena, step->host_results, (rush_place){cell, {.value = *made}});
@@ -183,14 +186,14 @@ static void add_node(assembler *work, rush_node *node, int at) {
         step.inputs[k] = place_of(work, node->inputs[k]);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) step.result = place_of(work, node);
     step.undoable = node->op == RUSH_OP_SCATTER && needs_saving(work, placement->storage, at + 1);
-    step.discarded = rush_op_is(node->op, RUSH_DRAWS) && !node->input_count && !placement->demanded &&
-                     placement->last_read < 0;
+    step.discarded = rush_op_is(node->op, RUSH_DRAWS) && !node->input_count &&
+                     !placement->demanded && placement->last_read < 0;
     rush_node_each_expr(node, need, work);
     add_step(work, step);
 }
 
 static void add_handle_steps(assembler *work, rush_step_kind kind, const storage_list *storages) {
-    RUSH_EACH(storage, *storages) {
+    RUSH_EACH (storage, *storages) {
         rush_place place = {.cell = (*storage)->cell};
         if (kind == RUSH_STEP_ALLOCATE)
             place = place_in(work, *storage, window_through(work, (*storage)->shape, NULL));
@@ -206,13 +209,14 @@ static void add_steps(assembler *work) {
         for (count = 1; at + count < total && steps[at + count].joins_band;) count++;
         for (int i = at; i < at + count; i++) {
             add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[i + 1]);
-            RUSH_EACH(node, steps[i].made) prepare_write(work, *node, at);
+            RUSH_EACH (node, steps[i].made) prepare_write(work, *node, at);
         }
         if (steps[at].kernel)
             add_band(work, at, count);
         else
             add_node(work, steps[at].node, at);
-        for (int i = at; i < at + count; i++) add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
+        for (int i = at; i < at + count; i++)
+            add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
     }
 }
 
@@ -239,14 +243,14 @@ static void link_storage(assembler *work, const rush_storage *storage) {
 
 static void plan_entry(assembler *work, const rush_block *block) {
     rush_plan *plan = work->plan;
-    RUSH_EACH(condition, block->conditions) {
+    RUSH_EACH (condition, block->conditions) {
         need(work, *condition);
         RUSH_PUSH(work->arena, plan->conditions, take_pending(work));
     }
     for (int k = 0; k < work->schedule->slot_count; k++)
         RUSH_PUSH(work->arena, plan->slots, (rush_slot){rush_int(work->schedule->pool, 0), false});
-    RUSH_EACH(storage, work->schedule->storages) link_storage(work, *storage);
-    RUSH_EACH(slot, plan->slots) need(work, slot->bytes);
+    RUSH_EACH (storage, work->schedule->storages) link_storage(work, *storage);
+    RUSH_EACH (slot, plan->slots) need(work, slot->bytes);
     plan->on_entry = take_pending(work);
 }
 
@@ -260,7 +264,7 @@ static void plan_exit(assembler *work, const rush_block *block, const int *resul
         RUSH_PUSH(work->arena, plan->results,
                   place_in(work, storage_of(work, exports[result_exports[k]]),
                            block->results.tensors.items[k]));
-    RUSH_EACH(number, block->results.numbers) need(work, *number);
+    RUSH_EACH (number, block->results.numbers) need(work, *number);
     plan->on_exit = take_pending(work);
 }
 

@@ -48,7 +48,8 @@ rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
         for (int k = 0; k < launch->source.pointers.count; k++) {
             const rush_statement *access = launch->source.pointers.items[k];
             launch->pointers[k] = pointer_for(band, schedule, access, &tiles);
-            if (access->varies == (1U << kernel->extents.rank) - 1 && !rush_op_is(access->op, RUSH_REDUCES))
+            if (access->varies == (1U << kernel->extents.rank) - 1 &&
+                !rush_op_is(access->op, RUSH_REDUCES))
                 launch->bytes_per_element += (int)rush_dtype_size(access->dtype);
             if (!rush_kernel_is_total(kernel) || !rush_op_is(access->op, RUSH_REDUCES)) continue;
             launch->pointers[k].partial = access;
@@ -69,8 +70,8 @@ typedef struct {
 } band_run;
 
 static char *cell_address(const rush_frame *frame, const rush_pointer *pointer) {
-    return rush_advance(frame->cells[pointer->cell].data, rush_value(pointer->offset, frame->values).i,
-                        RUSH_U8);
+    return rush_advance(frame->cells[pointer->cell].data,
+                        rush_value(pointer->offset, frame->values).i, RUSH_U8);
 }
 
 static int64_t per_unit(const band_run *run, const rush_expr *total) {
@@ -84,7 +85,7 @@ static bool run_tile(const band_run *run, int64_t tile, char *const *buffers) {
     int64_t end = RUSH_MIN(begin + run->tile_units, run->units);
     int64_t *partials = run->partials;
     bool ok = true;
-    RUSH_EACH(each, run->band->launches) {
+    RUSH_EACH (each, run->band->launches) {
         const rush_launch *launch = *each;
         const rush_source *source = &launch->source;
         char *pointers[source->pointers.count + 1];
@@ -99,7 +100,8 @@ static bool run_tile(const band_run *run, int64_t tile, char *const *buffers) {
             } else if (pointer->tile >= 0) {
                 /* Where the whole value would begin, if this tile's slab lay in the buffer. */
                 int64_t before = begin * per_unit(run, run->band->tile_bytes.items[pointer->tile]);
-                pointers[k] = buffers[pointer->tile] + (rush_value(pointer->offset, values).i - before);
+                pointers[k] =
+                    buffers[pointer->tile] + (rush_value(pointer->offset, values).i - before);
             } else {
                 pointers[k] = cell_address(run->frame, pointer);
             }
@@ -129,12 +131,13 @@ static void run_share(void *context, int worker, int workers) {
 
 static void combine_partials(const band_run *run) {
     const int64_t *partials = run->partials;
-    RUSH_EACH(launch, run->band->launches) {
+    RUSH_EACH (launch, run->band->launches) {
         for (int k = 0; k < (*launch)->source.pointers.count; k++) {
             const rush_pointer *pointer = &(*launch)->pointers[k];
             if (!pointer->partial) continue;
-            rush_reduce_elements(pointer->partial->op, pointer->partial->dtype, (const char *)partials,
-                                 run->tile_count, cell_address(run->frame, pointer));
+            rush_reduce_elements(pointer->partial->op, pointer->partial->dtype,
+                                 (const char *)partials, run->tile_count,
+                                 cell_address(run->frame, pointer));
             partials += run->tile_count;
         }
     }
@@ -147,9 +150,11 @@ static void cut_tiles(band_run *run, double bytes, int workers) {
     if (run->units < 2 || (tiled ? bytes <= TILE_BYTES : workers == 1)) return;
     int64_t size = (run->units + workers - 1) / workers;
     if (tiled)
-        size = RUSH_MAX((int64_t)((double)run->units * TILE_BYTES / bytes), run->units / MOST_PARTIALS + 1);
+        size = RUSH_MAX((int64_t)((double)run->units * TILE_BYTES / bytes),
+                        run->units / MOST_PARTIALS + 1);
     const rush_kernel *first = band->launches.items[0]->kernel;
-    if (size > WHOLE_VECTORS || (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))
+    if (size > WHOLE_VECTORS ||
+        (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))
         size = (size + WHOLE_VECTORS - 1) / WHOLE_VECTORS * WHOLE_VECTORS;
     run->tile_units = size;
     run->tile_count = (run->units + size - 1) / size;
@@ -158,7 +163,7 @@ static void cut_tiles(band_run *run, double bytes, int workers) {
 rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
     double bytes = 0;
     double nanoseconds = 0;
-    RUSH_EACH(launch, band->launches) {
+    RUSH_EACH (launch, band->launches) {
         double elements = (double)rush_value((*launch)->elements, frame->values).i;
         bytes += elements * (*launch)->bytes_per_element;
         nanoseconds += elements * (*launch)->kernel->cost;
@@ -174,7 +179,8 @@ rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
         return (rush_status)run.status;
     }
     rush_scratch_mark mark = rush_scratch_save();
-    run.partials = rush_scratch_take(sizeof(int64_t) * (size_t)(run.tile_count * band->partial_count));
+    run.partials =
+        rush_scratch_take(sizeof(int64_t) * (size_t)(run.tile_count * band->partial_count));
     if (!run.partials) return RUSH_NO_MEMORY;
     rush_parallel((int)RUSH_MIN(workers, run.tile_count), run_share, &run);
     if (run.status == RUSH_OK) combine_partials(&run);

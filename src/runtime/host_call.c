@@ -53,7 +53,8 @@ static rush_status take_results(rush_frame *frame, const rush_step *step,
                 (rush_cell){results[k].array.data, results[k].handle, results[k].handle != NULL};
         else if (results[k].handle)
             frame->host->release(frame->host, results[k].handle);
-        if (status != RUSH_OK || (place->cell >= 0 ? take_tensor : take_number)(frame, node, &results[k]))
+        if (status != RUSH_OK ||
+            (place->cell >= 0 ? take_tensor : take_number)(frame, node, &results[k]))
             continue;
         frame->wrong_guess = node;
         status = RUSH_WRONG_GUESS;
@@ -70,8 +71,10 @@ rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
     rush_returned *results = rush_scratch_take(sizeof *results * count);
     rush_status status = RUSH_NO_MEMORY;
     if (operands && numbers && results) {
-        for (int k = 0; k < node->input_count; k++) rush_place_operand(frame, &step->inputs[k], &operands[k]);
-        for (int k = 0; k < node->expr_count; k++) numbers[k] = rush_value(node->exprs[k], frame->values);
+        for (int k = 0; k < node->input_count; k++)
+            rush_place_operand(frame, &step->inputs[k], &operands[k]);
+        for (int k = 0; k < node->expr_count; k++)
+            numbers[k] = rush_value(node->exprs[k], frame->values);
         frame->wrong_guess = node;
         status = frame->host->call(frame->host, node, operands, numbers, results, (int)count);
         if (status == RUSH_OK) status = take_results(frame, step, results);

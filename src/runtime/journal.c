@@ -63,7 +63,8 @@ bool rush_journal_save(rush_journal *journal, const rush_array *region) {
     return true;
 }
 
-/* Points a saved spec at the arrays that follow it. `arrays` has room for the source and indices. */
+/* Points a saved spec at the arrays that follow it. `arrays` has room for the source and indices.
+ */
 static rush_scatter_spec unpack_scatter(char *next, rush_array *arrays) {
     rush_scatter_spec spec;
     memcpy(&spec, next, sizeof spec);

@@ -27,8 +27,10 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
 static rush_status run_routine(rush_frame *frame, const rush_node *node, const rush_array *inputs,
                                const rush_array *result) {
     rush_number numbers[node->expr_count + 1];
-    for (int k = 0; k < node->expr_count; k++) numbers[k] = rush_value(node->exprs[k], frame->values);
-    void *generator = rush_op_is(node->op, RUSH_DRAWS) ? frame->generators[node->attrs[0]].state : NULL;
+    for (int k = 0; k < node->expr_count; k++)
+        numbers[k] = rush_value(node->exprs[k], frame->values);
+    void *generator =
+        rush_op_is(node->op, RUSH_DRAWS) ? frame->generators[node->attrs[0]].state : NULL;
     /* A draw keeps the host's lock, so that two threads do not work on one generator at once. */
     if (!generator && rush_array_count(result) + rush_array_count(inputs) > LONG_ROUTINE)
         frame->host->step_aside(frame->host);
@@ -66,7 +68,8 @@ rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
     if (node->op == RUSH_OP_HOST) return rush_run_host_call(frame, step);
     rush_array inputs[node->input_count + 1];
     rush_array result;
-    for (int k = 0; k < node->input_count; k++) rush_place_array(frame, &step->inputs[k], &inputs[k]);
+    for (int k = 0; k < node->input_count; k++)
+        rush_place_array(frame, &step->inputs[k], &inputs[k]);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) rush_place_array(frame, &step->result, &result);
     if (step->discarded) result.data = NULL;
     switch (node->op) {
@@ -75,7 +78,9 @@ rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
         return RUSH_OK;
     case RUSH_OP_PY_RANDOM:
     case RUSH_OP_PY_BITS:
-    case RUSH_OP_PY_BELOW: frame->values[node->binds->id] = draw_number(frame, node); return RUSH_OK;
+    case RUSH_OP_PY_BELOW:
+        frame->values[node->binds->id] = draw_number(frame, node);
+        return RUSH_OK;
     case RUSH_OP_REQUIRE: {
         const rush_expr *condition = node->exprs[0];
         bool holds = condition->kind != RUSH_TRUTH || rush_value(condition, frame->values).i;

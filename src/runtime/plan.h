@@ -15,8 +15,8 @@ typedef struct {
 
 typedef struct {
     int cell;
-    const rush_expr *offset; /* in bytes */
-    int tile;                /* which of the band's tile buffers, or -1 */
+    const rush_expr *offset;       /* in bytes */
+    int tile;                      /* which of the band's tile buffers, or -1 */
     const rush_statement *partial; /* a reduction over the rows, which each tile does a part of */
 } rush_pointer;
 
@@ -53,8 +53,8 @@ typedef struct {
     rush_place *inputs;
     rush_place result;
     int number;
-    bool undoable;  /* a SCATTER saves what it overwrites */
-    bool discarded; /* a draw that nothing reads */
+    bool undoable;                      /* a SCATTER saves what it overwrites */
+    bool discarded;                     /* a draw that nothing reads */
     RUSH_LIST(rush_place) host_results; /* the `value` of each is its RESULT or NUMBER node */
 } rush_step;
 
@@ -72,7 +72,7 @@ typedef struct {
 } rush_slot;
 
 typedef struct rush_plan {
-    rush_body body; /* its block's arena holds the plan */
+    rush_body body;                       /* its block's arena holds the plan */
     RUSH_LIST(rush_expr_list) conditions; /* what to evaluate before each of the block's */
     rush_expr_list on_entry, on_exit;
     int cell_count;

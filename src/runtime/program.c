@@ -40,14 +40,14 @@ static crossing *read_in(rush_program *program, rush_node *node, const rush_bloc
         needs->stale = true;
     }
     value->deepest_reader = RUSH_MAX(value->deepest_reader, reader->depth);
-    RUSH_EACH(block, value->overwriters) {
+    RUSH_EACH (block, value->overwriters) {
         if ((*block)->depth < reader->depth) needs_of(program, *block)->stale = true;
     }
     return value;
 }
 
-static void note_parameter_use(rush_program *program, rush_block *block, const rush_storage *storage,
-                               crossing *value) {
+static void note_parameter_use(rush_program *program, rush_block *block,
+                               const rush_storage *storage, crossing *value) {
     if (storage->needs_handle && !value->needs_handle)
         needs_of(program, value->node->block)->stale = value->needs_handle = true;
     if (storage->overwritten) RUSH_PUSH(&program->graph.arena, value->overwriters, block);
@@ -61,7 +61,7 @@ typedef struct {
 
 static wanted_values wanted_of(rush_program *program, rush_arena *arena, const rush_block *block) {
     wanted_values wanted = {.result_places = RUSH_NEW(arena, int, block->results.tensors.count)};
-    RUSH_EACH(value, needs_of(program, block)->crossings) {
+    RUSH_EACH (value, needs_of(program, block)->crossings) {
         RUSH_PUSH(arena, wanted.nodes, (*value)->node);
         RUSH_PUSH(arena, wanted.handles, (*value)->needs_handle);
     }
@@ -104,7 +104,8 @@ static void plan_block(rush_program *program, rush_block *block) {
                               .pool = &program->graph.exprs,
                               .graph = &program->graph,
                               .body = &plan->body,
-                              .vector_bytes = program->native ? rush_isa_vector_bytes(rush_current_isa()) : 0,
+                              .vector_bytes =
+                                  program->native ? rush_isa_vector_bytes(rush_current_isa()) : 0,
                               .may_overwrite = may_overwrite,
                               .export_handles = wanted.handles.items};
     rush_choose_residents(&schedule);
@@ -114,13 +115,14 @@ static void plan_block(rush_program *program, rush_block *block) {
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);
 
-    RUSH_EACH(link, plan->imports) {
+    RUSH_EACH (link, plan->imports) {
         if (link->home != RUSH_IN_PARAMETER) continue;
-        note_parameter_use(program, block, schedule.storages.items[link->cell], parameters[link->number]);
+        note_parameter_use(program, block, schedule.storages.items[link->cell],
+                           parameters[link->number]);
         link->number = parameters[link->number]->place;
     }
     block_needs *needs = needs_of(program, block);
-    RUSH_EACH(link, plan->exports) link->number = needs->crossings.items[link->number]->place;
+    RUSH_EACH (link, plan->exports) link->number = needs->crossings.items[link->number]->place;
     needs->stale = false;
     program->most_cells = RUSH_MAX(program->most_cells, plan->cell_count);
     rush_arena_free(&scratch);
@@ -135,7 +137,7 @@ rush_status rush_program_plan(rush_program *program, rush_block *last, rush_erro
     for (rush_block *block = last; status == RUSH_OK && block->parent; block = block->parent) {
         if (block->plan && !needs_of(program, block)->stale) continue;
         plan_block(program, block);
-        RUSH_EACH(source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
+        RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
     }
     program->revision++;
     if (status == RUSH_OK)

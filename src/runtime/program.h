@@ -13,7 +13,7 @@ typedef struct rush_program {
     rush_table crossings; /* the values that pass between blocks, by node */
     rush_table needs;     /* what later blocks want of each block */
     int kept_count, most_cells;
-    int revision;         /* changes whenever a frame must grow */
+    int revision; /* changes whenever a frame must grow */
     rush_frame *spare;
 } rush_program;
 

@@ -6,7 +6,12 @@
 #include "runtime/program.h"
 
 /* Large arrays that start a multiple of a page apart evict each other from the caches. */
-enum { CACHE_LINE = 64, SKEW = 5 * CACHE_LINE, SKEWED_FROM = 2048, LARGEST_KEPT_JOURNAL = 64 << 20 };
+enum {
+    CACHE_LINE = 64,
+    SKEW = 5 * CACHE_LINE,
+    SKEWED_FROM = 2048,
+    LARGEST_KEPT_JOURNAL = 64 << 20
+};
 
 rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
     rush_frame *frame = program->spare;
@@ -96,7 +101,7 @@ static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_ma
     *temporary = rush_scratch_save();
     if (!take_slots(frame, plan, false, slots)) return false;
     frame->cell_count = plan->cell_count;
-    RUSH_EACH(link, plan->imports) {
+    RUSH_EACH (link, plan->imports) {
         rush_cell *cell = &frame->cells[link->cell];
         if (link->home == RUSH_IN_INPUT)
             *cell = frame->inputs[link->number];
@@ -114,7 +119,8 @@ static bool save_generator(rush_frame *frame, int number) {
     generator->saved = true;
     bool python = frame->program->graph.generators.items[number] == RUSH_PYTHON_GENERATOR;
     return rush_journal_save_bytes(&frame->journal, generator->state,
-                                   python ? sizeof(rush_python_generator) : sizeof(rush_torch_generator));
+                                   python ? sizeof(rush_python_generator)
+                                          : sizeof(rush_torch_generator));
 }
 
 static rush_status take_step(rush_frame *frame, const rush_step *step) {
@@ -122,7 +128,8 @@ static rush_status take_step(rush_frame *frame, const rush_step *step) {
     switch (step->kind) {
     case RUSH_STEP_BAND: return rush_run_band(frame, step->band);
     case RUSH_STEP_NODE: return rush_run_node(frame, step);
-    case RUSH_STEP_SAVE_GENERATOR: return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
+    case RUSH_STEP_SAVE_GENERATOR:
+        return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
     case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
     case RUSH_STEP_SAVE:
         rush_place_array(frame, &step->result, &result);
@@ -144,7 +151,7 @@ static rush_status take_step(rush_frame *frame, const rush_step *step) {
 }
 
 static void hand_on(rush_frame *frame, const rush_plan *plan) {
-    RUSH_EACH(link, plan->exports) {
+    RUSH_EACH (link, plan->exports) {
         rush_cell *cell = &frame->cells[link->cell];
         if (cell->owned) RUSH_PUSH(&frame->arena, frame->handles, cell->handle);
         cell->owned = false;
@@ -158,8 +165,9 @@ static rush_status run_block(rush_frame *frame, const rush_block *block) {
     rush_scratch_mark temporary;
     if (!evaluate(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
     if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
-    RUSH_EACH(step, plan->steps) {
-        rush_status status = evaluate(frame, &step->evaluate) ? take_step(frame, step) : RUSH_CHECK_FAILED;
+    RUSH_EACH (step, plan->steps) {
+        rush_status status =
+            evaluate(frame, &step->evaluate) ? take_step(frame, step) : RUSH_CHECK_FAILED;
         if (status != RUSH_OK) return status;
     }
     if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
@@ -174,7 +182,8 @@ static rush_status follow_path(rush_frame *frame) {
     while (!frame->block->returns) {
         const rush_block *next = NULL;
         for (int k = 0; !next && k < frame->block->successors.count; k++)
-            if (admits(frame, frame->block->successors.items[k])) next = frame->block->successors.items[k];
+            if (admits(frame, frame->block->successors.items[k]))
+                next = frame->block->successors.items[k];
         if (!next) return RUSH_OPEN_EXIT;
         frame->block = next;
         rush_status status = run_block(frame, next);
@@ -184,7 +193,8 @@ static rush_status follow_path(rush_frame *frame) {
 }
 
 rush_status rush_run(rush_frame *frame) {
-    for (int k = 0; k < frame->program->graph.generators.count; k++) frame->generators[k].saved = false;
+    for (int k = 0; k < frame->program->graph.generators.count; k++)
+        frame->generators[k].saved = false;
     rush_status status = follow_path(frame);
     if (status != RUSH_OK) rush_journal_undo(&frame->journal);
     return status;

@@ -28,7 +28,8 @@ static rush_storage *storage_of(const rush_schedule *schedule, const rush_statem
 }
 
 /* All of the access is in bounds, so if the rows span the memory, each stays within its slab. */
-static bool goes_by_slabs(rush_exprs *pool, const rush_kernel *kernel, const rush_statement *access) {
+static bool goes_by_slabs(rush_exprs *pool, const rush_kernel *kernel,
+                          const rush_statement *access) {
     if (access->op == RUSH_OP_LOAD && access->arg_count) return false;
     const rush_expr *extent = rush_dims_product(pool, &access->memory->sizes);
     if (access->dtype != access->memory->dtype ||
@@ -46,10 +47,10 @@ static bool goes_by_slabs(rush_exprs *pool, const rush_kernel *kernel, const rus
 /* Whether `kernel` may follow `earlier` in a band; notes if the two share memory. */
 static bool can_follow(const rush_schedule *schedule, const rush_kernel *earlier,
                        const rush_kernel *kernel, bool *shares) {
-    RUSH_EACH(access, kernel->statements) {
+    RUSH_EACH (access, kernel->statements) {
         const rush_storage *storage = storage_of(schedule, access);
         if (!storage) continue;
-        RUSH_EACH(other, earlier->statements) {
+        RUSH_EACH (other, earlier->statements) {
             if (storage_of(schedule, other) != storage) continue;
             *shares = true;
             if ((rush_statement_writes(access) || rush_statement_writes(other)) &&
@@ -70,11 +71,11 @@ static bool can_join(const rush_schedule *schedule, const rush_scheduled *band, 
     const rush_scheduled *step = &band[count];
     if (!step->kernel || !band->kernel || !is_large(band->kernel) || count == LONGEST_BAND)
         return false;
-    RUSH_EACH(node, step->made) {
+    RUSH_EACH (node, step->made) {
         const rush_placement *placement = rush_placement_of(schedule, *node);
         /* The copy of its base, or the saving of an input, comes before the whole band. */
-        if (placement->copies_base ||
-            ((*node)->op == RUSH_OP_UPDATE && placement->storage && placement->storage->overwritten))
+        if (placement->copies_base || ((*node)->op == RUSH_OP_UPDATE && placement->storage &&
+                                       placement->storage->overwritten))
             return false;
     }
     const rush_expr *units = rush_band_units(schedule->pool, band, count + 1);
@@ -88,12 +89,13 @@ static bool can_join(const rush_schedule *schedule, const rush_scheduled *band, 
 static bool stays_in_slabs(const rush_schedule *schedule, const rush_storage *storage) {
     for (int i = storage->first; i <= storage->last; i++) {
         const rush_kernel *kernel = schedule->steps.items[i].kernel;
-        RUSH_EACH(node, schedule->steps.items[i].made) {
+        RUSH_EACH (node, schedule->steps.items[i].made) {
             const rush_placement *placement = rush_placement_of(schedule, *node);
             if (placement->copies_base && placement->storage == storage) return false;
         }
-        RUSH_EACH(access, kernel->statements) {
-            if (storage_of(schedule, access) == storage && !goes_by_slabs(schedule->pool, kernel, access))
+        RUSH_EACH (access, kernel->statements) {
+            if (storage_of(schedule, access) == storage &&
+                !goes_by_slabs(schedule->pool, kernel, access))
                 return false;
         }
     }
@@ -106,7 +108,8 @@ static void fit_lifetime(const rush_schedule *schedule, rush_storage *storage) {
     if (storage->home != RUSH_IN_ARENA) return;
     bool inside = storage->first >= 0 && storage->last < schedule->steps.count &&
                   storage->last > storage->first && !storage->needs_handle;
-    for (int i = storage->first + 1; inside && i <= storage->last; i++) inside = steps[i].joins_band;
+    for (int i = storage->first + 1; inside && i <= storage->last; i++)
+        inside = steps[i].joins_band;
     if (inside && stays_in_slabs(schedule, storage)) storage->home = RUSH_IN_TILE;
     while (storage->first > 0 && steps[storage->first].joins_band) storage->first--;
     while (storage->last < schedule->steps.count - 1 && steps[storage->last + 1].joins_band)
@@ -119,5 +122,5 @@ void rush_form_bands(rush_schedule *schedule) {
         steps[i].joins_band = can_join(schedule, &steps[first], i - first);
         if (!steps[i].joins_band) first = i;
     }
-    RUSH_EACH(storage, schedule->storages) fit_lifetime(schedule, *storage);
+    RUSH_EACH (storage, schedule->storages) fit_lifetime(schedule, *storage);
 }

@@ -30,7 +30,8 @@ static int index_number(speller *spell, const rush_expr *number) {
 }
 
 static int index_op(speller *spell, rush_op op, int a, int b) {
-    return add(spell, &(rush_statement){.op = op, .dtype = RUSH_I64, .arg_count = 2, .args = {a, b}});
+    return add(spell,
+               &(rush_statement){.op = op, .dtype = RUSH_I64, .arg_count = 2, .args = {a, b}});
 }
 
 /* An access to memory with these strides. Its argument, if it has one, sums the computed part. */
@@ -43,7 +44,8 @@ static rush_statement access(speller *spell, rush_op op, rush_dtype dtype, const
             rush_mul(spell->pool, at->terms[k].factor, strides->at[at->terms[k].dim]);
         if (rush_is(factor, 0)) continue;
         int term = at->terms[k].statement;
-        if (!rush_is(factor, 1)) term = index_op(spell, RUSH_OP_MUL, term, index_number(spell, factor));
+        if (!rush_is(factor, 1))
+            term = index_op(spell, RUSH_OP_MUL, term, index_number(spell, factor));
         statement.args[0] =
             statement.arg_count ? index_op(spell, RUSH_OP_ADD, statement.args[0], term) : term;
         statement.arg_count = 1;
@@ -57,7 +59,8 @@ static int coordinate(speller *spell, const position *at, int dim, int extra) {
     for (int d = 0; d < unit.rank; d++) unit.at[d] = rush_int(spell->pool, d == dim);
     rush_statement iota = access(spell, RUSH_OP_IOTA, RUSH_I64, &unit, at);
     int sum = extra;
-    if (iota.arg_count) sum = sum < 0 ? iota.args[0] : index_op(spell, RUSH_OP_ADD, sum, iota.args[0]);
+    if (iota.arg_count)
+        sum = sum < 0 ? iota.args[0] : index_op(spell, RUSH_OP_ADD, sum, iota.args[0]);
     iota.arg_count = iota.args[0] = 0;
     bool zero = rush_is(iota.offset, 0);
     for (int d = 0; d < iota.strides.rank; d++) zero &= rush_is(iota.strides.at[d], 0);
@@ -146,7 +149,8 @@ static position *open_loops(speller *spell, const rush_dims *sizes, uint32_t red
     position *at = RUSH_NEW(spell->arena, position, 1);
     at->map = rush_map_identity(spell->pool, sizes);
     for (int d = sizes->rank - 1; d >= 0; d--)
-        if (rush_is(sizes->at[d], 1)) rush_map_select(spell->pool, &at->map, d, rush_int(spell->pool, 0));
+        if (rush_is(sizes->at[d], 1))
+            rush_map_select(spell->pool, &at->map, d, rush_int(spell->pool, 0));
     spell->kernel.extents = at->map.sizes;
     for (int d = 0; d < at->map.sizes.rank; d++)
         spell->kernel.reduced |= (reduced >> at->map.axis[d] & 1) << d;
@@ -154,7 +158,8 @@ static position *open_loops(speller *spell, const rush_dims *sizes, uint32_t red
 }
 
 /* Where the iterations' elements go in the node's own memory. */
-static rush_map target_of(speller *spell, const rush_node *node, const rush_node *source, int piece) {
+static rush_map target_of(speller *spell, const rush_node *node, const rush_node *source,
+                          int piece) {
     if (node->op == RUSH_OP_UPDATE) return *node->map;
     rush_map map = rush_map_identity(spell->pool, &source->sizes);
     for (int d = 0; rush_op_is(node->op, RUSH_REDUCES) && d < map.sizes.rank; d++)

@@ -3,16 +3,16 @@
 #include "schedule/schedule.h"
 
 enum {
-    LONGEST_KERNEL = 128,   /* statements */
-    FURTHEST_KERNEL = 12,   /* steps to look back */
-    SMALL_COUNT = 1 << 14,  /* elements that stay in cache in any order */
+    LONGEST_KERNEL = 128,  /* statements */
+    FURTHEST_KERNEL = 12,  /* steps to look back */
+    SMALL_COUNT = 1 << 14, /* elements that stay in cache in any order */
 };
 
 typedef struct {
     rush_schedule *schedule;
-    int first_symbol;              /* the oldest one that this block binds */
-    RUSH_LIST(int) symbol_steps;   /* which step binds each from there on */
-    int after;                     /* the last step that the work in hand must follow */
+    int first_symbol;            /* the oldest one that this block binds */
+    RUSH_LIST(int) symbol_steps; /* which step binds each from there on */
+    int after;                   /* the last step that the work in hand must follow */
 } fuser;
 
 static int add_step(fuser *fuse, rush_kernel *kernel, rush_node *node) {
@@ -42,7 +42,7 @@ static void follow_expr(fuser *fuse, const rush_expr *expr) {
 }
 
 static const rush_statement *store_for(const rush_kernel *kernel, const rush_statement *load) {
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->op == RUSH_OP_STORE && statement->memory == load->memory &&
             rush_same_address(statement, load))
             return statement;
@@ -51,7 +51,7 @@ static const rush_statement *store_for(const rush_kernel *kernel, const rush_sta
 }
 
 static bool touches(const rush_kernel *kernel, const rush_node *memory) {
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->memory == memory) return true;
     }
     return false;
@@ -73,7 +73,7 @@ static bool should_join(const fuser *fuse, const rush_kernel *formula, int step)
         kernel->statements.count + formula->statements.count > LONGEST_KERNEL)
         return false;
     bool shares = false;
-    RUSH_EACH(statement, formula->statements) {
+    RUSH_EACH (statement, formula->statements) {
         if (!statement->memory) continue;
         shares |= touches(kernel, statement->memory);
         int ready = rush_placement_of(fuse->schedule, statement->memory)->ready;
@@ -102,12 +102,14 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
     fuse->after = -1;
     if (node->op == RUSH_OP_UPDATE)
         fuse->after = rush_placement_of(schedule, rush_memory_of(node->inputs[0]))->ready;
-    RUSH_EACH(statement, formula->statements) {
+    RUSH_EACH (statement, formula->statements) {
         follow_expr(fuse, statement->number);
         follow_expr(fuse, statement->offset);
-        for (int d = 0; d < statement->strides.rank; d++) follow_expr(fuse, statement->strides.at[d]);
+        for (int d = 0; d < statement->strides.rank; d++)
+            follow_expr(fuse, statement->strides.at[d]);
         if (statement->op == RUSH_OP_LOAD)
-            inputs_ready = RUSH_MAX(inputs_ready, rush_placement_of(schedule, statement->memory)->ready);
+            inputs_ready =
+                RUSH_MAX(inputs_ready, rush_placement_of(schedule, statement->memory)->ready);
     }
     int earliest = RUSH_MAX(fuse->after + 1, inputs_ready);
     earliest = RUSH_MAX(earliest, schedule->steps.count - FURTHEST_KERNEL);
@@ -130,7 +132,8 @@ static void place_formulas(fuser *fuse, rush_node *node) {
     }
 }
 
-/* Whether a copy may simply share the memory of a value that this block computes for nobody else. */
+/* Whether a copy may simply share the memory of a value that this block computes for nobody else.
+ */
 static bool can_alias(fuser *fuse, const rush_node *copy) {
     rush_node *source = copy->inputs[0];
     rush_node *memory = rush_memory_of(source);
@@ -143,7 +146,8 @@ static bool can_alias(fuser *fuse, const rush_node *copy) {
         return false;
     rush_dims strides = source->strides;
     return (source->op != RUSH_OP_VIEW ||
-            rush_is(rush_map_address(pool, source->map, &source->inputs[0]->strides, &strides), 0)) &&
+            rush_is(rush_map_address(pool, source->map, &source->inputs[0]->strides, &strides),
+                    0)) &&
            rush_strides_agree(&copy->sizes, &copy->strides, &strides);
 }
 
@@ -193,7 +197,7 @@ static void note_symbolic(void *symbolic, const rush_expr *expr) {
 
 /* Small draws go first, so that they do not cut the kernels that read them in two. */
 static void place_early_draws(fuser *fuse) {
-    RUSH_EACH(each, fuse->schedule->body->block->nodes) {
+    RUSH_EACH (each, fuse->schedule->body->block->nodes) {
         rush_node *node = *each;
         if (!rush_op_is(node->op, RUSH_EFFECT)) continue;
         bool symbolic = false;
@@ -215,11 +219,11 @@ static void note_reads(rush_schedule *schedule) {
         const rush_scheduled *step = &schedule->steps.items[i];
         for (int k = 0; step->node && k < step->node->input_count; k++)
             note_read(schedule, step->node->inputs[k], i);
-        RUSH_EACH(node, step->made) {
+        RUSH_EACH (node, step->made) {
             if ((*node)->op == RUSH_OP_UPDATE) note_read(schedule, (*node)->inputs[0], i);
         }
         if (!step->kernel) continue;
-        RUSH_EACH(statement, step->kernel->statements) {
+        RUSH_EACH (statement, step->kernel->statements) {
             if (statement->op == RUSH_OP_LOAD) note_read(schedule, statement->memory, i);
         }
     }
@@ -227,7 +231,7 @@ static void note_reads(rush_schedule *schedule) {
 
 /* A value that every reader took from a register needs no memory after all. */
 static void drop_unread_stores(rush_schedule *schedule, rush_kernel *kernel) {
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->op != RUSH_OP_STORE) continue;
         rush_placement *placement = rush_placement_of(schedule, statement->memory);
         if (placement->demanded || placement->last_read >= 0) continue;
@@ -239,15 +243,15 @@ static void drop_unread_stores(rush_schedule *schedule, rush_kernel *kernel) {
 void rush_fuse(rush_schedule *schedule) {
     fuser fuse = {.schedule = schedule};
     place_early_draws(&fuse);
-    RUSH_EACH(node, schedule->body->block->nodes) {
+    RUSH_EACH (node, schedule->body->block->nodes) {
         const rush_placement *placement = rush_placement_of(schedule, *node);
         if (placement->in_memory && placement->ready < 0) place_node(&fuse, *node);
     }
-    RUSH_EACH(node, schedule->body->block->nodes) {
+    RUSH_EACH (node, schedule->body->block->nodes) {
         if ((*node)->op == RUSH_OP_STORE) add_step(&fuse, NULL, *node);
     }
     note_reads(schedule);
-    RUSH_EACH(step, schedule->steps) {
+    RUSH_EACH (step, schedule->steps) {
         if (!step->kernel) continue;
         drop_unread_stores(schedule, step->kernel);
         rush_kernel_arrange(schedule->pool, step->kernel, schedule->vector_bytes);

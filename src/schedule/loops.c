@@ -9,7 +9,8 @@ enum { ENOUGH_ROWS = 64, LONGEST_PERMUTED_STRIDE = 16 };
 static const double CHEAP = 0.5, COSTLY = 8, ACROSS_LANES = 16, NANOSECONDS_PER_CYCLE = 0.3;
 
 bool rush_same_address(const rush_statement *a, const rush_statement *b) {
-    bool indexed = (a->op == RUSH_OP_LOAD && a->arg_count) || (b->op == RUSH_OP_LOAD && b->arg_count);
+    bool indexed =
+        (a->op == RUSH_OP_LOAD && a->arg_count) || (b->op == RUSH_OP_LOAD && b->arg_count);
     return !indexed && a->dtype == b->dtype && a->offset == b->offset &&
            rush_dims_equal(&a->strides, &b->strides);
 }
@@ -57,7 +58,7 @@ static void pick_loops(rush_kernel *kernel, const int *order, int count) {
     for (int d = 0; d < count; d++) reduced |= (kernel->reduced >> order[d] & 1) << d;
     kernel->reduced = reduced;
     pick_dims(&kernel->extents, order, count);
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->offset) pick_dims(&statement->strides, order, count);
     }
 }
@@ -66,7 +67,7 @@ static void pick_loops(rush_kernel *kernel, const int *order, int count) {
 static bool goes_outside(const rush_kernel *kernel, int a, int b) {
     if ((kernel->reduced >> a & 1) != (kernel->reduced >> b & 1)) return kernel->reduced >> b & 1;
     int votes = 0;
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (!statement->memory) continue;
         double first = fabs(rush_typical(statement->strides.at[a]));
         double second = fabs(rush_typical(statement->strides.at[b]));
@@ -89,7 +90,7 @@ static void order_loops(rush_kernel *kernel) {
 
 static bool continues_into(rush_exprs *pool, const rush_kernel *kernel, int outer, int inner) {
     if ((kernel->reduced >> outer & 1) != (kernel->reduced >> inner & 1)) return false;
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->offset &&
             statement->strides.at[outer] !=
                 rush_mul(pool, statement->strides.at[inner], kernel->extents.at[inner]))
@@ -111,11 +112,12 @@ static void merge_loops(rush_exprs *pool, rush_kernel *kernel) {
 }
 
 static void note_dependence(rush_kernel *kernel) {
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         for (int k = 0; k < statement->arg_count; k++)
             statement->varies |= kernel->statements.items[statement->args[k]].varies;
         for (int d = 0; statement->offset && d < kernel->extents.rank; d++)
-            if (!rush_is(statement->strides.at[d], 0) || rush_is(kernel->extents.at[d], 0)) statement->varies |= 1U << d;
+            if (!rush_is(statement->strides.at[d], 0) || rush_is(kernel->extents.at[d], 0))
+                statement->varies |= 1U << d;
         kernel->wide |= rush_dtype_size(statement->dtype) == 8;
     }
 }
@@ -145,7 +147,7 @@ static double cost_along(const rush_kernel *kernel, int loop, double lanes) {
         if (!(kernel->reduced >> d & 1)) kept_trips *= trips[d];
     }
     double cost = 0;
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         double times = 1;
         for (int d = 0; statement->varies >> d; d++) times *= trips[d];
         cost += times * statement_cost(kernel, statement, loop, lanes);
@@ -180,7 +182,7 @@ void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes
     drop_unused(kernel);
     if (!kernel->extents.rank) {
         kernel->extents = (rush_dims){1, {rush_int(pool, 1)}};
-        RUSH_EACH(statement, kernel->statements) {
+        RUSH_EACH (statement, kernel->statements) {
             if (statement->offset) statement->strides = (rush_dims){1, {rush_int(pool, 0)}};
         }
     }

@@ -31,8 +31,8 @@ typedef struct {
     RUSH_LIST(rush_statement) statements;
     int row_loops;
     int vector_loop;
-    bool wide;     /* some value has 64 bits */
-    double cost;   /* of one element, in nanoseconds */
+    bool wide;   /* some value has 64 bits */
+    double cost; /* of one element, in nanoseconds */
     rush_origin origin;
 } rush_kernel;
 

@@ -84,7 +84,8 @@ static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
                     site == MANY_SITES || repeats_base(node) ? MANY_SITES : ++choice->site_count,
                     formula);
         else
-            read_at(choice, input, node->op == RUSH_OP_CONCAT ? ++choice->site_count : site, formula);
+            read_at(choice, input, node->op == RUSH_OP_CONCAT ? ++choice->site_count : site,
+                    formula);
     }
 }
 
@@ -99,12 +100,14 @@ static void choose(chooser *choice, rush_node *node) {
     } else if (!rush_is_fusible(node) || !choice->schedule->vector_bytes) {
         placement->in_memory = node->op != RUSH_OP_FLATTEN;
         bool claims = node->op == RUSH_OP_STORE || node->op == RUSH_OP_HOST;
-        for (int k = 0; k < node->input_count; k++) demand(choice, node->inputs[k])->claimed |= claims;
+        for (int k = 0; k < node->input_count; k++)
+            demand(choice, node->inputs[k])->claimed |= claims;
     } else {
         bool light = read->weight <= HEAVIEST_REPEATED;
-        placement->in_memory = placement->demanded || !can_be_inlined(node) ||
-                               (!light && (read->site == MANY_SITES ||
-                                           ++choice->readings[read->formula].length > LONGEST_FORMULA));
+        placement->in_memory =
+            placement->demanded || !can_be_inlined(node) ||
+            (!light && (read->site == MANY_SITES ||
+                        ++choice->readings[read->formula].length > LONGEST_FORMULA));
         if (placement->in_memory)
             pass_on(choice, node, ++choice->site_count, node->index);
         else
@@ -123,7 +126,7 @@ void rush_choose_residents(rush_schedule *schedule) {
         schedule->placements[i] =
             (rush_placement){.first = -1, .ready = -1, .last_read = -1, .wanted_in = -1};
     }
-    RUSH_EACH(node, schedule->body->exports) {
+    RUSH_EACH (node, schedule->body->exports) {
         rush_placement *placement = demand(&choice, *node);
         placement->exported = placement->claimed = true;
     }

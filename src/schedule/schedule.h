@@ -12,16 +12,16 @@ typedef enum {
     RUSH_IN_INPUT,     /* `number` is the input */
     RUSH_IN_PARAMETER, /* `number` is the parameter */
     RUSH_IN_CONSTANT,
-    RUSH_IN_RESULT,    /* a host call made it */
+    RUSH_IN_RESULT, /* a host call made it */
 } rush_home;
 
 /* Memory that holds one value, or several in turn. */
 typedef struct {
     rush_home home;
     int number;
-    int cell;          /* its place among the schedule's storages */
-    rush_node *shape;  /* the value that it is allocated for */
-    int first, last;   /* the steps between which it is in use */
+    int cell;         /* its place among the schedule's storages */
+    rush_node *shape; /* the value that it is allocated for */
+    int first, last;  /* the steps between which it is in use */
     bool exported;
     bool needs_handle; /* the host will see it, so the host must allocate it */
     bool overwritten;  /* by this block, although it came from outside */
@@ -30,14 +30,14 @@ typedef struct {
 
 typedef struct {
     bool in_memory;
-    bool demanded;     /* something that is not a kernel reads it */
+    bool demanded; /* something that is not a kernel reads it */
     bool exported;
-    bool claimed;      /* its memory has an owner: a later block, an input, the host or an alias */
-    bool alias;        /* a copy that shares its source's memory, and so costs nothing */
-    bool copies_base;  /* an UPDATE or SCATTER that cannot work in its base's memory */
-    int first, ready;  /* the steps that begin and end its computation; -1 if none does */
+    bool claimed;     /* its memory has an owner: a later block, an input, the host or an alias */
+    bool alias;       /* a copy that shares its source's memory, and so costs nothing */
+    bool copies_base; /* an UPDATE or SCATTER that cannot work in its base's memory */
+    int first, ready; /* the steps that begin and end its computation; -1 if none does */
     int last_read;
-    int wanted_in;     /* the input that it, or an update of it, is stored to; or -1 */
+    int wanted_in; /* the input that it, or an update of it, is stored to; or -1 */
     rush_storage *storage;
 } rush_placement;
 
@@ -45,8 +45,8 @@ typedef struct {
 typedef struct {
     rush_kernel *kernel;
     rush_node *node;
-    rush_nodes made;   /* the values that it writes */
-    bool joins_band;   /* it runs tile by tile together with the step before */
+    rush_nodes made; /* the values that it writes */
+    bool joins_band; /* it runs tile by tile together with the step before */
 } rush_scheduled;
 
 typedef struct {
@@ -54,8 +54,8 @@ typedef struct {
     rush_exprs *pool;
     const rush_graph *graph;
     const rush_body *body;
-    int vector_bytes;         /* 0 makes no kernels: the reference interpreter runs each node */
-    const bool *may_overwrite; /* by parameter: no later block reads it */
+    int vector_bytes;           /* 0 makes no kernels: the reference interpreter runs each node */
+    const bool *may_overwrite;  /* by parameter: no later block reads it */
     const bool *export_handles; /* by export: the host will see it */
 
     rush_placement *placements; /* by node index */

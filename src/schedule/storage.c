@@ -12,8 +12,11 @@ typedef struct {
 static rush_storage *new_storage(rush_schedule *schedule, rush_home home, rush_node *shape,
                                  int step) {
     rush_storage *storage = RUSH_NEW(schedule->arena, rush_storage, 1);
-    *storage = (rush_storage){
-        .home = home, .cell = schedule->storages.count, .shape = shape, .first = step, .last = step};
+    *storage = (rush_storage){.home = home,
+                              .cell = schedule->storages.count,
+                              .shape = shape,
+                              .first = step,
+                              .last = step};
     RUSH_PUSH(schedule->arena, schedule->storages, storage);
     return storage;
 }
@@ -65,7 +68,7 @@ static void aim_at_input(planner *plan, const rush_node *store) {
 }
 
 static const rush_statement *write_of(const rush_kernel *kernel, const rush_node *node) {
-    RUSH_EACH(statement, kernel->statements) {
+    RUSH_EACH (statement, kernel->statements) {
         if (statement->op == RUSH_OP_STORE && statement->memory == node) return statement;
     }
     return NULL;
@@ -76,7 +79,7 @@ static bool is_free_for(const rush_schedule *schedule, const rush_storage *stora
                         const rush_node *node, int at) {
     if (storage->last != at) return storage->last < at;
     const rush_scheduled *step = &schedule->steps.items[at];
-    RUSH_EACH(other, step->made) {
+    RUSH_EACH (other, step->made) {
         if (*other == node) continue;
         if (rush_placement_of(schedule, *other)->storage == storage) return false;
         if (works_on_base(*other) &&
@@ -85,13 +88,15 @@ static bool is_free_for(const rush_schedule *schedule, const rush_storage *stora
     }
     if (!step->kernel) {
         for (int k = works_on_base(node); k < step->node->input_count; k++)
-            if (rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage == storage)
+            if (rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage ==
+                storage)
                 return false;
         return true;
     }
     const rush_statement *write = node->op == RUSH_OP_CONCAT ? NULL : write_of(step->kernel, node);
-    RUSH_EACH(load, step->kernel->statements) {
-        if (load->op == RUSH_OP_LOAD && rush_placement_of(schedule, load->memory)->storage == storage &&
+    RUSH_EACH (load, step->kernel->statements) {
+        if (load->op == RUSH_OP_LOAD &&
+            rush_placement_of(schedule, load->memory)->storage == storage &&
             !(write && rush_same_address(load, write)))
             return false;
     }
@@ -154,21 +159,24 @@ static void house_source(planner *plan, rush_node *node) {
 static void house_step(planner *plan, int at) {
     rush_schedule *schedule = plan->schedule;
     const rush_scheduled *step = &schedule->steps.items[at];
-    RUSH_EACH(node, step->made) {
+    RUSH_EACH (node, step->made) {
         const rush_placement *placement = rush_placement_of(schedule, *node);
         if (placement->storage || !placement->in_memory || (*node)->op == RUSH_OP_NUMBER) continue;
         rush_storage *storage = storage_for(plan, *node, at);
-        storage->overwritten |= storage->home == RUSH_IN_INPUT ||
-                                (storage->home == RUSH_IN_PARAMETER && (*node)->op != RUSH_OP_WRITTEN);
+        storage->overwritten |=
+            storage->home == RUSH_IN_INPUT ||
+            (storage->home == RUSH_IN_PARAMETER && (*node)->op != RUSH_OP_WRITTEN);
         occupy(schedule, *node, storage);
     }
     for (int k = 0; step->node && step->node->host && k < step->node->input_count; k++)
-        rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage->needs_handle = true;
+        rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage->needs_handle =
+            true;
 }
 
 void rush_assign_storage(rush_schedule *schedule) {
-    planner plan = {schedule, RUSH_NEW(schedule->arena, rush_storage *, schedule->graph->inputs.count)};
-    RUSH_EACH(node, schedule->body->block->nodes) {
+    planner plan = {schedule,
+                    RUSH_NEW(schedule->arena, rush_storage *, schedule->graph->inputs.count)};
+    RUSH_EACH (node, schedule->body->block->nodes) {
         rush_placement *placement = rush_placement_of(schedule, *node);
         if (placement->in_memory) house_source(&plan, *node);
         if ((*node)->op != RUSH_OP_STORE) continue;
@@ -189,18 +197,19 @@ typedef struct {
 void rush_assign_slots(rush_schedule *schedule) {
     enum { MOST_CANDIDATES = 64 };
     RUSH_LIST(slot) slots = {0};
-    RUSH_EACH(each, schedule->storages) {
+    RUSH_EACH (each, schedule->storages) {
         rush_storage *storage = *each;
         if (storage->home != RUSH_IN_ARENA || storage->needs_handle) continue;
-        double bytes =
-            rush_typical_count(&storage->shape->sizes) * (double)rush_dtype_size(storage->shape->dtype);
+        double bytes = rush_typical_count(&storage->shape->sizes) *
+                       (double)rush_dtype_size(storage->shape->dtype);
         /* The free slot nearest in size; one that outlives the block is never shared. */
         int best = -1;
-        for (int k = RUSH_MAX(slots.count - MOST_CANDIDATES, 0); !storage->exported && k < slots.count; k++) {
+        for (int k = RUSH_MAX(slots.count - MOST_CANDIDATES, 0);
+             !storage->exported && k < slots.count; k++) {
             const slot *candidate = &slots.items[k];
             if (candidate->free_after < storage->first &&
-                (best < 0 || fabs(candidate->bytes - bytes) <
-                                 fabs(slots.items[best].bytes - bytes)))
+                (best < 0 ||
+                 fabs(candidate->bytes - bytes) < fabs(slots.items[best].bytes - bytes)))
                 best = k;
         }
         if (best < 0) {

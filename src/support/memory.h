@@ -23,7 +23,8 @@ void *rush_arena_copy(rush_arena *arena, const void *source, size_t bytes);
 char *rush_arena_text(rush_arena *arena, const char *text);
 void rush_arena_free(rush_arena *arena);
 
-#define RUSH_NEW(arena, type, count) ((type *)rush_arena_take(arena, sizeof(type) * (size_t)(count)))
+#define RUSH_NEW(arena, type, count)                                                               \
+    ((type *)rush_arena_take(arena, sizeof(type) * (size_t)(count)))
 
 /* A zeroed list is empty. Pushing may move the items. */
 #define RUSH_LIST(type)                                                                            \
@@ -45,7 +46,7 @@ void *rush_list_grow(rush_arena *arena, void *items, int *capacity, size_t item_
 
 /* `item` points at each element in turn. The body must not push to the list. */
 #define RUSH_EACH(item, list)                                                                      \
-    for (__typeof__(&*(list).items) item = (list).items; item && item < (list).items + (list).count; \
-         item++)
+    for (__typeof__(&*(list).items) item = (list).items;                                           \
+         item && item < (list).items + (list).count; item++)
 
 #endif

@@ -35,7 +35,8 @@ rush_node *rush_fill(rush_trace *trace, rush_dtype dtype, const rush_expr *value
 }
 
 rush_node *rush_iota(rush_trace *trace, const rush_expr *size) {
-    return rush_emit(trace, &(rush_node){.op = RUSH_OP_IOTA, .dtype = RUSH_I64, .sizes = {1, {size}}});
+    return rush_emit(trace,
+                     &(rush_node){.op = RUSH_OP_IOTA, .dtype = RUSH_I64, .sizes = {1, {size}}});
 }
 
 rush_node *rush_empty(rush_trace *trace, rush_dtype dtype, const rush_dims *sizes) {
@@ -58,12 +59,13 @@ static rush_node *pointwise(rush_trace *trace, rush_op op, rush_dtype dtype, rus
         inputs[k] = rush_expand(trace, inputs[k], &sizes);
         if (!fullest || repeated_dims(inputs[k]) < repeated_dims(fullest)) fullest = inputs[k];
     }
-    return rush_emit(trace, &(rush_node){.op = op,
-                                         .dtype = rush_op_is(op, RUSH_COMPARES) ? RUSH_BOOL : dtype,
-                                         .sizes = sizes,
-                                         .strides = ordered_like(trace->pool, &sizes, &fullest->strides),
-                                         .inputs = inputs,
-                                         .input_count = count});
+    return rush_emit(trace,
+                     &(rush_node){.op = op,
+                                  .dtype = rush_op_is(op, RUSH_COMPARES) ? RUSH_BOOL : dtype,
+                                  .sizes = sizes,
+                                  .strides = ordered_like(trace->pool, &sizes, &fullest->strides),
+                                  .inputs = inputs,
+                                  .input_count = count});
 }
 
 rush_node *rush_cast(rush_trace *trace, rush_node *x, rush_dtype dtype) {

@@ -13,7 +13,7 @@ static rush_node *twin_of(const known_blocks *known, rush_node *node) {
 
 static rush_block *successor_like(const rush_block *parent, const rush_block *block) {
     int count = block->conditions.count;
-    RUSH_EACH(successor, parent->successors) {
+    RUSH_EACH (successor, parent->successors) {
         const rush_expr **conditions = (*successor)->conditions.items;
         int same = 0;
         while (same < RUSH_MIN(count, (*successor)->conditions.count) &&
@@ -41,11 +41,11 @@ static bool repeats(const known_blocks *known, const rush_block *block) {
 
 static void attach(rush_graph *graph, const known_blocks *known, rush_block *parent,
                    rush_block *block) {
-    RUSH_EACH(node, block->nodes) {
+    RUSH_EACH (node, block->nodes) {
         for (int k = 0; k < (*node)->input_count; k++)
             (*node)->inputs[k] = twin_of(known, (*node)->inputs[k]);
     }
-    RUSH_EACH(window, block->results.tensors) window->value = twin_of(known, window->value);
+    RUSH_EACH (window, block->results.tensors) window->value = twin_of(known, window->value);
     block->parent = parent;
     block->id = ++graph->block_count;
     graph->node_count += block->nodes.count;
@@ -56,8 +56,8 @@ static void end_path(rush_trace *trace, const rush_handover *results) {
     rush_store_inputs(trace);
     rush_block *last = rush_current_block(trace);
     last->returns = true;
-    RUSH_EACH(window, results->tensors) RUSH_PUSH(&last->arena, last->results.tensors, *window);
-    RUSH_EACH(number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
+    RUSH_EACH (window, results->tensors) RUSH_PUSH(&last->arena, last->results.tensors, *window);
+    RUSH_EACH (number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
 }
 
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,

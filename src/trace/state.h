@@ -11,8 +11,8 @@ typedef struct {
 } rush_fact;
 
 struct rush_trace_state {
-    RUSH_LIST(rush_block *) path; /* not yet part of the graph; the last one is being written */
-    RUSH_LIST(rush_fact) facts;   /* by expression id */
+    RUSH_LIST(rush_block *) path;    /* not yet part of the graph; the last one is being written */
+    RUSH_LIST(rush_fact) facts;      /* by expression id */
     RUSH_LIST(rush_buffer *) loaded; /* the inputs that have a value in this block */
     int symbol_count;
     int first_bound_here; /* the oldest symbol that this block binds */

@@ -50,7 +50,8 @@ void rush_share_memory(rush_trace *trace, rush_tensor *a, rush_tensor *b) {
 }
 
 static void set_value(rush_trace *trace, rush_buffer *buffer, rush_node *value) {
-    if (buffer->input >= 0 && !buffer->value) RUSH_PUSH(&trace->arena, trace->state->loaded, buffer);
+    if (buffer->input >= 0 && !buffer->value)
+        RUSH_PUSH(&trace->arena, trace->state->loaded, buffer);
     buffer->value = value;
 }
 
@@ -134,10 +135,11 @@ static bool strides_by_deciding(rush_trace *trace, const rush_tensor *base, cons
             rush_pin(trace, base->sizes.at[d]);
             continue;
         }
-        if (d < 0 ||
-            (run != one && !rush_decide_equal(trace, base->strides.at[d], rush_mul(pool, run, step)))) {
+        if (d < 0 || (run != one &&
+                      !rush_decide_equal(trace, base->strides.at[d], rush_mul(pool, run, step)))) {
             const rush_expr *covered = one;
-            for (; next >= 0 && (d < 0 || rush_example(trace, covered).i < rush_example(trace, run).i);
+            for (; next >= 0 &&
+                   (d < 0 || rush_example(trace, covered).i < rush_example(trace, run).i);
                  next--) {
                 strides->at[next] = rush_mul(pool, covered, step);
                 covered = rush_mul(pool, covered, sizes->at[next]);
@@ -165,7 +167,8 @@ rush_tensor *rush_tensor_reshape(rush_trace *trace, const rush_tensor *base,
     } else if (!strides_by_deciding(trace, base, sizes, &strides)) {
         return NULL;
     }
-    rush_tensor *view = rush_tensor_strided(trace, base, base->dtype, sizes, &strides, base->offset);
+    rush_tensor *view =
+        rush_tensor_strided(trace, base, base->dtype, sizes, &strides, base->offset);
     settle_unit_strides(pool, view);
     /* A map onto the buffer's own dimensions lets readers fuse with what computes it. */
     if (rush_map_reshape(pool, &base->map, sizes, &view->map)) view->flat = base->flat;

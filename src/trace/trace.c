@@ -21,7 +21,7 @@ rush_trace *rush_trace_new(rush_graph *graph) {
 }
 
 void rush_trace_free(rush_trace *trace) {
-    RUSH_EACH(block, trace->state->path) rush_block_free(*block);
+    RUSH_EACH (block, trace->state->path) rush_block_free(*block);
     rush_arena_free(&trace->arena);
     free(trace);
 }

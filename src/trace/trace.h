@@ -88,7 +88,8 @@ typedef enum {
 } rush_path_outcome;
 
 /* Ends the path and joins it to the graph where it departs from the known ones. Call
- * rush_store_inputs before taking the results' windows. If it is added, `*last` is its last block. */
+ * rush_store_inputs before taking the results' windows. If it is added, `*last` is its last block.
+ */
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
                                     rush_block **last);
 
