@@ -351,7 +351,9 @@ static int record_host_call(dispatch *work) {
                                                        work->args, work->kwargs));
     if (!call || rush_compose_result(&composer, call)) return -1;
     rush_node *node = rush_emit_host_call(&composer, &work->spec);
-    for (int k = 0, number = 0; k < PyList_GET_SIZE(work->leaves); k++) {
+    PyObject *fresh = rush_keep(recording, PyList_New(0));
+    int *places = RUSH_NEW(&work->arena, int, PyList_GET_SIZE(work->leaves));
+    for (int k = 0; fresh && k < PyList_GET_SIZE(work->leaves); k++) {
         PyObject *leaf = PyList_GET_ITEM(work->leaves, k);
         if (leaf == Py_None) continue;
         PyObject *operand = operand_behind(work, leaf);
@@ -365,22 +367,19 @@ static int record_host_call(dispatch *work) {
         if (shared)
             return rush_refuse(recording, "a result of %s shares memory with another tensor",
                                work->spec.name);
-        PyObject *presented =
-            operand ? Py_NewRef(operand)
-                    : rush_emit_host_result(&composer, &work->spec, node, number++, leaf);
-        if (replace_leaf(work, k, presented)) return -1;
-    }
-    /* C++ wants plain numbers back. They are pinned only now, so that all results are in one block.
-     */
-    for (int k = 0; k < PyList_GET_SIZE(work->leaves); k++) {
-        PyObject *leaf = PyList_GET_ITEM(work->leaves, k);
-        if (!rush_is_symbol(leaf)) continue;
-        const rush_expr *expr = rush_expr_of(recording, leaf);
-        if (!expr ||
-            replace_leaf(work, k, rush_number_object(expr->kind, rush_pin(work->trace, expr))))
+        places[PyList_GET_SIZE(fresh)] = k;
+        if (operand ? replace_leaf(work, k, Py_NewRef(operand)) : PyList_Append(fresh, leaf))
             return -1;
     }
-    return 0;
+    if (!fresh || rush_emit_host_results(&composer, &work->spec, node, fresh)) return -1;
+    for (int k = 0; k < PyList_GET_SIZE(fresh); k++) {
+        PyObject *leaf = PyList_GET_ITEM(fresh, k);
+        /* C++ wants plain numbers back. */
+        const rush_expr *expr = rush_is_symbol(leaf) ? rush_expr_of(recording, leaf) : NULL;
+        leaf = expr ? rush_number_object(expr->kind, rush_pin(work->trace, expr)) : Py_NewRef(leaf);
+        if (replace_leaf(work, places[k], leaf)) return -1;
+    }
+    return PyList_SetSlice(fresh, 0, PY_SSIZE_T_MAX, NULL);
 }
 
 static int record_item(dispatch *work) {

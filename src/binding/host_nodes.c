@@ -87,8 +87,8 @@ static const rush_expr *guess_size(rush_trace *trace, const rush_node *call, int
     return guess || (symbolic && size != 1) ? guess : rush_int(trace->pool, size);
 }
 
-static PyObject *tensor_result(rush_composer *composer, const rush_host_spec *spec, rush_node *call,
-                               int number, PyObject *leaf) {
+static rush_tensor *tensor_result(rush_composer *composer, const rush_host_spec *spec,
+                                  rush_node *call, int number, PyObject *leaf, bool *pins) {
     rush_recording *recording = composer->recording;
     rush_trace *trace = recording->trace;
     rush_array array;
@@ -127,17 +127,12 @@ static PyObject *tensor_result(rush_composer *composer, const rush_host_spec *sp
     tensor->conjugated = rush_keys_conjugated(keys);
     tensor->negated = rush_keys_negated(keys);
     tensor->buffer->escaped = !gapless || composer->callee->kind != RUSH_CALLEE_OPERATOR;
-    /* A run checks the layout, and one that depends on the operands' sizes needs a path for each.
-     */
-    for (int k = 0; (wrong & LAYOUT_VARIES || !gapless) && k < composer->tensors.count; k++)
-        rush_pin_layout(trace, rush_tensor_of(recording, composer->tensors.items[k]));
-    return rush_present_tensor(recording, leaf, tensor);
+    *pins |= wrong & LAYOUT_VARIES || !gapless;
+    return tensor;
 }
 
-PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec,
-                                rush_node *call, int number, PyObject *leaf) {
-    if (rush_is_tensor(leaf)) return tensor_result(composer, spec, call, number, leaf);
-    rush_recording *recording = composer->recording;
+static const rush_expr *number_result(rush_recording *recording, const rush_host_spec *spec,
+                                      rush_node *call, int number, PyObject *leaf) {
     rush_kind kind;
     rush_number value;
     if (!rush_read_number(leaf, &kind, &value)) {
@@ -151,7 +146,36 @@ PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *s
                                              .binds = symbol,
                                              .attrs = (int64_t[]){number},
                                              .attr_count = 1});
-    return rush_present_number(recording, symbol);
+    return symbol;
+}
+
+/* Presenting a result may decide something about it and so end the block, but all of a call's
+ * results belong in the call's own block. So they are all added first. */
+int rush_emit_host_results(rush_composer *composer, const rush_host_spec *spec, rush_node *call,
+                           PyObject *leaves) {
+    rush_recording *recording = composer->recording;
+    int count = (int)PyList_GET_SIZE(leaves);
+    rush_result *results = RUSH_NEW(&recording->arena, rush_result, count);
+    bool pins = false;
+    for (int k = 0; k < count; k++) {
+        PyObject *leaf = PyList_GET_ITEM(leaves, k);
+        if (rush_is_tensor(leaf)
+                ? !(results[k].tensor = tensor_result(composer, spec, call, k, leaf, &pins))
+                : !(results[k].number = number_result(recording, spec, call, k, leaf)))
+            return -1;
+    }
+    /* A run checks each layout, and one that depends on the operands' sizes needs a path for each.
+     */
+    for (int k = 0; pins && k < composer->tensors.count; k++)
+        rush_pin_layout(recording->trace, rush_tensor_of(recording, composer->tensors.items[k]));
+    for (int k = 0; k < count; k++) {
+        PyObject *presented =
+            results[k].tensor
+                ? rush_present_tensor(recording, PyList_GET_ITEM(leaves, k), results[k].tensor)
+                : rush_present_number(recording, results[k].number);
+        if (!presented || PyList_SetItem(leaves, k, presented)) return -1;
+    }
+    return 0;
 }
 
 /* Calls with the state as a native run would have it: the recording's stand-ins are taken out, and
@@ -241,12 +265,7 @@ PyObject *rush_method_call_wrapped(rush_recording *recording, PyObject *argument
         kind == RUSH_CALLEE_OPERATOR ? NULL : Py_NewRef(PyTuple_GET_ITEM(result, 0));
     rush_node *node = rush_emit_host_call(&composer, &spec);
     PyObject *leaves = rush_keep(recording, PySequence_List(PyTuple_GET_ITEM(result, 1)));
-    for (int k = 0; leaves && k < PyList_GET_SIZE(leaves); k++) {
-        PyObject *leaf =
-            rush_emit_host_result(&composer, &spec, node, k, PyList_GET_ITEM(leaves, k));
-        if (!leaf) return NULL;
-        PyList_SetItem(leaves, k, leaf);
-    }
+    if (leaves && rush_emit_host_results(&composer, &spec, node, leaves)) return NULL;
     return leaves ? Py_BuildValue("OON", PyTuple_GET_ITEM(result, 0), leaves,
                                   rush_tuple_of_type(&PyTuple_Type, composer.tensors.items,
                                                      composer.tensors.count))

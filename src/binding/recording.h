@@ -233,9 +233,8 @@ typedef struct {
 /* Adds the call that `composer` describes. */
 rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *spec);
 
-/* Adds result `number` of a call, whose real value is `leaf`, and returns what the function gets.
- */
-PyObject *rush_emit_host_result(rush_composer *composer, const rush_host_spec *spec,
-                                rush_node *call, int number, PyObject *leaf);
+/* Adds a call's new results. Each real one in the list is replaced by what the function gets. */
+int rush_emit_host_results(rush_composer *composer, const rush_host_spec *spec, rush_node *call,
+                           PyObject *leaves);
 
 #endif
