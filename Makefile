@@ -1,0 +1,75 @@
+# Everything is installed into .venv and built under build/.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+# Folders are listed too, so that removing a file also causes a rebuild.
+PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
+	$(shell find cmake include python src -name __pycache__ -prune -o -print)
+C_FILES := $(shell find include src tests -name '*.[ch]')
+
+.PHONY: install demo test test-python test-core lint lint-c lint-python format cmocka clean
+.NOTPARALLEL:
+
+install: $(VENV)/.rushlight
+
+demo: install
+	$(BIN)/python examples/demo.py
+
+test: test-python test-core
+
+test-python: install $(VENV)/.dev-tools
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-core: $(VENV)/.build-tools cmocka
+	$(BIN)/cmake -S . -B build/sanitized -G Ninja --log-level=WARNING \
+		-DRUSH_TESTS=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1"
+	$(BIN)/cmake --build build/sanitized --parallel $(JOBS)
+	$(BIN)/ctest --test-dir build/sanitized --parallel $(JOBS) --output-on-failure
+
+lint: lint-python lint-c
+
+lint-python: $(VENV)/.dev-tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lint-c: $(VENV)/.dev-tools cmocka
+	@echo clang-format
+	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
+	$(BIN)/cmake -S . -B build/lint -G Ninja --log-level=WARNING \
+		-DRUSH_TESTS=ON -DRUSH_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	@echo clang-tidy
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+
+format: $(VENV)/.dev-tools
+	@$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+cmocka:
+	@printf '#include <%s.h>\n' setjmp stdarg stddef stdint cmocka | $(CC) -E - >/dev/null 2>&1 || { \
+		echo "The C tests need cmocka: install libcmocka-dev (Debian, Ubuntu)," \
+			"libcmocka-devel (Fedora) or cmocka (Arch)." >&2; exit 1; }
+
+clean:
+	rm -rf build dist $(VENV)/.rushlight
+
+# PyTorch goes in first and by its exact version, or pip would pick the newest build.
+$(VENV)/.build-tools:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) torch==2.13.0
+	$(PIP) numpy scikit-build-core cmake ninja
+	@touch $@
+
+$(VENV)/.dev-tools: requirements-dev.txt $(VENV)/.build-tools
+	$(PIP) -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/.rushlight: $(PACKAGE_SOURCES) $(VENV)/.build-tools
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) SKBUILD_BUILD_DIR=build/package $(PIP) --no-build-isolation .
+	@touch $@
