@@ -7,9 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "support/table.h"
+static const char WORKSHOP[] = "rushlight-XXXXXX";
+
+enum { ABANDONED_AFTER = 6 * 60 * 60 }; /* seconds; no compiler runs this long */
 
 rush_path rush_cache_folder(void) {
     static const char *const places[][2] = {{"RUSHLIGHT_CACHE_DIR", ""},
@@ -53,12 +56,33 @@ static bool is_intact(const char *library) {
     return intact;
 }
 
-void *rush_cache_load(const char *folder, const char *name) {
+void *rush_cache_load(const char *folder, const char *name, rush_arena *arena, rush_table *loaded) {
     rush_path path = rush_path_of("%s/%s.so", folder, name);
     struct stat about;
-    if (stat(path.text, &about) || !is_private(&about) || !is_intact(path.text)) return NULL;
+    if (lstat(path.text, &about) || !S_ISREG(about.st_mode) || !is_private(&about)) return NULL;
+    void *library = rush_table_find(loaded, about.st_ino, NULL, NULL);
+    if (library || !is_intact(path.text)) return library;
     utimensat(AT_FDCWD, path.text, NULL, 0);
-    return dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    if (library) rush_table_add(arena, loaded, about.st_ino, library);
+    return library;
+}
+
+bool rush_cache_workshop(const char *parent, rush_path *workshop) {
+    *workshop = rush_path_of("%s/%s", parent, WORKSHOP);
+    return *parent && mkdtemp(workshop->text);
+}
+
+void rush_cache_remove_workshop(const char *workshop) {
+    DIR *listing = opendir(workshop);
+    if (!listing) return;
+    /* Each file there is named by the number of its compiler run. */
+    for (const struct dirent *item; (item = readdir(listing));) {
+        const char *ending = item->d_name + strspn(item->d_name, "0123456789");
+        if (ending != item->d_name && *ending == '.') unlinkat(dirfd(listing), item->d_name, 0);
+    }
+    closedir(listing);
+    rmdir(workshop);
 }
 
 bool rush_cache_seal(const char *library) {
@@ -89,6 +113,19 @@ static int newest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
+/* The folder is the user's choice, so it may hold files that are not ours. */
+static bool is_kernel(const char *name) {
+    int length = 0;
+    (void)sscanf(name, "rush_%*32[0-9a-f].so%n", &length);
+    return length == (int)strlen("rush_.so") + 32 && !name[length];
+}
+
+static bool is_abandoned_workshop(const char *name, const struct stat *about) {
+    return S_ISDIR(about->st_mode) && strlen(name) == strlen(WORKSHOP) &&
+           strncmp(name, WORKSHOP, strcspn(WORKSHOP, "X")) == 0 &&
+           time(NULL) - about->st_mtime > ABANDONED_AFTER;
+}
+
 void rush_cache_trim(const char *folder, int64_t bytes) {
     DIR *listing = opendir(folder);
     if (!listing) return;
@@ -96,9 +133,10 @@ void rush_cache_trim(const char *folder, int64_t bytes) {
     RUSH_LIST(entry) entries = {0};
     for (const struct dirent *item; (item = readdir(listing));) {
         struct stat about;
-        if (strncmp(item->d_name, "rush_", strlen("rush_")) == 0 &&
-            fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW) == 0 &&
-            about.st_nlink)
+        if (fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW)) continue;
+        if (is_abandoned_workshop(item->d_name, &about))
+            rush_cache_remove_workshop(rush_path_of("%s/%s", folder, item->d_name).text);
+        if (is_kernel(item->d_name) && about.st_nlink)
             RUSH_PUSH(&arena, entries,
                       (entry){rush_arena_text(&arena, item->d_name), about.st_mtime,
                               about.st_size / (int64_t)about.st_nlink});

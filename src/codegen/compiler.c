@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,9 +78,13 @@ uint64_t rush_compiler_identity(void) {
     uint64_t hash = 0;
     for (int k = 0; k < line.count; k++)
         hash = rush_hash_bytes(hash, line.words[k], strlen(line.words[k]));
-    struct stat program;
-    if (find_program(&line.arena, line.words[0], &program))
-        hash = rush_hash(rush_hash(hash, (uint64_t)program.st_size), (uint64_t)program.st_mtime);
+    /* In "ccache gcc", it is the second word that an upgrade changes. */
+    for (int k = 0; k < line.count && line.words[k][0] != '-'; k++) {
+        struct stat program;
+        if (find_program(&line.arena, line.words[k], &program))
+            hash =
+                rush_hash(rush_hash(hash, (uint64_t)program.st_size), (uint64_t)program.st_mtime);
+    }
     rush_arena_free(&line.arena);
     return hash;
 }
@@ -103,10 +108,12 @@ rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *erro
                      rush_compiler_command(), strerror(fault));
 }
 
-rush_status rush_compiler_wait(const char *stem, pid_t child, rush_error *error) {
+rush_status rush_compiler_wait(const char *stem, pid_t child, bool *interrupted,
+                               rush_error *error) {
     int outcome = 0; /* stays so if the program reaps its children itself; loading then tells */
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;
     if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 0) return RUSH_OK;
+    *interrupted |= WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGINT;
     size_t size;
     char *log = rush_read_file(rush_path_of("%s.log", stem).text, &size);
     const char *message = log && strstr(log, "error") ? strstr(log, "error") : log;

@@ -47,6 +47,7 @@ typedef struct {
     RUSH_LIST(known_kernel *) missing;
     unit units[MOST_UNITS];
     int unit_count;
+    bool interrupted;
 } batch;
 
 static bool same_name(const void *item, const void *wanted) {
@@ -105,13 +106,6 @@ static void add_to_shortest_unit(batch *work, known_kernel *entry) {
                   entry->name, entry->pending->body);
 }
 
-/* Builds happen in a private folder: inside the cache, so that linking works, or else a temporary.
- */
-static bool make_workshop(const char *parent, rush_path *workshop) {
-    *workshop = rush_path_of("%s/rushlight-XXXXXX", parent);
-    return *parent && mkdtemp(workshop->text);
-}
-
 static rush_status start_unit(unit *job, rush_error *error) {
     rush_path source = rush_path_of("%s.c", job->stem.text);
     if (!rush_write_file(source.text, "wbe", job->text.text, job->text.length))
@@ -136,9 +130,10 @@ static rush_status load_unit(batch *work, int number, rush_error *error) {
     return RUSH_OK;
 }
 
+/* `parent` is the cache if possible, because hard links do not cross file systems. */
 static rush_status build_in(batch *work, const char *parent, int *runs, rush_error *error) {
     rush_path workshop;
-    if (!make_workshop(parent, &workshop))
+    if (!rush_cache_workshop(parent, &workshop))
         return rush_fail(error, RUSH_NO_COMPILER, "cannot make a folder in '%s': %s", parent,
                          strerror(errno));
     rush_status status = RUSH_OK;
@@ -151,14 +146,12 @@ static rush_status build_in(batch *work, const char *parent, int *runs, rush_err
     *runs += started;
     for (int k = 0; k < work->unit_count; k++) {
         const unit *job = &work->units[k];
-        if (k < started && rush_compiler_wait(job->stem.text, job->compiler, error) != RUSH_OK)
+        if (k < started &&
+            rush_compiler_wait(job->stem.text, job->compiler, &work->interrupted, error) != RUSH_OK)
             status = RUSH_NO_COMPILER;
         if (status == RUSH_OK) status = load_unit(work, k, error);
-        static const char *const endings[] = {"c", "log", "so"};
-        for (int e = 0; e < RUSH_COUNT_OF(endings); e++)
-            unlink(rush_path_of("%s.%s", job->stem.text, endings[e]).text);
     }
-    rmdir(workshop.text);
+    rush_cache_remove_workshop(workshop.text);
     return status;
 }
 
@@ -170,7 +163,7 @@ static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
     trimmed = true;
     rush_status status = build_in(work, work->cache.text, runs, error);
     /* The cache's disk may be full, read-only, or closed to running code. */
-    if (status != RUSH_OK) {
+    if (status != RUSH_OK && !work->interrupted) {
         const char *temporary = getenv("TMPDIR");
         work->cache.text[0] = '\0';
         status = build_in(work, temporary && *temporary == '/' ? temporary : "/tmp", runs, error);
@@ -186,11 +179,13 @@ rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
     work->cache = rush_cache_folder();
     if (!rush_cache_open(work->cache.text)) work->cache.text[0] = '\0';
     uint64_t toolchain = rush_hash_bytes(rush_compiler_identity(), PRELUDE, sizeof PRELUDE);
+    rush_table loaded = {0};
     known_kernel **entries = RUSH_NEW(&work->arena, known_kernel *, count);
     for (int k = 0; k < count; k++) {
         known_kernel *entry = entries[k] = entry_for(sources[k], toolchain);
         if (entry->function || entry->pending) continue;
-        if (*work->cache.text) bind(entry, rush_cache_load(work->cache.text, entry->name));
+        if (*work->cache.text)
+            bind(entry, rush_cache_load(work->cache.text, entry->name, &work->arena, &loaded));
         if (entry->function) continue;
         entry->pending = sources[k];
         RUSH_PUSH(&work->arena, work->missing, entry);
