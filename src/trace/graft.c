@@ -1,6 +1,4 @@
 /* Joins a finished trace to the paths that its graph already has. */
-#include <string.h>
-
 #include "trace/state.h"
 
 /* known[d] is the graph's block at depth d + 1 that the trace has been found to repeat. */
@@ -14,22 +12,42 @@ static rush_node *twin_of(const known_blocks *known, rush_node *node) {
 static rush_block *successor_like(const rush_block *parent, const rush_block *block) {
     int count = block->conditions.count;
     RUSH_EACH (successor, parent->successors) {
-        const rush_expr **conditions = (*successor)->conditions.items;
+        if ((*successor)->conditions.count != count) continue;
         int same = 0;
-        while (same < RUSH_MIN(count, (*successor)->conditions.count) &&
-               conditions[same] == block->conditions.items[same])
+        while (same < count &&
+               (*successor)->conditions.items[same] == block->conditions.items[same])
             same++;
-        /* A run would enter this successor too, since it asks for nothing more. */
-        if (same == (*successor)->conditions.count) return *successor;
+        if (same == count) return *successor;
     }
     return NULL;
 }
 
+static bool may_admit_this_run(rush_trace *trace, const rush_block *block) {
+    RUSH_EACH (condition, block->conditions) {
+        rush_number holds;
+        if (rush_try_example(trace, *condition, &holds) && !holds.i) return false;
+    }
+    return true;
+}
+
+/* Siblings may overlap, since a lowering may ask about a size only when it is 0 or 1. A run enters
+ * the first that admits it, so `block` moves ahead of any that would take this run away from it. */
+static bool give_precedence(rush_trace *trace, rush_block *block) {
+    rush_block **siblings = block->parent->successors.items;
+    while (*siblings != block && !may_admit_this_run(trace, *siblings)) siblings++;
+    bool moves = *siblings != block;
+    for (rush_block *carried = block; moves; siblings++) {
+        rush_block *displaced = *siblings;
+        *siblings = carried;
+        carried = displaced;
+        if (displaced == block) break;
+    }
+    return moves;
+}
+
 static bool repeats(const known_blocks *known, const rush_block *block) {
     const rush_block *old = known->items[known->count - 1];
-    if (old->nodes.count != block->nodes.count || old->returns != block->returns ||
-        old->conditions.count != block->conditions.count)
-        return false;
+    if (old->nodes.count != block->nodes.count || old->returns != block->returns) return false;
     for (int i = 0; i < block->nodes.count; i++) {
         const rush_node *node = block->nodes.items[i];
         if (!rush_nodes_alike(node, old->nodes.items[i])) return false;
@@ -67,13 +85,21 @@ rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *resu
     int length = trace->state->path.count;
     known_blocks known = {0};
     rush_block *parent = &trace->graph->root;
+    bool reordered = false;
     for (rush_block *old; (old = successor_like(parent, path[known.count])); parent = old) {
         RUSH_PUSH(&trace->arena, known, old);
         if (!repeats(&known, path[known.count - 1])) return RUSH_PATH_INCONSISTENT;
-        if (known.count == length) return RUSH_PATH_KNOWN;
+        reordered |= give_precedence(trace, old);
+        if (known.count < length) continue;
+        if (!reordered) return RUSH_PATH_KNOWN;
+        /* Runs will now get further, which callers learn from a new last block. */
+        known.count--;
+        break;
     }
-    for (int i = known.count; i < length; parent = path[i++])
+    for (int i = known.count; i < length; parent = path[i++]) {
         attach(trace->graph, &known, parent, path[i]);
+        give_precedence(trace, path[i]);
+    }
     trace->graph->path_count++;
     trace->state->path.count = known.count; /* the graph owns the rest */
     *last = parent;
