@@ -67,7 +67,7 @@ static bool lower_softshrink(lowering *ctx) {
               within(ctx, real(ctx, 0), number_at(ctx, 1), real(ctx, greatest_float(ctx->dtype))));
     rush_node *x = operand(ctx, 0), *limit = unrounded(ctx, 1);
     rush_node *shrunk = sub(ctx, x, rush_binary(ctx->trace, RUSH_OP_COPYSIGN, limit, x));
-    return give(ctx, where(ctx, lt(ctx, limit, abs_of(ctx, x)), shrunk, scaled(ctx, 0, x)));
+    return give(ctx, zero_where(ctx, le(ctx, abs_of(ctx, x), limit), shrunk));
 }
 
 static rush_node *ramp_to_six(lowering *ctx, rush_node *x) {

@@ -17,12 +17,15 @@ const rush_arg *rush_arg_named(const lowering *ctx, const char *name) {
     return &absent;
 }
 
+/* A decision gives the other case a path of its own, and is free unless it must split a block. */
 void rush_need(lowering *ctx, const rush_expr *condition) {
     rush_number holds;
-    if (!rush_try_example(ctx->trace, condition, &holds) || !holds.i)
+    if (!rush_try_example(ctx->trace, condition, &holds))
         ctx->declined = true;
-    else if (!rush_is_constant(condition))
+    else if (holds.i && condition->newest_symbol >= 0)
         rush_require(ctx->trace, condition);
+    else
+        ctx->declined |= !decide(ctx, condition);
 }
 
 /* Promotion ------------------------------------------------------------------------------------ */

@@ -35,8 +35,10 @@ static bool lower_add(lowering *ctx) {
     return give(ctx, mul_add(ctx, b, widen(ctx, rush_arg_checked(ctx, &alpha, ctx->dtype)), a));
 }
 
+/* Alone among the forms, mul_.Scalar rounds its scalar first. */
 static bool lower_mul(lowering *ctx) {
-    return give(ctx, mul(ctx, operand(ctx, 0), right_factor(ctx)));
+    bool rounds = rush_arg_at(ctx, 0)->written && strstr(ctx->call->overload, "Scalar");
+    return give(ctx, mul(ctx, operand(ctx, 0), rounds ? operand(ctx, 1) : right_factor(ctx)));
 }
 
 static rush_node *scaled_first_factor(lowering *ctx) {

@@ -219,7 +219,7 @@ static bool lower_native_dropout(lowering *ctx) {
     rush_node *exact_chance = rush_fill(ctx->trace, RUSH_F64, chance);
     rush_node *scale = zero_where(ctx, is_zero(ctx, exact_chance), reciprocal(ctx, exact_chance));
     rush_node *masked = mul(ctx, x, cast(ctx, kept, ctx->math));
-    return give(ctx, mul(ctx, masked, cast(ctx, scale, ctx->math))) && give(ctx, kept);
+    return give(ctx, mul(ctx, masked, rounded(ctx, scale))) && give(ctx, kept);
 }
 
 static bool lower_native_dropout_backward(lowering *ctx) {

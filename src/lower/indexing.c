@@ -52,28 +52,33 @@ static rush_node *counted_from_front(lowering *ctx, rush_node *index, const rush
     return where(ctx, is_negative(ctx, index), add(ctx, index, index_of(ctx, size)), index);
 }
 
-static rush_node *gathered(lowering *ctx, rush_node *x, const selection *chosen) {
-    if (ctx->declined) return NULL;
-    const rush_expr *is_empty =
-        equals(ctx, element_count(ctx, &chosen->map.sizes), integer(ctx, 0));
-    for (int d = 0; d < x->sizes.rank; d++) {
-        rush_node *index = chosen->indices[d];
-        if (!index) continue;
-        if (!decide(ctx, either(ctx, positive(ctx, x->sizes.at[d]), is_empty))) return NULL;
-        if (chosen->trusted >> d & 1) continue;
-        /* Whether eager checks indices that select nothing differs from operator to operator. */
-        const rush_expr *index_count = element_count(ctx, &index->sizes);
-        const rush_expr *has_none = equals(ctx, index_count, integer(ctx, 0));
-        if (has_none != is_empty && !decide(ctx, either(ctx, has_none, untrue(ctx, is_empty))))
-            return NULL;
-        rush_check(ctx->trace, rush_in_range(ctx, index, x->sizes.at[d]));
+/* Whether eager checks indices where there is nothing to move differs from operator to operator,
+ * so those cases are left to it. */
+static bool is_ordinary(lowering *ctx, const rush_node *x, const selection *chosen) {
+    const rush_expr *zero = integer(ctx, 0);
+    const rush_expr *is_empty = equals(ctx, element_count(ctx, &chosen->map.sizes), zero);
+    for (int d = 0; d < x->sizes.rank && !ctx->declined; d++) {
+        if (!chosen->indices[d]) continue;
+        if (!decide(ctx, either(ctx, positive(ctx, x->sizes.at[d]), is_empty))) return false;
+        const rush_expr *has_none =
+            equals(ctx, element_count(ctx, &chosen->indices[d]->sizes), zero);
+        if ((chosen->trusted >> d & 1) || has_none == is_empty) continue;
+        if (!decide(ctx, either(ctx, has_none, untrue(ctx, is_empty)))) return false;
     }
+    return !ctx->declined;
+}
+
+static rush_node *gathered(lowering *ctx, rush_node *x, const selection *chosen) {
+    if (!is_ordinary(ctx, x, chosen)) return NULL;
+    for (int d = 0; d < x->sizes.rank; d++)
+        if (chosen->indices[d] && !(chosen->trusted >> d & 1))
+            rush_check(ctx->trace, rush_in_range(ctx, chosen->indices[d], x->sizes.at[d]));
     return rush_gather(ctx->trace, x, &chosen->map, chosen->indices);
 }
 
 static rush_node *scattered(lowering *ctx, rush_node *x, const selection *chosen, rush_node *source,
                             rush_scatter_mode mode) {
-    if (ctx->declined || source->sizes.rank > chosen->map.sizes.rank) return NULL;
+    if (!is_ordinary(ctx, x, chosen) || source->sizes.rank > chosen->map.sizes.rank) return NULL;
     if (mode != RUSH_SCATTER_SET && x->dtype != math_dtype(x->dtype)) return NULL;
     return rush_scatter_into(ctx->trace, x, &chosen->map, chosen->indices, source, mode);
 }
