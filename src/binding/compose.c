@@ -58,7 +58,7 @@ static int compose_store(rush_composer *composer, rush_place_kind kind, int owne
 static int compose_slots(rush_composer *composer, PyObject *object, int step) {
     PyObject *order = Py_TYPE(object)->tp_mro;
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(order); k++) {
-        PyObject *members = ((PyTypeObject *)PyTuple_GET_ITEM(order, k))->tp_dict;
+        PyObject *members = rush_type_dict((PyTypeObject *)PyTuple_GET_ITEM(order, k));
         PyObject *member;
         for (Py_ssize_t position = 0; members && PyDict_Next(members, &position, NULL, &member);) {
             if (!Py_IS_TYPE(member, &PyMemberDescr_Type) ||

@@ -10,39 +10,52 @@
 
 #include "kernels/generator.h"
 
+#define RUSH_PYTHON (100 * PY_MAJOR_VERSION + PY_MINOR_VERSION)
+#if RUSH_PYTHON < 311 || RUSH_PYTHON > 314 || defined(Py_GIL_DISABLED)
+#error "Rushlight knows the frames and bytecode of CPython 3.11 to 3.14, with the GIL"
+#endif
+
 /* What an instruction is about to do with the state of the program. */
 typedef enum {
-    RUSH_DOES_NOTHING,    /* it moves references, or works on locals */
-    RUSH_LOADS_ATTRIBUTE, /* `name` of operand 0 */
+    RUSH_DOES_NOTHING,        /* it moves references, or works on locals */
+    RUSH_LOADS_ATTRIBUTE,     /* `name` of operand 0 */
+    RUSH_LOADS_THROUGH_SUPER, /* `name` of super(operand 0, operand 1) */
     RUSH_STORES_ATTRIBUTE,
     RUSH_DELETES_ATTRIBUTE,
     RUSH_LOADS_GLOBAL,
     RUSH_STORES_GLOBAL,
     RUSH_LOADS_CELL, /* operand 0 */
     RUSH_STORES_CELL,
-    RUSH_LOADS_ITEM, /* `name`, which is any key, of operand 0 */
-    RUSH_STORES_ITEM,
-    RUSH_TESTS_MEMBERSHIP,
-    RUSH_TESTS_TRUTH,    /* of operand 0 */
-    RUSH_TESTS_IDENTITY, /* of operands 0 and 1 */
-    RUSH_ITERATES,       /* over operand 0, for bytecode alone to see */
-    RUSH_READS_OPERANDS, /* hands them to C code that may look inside */
-    RUSH_CALLS,          /* operand 0 on the other operands */
-    RUSH_CALLS_UNPACKED, /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
-    RUSH_MAKES_FUNCTION, /* from the code in operand 0 */
+    RUSH_LOADS_ITEM,       /* `name`, which is any key, of operand 0 */
+    RUSH_STORES_ITEM,      /* and the value is operand -1 */
+    RUSH_TESTS_MEMBERSHIP, /* of `name`, which is also operand -1, in operand 0 */
+    RUSH_TESTS_TRUTH,      /* of operand 0 */
+    RUSH_TESTS_IDENTITY,   /* of operands 0 and 1 */
+    RUSH_ITERATES,         /* over operand 0, for bytecode alone to see */
+    RUSH_READS_OPERANDS,   /* hands them to C code that may look inside */
+    RUSH_CALLS,            /* operand 0 on the other operands */
+    RUSH_CALLS_UNPACKED,   /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_MAKES_FUNCTION,   /* from the code in operand 0 */
     RUSH_IMPORTS,
     RUSH_IS_UNSUPPORTED,
 } rush_action;
 
+/* CPython compiles a call with more than 30 arguments as one that unpacks them. */
+enum { RUSH_MOST_OPERANDS = 40 };
+
 typedef struct {
     rush_action action;
     PyObject *name;
-    PyObject **operands; /* the frame's own references, which may be replaced */
+    PyObject **operands; /* owned references, which may be replaced */
     int count;
+    PyObject *held[1 + RUSH_MOST_OPERANDS];
+    void *places[RUSH_MOST_OPERANDS]; /* where the frame keeps the operands */
 } rush_instruction;
 
-/* For a frame that is stopped at an opcode event. */
-rush_instruction rush_decode(PyFrameObject *frame);
+/* For a frame that is stopped at an opcode event. Before it goes on, rush_resume must give it the
+ * operands that were replaced and release the rest. */
+void rush_decode(PyFrameObject *frame, rush_instruction *next);
+void rush_resume(rush_instruction *next);
 
 /* Asks for opcode events from a frame that has just been entered. */
 int rush_follow_frame(PyFrameObject *frame);
@@ -52,19 +65,21 @@ PyObject *rush_frame_function(PyFrameObject *frame);
 PyObject *rush_frame_globals(PyFrameObject *frame);
 PyObject *rush_frame_builtins(PyFrameObject *frame);
 PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name); /* along the MRO, or NULL */
-PyObject *rush_instance_dict(PyObject *object);                 /* NULL if it has none yet */
+PyObject *rush_type_dict(PyTypeObject *type);
+PyObject *rush_instance_dict(PyObject *object); /* NULL if it has none yet */
 
 typedef struct {
     Py_tracefunc function;
     PyObject *object;
 } rush_tracer;
 
-/* Installs this thread's trace function, and returns the previous one with its reference. */
+/* Installs this thread's trace function, and returns the previous one with its reference. Sets an
+ * exception if the new one would get no events. */
 rush_tracer rush_swap_tracer(rush_tracer tracer);
 
 /* Numbers that change whenever the object does, or 0 if this CPython does not keep one. */
 static inline uint64_t rush_dict_version(PyObject *dict) {
-#if PY_VERSION_HEX < 0x030C0000
+#if RUSH_PYTHON == 311
     return ((PyDictObject *)dict)->ma_version_tag;
 #else
     (void)dict;

@@ -96,41 +96,51 @@ static int call_unpacked(rush_recording *recording, PyObject **operands, int cou
     return outcome;
 }
 
-static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
-    rush_instruction next = rush_decode(frame);
-    PyObject **operands = next.operands;
-    if (next.action == RUSH_CALLS)
-        return rush_watch_call(recording, operands, operands + 1, next.count - 1);
-    if (next.action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next.count);
+/* If super() fails here, the instruction is about to raise the same error. */
+static int load_through_super(rush_recording *recording, PyObject **operands, PyObject *name) {
+    PyObject *proxy = PyObject_Vectorcall((PyObject *)&PySuper_Type, operands, 2, NULL);
+    PyErr_Clear();
+    int outcome = proxy ? rush_read_attribute(recording, proxy, name) : 0;
+    Py_XDECREF(proxy);
+    return outcome;
+}
+
+static int watch_action(rush_recording *recording, PyFrameObject *frame,
+                        const rush_instruction *next) {
+    PyObject **operands = next->operands;
+    if (next->action == RUSH_CALLS)
+        return rush_watch_call(recording, operands, operands + 1, next->count - 1);
+    if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
     if (recording->replays_only) return 0;
-    switch (next.action) {
-    case RUSH_LOADS_ATTRIBUTE: return rush_read_attribute(recording, operands[0], next.name);
+    switch (next->action) {
+    case RUSH_LOADS_ATTRIBUTE: return rush_read_attribute(recording, operands[0], next->name);
+    case RUSH_LOADS_THROUGH_SUPER: return load_through_super(recording, operands, next->name);
     case RUSH_STORES_ATTRIBUTE:
-        return store_attribute(recording, operands[0], next.name, RUSH_NAME("__setattr__"));
+        return store_attribute(recording, operands[0], next->name, RUSH_NAME("__setattr__"));
     case RUSH_DELETES_ATTRIBUTE:
-        if (rush_read_attribute(recording, operands[0], next.name)) return -1;
-        return store_attribute(recording, operands[0], next.name, RUSH_NAME("__delattr__"));
+        if (rush_read_attribute(recording, operands[0], next->name)) return -1;
+        return store_attribute(recording, operands[0], next->name, RUSH_NAME("__delattr__"));
     case RUSH_LOADS_GLOBAL:
     case RUSH_STORES_GLOBAL:
-        return access_global(recording, frame, next.name, next.action == RUSH_STORES_GLOBAL);
+        return access_global(recording, frame, next->name, next->action == RUSH_STORES_GLOBAL);
     case RUSH_LOADS_CELL:
     case RUSH_STORES_CELL:
-        return access_cell(recording, operands[0], next.action == RUSH_STORES_CELL);
-    case RUSH_LOADS_ITEM: return rush_read_item(recording, operands[0], next.name);
+        return access_cell(recording, operands[0], next->action == RUSH_STORES_CELL);
+    case RUSH_LOADS_ITEM: return rush_read_item(recording, operands[0], next->name);
     case RUSH_STORES_ITEM:
         /* A slice of a list is filled from the value's own items. */
         if (!PyDict_Check(operands[0]) &&
             read_operands(recording, operands - 1,
-                          PySlice_Check(next.name) || rush_is_tensor(operands[0])))
+                          PySlice_Check(next->name) || rush_is_tensor(operands[0])))
             return -1;
-        return rush_write_item(recording, operands[0], next.name);
+        return rush_write_item(recording, operands[0], next->name);
     case RUSH_TESTS_MEMBERSHIP:
-        if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], next.name);
+        if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], next->name);
         return read_operands(recording, operands - 1, 2);
     case RUSH_TESTS_TRUTH: return rush_read_size(recording, operands[0]);
     case RUSH_TESTS_IDENTITY: return settle_truths(recording, operands);
     case RUSH_ITERATES: return iterate(recording, operands[0]);
-    case RUSH_READS_OPERANDS: return read_operands(recording, operands, next.count);
+    case RUSH_READS_OPERANDS: return read_operands(recording, operands, next->count);
     case RUSH_MAKES_FUNCTION:
         if (!rush_table_find(&recording->made_code, (uintptr_t)operands[0], NULL, NULL))
             rush_table_add(&recording->arena, &recording->made_code, (uintptr_t)operands[0],
@@ -146,6 +156,14 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
             "it defines a class, awaits, matches a class pattern or runs module-level code");
     default: return 0;
     }
+}
+
+static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
+    rush_instruction next;
+    rush_decode(frame, &next);
+    int outcome = watch_action(recording, frame, &next);
+    rush_resume(&next);
+    return outcome;
 }
 
 static bool is_generator(PyFrameObject *frame) {

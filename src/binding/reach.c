@@ -211,7 +211,7 @@ static int visit_tuple(rush_recording *recording, int slot, PyObject *tuple, boo
 
 static int visit_members(rush_recording *recording, PyObject *object, const char *const *names) {
     for (; *names; names++) {
-        PyObject *member = PyDict_GetItemString(Py_TYPE(object)->tp_dict, *names);
+        PyObject *member = PyDict_GetItemString(rush_type_dict(Py_TYPE(object)), *names);
         if (rush_read_place(recording, RUSH_AT_MEMBER, rush_reached_of(recording, object), member))
             return -1;
     }

@@ -126,7 +126,9 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
     current = recording;
     rush_tracer previous = recording->outer_tracer =
         rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
-    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    PyObject *result = PyErr_Occurred() ? NULL
+                                        : PyObject_Vectorcall(arguments[0], arguments + 1,
+                                                              (size_t)count - 1, NULL);
     PyObject *type;
     PyObject *value;
     PyObject *traceback;
