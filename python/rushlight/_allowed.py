@@ -15,6 +15,7 @@ import os
 import random
 import threading
 import types
+import typing
 import warnings
 import weakref
 from collections.abc import Callable
@@ -158,6 +159,7 @@ _NATIVE = [
     (T.FOLLOWED, "torch._C._functorch", "is_legacy_batchedtensor is_gradtrackingtensor"),
     (T.FOLLOWED, "torch._C._autograd", "_pop_saved_tensors_default_hooks"),
     (T.FOLLOWED, "torch._C._profiler", "_RecordFunctionFast"),
+    (T.FOLLOWED, "DisableTorchFunctionSubclass _RecordFunctionFast", "__enter__ __exit__"),
     (T.READS, "torch torch._C", "_group_tensors_by_device_and_dtype _infer_size _parse_to"),
 ]
 
@@ -382,7 +384,8 @@ _NATIVE_TYPES = (
 
 def attention_for(code: types.CodeType) -> Attention:
     file = code.co_filename
-    if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING:
+    subscripts_type = file == typing.__file__ and code.co_name == "inner"
+    if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING or subscripts_type:
         return Attention.UNRECORDED
     if file == _private.operators_file:
         # Looking an operator up by name makes its Python object on first use.

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from rushlight import _core, _private, _session
+from rushlight import _core, _logs, _private, _session
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
 from rushlight._guards import failed_guard
@@ -85,6 +85,7 @@ class Capture:
         self.regions = Regions(self.compile_quietly)
         self.detached = self.warned = False
         self.given_up: Refusal | None = None
+        self.last_fallback: str | None = None
         self.failures = self.skips = 0
 
     def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
@@ -148,6 +149,9 @@ class Capture:
                 raise Refusal(
                     f"{failed_guard(self.variants.pop())} changes by being read or recorded"
                 )
+            if outcome == Outcome.FAILED and recorded:
+                self._drop(variant)
+                raise Refusal("its native run fails a check where Python goes on")
             known = self.recordings
             with _session.recording_lock:
                 try:
@@ -179,7 +183,23 @@ class Capture:
         if sum(v.paths for v in self.variants) >= limits.paths:
             raise Refusal(f"it needs more than {limits.paths} paths (rushlight.limits.paths)")
         extends = outcome == Outcome.OPEN_EXIT and not variant.running and variant in self.variants
-        return self._record(call, variant if extends else None, detail if extends else {})
+        with _logs.recording(self, call, variant if extends else None):
+            return self._record(call, variant if extends else None, detail if extends else {})
+
+    def record_only(self, call: Call) -> _core.Variant:
+        """Records and plans the call's path without running it. Needs the recording lock."""
+        try:
+            if problem := self.start():
+                raise Refusal(problem)
+            if _private.foreign_modes():
+                raise Refusal("it is called under a torch mode, a function transform or a tracer")
+            while not self.variants:
+                self._record(call, None, {})
+        except Refusal as refusal:
+            self._report(call, refusal, raises=True)
+        except Raised as raised:
+            raise raised.__context__ or raised from None
+        return self.variants[0]
 
     def _drop(self, variant: _core.Variant) -> None:
         if variant in self.variants:
@@ -202,10 +222,11 @@ class Capture:
                 recording, call.log, self.pins, contextvars.copy_context(), self.detached
             )
             try:
-                return (
-                    self._keep(recording, target, record(session, call, self.compile_backward))
-                    and not variant
-                )
+                path = record(session, call, self.compile_backward)
+                if path is Path.ADDED:
+                    return self._keep(recording, target) and not variant
+                # The variant cannot take this path, and its own paths are still good.
+                variant, forced = None, {}
             except NeedsDetachedInputs:
                 self.detached = True
             except Raised:
@@ -215,12 +236,7 @@ class Capture:
             finally:
                 recording.release()
 
-    def _keep(self, recording: _core.Recording, variant: _core.Variant, path: Path) -> bool:
-        if path is Path.KNOWN:
-            raise Refusal("its native run stops where Python goes on")
-        if path is Path.INCONSISTENT:
-            self._drop(variant)
-            return False
+    def _keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
         status, message, runs = recording.plan()
         self.compiler_runs += runs
         if not status:
@@ -244,6 +260,8 @@ class Capture:
         name, *definition = _definition(call.values[0])
         file, line = refusal.origin if refusal.origin and refusal.origin[1] else definition
         problem = f"{name} cannot be captured at {file}:{line}: {refusal.reason}"
+        self.last_fallback = problem
+        _logs.graph_break(problem)
         if raises:
             raise CaptureError(problem) from None
         if not self.warned and not self.options.quiet:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import random
@@ -187,11 +188,17 @@ def probed(function: Function) -> Function:
     def replacement(*args: Any, **kwargs: Any) -> Any:
         recording = current().recording
         args = tuple(map(pinned, args))
-        if kwargs or not all(map(_is_fixed, args)):
+        if not all(map(_is_fixed, (*args, *kwargs.values()))):
             recording.refuse(f"it calls {function.__name__} on values that cannot be guarded")
-        return recording.probe(None, function, *args)
+        return recording.probe(None, _with_keywords(function, **kwargs) if kwargs else function, *args)
 
     return replacement
+
+
+@functools.lru_cache(typed=True)
+def _with_keywords(function: Function, /, **kwargs: Any) -> Function:
+    """The same object for the same keywords, so that every path shares one probe."""
+    return functools.partial(function, **kwargs)
 
 
 def _is_fixed(value: Any) -> bool:

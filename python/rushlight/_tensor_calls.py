@@ -183,7 +183,15 @@ def _get_item(session: Session, func: Handler, tensor: Any, index: Any, /) -> An
 def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: Any, /) -> None:
     if is_symbol(value):
         value = torch.scalar_tensor(value, dtype=tensor.dtype)
-    func(*_apply_symbols(session, tensor, index), value)
+    tensor, index = _apply_symbols(session, tensor, index)
+    indices = index if type(index) is tuple else (index,)
+    if type(value) is SymbolicTensor and indices and all(isinstance(i, torch.Tensor) for i in indices):
+        # PyTorch would first ask whether the value's leading sizes are 1, which makes a path for each.
+        rank = max(i.ndim - _dims_taken(i) + 1 for i in indices) + tensor.ndim - sum(map(_dims_taken, indices))
+        if value.ndim <= rank and all(i.ndim for i in indices):
+            tensor.index_put_(indices, value)
+            return
+    func(tensor, index, value)
 
 
 def _varies(data: Any) -> bool:

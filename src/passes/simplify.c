@@ -109,6 +109,9 @@ static rush_node *rebuild(simplifier *pass, const rush_node *node, const rush_di
     made.inputs = RUSH_NEW(&pass->arena, rush_node *, node->input_count);
     for (int k = 0; k < node->input_count; k++) made.inputs[k] = counterpart(pass, node->inputs[k]);
     if (node->op == RUSH_OP_STORE) made.inputs[0] = claim(pass, made.inputs[0]);
+    /* The host gets tensors of its own making, so a constant must be copied into one. */
+    for (int k = 0; node->host && k < node->input_count; k++)
+        if (made.inputs[k]->op == RUSH_OP_CONSTANT) made.inputs[k] = claim(pass, made.inputs[k]);
     if (layout) made.strides = *layout;
     rush_fold(&pass->arena, &made);
     return append_once(pass, &made);
