@@ -4,16 +4,22 @@ from rushlight._api import Stats, compile, reset, stats
 from rushlight._capture import limits
 from rushlight._core import VERSION as __version__  # noqa: N811
 from rushlight._errors import CaptureError, FallbackWarning
+from rushlight._explain import Explanation, explain, trace
 from rushlight._followed import wrap
+from rushlight._graph import Graph
 
 __all__ = [
     "CaptureError",
+    "Explanation",
     "FallbackWarning",
+    "Graph",
     "Stats",
     "__version__",
     "compile",
+    "explain",
     "limits",
     "reset",
     "stats",
+    "trace",
     "wrap",
 ]

@@ -87,6 +87,11 @@ def modes_set_aside() -> Iterator[None]:
             _C._push_on_torch_function_stack(mode)
 
 
+def log_is_enabled(name: str) -> bool:
+    """Whether `torch._logging.set_logs` or TORCH_LOGS has asked for it."""
+    return name in torch._logging._internal.log_state.artifact_names
+
+
 def view_replay() -> Any:
     """Makes autograd repeat a view's own operators, not an as_strided with this run's sizes."""
     return torch.autograd._force_original_view_tracking(True)

@@ -1,5 +1,6 @@
 #include "binding/function.h"
 
+#include "binding/profiler.h"
 #include "binding/recording.h"
 
 typedef struct {
@@ -57,11 +58,13 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
     rush_attempt attempt = {values, PyVectorcall_NARGS(flags), keywords, NULL};
     PyObject *result = NULL;
+    void *event = rush_profiler_enter(function->original);
     if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE)
         result = PyObject_CallMethod(function->capture, "miss", "ONONN", self,
                                      rush_tuple_of_type(&PyTuple_Type, values, count + 1),
                                      keywords ? keywords : Py_None,
                                      attempt.log ? Py_NewRef(attempt.log) : PyList_New(0), result);
+    rush_profiler_leave(event);
     Py_XDECREF(attempt.log);
     if (values != few) free((void *)values);
     return result;

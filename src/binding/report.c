@@ -1,31 +1,38 @@
 /* What Python can ask about a variant. */
-#include "binding/variant.h"
-#include "ir/print.h"
+#include "binding/report.h"
 
-#define EACH_BLOCK(block, variant)                                                                 \
-    for (const rush_block *block = rush_block_next(&(variant)->program.graph.root); block;         \
-         block = rush_block_next(block))
+void rush_add_row(PyObject **list, PyObject *item) {
+    if (*list && (!item || PyList_Append(*list, item))) Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+PyObject *rush_written_text(rush_writer *out) {
+    PyObject *text = PyUnicode_DecodeUTF8(out->text, (Py_ssize_t)out->length, "replace");
+    free(out->text);
+    return text;
+}
+
+PyObject *rush_origin_row(rush_origin origin) {
+    return origin.file ? Py_BuildValue("si", origin.file, origin.line) : Py_NewRef(Py_None);
+}
+
+PyObject *rush_type_text(rush_dtype dtype, const rush_dims *sizes) {
+    rush_writer out = {0};
+    rush_print_type(&out, dtype, sizes);
+    return rush_written_text(&out);
+}
 
 static PyObject *text(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     rush_writer out = {0};
     rush_print_graph(&out, &variant->program.graph);
-    PyObject *printed = PyUnicode_FromString(out.text);
-    free(out.text);
-    return printed;
-}
-
-static int add_text(PyObject *list, const char *item) {
-    PyObject *string = PyUnicode_FromString(item);
-    int outcome = string ? PyList_Append(list, string) : -1;
-    Py_XDECREF(string);
-    return outcome;
+    return rush_written_text(&out);
 }
 
 static PyObject *kernels(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     PyObject *bodies = PyList_New(0);
     EACH_BLOCK (block, variant) {
-        for (int k = 0; bodies && block->plan && k < block->plan->sources.count; k++)
-            if (add_text(bodies, block->plan->sources.items[k]->body)) Py_CLEAR(bodies);
+        for (int k = 0; block->plan && k < block->plan->sources.count; k++)
+            rush_add_row(&bodies, PyUnicode_FromString(block->plan->sources.items[k]->body));
     }
     return bodies;
 }
@@ -35,27 +42,50 @@ static PyObject *host_operators(rush_variant *variant, PyObject *Py_UNUSED(nothi
     EACH_BLOCK (block, variant) {
         RUSH_EACH (node, block->nodes) {
             const rush_host_call *call = (*node)->host;
-            if (names && call &&
-                ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_OPERATOR &&
-                add_text(names, call->name))
-                Py_CLEAR(names);
+            if (call && ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_OPERATOR)
+                rush_add_row(&names, PyUnicode_FromString(call->name));
         }
     }
     return names;
 }
 
-/* Each probe as (place kind, owner, key, expectation, expected, number). */
 static PyObject *guards(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
-    PyObject *rows = PyList_New(variant->guards.probes.count);
-    for (int slot = 0; rows && slot < variant->guards.probes.count; slot++) {
-        const rush_probe *probe = &variant->guards.probes.items[slot];
-        PyObject *row = Py_BuildValue("iiOiOi", probe->kind, probe->owner,
-                                      probe->key ? probe->key : Py_None, probe->expects,
-                                      probe->expected ? probe->expected : Py_None, probe->number);
-        PyList_SET_ITEM(rows, slot, row);
-        if (!row) Py_CLEAR(rows);
+    PyObject *rows = PyList_New(0);
+    RUSH_EACH (probe, variant->guards.probes) {
+        rush_add_row(&rows,
+                     Py_BuildValue("iiOiOi", probe->kind, probe->owner,
+                                   probe->key ? probe->key : Py_None, probe->expects,
+                                   probe->expected ? probe->expected : Py_None, probe->number));
     }
     return rows;
+}
+
+/* A new reference, or NULL if the place is empty. */
+static PyObject *load_slot(const rush_guards *all, int slot, PyObject *values) {
+    const rush_probe *probe = &all->probes.items[slot];
+    if (probe->kind == RUSH_AT_CONSTANT) return Py_NewRef(probe->key);
+    if (probe->kind == RUSH_AT_ARGUMENT)
+        return Py_XNewRef(PyTuple_GetItem(values, PyLong_AsSsize_t(probe->key)));
+    if (probe->owner == RUSH_NO_SLOT) return rush_load(probe->kind, NULL, probe->key);
+    PyObject *owner = load_slot(all, probe->owner, values);
+    if (!owner || probe->kind == RUSH_AT_OWNER) return owner;
+    PyObject *value = rush_load(probe->kind, owner, probe->key);
+    Py_DECREF(owner);
+    return value;
+}
+
+/* Only the failed probe may be read: its owners have been found to be of the right types. */
+static PyObject *failed_value(rush_variant *variant, PyObject *values) {
+    if (!variant->guards.last_failure) return PyErr_Format(PyExc_ValueError, "no guard has failed");
+    PyObject *value = load_slot(&variant->guards, variant->guards.last_failure, values);
+    if (value) return Py_BuildValue("(N)", value);
+    return PyErr_Occurred() ? NULL : PyTuple_New(0);
+}
+
+static PyObject *call_form(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
+    return Py_BuildValue("nO(KKN)", variant->positional,
+                         variant->keywords ? variant->keywords : Py_None, variant->modes.included,
+                         variant->modes.excluded, PyBool_FromLong(variant->modes.gradients));
 }
 
 PyMethodDef rush_variant_methods[] = {
@@ -63,6 +93,14 @@ PyMethodDef rush_variant_methods[] = {
     {"text", (PyCFunction)text, METH_NOARGS, "The graph in its text form."},
     {"kernels", (PyCFunction)kernels, METH_NOARGS, "The C body of each kernel."},
     {"host_operators", (PyCFunction)host_operators, METH_NOARGS, "The name of each host call."},
+    {"inputs", (PyCFunction)rush_method_inputs, METH_NOARGS, "The layout of each input tensor."},
+    {"blocks", (PyCFunction)rush_method_blocks, METH_NOARGS, "The blocks, depth first."},
+    {"steps", (PyCFunction)rush_method_steps, METH_NOARGS, "The steps of every block's plan."},
+    {"call_form", (PyCFunction)call_form, METH_NOARGS, "(positional, keywords, modes) it serves."},
+    {"failed_value", (PyCFunction)failed_value, METH_O,
+     "What the guard that just failed for a call's values finds: (value,), or () for nothing."},
+    {"time_steps", rush_method_time_steps, METH_O | METH_STATIC,
+     "Calls a function, and gives its result and (step, seconds) for each step that it ran."},
     {0}};
 
 static PyObject *get_int(PyObject *variant, void *offset) {

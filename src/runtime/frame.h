@@ -82,6 +82,19 @@ static inline void rush_place_array(const rush_frame *frame, const rush_place *p
 
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand);
 
+typedef struct {
+    const rush_step *step;
+    double seconds;
+} rush_lap;
+
+typedef struct {
+    rush_arena arena;
+    RUSH_LIST(rush_lap) laps;
+} rush_stopwatch;
+
+/* While a thread has one, each step that the thread takes adds a lap. */
+extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
+
 /* Each runs one step. */
 rush_status rush_run_band(rush_frame *frame, const rush_band *band);
 rush_status rush_run_node(rush_frame *frame, const rush_step *step);

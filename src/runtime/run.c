@@ -1,6 +1,7 @@
 /* Runs a program: chooses blocks, gives them memory and takes their steps. */
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "kernels/generator.h"
 #include "runtime/program.h"
@@ -150,6 +151,19 @@ static rush_status take_step(rush_frame *frame, const rush_step *step) {
     }
 }
 
+_Thread_local rush_stopwatch *rush_thread_stopwatch;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static void end_lap(rush_stopwatch *watch, const rush_step *step, double start) {
+    rush_lap lap = {step, now() - start};
+    RUSH_PUSH(&watch->arena, watch->laps, lap);
+}
+
 static void hand_on(rush_frame *frame, const rush_plan *plan) {
     RUSH_EACH (link, plan->exports) {
         rush_cell *cell = &frame->cells[link->cell];
@@ -165,9 +179,12 @@ static rush_status run_block(rush_frame *frame, const rush_block *block) {
     rush_scratch_mark temporary;
     if (!evaluate(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
     if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
+    rush_stopwatch *watch = rush_thread_stopwatch;
     RUSH_EACH (step, plan->steps) {
+        double start = watch ? now() : 0;
         rush_status status =
             evaluate(frame, &step->evaluate) ? take_step(frame, step) : RUSH_CHECK_FAILED;
+        if (watch) end_lap(watch, step, start);
         if (status != RUSH_OK) return status;
     }
     if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
