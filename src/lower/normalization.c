@@ -255,8 +255,10 @@ static statistics batch_statistics(lowering *ctx, const scope *over, rush_node *
         update_running(ctx, over, RUNNING_VARIANCE,
                        divide(ctx, mul(ctx, variance, count), freedom));
     }
-    return (statistics){cast(ctx, mean, ctx->math),
-                        cast(ctx, inverse_deviation(ctx, variance), ctx->math), false};
+    /* Eager normalizes with the statistics as it has stored them, in 16 bits if need be. */
+    rush_dtype stored = ctx->call->results[1].example.dtype;
+    return (statistics){widen(ctx, cast(ctx, mean, stored)),
+                        widen(ctx, cast(ctx, inverse_deviation(ctx, variance), stored)), false};
 }
 
 static bool give_batch_statistic(lowering *ctx, const scope *over, rush_node *statistic,

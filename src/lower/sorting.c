@@ -45,7 +45,16 @@ static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending) 
     return give(ctx, rush_pick(ctx, x, &indices[dim]->sizes, indices)) && give(ctx, indices[dim]);
 }
 
+/* Unless asked to be stable, eager leaves ties in order only in rows this short. */
+#define LONGEST_STABLE_ROW 16
+
 static bool lower_sort(lowering *ctx) {
+    const rush_dims *sizes = &tensor_at(ctx, 0)->sizes;
+    const rush_expr *length =
+        rush_count_over(ctx, sizes, rush_arg_dims(ctx, rush_arg_named(ctx, "dim"), sizes->rank));
+    if (!is_set(ctx, rush_arg_named(ctx, "stable")) &&
+        !decide(ctx, at_most(ctx, length, integer(ctx, LONGEST_STABLE_ROW))))
+        return false;
     return give_sorted(ctx, NULL, is_set(ctx, rush_arg_named(ctx, "descending")));
 }
 
