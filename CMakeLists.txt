@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(rushlight VERSION 0.1.0 LANGUAGES C)
 
-option(RUSH_PYTHON "Build the CPython extension" ${SKBUILD})
+option(RUSH_PYTHON "Build the CPython extension" OFF)
 option(RUSH_TESTS "Build the C tests, which need cmocka" OFF)
 option(RUSH_SANITIZE "Build with ASan and UBSan" OFF)
 

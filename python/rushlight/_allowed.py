@@ -26,6 +26,7 @@ import torch
 from rushlight import _core, _followed, _gradients, _private
 from rushlight import _replacements as use
 from rushlight._module import CompiledModule
+from rushlight._session import current
 from rushlight._symbols import SYMBOL_TYPES
 from rushlight._wrapped import Kind
 
@@ -58,6 +59,7 @@ T = Treatment
 Function = Callable[..., Any]
 Answer = tuple[Treatment, Function | None]
 
+_NativeRandom: Any = random.Random.__base__
 _DICTS = "dict OrderedDict defaultdict mappingproxy"
 _CONTAINERS = f"{_DICTS} list tuple set frozenset deque Size"
 _VALUES = (
@@ -165,7 +167,7 @@ _NATIVE = [
 
 # These read or write a tensor's memory behind the dispatcher's back, or set the process's state.
 _HIDDEN = frozenset(
-    "frombuffer from_file from_numpy _make_subclass _make_wrapper_subclass as_subclass "
+    "frombuffer from_file _make_subclass _make_wrapper_subclass as_subclass "
     "methodcaller call".split()
 )
 
@@ -214,6 +216,13 @@ _NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("ContextVar", "get"): (T.FOLLOWED, use.read_variable),
     ("Random", "random"): (T.FOLLOWED, use.draw_float),
     ("Random", "getrandbits"): (T.FOLLOWED, use.draw_bits),
+    ("Random", "getstate"): (T.FOLLOWED, use.on_generator(_NativeRandom.getstate)),
+    ("Random", "setstate"): (T.FOLLOWED, use.on_generator(_NativeRandom.setstate)),
+    ("torch._C", "Generator"): (T.FOLLOWED, use.make_generator),
+    **{
+        ("_VariableFunctionsClass", name): (T.FOLLOWED, use.from_array(getattr(torch, name)))
+        for name in ("from_numpy", "as_tensor", "tensor")
+    },
     ("Random", "seed"): (T.FOLLOWED, use.seed_python),
     **{
         ("Generator", name): (T.FOLLOWED, use.on_generator(getattr(torch.Generator, name)))
@@ -265,11 +274,9 @@ def _python_replacements() -> dict[int, Answer]:
     table: dict[Any, Answer] = {
         below: (T.FOLLOWED, use.draw_below(below)),
         random.Random.choice: (T.READS, use.choose_from),
-        torch.manual_seed: (T.FOLLOWED, use.seed_torch),
-        torch.Tensor.__repr__: (
-            T.FOLLOWED,
-            use.refusing("it turns a tensor into text; pass the tensor itself"),
-        ),
+        inspect.unwrap(torch.manual_seed): (T.FOLLOWED, use.seed_torch),
+        torch.cond: (T.FOLLOWED, _followed.cond),
+        torch.while_loop: (T.FOLLOWED, _followed.while_loop),
         torch.autograd.Function.apply.__func__: (T.FOLLOWED, _gradients.apply_function),  # type: ignore[attr-defined]
         _private.engine_entry: (T.READS, _gradients.backward_inside),
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
@@ -384,6 +391,11 @@ _NATIVE_TYPES = (
 
 def attention_for(code: types.CodeType) -> Attention:
     file = code.co_filename
+    if code is torch.Tensor.__repr__.__code__:
+        current().refuse_unless_it_raises("it turns a tensor into text; pass on the tensor itself")
+        return Attention.UNRECORDED
+    if file.endswith(("weakref.py", "_weakrefset.py")) and code.co_name in ("remove", "_remove"):
+        return Attention.UNRECORDED
     subscripts_type = file == typing.__file__ and code.co_name == "inner"
     if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING or subscripts_type:
         return Attention.UNRECORDED
@@ -424,5 +436,4 @@ PLAIN_TYPES = frozenset(
     | {types.FunctionType, types.MethodType, types.CellType, types.SimpleNamespace}
     | {weakref.ref, contextvars.ContextVar, type(functools.cache(print)), str, int, float}
     | {threading.local}
-    | {c for c in vars(torch.return_types).values() if isinstance(c, type) and issubclass(c, tuple)}
 )

@@ -25,6 +25,21 @@ def wrap(fn: Callable[P, R]) -> Callable[P, R]:
     return wrapped
 
 
+def call(function: Callable[..., R], args: Iterable[Any], kwargs: dict[str, Any]) -> R:
+    """A call that the hook sees, and so checks against the allowed list."""
+    return function(*args, **kwargs)
+
+
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Iterable[Any] = ()) -> Any:
+    return (true_fn if pred else false_fn)(*operands)
+
+
+def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
+    while cond_fn(*carried_inputs):
+        carried_inputs = body_fn(*carried_inputs)
+    return carried_inputs
+
+
 def call_partial(partial: functools.partial[Any], /, *args: Any, **kwargs: Any) -> Any:
     return partial.func(*partial.args, *args, **{**partial.keywords, **kwargs})
 

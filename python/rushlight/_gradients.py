@@ -292,6 +292,13 @@ def _attach(function: type[torch.autograd.Function], *args: Any) -> Any:
         return function.apply(*args)  # type: ignore[no-untyped-call]
 
 
+def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
+    """The same memory in a tensor that is made inside or outside inference mode."""
+    with torch.inference_mode(inference):
+        memory = tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride()
+        return torch.empty(0, dtype=tensor.dtype).set_(*memory)
+
+
 def _vet_graph(session: Session, roots: list[GradientEdge]) -> list[torch.Tensor]:
     """Returns the stand-ins that the results depend on."""
     refuse = session.recording.refuse
@@ -359,6 +366,8 @@ def give_history(
             )
         elif tensor.grad_fn:
             results.append(tensor)
+        elif tensor.is_inference() != torch.is_inference_mode_enabled():
+            session.substitutes[id(tensor)] = Deferred(_remade, (tensor, tensor.is_inference()))
         elif tensor.requires_grad:
             session.substitutes[id(tensor)] = Deferred(torch.Tensor.requires_grad_, (tensor,))
     if not results:

@@ -21,6 +21,9 @@ class OperatorMode(_private.DispatchMode):
         super().__init__()
         self.session = session
 
+    def _unsmuggled(self, value: Any) -> Any:
+        return self.session.smuggled.get(value, value) if type(value) is float else value
+
     def __torch_dispatch__(
         self,
         func: Any,
@@ -39,7 +42,8 @@ class OperatorMode(_private.DispatchMode):
         if about.refusal:
             recording.refuse(about.refusal)
         if session.smuggled:
-            args = tuple(session.smuggled.get(a, a) if type(a) is float else a for a in args)
+            args = tuple(map(self._unsmuggled, args))
+            kwargs = {name: self._unsmuggled(value) for name, value in kwargs.items()}
         return recording.dispatch(func, args, kwargs)
 
 

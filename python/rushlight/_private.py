@@ -151,6 +151,13 @@ def negated(tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor)
 
 
+def generate_code(graph: torch.fx.GraphModule) -> None:
+    """Dynamo's modules write their `forward` only when it is first called."""
+    from torch.fx._lazy_graph_module import _LazyGraphModule
+
+    _LazyGraphModule.force_recompile(graph)
+
+
 def marked_dims(attributes: dict[str, Any], symbolic: int) -> int:
     """Applies what `mark_dynamic` and its kin have noted on a tensor to a bit set of dimensions."""
     for kind in ("dynamic", "weak_dynamic", "unbacked"):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextvars
 import enum
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
-from rushlight import _core, _gradients, _private
+from rushlight import _core, _followed, _gradients, _private
 from rushlight._errors import Abort
 from rushlight._modes import FunctionMode, OperatorMode
 from rushlight._session import Session, thread
@@ -28,7 +29,7 @@ class Call(NamedTuple):
     def make(self, values: Any = None) -> Any:
         function, *rest = values or self.values
         named = zip(self.keywords or (), rest[self.positional :], strict=True)
-        return function(*rest[: self.positional], **dict(named))
+        return _followed.call(function, rest[: self.positional], dict(named))
 
 
 class Refusal(Exception):  # noqa: N818
@@ -59,6 +60,18 @@ def _in_session(session: Session) -> Iterator[None]:
 
 
 @contextmanager
+def _no_collections() -> Iterator[None]:
+    """Finalisers of unrelated garbage would be recorded as if the function had called them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@contextmanager
 def _modes_kept(session: Session) -> Iterator[None]:
     """A native run leaves the thread's modes alone, so the function must leave them as they were."""
     before = _core.modes(), torch.get_autocast_dtype("cpu")
@@ -84,6 +97,7 @@ def _run(session: Session, call: Call) -> Any:
     session.first_sequence_number = _private.next_sequence_number()
     context = session.outer_context.copy()
     with (
+        _no_collections(),
         _modes_kept(session),
         _private.view_replay(),
         _gradients.saving(session),
@@ -97,6 +111,8 @@ def _run(session: Session, call: Call) -> Any:
         context[v] is not x for v, x in session.outer_context.items()
     ):
         recording.refuse("it leaves a context variable changed")
+    if session.unrepeatable:
+        raise Refusal(*session.unrepeatable)
     if recording.operator_failed:
         recording.refuse("it goes on after an operator has failed; test for the cause instead")
     return result
@@ -109,6 +125,8 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
         with _in_session(session):
             try:
                 result = _run(session, call)
+            except Refusal:
+                raise
             except Exception as error:
                 if not recording.refusal:
                     raise Raised(f"{type(error).__name__}: {error}") from None

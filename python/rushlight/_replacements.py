@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 import random
@@ -23,6 +24,7 @@ from rushlight._wrapped import Collective, Kind, call_once, call_undoable, warn_
 Function = Callable[..., Any]
 _MISSING = object()
 _LONGEST_CHOICE = 256
+_SEED_ALL = inspect.unwrap(torch.manual_seed)
 
 
 def _number(value: Any) -> Any:
@@ -168,6 +170,40 @@ def on_generator(method: Function) -> Function:
     return replacement
 
 
+def make_generator(device: Any = "cpu") -> Any:
+    """Each call of the program gets a new one, which it takes in like an argument."""
+    session = current()
+    if torch.device(device).type != "cpu":
+        session.recording.refuse("it makes a generator that is not on the CPU")
+    session.made_generators += 1
+    return session.recording.probe(None, _generator_maker(session.made_generators))
+
+
+@functools.cache
+def _generator_maker(_number: int) -> Function:
+    return functools.partial(torch.Generator)
+
+
+def from_array(function: Function) -> Function:
+    """For PyTorch's functions that take a NumPy array or a list."""
+
+    def replacement(data: Any, *args: Any, **kwargs: Any) -> Any:
+        session = current()
+        recording = session.recording
+        if made := session.substitutes.get(id(data)):
+            tensor = made.args[0].detach()
+        elif type(data).__name__ == "ndarray" and recording.is_older(data):
+            tensor = recording.probe(data, torch.from_numpy)
+        else:
+            recording.expose((data, args, kwargs))
+            return function(data, *args, **kwargs)
+        if function is torch.from_numpy:
+            return tensor
+        return tensor.to(*args, **kwargs, copy=function is torch.tensor)
+
+    return replacement
+
+
 def seed_python(generator: random.Random, seed: Any = None, /) -> None:
     if seed is None:
         current().recording.refuse("it seeds a generator from the system's randomness")
@@ -177,7 +213,7 @@ def seed_python(generator: random.Random, seed: Any = None, /) -> None:
 def seed_torch(seed: Any) -> torch.Generator:
     """Only a build with an accelerator has other generators to seed."""
     generator = current().recording.hold(torch.default_generator)
-    seeder = torch.manual_seed if torch.accelerator.current_accelerator() else generator.manual_seed
+    seeder = _SEED_ALL if torch.accelerator.current_accelerator() else generator.manual_seed
     call_undoable(current().recording.hold(seeder), (to_int(seed),), generator)
     return generator
 
@@ -190,7 +226,9 @@ def probed(function: Function) -> Function:
         args = tuple(map(pinned, args))
         if not all(map(_is_fixed, (*args, *kwargs.values()))):
             recording.refuse(f"it calls {function.__name__} on values that cannot be guarded")
-        return recording.probe(None, _with_keywords(function, **kwargs) if kwargs else function, *args)
+        return recording.probe(
+            None, _with_keywords(function, **kwargs) if kwargs else function, *args
+        )
 
     return replacement
 
@@ -256,7 +294,7 @@ def unrecorded(function: Function) -> Function:
 
 def held(function: Function) -> Function:
     """Calls a function that the recording has not reached, but that is older than the call."""
-    return lambda *args, **kwargs: current().recording.hold(function)(*args, **kwargs)
+    return lambda *args, **kwargs: _followed.call(current().recording.hold(function), args, kwargs)
 
 
 def wrapped(function: Function, kind: Kind) -> Function:
@@ -317,7 +355,3 @@ def noting_hook(function: Function) -> Function:
         return function(*args)
 
     return replacement
-
-
-def refusing(reason: str) -> Function:
-    return lambda *_, **__: current().recording.refuse(reason)

@@ -52,6 +52,12 @@ class Session:
     hooked: bool = False
     used_autocast: bool = False
     replayed: int = 0
+    made_generators: int = 0
+    unrepeatable: tuple[str, tuple[str, int]] | None = None
+
+    def refuse_unless_it_raises(self, reason: str) -> None:
+        """For what cannot be repeated but does no harm, and is often part of an error message."""
+        self.unrepeatable = self.unrepeatable or (reason, self.recording.origin())
 
     def nodes(self) -> list[Node]:
         """The symbols that something still holds."""

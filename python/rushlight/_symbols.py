@@ -54,11 +54,12 @@ class Node:
             site = (recording.origin(), self.id)
             values = self.session.pins.setdefault(site, set())
             if len(values | {repr(self.example)}) > MOST_PINNED_VALUES:
-                recording.refuse(
+                self.session.refuse_unless_it_raises(
                     f"it needs the plain value of a number that has taken more than "
                     f"{MOST_PINNED_VALUES} values; keep it in a tensor, or use rushlight.wrap"
                 )
-            values.add(repr(self.example))
+            else:
+                values.add(repr(self.example))
         return recording.pin(self.id)
 
     guard_int = guard_float = guard_bool = int_ = bool_ = pin

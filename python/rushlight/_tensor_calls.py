@@ -128,6 +128,23 @@ def _set_autograd_flag(
     return func(tensor, *args, **kwargs)
 
 
+def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
+    count = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.detach().as_strided((count,), (1,), 0)
+
+
+@_handles("as_strided")
+def _as_strided(session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It may reach all of the storage behind an input, which then becomes an input too."""
+    older = session.originals.get(id(tensor), tensor)
+    if tensor.requires_grad or not session.recording.is_older(older):
+        return func(tensor, *args, **kwargs)
+    given = dict(zip(("size", "stride", "storage_offset"), args, strict=False), **kwargs)
+    if given.get("storage_offset") is None:
+        given["storage_offset"] = session.recording.probe(older, _private.TensorBase.storage_offset)
+    return func(session.recording.probe(older, _whole_storage), **given)
+
+
 def _as_number(session: Session, index: Any) -> Any:
     """An integer tensor without dimensions indexes as the number in it does."""
     integer = isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32)
@@ -185,9 +202,17 @@ def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: A
         value = torch.scalar_tensor(value, dtype=tensor.dtype)
     tensor, index = _apply_symbols(session, tensor, index)
     indices = index if type(index) is tuple else (index,)
-    if type(value) is SymbolicTensor and indices and all(isinstance(i, torch.Tensor) for i in indices):
+    if (
+        type(value) is SymbolicTensor
+        and indices
+        and all(isinstance(i, torch.Tensor) for i in indices)
+    ):
         # PyTorch would first ask whether the value's leading sizes are 1, which makes a path for each.
-        rank = max(i.ndim - _dims_taken(i) + 1 for i in indices) + tensor.ndim - sum(map(_dims_taken, indices))
+        rank = (
+            max(i.ndim - _dims_taken(i) + 1 for i in indices)
+            + tensor.ndim
+            - sum(map(_dims_taken, indices))
+        )
         if value.ndim <= rank and all(i.ndim for i in indices):
             tensor.index_put_(indices, value)
             return
@@ -230,7 +255,8 @@ def _literal(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
 
 
 @_handles("uniform_ normal_ normal exponential_ bernoulli_ bernoulli")
-def _draw(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+@_handles("_fused_sgd_ _fused_adam_ _fused_adamw_")
+def _with_floats(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     """Their schemas take plain floats, so each symbol travels as a marker that dispatch swaps back."""
 
     def marker(value: Any) -> Any:
@@ -252,5 +278,5 @@ def _dropout(_: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> A
         return func(tensor, p, train)
     if not train:
         return tensor
-    noise = _draw(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
+    noise = _with_floats(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
     return tensor.mul_(noise) if func.__name__ == "dropout_" else tensor * noise

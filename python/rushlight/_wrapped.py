@@ -185,12 +185,12 @@ def call_undoable(function: Any, args: tuple[Any, ...], generator: Any) -> Any:
     recording = current().recording
 
     def record() -> Any:
-        plain = function, tuple(real(example(arg)) for arg in args)
+        plain = function, _private.tree_map(lambda arg: real(example(arg)), args)
         with _private.modes_set_aside():
             _, leaves, _ = recording.call_on_host(
                 Kind.UNDOABLE, function.__qualname__, (function, args, {}), (generator,), plain
             )
-        return leaves[0] if leaves else None
+        return tuple(leaves) if len(leaves) > 1 else next(iter(leaves), None)
 
     return recording.unrecorded(record)
 

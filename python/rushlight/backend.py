@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
+from rushlight import _private
 from rushlight._api import compile
 
 
 def compile_graph(
     graph: torch.fx.GraphModule, _: Sequence[Any], **settings: Any
 ) -> Callable[..., Any]:
-    graph.recompile()
+    _private.generate_code(graph)
     return compile(graph, mode=settings.get("mode"))  # type: ignore[no-any-return]

@@ -202,7 +202,7 @@ static PyObject *call_for_real(rush_composer *composer) {
     for (int k = 0; k < composer->tensors.count; k++) references[k] = Py_REFCNT(tensors[k]);
     PyObject *result =
         rush_call_wrapped(&host, composer->callee, tensors, composer->tensors.count, numbers);
-    for (int k = 0; k < composer->tensors.count; k++) {
+    for (int k = 0; result && k < composer->tensors.count; k++) {
         rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
         buffer->escaped |= buffer->input < 0 && Py_REFCNT(tensors[k]) > references[k];
     }
@@ -233,13 +233,13 @@ static int describe_call(rush_composer *composer, rush_host_spec *spec, PyObject
     return composer->callee->kind == RUSH_CALLEE_OPERATOR ? 0 : rush_compose_writes(composer);
 }
 
-static PyObject *call_undoable(rush_composer *composer, PyObject *plain_call) {
-    PyObject *result =
-        PyObject_Call(PyTuple_GET_ITEM(plain_call, 0), PyTuple_GET_ITEM(plain_call, 1), NULL);
-    bool tensor = result && rush_is_tensor(result);
-    return rush_keep(
-        composer->recording,
-        result ? Py_BuildValue(tensor ? "O[N]" : "N[]", tensor ? Py_None : result, result) : NULL);
+static PyObject *call_undoable(rush_recording *recording, PyObject *plain_call) {
+    PyObject *result = rush_keep(recording, PyObject_Call(PyTuple_GET_ITEM(plain_call, 0),
+                                                          PyTuple_GET_ITEM(plain_call, 1), NULL));
+    PyObject *leaves = result ? rush_keep(recording, PyList_New(0)) : NULL;
+    bool itself = result && Py_IS_TYPE(result, (PyTypeObject *)rush_lent.Generator);
+    if (!leaves || (!itself && rush_flatten_result(result, leaves))) return NULL;
+    return rush_keep(recording, PyTuple_Pack(2, Py_None, leaves));
 }
 
 /* call_on_host(kind, name, (callable, args, kwargs), generators, plain_call): returns (outline,
@@ -258,7 +258,7 @@ PyObject *rush_method_call_wrapped(rush_recording *recording, PyObject *argument
     rush_locate(recording);
     rush_composer composer = rush_composer_for(recording, (rush_callee_kind)kind);
     if (!spec.name || describe_call(&composer, &spec, call, generators)) return NULL;
-    PyObject *result = kind == RUSH_CALLEE_OPERATOR ? call_undoable(&composer, plain_call)
+    PyObject *result = kind == RUSH_CALLEE_OPERATOR ? call_undoable(recording, plain_call)
                                                     : call_for_real(&composer);
     if (!result) return NULL;
     composer.callee->outline =

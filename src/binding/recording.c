@@ -186,6 +186,13 @@ static PyObject *pin_identity(rush_recording *recording, PyObject *object) {
     return none_unless(reached && rush_pin_identity(recording, reached));
 }
 
+static PyObject *expose(rush_recording *recording, PyObject *object) {
+    recording->paused++;
+    int failed = rush_expose(recording, object);
+    recording->paused--;
+    return none_unless(failed);
+}
+
 static PyObject *is_older(rush_recording *recording, PyObject *object) {
     return PyBool_FromLong(rush_reached_of(recording, object) != NULL);
 }
@@ -336,6 +343,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("probe", probe, METH_VARARGS),
                                 METHOD("hold", hold, METH_O),
                                 METHOD("pin_identity", pin_identity, METH_O),
+                                METHOD("expose", expose, METH_O),
                                 METHOD("is_older", is_older, METH_O),
                                 METHOD("is_symbolic_input", is_symbolic_input, METH_O),
                                 METHOD("inputs", inputs, METH_NOARGS),

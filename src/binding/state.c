@@ -241,6 +241,7 @@ static bool is_opaque(const rush_recording *recording, PyObject *object) {
     if (!reached ||
         recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE)
         return false;
+    if (PyTuple_Check(object)) return false;
     PyObject *base = (PyObject *)rush_native_base(Py_TYPE(object));
     return PySet_Contains(rush_lent.plain_types, base) != 1;
 }
