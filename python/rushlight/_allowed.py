@@ -277,7 +277,7 @@ def _python_replacements() -> dict[int, Answer]:
         inspect.unwrap(torch.manual_seed): (T.FOLLOWED, use.seed_torch),
         torch.cond: (T.FOLLOWED, _followed.cond),
         torch.while_loop: (T.FOLLOWED, _followed.while_loop),
-        torch.autograd.Function.apply.__func__: (T.FOLLOWED, _gradients.apply_function),  # type: ignore[attr-defined]
+        _private.function_apply: (T.FOLLOWED, _gradients.apply_function),
         _private.engine_entry: (T.READS, _gradients.backward_inside),
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
         logging.getLogger: (T.FOLLOWED, use.unrecorded(logging.getLogger)),
@@ -311,6 +311,8 @@ def _treat_native(function: Any) -> Answer:
     owner, name = key = _native_name(function)
     if key in _NATIVE_REPLACEMENTS:
         return _NATIVE_REPLACEMENTS[key]
+    if key == ("_FunctionBase", "apply"):
+        return T.FOLLOWED, functools.partial(_gradients.apply_function, function.__self__)
     if key in _NATIVE_TREATMENTS:
         return _NATIVE_TREATMENTS[key], None
     if name in ("register_hook", "register_prehook"):

@@ -45,9 +45,11 @@ def _nodes_behind(roots: Sequence[Any]) -> list[Any]:
 def _edge(value: Any) -> GradientEdge:
     if isinstance(value, GradientEdge):
         return value
-    return (
-        GradientEdge(value.grad_fn, value.output_nr) if value.grad_fn else get_gradient_edge(value)
-    )
+    if not value.grad_fn:
+        return get_gradient_edge(value)
+    # Before PyTorch 2.13, a custom function's node lives only as long as its result.
+    owner = value if isinstance(value.grad_fn, torch.autograd.function.BackwardCFunction) else None
+    return GradientEdge(value.grad_fn, value.output_nr, owner)
 
 
 def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]:

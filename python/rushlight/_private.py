@@ -21,6 +21,8 @@ increment_version = _C._increment_version
 function_mode_count = _C._len_torch_function_stack
 no_torch_function = _C._disabled_torch_function_impl
 run_backward: Any = torch.autograd.Variable._execution_engine.run_backward
+# A class method that is written in Python up to PyTorch 2.13, and in C++ from 2.14.
+function_apply = getattr(torch.autograd.Function.apply, "__func__", None)
 engine_entry = torch.autograd.graph._engine_run_backward
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 call_module = torch.nn.Module._call_impl

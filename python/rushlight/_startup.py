@@ -54,6 +54,12 @@ class Quirk(enum.IntFlag):
     FP8_OVERFLOW = 4
 
 
+def _make_function(parts: tuple[Any, ...], name: str, module: str, doc: str | None) -> Any:
+    function = types.FunctionType(*parts)
+    function.__qualname__, function.__module__, function.__doc__ = name, module, doc
+    return function
+
+
 def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     """How a new object is made again: by a call, as an empty instance (True), or not at all."""
     if base in (object, dict, list, set, collections.OrderedDict, collections.defaultdict):
@@ -77,17 +83,20 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
             value.__defaults__,
             value.__closure__,
         )
-        return Deferred(cls, parts)
+        return Deferred(
+            _make_function, (parts, value.__qualname__, value.__module__, value.__doc__)
+        )
     if cls is functools.partial and not value.keywords:
         return Deferred(cls, (value.func, *value.args))
     return None
 
 
 def _offset_of(wanted: bytes, start: int, limit: int, what: str) -> int:
-    offset = ctypes.string_at(start, limit).find(wanted)
-    if offset < 0:
-        raise RuntimeError(f"this build of PyTorch keeps {what} in an unknown place")
-    return offset
+    """Reads no further than it must, since the object's size differs between versions."""
+    for offset in range(0, limit, len(wanted)):
+        if ctypes.string_at(start + offset, len(wanted)) == wanted:
+            return offset
+    raise RuntimeError(f"this build of PyTorch keeps {what} in an unknown place")
 
 
 def _word(value: int) -> bytes:
@@ -127,7 +136,7 @@ def _layouts() -> dict[str, int]:
     autograd = bits("AutogradCPU", "AutogradOther", "ADInplaceOrView")
     optional = autograd | bits("AutocastCPU", "Conjugate", "Negative")
     return {
-        "keys_at": _offset_of(_word(_private.keys_of(tensor)), start, 176, "a tensor's keys"),
+        "keys_at": _offset_of(_word(_private.keys_of(tensor)), start, 192, "a tensor's keys"),
         "storage_at": _offset_of(
             _word(_private.address(tensor.untyped_storage())), start, 64, "a tensor's storage"
         ),
@@ -153,6 +162,13 @@ def probe_quirks() -> Quirk:
     ones.bernoulli_(0.5, generator=generator).exponential_(generator=generator)
     words = struct.unpack_from("Q", bytes(generator.get_state()[16:24].tolist()))[0]
     if words != 4 * len(ones) or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        quirks |= Quirk.OTHER_DRAWS
+    # Older builds fill a 16-bit float from the low bits of a word instead of rounding a float32.
+    wide, narrow = (
+        torch.rand(4, dtype=dtype, generator=generator.manual_seed(1))
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    if not wide.bfloat16().equal(narrow):
         quirks |= Quirk.OTHER_DRAWS
     if torch.tensor(1e6, dtype=torch.float32).to(torch.float8_e4m3fn).float().isnan():
         quirks |= Quirk.FP8_OVERFLOW
