@@ -124,6 +124,8 @@ static PyObject *begin(rush_recording *recording, PyObject *values) {
 static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
     rush_recording *outer = current;
     current = recording;
+    /* The hook would take the finalizers of unrelated garbage for part of the function. */
+    bool collects = !recording->replays_only && PyGC_Disable();
     rush_tracer previous = recording->outer_tracer =
         rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
     PyObject *result = PyErr_Occurred() ? NULL
@@ -136,6 +138,7 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
     Py_XDECREF(rush_swap_tracer(previous).object);
     Py_XDECREF(previous.object);
     PyErr_Restore(type, value, traceback);
+    if (collects) PyGC_Enable();
     recording->paused = 0;
     recording->importing = recording->unrecorded = NULL;
     current = outer;
