@@ -2,7 +2,7 @@
 
 from rushlight._api import Stats, compile, reset, stats
 from rushlight._capture import limits
-from rushlight._core import VERSION as __version__  # noqa: N811
+from rushlight._core import VERSION as __version__
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._explain import Explanation, explain, trace
 from rushlight._followed import wrap

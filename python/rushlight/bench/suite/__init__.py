@@ -1,0 +1,6 @@
+"""The workloads that `rushlight bench` runs when it is given no file."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Workload = tuple[Callable[..., Any], Sequence[tuple[Any, ...]]]
