@@ -376,7 +376,7 @@ def test_special_methods(compile):
 @same_as_eager
 def test_attributes_named_by_text(compile):
     settings = types.SimpleNamespace(a=1.0)
-    describe = compile(lambda x: (x * sum(vars(settings).values()), "{0.a}".format(settings)))  # noqa: UP032
+    describe = compile(lambda x: (x * sum(vars(settings).values()), "{0.a}".format(settings)))  # noqa: UP030, UP032
     yield describe(X)
     settings.b = 2.0
     yield describe(X)
