@@ -47,21 +47,11 @@ static bool has_same_methods(rush_probe *probe, PyTypeObject *type) {
     return same;
 }
 
-static PyObject *load_item(rush_probe *probe, PyObject *dict) {
-    if (!dict) return NULL;
-    uint64_t version = rush_dict_version(dict);
-    if (version && version == probe->version) return Py_XNewRef(probe->cached);
-    probe->version = version;
-    return probe->cached = rush_load(RUSH_AT_ITEM, dict, probe->key);
-}
-
-static inline PyObject *load(rush_probe *probe, PyObject *const *arguments, PyObject *owner) {
+static inline PyObject *load(const rush_probe *probe, PyObject *const *arguments, PyObject *owner) {
     switch (probe->kind) {
     case RUSH_AT_ARGUMENT: return Py_NewRef(arguments[PyLong_AsLong(probe->key)]);
     case RUSH_AT_CONSTANT: return Py_NewRef(probe->key);
     case RUSH_AT_OWNER: return Py_NewRef(owner);
-    case RUSH_AT_ATTRIBUTE: return load_item(probe, rush_instance_dict(owner));
-    case RUSH_AT_ITEM: return load_item(probe, owner);
     default: return rush_load(probe->kind, owner, probe->key);
     }
 }
@@ -95,11 +85,17 @@ static bool has_layout(const rush_tensor_guard *guard, const rush_input *input,
     return true;
 }
 
+/* PATIENCE: how often a dictionary may change, as modes and imports do, before it is given up on.
+ */
+enum { FEW_MOVED = 8, PATIENCE = 3 };
+
 typedef struct {
     rush_guards *guards;
     rush_frame *frame;
     PyObject **slots;
-    bool objects_moved;
+    rush_slots *out;
+    int moved_objects[FEW_MOVED]; /* the first of the distinct slots that hold another object now */
+    int moved_object_count;
     int *moved; /* the inputs whose memory is not where it was */
     int moved_count;
 } checker;
@@ -182,7 +178,24 @@ bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments) {
     return fails;
 }
 
+static bool is_alone(const checker *check, int slot) {
+    PyObject *const *slots = check->slots;
+    int count = check->guards->probes.count;
+    int holders = 0;
+    for (int other = 0; other < count; other++) holders += slots[other] == slots[slot];
+    for (int other = 0; holders > 1 && other < count; other++)
+        if (slots[other] == slots[slot] && other != slot &&
+            check->guards->probes.items[other].distinct)
+            return false;
+    return true;
+}
+
 static bool are_distinct(const checker *check) {
+    if (check->moved_object_count <= FEW_MOVED) {
+        for (int k = 0; k < check->moved_object_count; k++)
+            if (!is_alone(check, check->moved_objects[k])) return false;
+        return true;
+    }
     size_t count = (size_t)check->guards->probes.count;
     size_t mask = 15;
     while (mask < 2 * count) mask = 2 * mask + 1;
@@ -223,32 +236,92 @@ static bool writes_are_private(const checker *check) {
     return true;
 }
 
-int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject **slots,
-                      rush_frame *frame, bool *passed) {
-    int moved[guards->any_written ? guards->tensors.count + 1 : 1];
-    checker check = {guards, frame, slots, false, moved, 0};
-    int filled = 0;
-    *passed = true;
-    while (*passed && filled < guards->probes.count) {
-        rush_probe *probe = &guards->probes.items[filled];
-        PyObject *value =
-            load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : slots[probe->owner]);
-        slots[filled++] = value;
-        *passed = holds(&check, probe, value);
-        if (!probe->distinct || probe->last == value) continue;
+/* Takes over `value`. */
+static inline bool admit(checker *check, int slot, PyObject *value) {
+    rush_probe *probe = &check->guards->probes.items[slot];
+    check->slots[slot] = check->out->held[check->out->held_count++] = value;
+    if (probe->distinct && probe->last != value) {
         probe->last = value;
-        check.objects_moved = true;
+        if (check->moved_object_count++ < FEW_MOVED)
+            check->moved_objects[check->moved_object_count - 1] = slot;
     }
-    guards->last_failure = *passed ? 0 : filled - 1;
-    *passed =
-        *passed && (!check.objects_moved || are_distinct(&check)) && writes_are_private(&check);
-    if (*passed) return filled;
-    /* What was seen has not been found sound, so the next call must look at all of it. */
-    for (int k = 0; k < check.moved_count; k++)
-        guards->tensors.items[moved[k]].begin = guards->tensors.items[moved[k]].end = NULL;
-    for (int slot = 0; check.objects_moved && slot < filled; slot++)
-        guards->probes.items[slot].last = NULL;
-    return filled;
+    if (holds(check, probe, value)) return true;
+    check->guards->last_failure = slot;
+    return false;
+}
+
+static inline PyObject *load_slot(const checker *check, PyObject *const *arguments, int slot) {
+    const rush_probe *probe = &check->guards->probes.items[slot];
+    return load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : check->slots[probe->owner]);
+}
+
+typedef enum { HOLD, FAIL, UNSURE } verdict;
+
+static verdict take_shortcut(checker *check, PyObject *const *arguments) {
+    const rush_shortcut *shortcut = &check->guards->shortcut;
+    rush_probe *probes = check->guards->probes.items;
+    memcpy((void *)check->slots, (const void *)shortcut->known,
+           sizeof(void *) * (size_t)shortcut->slot_count);
+    RUSH_EACH (step, shortcut->steps) {
+        if (step->action <= RUSH_SEE_CLASS) {
+            if (rush_seen_version(step->action, step->object) == step->version) continue;
+            probes[step->slot].changes_inside = probes[step->slot].surprises++ >= PATIENCE;
+            return UNSURE;
+        }
+        if (step->action == RUSH_SEE_TYPE) {
+            if ((PyObject *)Py_TYPE(check->slots[step->slot]) == step->object) continue;
+            return UNSURE;
+        }
+        PyObject *value = step->action == RUSH_USE_KNOWN ? Py_XNewRef(step->object)
+                                                         : load_slot(check, arguments, step->slot);
+        if (!admit(check, step->slot, value)) return FAIL;
+        if (step->action != RUSH_LOAD_SAME || value == step->object) continue;
+        probes[step->slot].moves = true;
+        return UNSURE;
+    }
+    return HOLD;
+}
+
+static verdict check_every_probe(checker *check, PyObject *const *arguments) {
+    for (int slot = 0; slot < check->guards->probes.count; slot++)
+        if (!admit(check, slot, load_slot(check, arguments, slot))) return FAIL;
+    return HOLD;
+}
+
+/* What was seen has not been found sound, so the next check must look at all of it again. */
+static void distrust(checker *check) {
+    rush_guards *guards = check->guards;
+    while (check->moved_count) {
+        rush_tensor_guard *guard = &guards->tensors.items[check->moved[--check->moved_count]];
+        guard->begin = guard->end = NULL;
+    }
+    bool few = check->moved_object_count <= FEW_MOVED;
+    for (int k = 0; k < (few ? check->moved_object_count : guards->probes.count); k++)
+        guards->probes.items[few ? check->moved_objects[k] : k].last = NULL;
+    check->moved_object_count = 0;
+}
+
+bool rush_check_guards(rush_guards *guards, PyObject *const *arguments, rush_slots *slots,
+                       rush_frame *frame, bool thorough) {
+    int moved[guards->any_written ? guards->tensors.count + 1 : 1];
+    checker check = {
+        .guards = guards, .frame = frame, .slots = slots->values, .out = slots, .moved = moved};
+    thorough |= guards->exhaustive || guards->checking;
+    guards->last_failure = 0;
+    guards->checking++;
+    verdict found =
+        !thorough && guards->shortcut.slot_count ? take_shortcut(&check, arguments) : UNSURE;
+    bool long_way = found == UNSURE;
+    if (long_way) {
+        distrust(&check);
+        while (slots->held_count) Py_XDECREF(slots->held[--slots->held_count]);
+        found = check_every_probe(&check, arguments);
+    }
+    bool passed = found == HOLD && are_distinct(&check) && writes_are_private(&check);
+    if (!passed) distrust(&check);
+    if (--guards->checking == 0 && passed && long_way && !thorough)
+        rush_shortcut_build(guards, slots->values);
+    return passed;
 }
 
 void rush_guards_truncate(rush_guards *guards, int count) {
@@ -257,11 +330,12 @@ void rush_guards_truncate(rush_guards *guards, int count) {
         Py_XDECREF(probe->key);
         Py_XDECREF(probe->expected);
     }
-    guards->last_failure = 0;
+    guards->last_failure = guards->shortcut.slot_count = 0;
 }
 
 void rush_guards_clear(rush_guards *guards) {
     rush_guards_truncate(guards, 0);
+    rush_arena_free(&guards->shortcut.arena);
     rush_arena_free(&guards->arena);
     *guards = (rush_guards){0};
 }

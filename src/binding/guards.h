@@ -7,6 +7,7 @@
 #define RUSH_BINDING_GUARDS_H
 
 #include "binding/place.h"
+#include "binding/shortcut.h"
 #include "runtime/program.h"
 
 #define RUSH_NO_SLOT (-1)
@@ -27,12 +28,14 @@ typedef enum {
 typedef struct {
     rush_place_kind kind : 8;
     rush_expectation expects : 8;
-    bool distinct; /* it must not be the object of another such probe */
-    int owner;     /* a slot */
+    bool distinct;              /* it must not be the object of another such probe */
+    bool needed;                /* a recipe uses its value */
+    bool moves, changes_inside; /* from call to call, so no shortcut relies on it */
+    uint8_t surprises;
+    int owner; /* a slot */
     int number;
     PyObject *key, *expected;
-    uint64_t version; /* of the dictionary or class, when `cached` was found in it */
-    PyObject *cached;
+    uint64_t version;     /* of the class, when its methods were last compared */
     const PyObject *last; /* what it held when distinctness was last checked; never followed */
     uint64_t source;      /* names this place in every variant of the function */
 } rush_probe;
@@ -47,19 +50,29 @@ typedef struct {
     const char *begin, *end; /* its memory when overlap was last checked */
 } rush_tensor_guard;
 
-typedef struct {
+typedef struct rush_guards {
     rush_arena arena;
     RUSH_LIST(rush_probe) probes;
+    rush_shortcut shortcut;
+    bool exhaustive; /* a wrapped call looks at every slot, so there is no shortcut */
+    int checking;    /* calls that are checking now, since a probe may run Python */
     RUSH_LIST(rush_tensor_guard) tensors; /* by input */
     rush_table may_overlap;               /* pairs of inputs whose writes are kept in step */
     bool any_written;
     int last_failure; /* the probe that failed last is likely to fail next */
 } rush_guards;
 
-/* Fills `slots` with new references and the frame with inputs. Returns how many slots it filled,
- * which the caller releases; the guards hold if `*passed`. */
-int rush_check_guards(rush_guards *guards, PyObject *const *arguments, PyObject **slots,
-                      rush_frame *frame, bool *passed);
+/* The values of one call's probes. Both arrays have room for all of them. */
+typedef struct {
+    PyObject **values; /* by slot; certain to be alive only if `held`, or if a recipe needs it */
+    PyObject **held;   /* references, which the caller releases */
+    int held_count;
+} rush_slots;
+
+/* Whether the guards hold. Fills the slots, and the frame with inputs. If `thorough`, every slot's
+ * value is held, in order. */
+bool rush_check_guards(rush_guards *guards, PyObject *const *arguments, rush_slots *slots,
+                       rush_frame *frame, bool thorough);
 
 /* A quick look at the probe that failed last time. True if it fails again. */
 bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments);

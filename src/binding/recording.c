@@ -250,6 +250,7 @@ static rush_handover hand_over(rush_composer *composer) {
 /* The variant takes the callees that its new blocks use. */
 static void give_callees(rush_recording *recording, const rush_block *last) {
     rush_variant *variant = recording->variant;
+    variant->guards.shortcut.slot_count = 0;
     rush_table used = {0};
     rush_table_add(&recording->arena, &used, (uintptr_t)last->host_data, last);
     for (const rush_block *block = last; block->parent && !block->plan; block = block->parent) {
@@ -261,6 +262,12 @@ static void give_callees(rush_recording *recording, const rush_block *last) {
     RUSH_EACH (callee, recording->callees) {
         if (!rush_table_find(&used, (uintptr_t)*callee, NULL, NULL)) continue;
         RUSH_PUSH(&variant->guards.arena, variant->callees, *callee);
+        rush_callee_kind kind = (*callee)->kind;
+        variant->guards.exhaustive |= kind == RUSH_CALLEE_WRAPPED || kind == RUSH_CALLEE_OBSERVER;
+        RUSH_EACH (step, (*callee)->recipe.steps) {
+            if (step->making == RUSH_MAKE_SLOT)
+                variant->guards.probes.items[step->number].needed = true;
+        }
         *callee = NULL;
     }
 }

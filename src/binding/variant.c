@@ -128,21 +128,19 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
         return RUSH_CALL_UNGUARDED;
     rush_python_host host = rush_host_for(variant, attempt, NULL);
     rush_frame *frame = rush_frame_take(&variant->program, &host.services);
-    PyObject **slots =
-        (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)variant->guards.probes.count);
-    host.slots = slots;
+    size_t count = (size_t)variant->guards.probes.count;
+    PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
+    rush_slots slots = {values, values ? values + count : NULL, 0};
+    host.slots = values;
     variant->running++;
-    bool passed = false;
-    int filled =
-        slots ? rush_check_guards(&variant->guards, attempt->arguments, slots, frame, &passed) : 0;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
-    if (passed) {
+    if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false)) {
         rush_status status = rush_run(frame);
         rush_host_return(&host);
         outcome = status == RUSH_OK ? RUSH_CALL_DONE : explain_exit(frame, &host, status, result);
-        if (status == RUSH_OK) *result = build_result(frame, slots);
+        if (status == RUSH_OK) *result = build_result(frame, values);
     }
-    while (filled) Py_XDECREF(slots[--filled]);
+    while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
     variant->running--;
     return outcome;
