@@ -3,9 +3,10 @@
 import warnings
 from dataclasses import dataclass
 
-import rushlight
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
+
+import rushlight
 
 INF, NAN = float("inf"), float("nan")
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)

@@ -6,6 +6,7 @@ import operator
 import pytest
 import torch
 import torch.nn.functional as F
+
 from against_eager import (
     FLOATS,
     INF,

@@ -10,6 +10,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+
 from against_eager import check, close, randn
 
 CALLS = 400 if os.environ.get("RUSH_LONG_TESTS") else 40

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+
 from against_eager import INF, NAN, check, close, randn
 
 

@@ -11,13 +11,14 @@ import random
 import warnings
 
 import pytest
-import rushlight
 import torch
-from against_eager import assert_call_matches, close, copy_of
-from rushlight import _core
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
+
+import rushlight
+from against_eager import assert_call_matches, close, copy_of
+from rushlight import _core
 
 IS_LONG = bool(os.environ.get("RUSH_LONG_TESTS"))
 LOWERED = frozenset(_core.lowered_operators())
