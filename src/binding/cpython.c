@@ -45,7 +45,9 @@ static bool is_written_in_python(PyTypeObject *type) {
 }
 
 PyTypeObject *rush_native_base(PyTypeObject *type) {
-    while (is_written_in_python(type)) type = type->tp_base;
+    /* Generic is written in C from 3.12 on, but still gives its instances no state. */
+    while (is_written_in_python(type) || strcmp(type->tp_name, "typing.Generic") == 0)
+        type = type->tp_base;
     return type;
 }
 
