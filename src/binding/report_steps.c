@@ -56,12 +56,19 @@ static PyObject *kernel_row(const rush_launch *launch, const rush_table *in_memo
                          origins_of(kernel, in_memory), launch->source.body);
 }
 
+static PyObject *outcome_text(const rush_node *node) {
+    if (!rush_op_is(node->op, RUSH_NO_TENSOR)) return rush_type_text(node->dtype, &node->sizes);
+    rush_writer out = {0};
+    if (node->binds) {
+        rush_put(&out, "as ");
+        rush_print_expr(&out, node->binds);
+    }
+    return rush_written_text(&out);
+}
+
 static PyObject *node_row(const rush_node *node) {
     return Py_BuildValue("[s]N[N]O", node->host ? node->host->name : rush_ops[node->op].name,
-                         rush_op_is(node->op, RUSH_NO_TENSOR)
-                             ? PyUnicode_FromString("")
-                             : rush_type_text(node->dtype, &node->sizes),
-                         rush_origin_row(node->origin), Py_None);
+                         outcome_text(node), rush_origin_row(node->origin), Py_None);
 }
 
 static const char *kind_of(const rush_step *step) {

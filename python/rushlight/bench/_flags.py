@@ -82,7 +82,7 @@ def earlier_output(flags: argparse.Namespace) -> Path | None:
 def settings_from(flags: argparse.Namespace) -> Settings:
     """Refuses each flag that would have no effect."""
     for name in _TIMING_FLAGS if flags.accuracy else ():
-        if getattr(flags, name):
+        if getattr(flags, name) not in (None, "eager"):
             raise UsageError(f"--{name.replace('_', '-')} is for --performance, not --accuracy")
     if not re.fullmatch(r"cpu|cuda(:\d+)?", flags.device):
         raise UsageError(f"-d takes cpu or cuda, not {flags.device!r}")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from typing import NamedTuple
 
 import torch
 
 from rushlight.bench import _memory
-from rushlight.bench._engines import Instance, build, engine_named
+from rushlight.bench._engines import Instance, build, engine_named, is_custom
 from rushlight.bench._inputs import randomized
 from rushlight.bench._settings import Result, Settings
 from rushlight.bench._timing import speedup_experiment, time_passes
@@ -30,15 +31,17 @@ class Warmed(NamedTuple):
 def _warm_up(workload: Workload, settings: Settings, engine_name: str) -> Warmed:
     engine = engine_named(engine_name, settings)
     # What an engine imports and probes once in a process is not this workload's cost.
-    engine(lambda x: x.cos() * 3)(torch.ones(33, device=settings.device))
+    if not is_custom(engine_name):
+        engine(lambda x: x.cos() * 3)(torch.ones(33, device=settings.device))
     before = _memory.in_use(settings.device)
     original, calls = build(workload, settings)
     inputs = randomized(calls, 0)[0] if settings.randomize_input else calls
     start = time.perf_counter()
     fn = engine(original)
+    quickest = math.inf
     for passes in itertools.count(1):
-        per_call = time_passes(fn, inputs, 1)
-        slow = per_call * _FIRST_CALLS > _SETTLING_SECONDS
+        quickest = min(quickest, time_passes(fn, inputs, 1))
+        slow = quickest * _FIRST_CALLS > _SETTLING_SECONDS
         if passes >= _FEWEST_PASSES and (slow or passes * len(calls) >= _FIRST_CALLS):
             break
     first_seconds = time.perf_counter() - start
