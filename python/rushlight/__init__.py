@@ -3,7 +3,7 @@
 from rushlight._api import Stats, compile, reset, stats
 from rushlight._capture import limits
 from rushlight._core import VERSION as __version__
-from rushlight._errors import CaptureError, FallbackWarning
+from rushlight._errors import CaptureError, FallbackWarning, VerificationError
 from rushlight._explain import Explanation, explain, trace
 from rushlight._followed import wrap
 from rushlight._graph import Graph
@@ -14,6 +14,7 @@ __all__ = [
     "FallbackWarning",
     "Graph",
     "Stats",
+    "VerificationError",
     "__version__",
     "compile",
     "explain",

@@ -10,9 +10,10 @@ from typing import Any
 from torch import nn
 
 from rushlight import _core, _private, _session
-from rushlight._capture import Capture, Options, every_capture
+from rushlight._capture import Capture, Options, every_capture, is_set
 from rushlight._module import CompiledModule
 from rushlight._startup import start
+from rushlight._verify import VerifyingCapture
 
 _BACKENDS = {
     "native": "native",
@@ -25,8 +26,9 @@ _MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagra
 
 
 def compile_with(fn: Callable[..., Any], options: Options) -> _core.Function:
-    capture = Capture(options, start)
-    function = _core.Function(fn, capture, capture.variants)
+    verifies = is_set("RUSHLIGHT_VERIFY")
+    capture = (VerifyingCapture if verifies else Capture)(options, start)
+    function = _core.Function(fn, capture, [] if verifies else capture.variants)
     if not isinstance(fn, nn.Module):
         functools.update_wrapper(function, fn, updated=())
     return function

@@ -61,6 +61,10 @@ every_capture: weakref.WeakSet[Capture] = weakref.WeakSet()
 _broken_compilers: set[str] = set()
 
 
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
+
+
 def _definition(function: Any) -> tuple[str, str, int]:
     """The name, file and line to report about a callable."""
     name = getattr(function, "__qualname__", type(function).__name__)
@@ -115,11 +119,7 @@ class Capture:
         self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss
     ) -> Any:
         call = Call(values, keywords, log)
-        if (
-            self.options.disable
-            or os.environ.get("RUSHLIGHT_DISABLE", "0") not in ("", "0")
-            or _session.thread.session
-        ):
+        if self.options.disable or is_set("RUSHLIGHT_DISABLE") or _session.thread.session:
             self.eager_calls += 1
             return run_as_python(call)
         if self.skips:
@@ -140,15 +140,18 @@ class Capture:
             raise Refusal(problem)
         if _private.foreign_modes():
             raise Refusal("it is called under a torch mode, a function transform or a tracer")
-        recorded = False
+        recorded = settled = False
         for _ in range(MOST_ATTEMPTS):
             outcome, variant, detail = miss
             if outcome == Outcome.DONE:
                 return True, detail
             if outcome == Outcome.UNGUARDED and recorded:
-                raise Refusal(
-                    f"{failed_guard(self.variants.pop())} changes by being read or recorded"
-                )
+                # An import or a lazy lookup may have set something up, which happens only once.
+                guard = failed_guard(self.variants.pop())
+                self.recordings -= 1
+                if settled:
+                    raise Refusal(f"{guard} changes by being read or recorded")
+                settled = True
             if outcome == Outcome.FAILED and recorded:
                 self._drop(variant)
                 raise Refusal("its native run fails a check where Python goes on")
@@ -201,6 +204,11 @@ class Capture:
             raise raised.__context__ or raised from None
         return self.variants[0]
 
+    def new_variant(self, call: Call, level: int) -> _core.Variant:
+        host_only = self.options.backend == "eager" or _core.toolchain()[0] in _broken_compilers
+        native = self.options.backend == "native" and not host_only
+        return _core.new_variant(call.positional, call.keywords, level, native, host_only)
+
     def _drop(self, variant: _core.Variant) -> None:
         if variant in self.variants:
             self.variants.remove(variant)
@@ -208,11 +216,7 @@ class Capture:
     def _record(self, call: Call, variant: _core.Variant | None, forced: dict[int, Any]) -> bool:
         level = variant.level if variant else 0
         while True:
-            host_only = self.options.backend == "eager" or _core.toolchain()[0] in _broken_compilers
-            native = self.options.backend == "native" and not host_only
-            target = variant or _core.new_variant(
-                call.positional, call.keywords, level, native, host_only
-            )
+            target = variant or self.new_variant(call, level)
             dynamic = -1 if self.options.dynamic is None else int(self.options.dynamic)
             room = limits.nodes - sum(v.nodes for v in self.variants)
             recording = _core.Recording(

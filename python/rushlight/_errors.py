@@ -11,3 +11,7 @@ class FallbackWarning(UserWarning):
 
 class Abort(BaseException):
     """Stops a recording. It is no `Exception`, so that ordinary handlers let it pass."""
+
+
+class VerificationError(AssertionError):
+    """Under `RUSHLIGHT_VERIFY=1`, a compiled call has not done what eager does."""

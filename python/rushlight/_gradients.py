@@ -10,6 +10,7 @@ from __future__ import annotations
 import inspect
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,7 +110,12 @@ _holes = _Holes()
 def saving(session: Session) -> saved_tensors_hooks:
     """Hooks for a recording. They also keep it from the hooks of whoever called the function."""
 
+    # A template holds `pack` where the collector cannot see it, and the session holds the weights.
+    reference = weakref.ref(session)
+
     def pack(tensor: torch.Tensor) -> Any:
+        session = reference()
+        assert session
         original = session.originals.get(id(tensor))
         kept = _private.TensorBase.detach(tensor) if original is None else original
         entry = kept, session.recording.unrecorded(_private.version_of, kept)
@@ -346,6 +352,7 @@ def _with_backward(
         nodes=list(groups.values()),
         saved_count=len(session.saved),
     )
+    session.template_leaves += leaves
     template.backward = compile(template.differentiate)
     made = (
         session.recording.hold(template),
@@ -354,6 +361,13 @@ def _with_backward(
         numbers,
     )
     return Deferred(_attach, (Compiled, made, *(session.originals[id(leaf)] for leaf in leaves)))
+
+
+def let_go_of_weights(session: Session) -> None:
+    """A template needs only the form of its leaves, and may outlive the model that they stood for."""
+    for leaf in session.template_leaves:
+        if type(leaf) is torch.Tensor:
+            leaf.data = leaf.new_empty(()).expand(leaf.shape)
 
 
 def give_history(

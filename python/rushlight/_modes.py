@@ -44,7 +44,10 @@ class OperatorMode(_private.DispatchMode):
         if session.smuggled:
             args = tuple(map(self._unsmuggled, args))
             kwargs = {name: self._unsmuggled(value) for name, value in kwargs.items()}
-        return recording.dispatch(func, args, kwargs)
+        result = recording.dispatch(func, args, kwargs)
+        if session.watcher:
+            recording.unrecorded(session.watcher.observe, func, about.label, result)
+        return result
 
 
 class PlainMode(_private.DispatchMode):

@@ -13,6 +13,7 @@ import torch
 
 from rushlight import _core, _followed, _gradients, _private
 from rushlight._errors import Abort
+from rushlight._interrupts import interrupts_deferred
 from rushlight._modes import FunctionMode, OperatorMode
 from rushlight._session import Session, thread
 
@@ -118,6 +119,7 @@ def _run(session: Session, call: Call) -> Any:
     return result
 
 
+@interrupts_deferred()
 def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -> Path:
     """Whatever happens, the program's state is afterwards as it was before."""
     recording = session.recording
@@ -132,9 +134,11 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
                     raise Raised(f"{type(error).__name__}: {error}") from None
             if recording.refusal:
                 raise Abort
-            _gradients.give_history(
-                session, recording.outputs(result, session.substitutes), compile_backward
-            )
+            if session.watcher:
+                result = recording.unrecorded(session.watcher.finish, result)
+            else:
+                outputs = recording.outputs(result, session.substitutes)
+                _gradients.give_history(session, outputs, compile_backward)
             return Path(recording.finish(result, session.substitutes))
     except Abort:
         raise Refusal(*recording.refusal) from None
@@ -142,6 +146,7 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
         _private.set_versions(recording.undo())
         for node in session.nodes():
             node.session = None
+        _gradients.let_go_of_weights(session)
 
 
 def run_as_python(call: Call) -> Any:

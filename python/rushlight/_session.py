@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 
@@ -25,6 +25,13 @@ class Deferred(NamedTuple):
     args: tuple[Any, ...]
 
 
+class Watcher(Protocol):
+    """Sees each operator's result, and then takes the function's result in place of a program."""
+
+    def observe(self, operator: Any, label: str, result: Any) -> None: ...
+    def finish(self, result: Any) -> None: ...
+
+
 @dataclass(eq=False)
 class Session:
     recording: _core.Recording
@@ -32,6 +39,7 @@ class Session:
     pins: dict[Any, set[str]]  # the values that each site has been pinned to, in all recordings
     outer_context: Context
     detached: bool = False  # inputs that need gradients are seen as leaves of their own
+    watcher: Watcher | None = None
     first_sequence_number: int = 0
 
     # By id: an older tensor with what operators get in its place, and the other way round.
@@ -47,6 +55,7 @@ class Session:
     exact_layouts: bool = False
 
     saved: list[tuple[torch.Tensor, int]] = field(default_factory=list)
+    template_leaves: list[torch.Tensor] = field(default_factory=list)
     freed_graph: bool = False  # a backward inside the call has released its saved tensors
     kept_graph: bool = False
     hooked: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import enum
 import functools
@@ -212,7 +213,7 @@ def _settings() -> types.SimpleNamespace:
         symbol_types=SYMBOL_TYPES,
         tensor_members=_private.AUTOGRAD_MEMBERS,
         attention_for=_allowed.attention_for,
-        library_folders=(*folders, random.__file__, "<frozen"),
+        library_folders=(*folders, random.__file__, contextlib.__file__, "<frozen"),
         treatment_of=_allowed.treatment_of,
         describe_operator=describe_call,
         make_number=make_number,

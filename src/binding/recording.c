@@ -214,6 +214,15 @@ static PyObject *inputs(rush_recording *recording, PyObject *Py_UNUSED(nothing))
     return tensors;
 }
 
+static PyObject *generators(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    PyObject *found = PyList_New(0);
+    for (int slot = 0; found && slot < recording->slots.count; slot++)
+        if (recording->variant->guards.probes.items[slot].expects == RUSH_EXPECT_GENERATOR &&
+            PyList_Append(found, recording->slots.items[slot].value))
+            Py_CLEAR(found);
+    return found;
+}
+
 /* outputs(result): the new tensors that the result and the writes hand on. */
 static PyObject *outputs(rush_recording *recording, PyObject *arguments) {
     rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
@@ -357,6 +366,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("is_older", is_older, METH_O),
                                 METHOD("is_symbolic_input", is_symbolic_input, METH_O),
                                 METHOD("inputs", inputs, METH_NOARGS),
+                                METHOD("generators", generators, METH_NOARGS),
                                 METHOD("outputs", outputs, METH_VARARGS),
                                 METHOD("finish", finish, METH_VARARGS),
                                 METHOD("undo", undo, METH_NOARGS),
