@@ -219,6 +219,8 @@ def test_one_compiled_function_serves_valid_and_invalid_samples(op, dtype):
             compiled, function, arguments, close_or_as_accurate(function, arguments)
         )
     for error in invalid:
+        if "out" in error.sample_input.kwargs:
+            continue  # eager may resize it before it raises, which leaves uninitialised memory
         # Some are invalid because they are sparse, on another device or the like.
         with contextlib.suppress(rushlight.FallbackWarning):
             assert_call_matches(
