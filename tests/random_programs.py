@@ -610,7 +610,7 @@ def difference(program, backend, tally=None, place=in_place):
         expected = list(observe(program, function))
         try:
             actual = list(observe(program, compiled, place))
-        except rushlight.CaptureError as error:
+        except (rushlight.CaptureError, rushlight.FallbackWarning) as error:
             return f"refusal: {error}"
     if tally is not None:
         tally.update(calls=len(expected), errors=sum(bool(call.error) for call in expected))

@@ -59,3 +59,7 @@ def test_a_path_for_size_0_beside_one_that_also_admits_it():
 def test_strides_that_tie_are_ordered_by_size():
     calls = [(torch.ones(rows, 5),) for rows in (6, 4, 9, 5)]
     check(lambda x: x.unfold(0, 3, 1) + 1, *calls, dynamic=True)
+
+
+def test_an_empty_sum_that_crashes_gcc_12():
+    check(lambda x: x[:-1, 64:].sum(), (torch.ones(128, 1).t(),), backend="native")

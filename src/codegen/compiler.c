@@ -89,8 +89,10 @@ uint64_t rush_compiler_identity(void) {
     return hash;
 }
 
-rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error) {
+static rush_status start_with(const char *flags, const char *stem, pid_t *child,
+                              rush_error *error) {
     command_line line = base_command();
+    add_words(&line, flags);
     add_word(&line, rush_path_of("%s.c", stem).text);
     add_word(&line, "-o");
     add_word(&line, rush_path_of("%s.so", stem).text);
@@ -108,18 +110,36 @@ rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *erro
                      rush_compiler_command(), strerror(fault));
 }
 
-rush_status rush_compiler_wait(const char *stem, pid_t child, bool *interrupted,
-                               rush_error *error) {
+rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error) {
+    return start_with("", stem, child, error);
+}
+
+static rush_status wait_for(const char *stem, pid_t child, bool *interrupted, bool *crashed,
+                            rush_error *error) {
     int outcome = 0; /* stays so if the program reaps its children itself; loading then tells */
     while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;
     if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 0) return RUSH_OK;
     *interrupted |= WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGINT;
     size_t size;
     char *log = rush_read_file(rush_path_of("%s.log", stem).text, &size);
+    *crashed = log && (strstr(log, "internal compiler error") || strstr(log, "a bug report"));
     const char *message = log && strstr(log, "error") ? strstr(log, "error") : log;
     if (!message || !*message) message = "it printed nothing";
     rush_fail(error, RUSH_NO_COMPILER, "the C compiler '%s' failed: %.*s", rush_compiler_command(),
               (int)strcspn(message, "\n"), message);
     free(log);
     return RUSH_NO_COMPILER;
+}
+
+/* Optimizers have bugs: GCC 12 crashes on some empty sums. -O1 gives the same bits.
+ */
+rush_status rush_compiler_wait(const char *stem, pid_t child, bool *interrupted,
+                               rush_error *error) {
+    bool crashed = false;
+    rush_error first;
+    rush_status status = wait_for(stem, child, interrupted, &crashed, &first);
+    if (status == RUSH_OK) return RUSH_OK;
+    if (!crashed || *interrupted) return rush_fail(error, status, "%s", first.message);
+    status = start_with("-O1", stem, &child, error);
+    return status == RUSH_OK ? wait_for(stem, child, interrupted, &crashed, error) : status;
 }

@@ -236,6 +236,12 @@ static void failures_of_the_compiler_are_explained(void **state) {
     assert_fails_with("cannot run the C compiler 'no-such-compiler'");
 }
 
+static void a_crash_of_the_optimizer_is_worked_around(void **state) {
+    (void)state;
+    wrap_compiler("case \"$*\" in *' -O1 '*) ;; *) echo 'internal compiler error'; exit 1; esac");
+    assert_rebuilt_once();
+}
+
 static void an_interrupted_compiler_is_not_run_again(void **state) {
     (void)state;
     wrap_compiler("echo >> \"$TMPDIR/runs\"; kill -INT $$");
@@ -346,6 +352,7 @@ int main(void) {
         IN_NEW_FOLDERS(a_read_only_cache_still_serves),
         IN_NEW_FOLDERS(a_full_cache_disk_is_worked_around),
         IN_NEW_FOLDERS(failures_of_the_compiler_are_explained),
+        IN_NEW_FOLDERS(a_crash_of_the_optimizer_is_worked_around),
         IN_NEW_FOLDERS(an_interrupted_compiler_is_not_run_again),
         IN_NEW_FOLDERS(a_killed_writer_leaves_nothing_for_long),
         IN_NEW_FOLDERS(eight_processes_fill_it_at_once),
