@@ -245,9 +245,10 @@ def why_unguarded(
     variant: _core.Variant, values: tuple[Any, ...], keywords: tuple[str, ...] | None
 ) -> str | None:
     """The guard that has just turned a call away, with its old and new values, if one has."""
-    *old_form, old_modes = variant.call_form()
+    old_count, old_keywords, old_modes = variant.call_form()
+    old_form = old_count, old_keywords
     form = len(values) - 1 - len(keywords or ()), keywords
-    if tuple(old_form) != form:
+    if old_form != form:
         return f"the arguments were {_form_text(*old_form)}, and are now {_form_text(*form)}"
     modes = _core.modes()
     if modes[2] != old_modes[2]:

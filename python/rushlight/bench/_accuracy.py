@@ -24,6 +24,10 @@ _FURTHEST_REFERENCE = 0.25
 Leaves = dict[str, Any]  # by place
 
 
+def _defines_equality(cls: type) -> bool:
+    return any("__eq__" in vars(base) for base in cls.__mro__[:-1])
+
+
 def _leaves(value: Any, place: str) -> Iterator[tuple[str, Any]]:
     """Tensors are copied, since the next call may write to them."""
     if isinstance(value, torch.Tensor):
@@ -35,7 +39,7 @@ def _leaves(value: Any, place: str) -> Iterator[tuple[str, Any]]:
             yield from _leaves(item, f"{place}[{key!r}]")
     elif isinstance(value, float):
         yield place, torch.tensor(value, dtype=torch.float64)
-    elif dataclasses.is_dataclass(value) or type(value).__eq__ is object.__eq__:
+    elif dataclasses.is_dataclass(value) or not _defines_equality(type(value)):
         yield place, type(value).__name__
         for key, item in getattr(value, "__dict__", {}).items():
             if isinstance(item, (torch.Tensor, list, tuple, dict, int, float)):
@@ -91,7 +95,7 @@ class _DrawingAs(DispatchMode):
     """A seed gives other values in float64, so this draws in the dtype under test, and widens."""
 
     def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.dtype = dtype
 
     def _narrowed(self, value: Any) -> Any:

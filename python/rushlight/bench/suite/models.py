@@ -55,8 +55,7 @@ class AttentionLayer(nn.Module):
         heads = self.project(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(heads[0], heads[1], heads[2])
         x = x + self.merge(mixed.transpose(1, 2).flatten(2))
-        change: Tensor = self.think(x)
-        return x + change
+        return torch.add(x, self.think(x))
 
 
 def bench_encoder(
