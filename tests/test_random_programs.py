@@ -62,4 +62,18 @@ def test_strides_that_tie_are_ordered_by_size():
 
 
 def test_an_empty_sum_that_crashes_gcc_12():
-    check(lambda x: x[:-1, 64:].sum(), (torch.ones(128, 1).t(),), backend="native")
+    def total(x):
+        y = x[:-1] + 1
+        return y, y[:, 64:].sum()
+
+    check(total, (torch.ones(128, 1).t(),), backend="native")
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+def test_an_unused_scatter_still_checks_its_indices(backend):
+    def work(x, indices):
+        x.clone().scatter_(0, indices, 1)
+        return x + 1
+
+    calls = [(torch.ones(3), torch.tensor([index])) for index in (2, 3)]
+    check(work, *calls, errors=1, backend=backend)

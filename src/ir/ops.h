@@ -179,4 +179,10 @@ extern const rush_op_info rush_ops[RUSH_OP_COUNT];
 
 static inline bool rush_op_is(rush_op op, int traits) { return rush_ops[op].traits & traits; }
 
+/* Whether it runs even if nothing reads its value. A SCATTER is what checks its own indices. */
+static inline bool rush_op_always_runs(rush_op op) {
+    return rush_op_is(op, RUSH_EFFECT | RUSH_NO_TENSOR) || op == RUSH_OP_RESULT ||
+           op == RUSH_OP_SCATTER;
+}
+
 #endif

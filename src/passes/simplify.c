@@ -18,9 +18,7 @@ typedef struct {
     rush_body body;
 } simplifier;
 
-static bool is_root(const rush_node *node) {
-    return rush_op_is(node->op, RUSH_EFFECT | RUSH_NO_TENSOR) || node->op == RUSH_OP_RESULT;
-}
+static bool is_root(const rush_node *node) { return rush_op_always_runs(node->op); }
 
 static void count_use(simplifier *pass, const rush_node *node) {
     if (node->block == pass->recorded) pass->notes[node->index].uses++;

@@ -22,16 +22,18 @@
 #include "support/isa.h"
 
 /* A start exits with its number of compiler runs, or with one of these. */
-enum { NO_COMPILER = 100, WRONG_RESULT, KILLED, HANGS_AFTER_SECONDS = 120 };
+enum { NO_COMPILER = 100, WRONG_RESULT, KILLED };
+
+enum { MOST_KERNELS = 8, HANGS_AFTER_SECONDS = 120 };
 
 static const time_t DAY = 24 * 60 * 60;
 
 static rush_path root, cache, temporary;
 
 static int load_and_run(int first, int count) {
-    rush_source sources[count];
-    rush_source *pointers[count];
-    char bodies[count][32];
+    rush_source sources[MOST_KERNELS];
+    rush_source *pointers[MOST_KERNELS] = {NULL};
+    char bodies[MOST_KERNELS][32];
     for (int k = 0; k < count; k++) {
         (void)snprintf(bodies[k], sizeof bodies[k], "return %d;\n", first + k);
         sources[k] = (rush_source){.body = bodies[k]};
