@@ -60,6 +60,12 @@ Function = Callable[..., Any]
 Answer = tuple[Treatment, Function | None]
 
 _NativeRandom: Any = random.Random.__base__
+_LEGACY_TENSOR_TYPES = [
+    getattr(torch, f"{kind}Tensor") for kind in "Float Double Long Int Bool Byte".split()
+]
+_MATH_FUNCTIONS = (
+    "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf"
+)
 _DICTS = "dict OrderedDict defaultdict mappingproxy"
 _CONTAINERS = f"{_DICTS} list tuple set frozenset deque Size"
 _VALUES = (
@@ -193,9 +199,11 @@ _NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("builtins", "int"): (T.READS, use.to_int),
     ("builtins", "float"): (T.READS, use.to_float),
     ("builtins", "bool"): (T.MEASURES, use.to_bool),
-    ("builtins", "len"): (T.MEASURES, use.length),
+    ("builtins", "len"): (T.FOLLOWED, use.length),
     ("builtins", "type"): (T.FOLLOWED, use.type_of),
     ("builtins", "id"): (T.FOLLOWED, use.identity),
+    ("builtins", "locals"): (T.FOLLOWED, use.local_variables),
+    ("builtins", "globals"): (T.FOLLOWED, use.global_variables),
     ("builtins", "min"): (T.CALLS_BACK, use.extreme(min)),
     ("builtins", "max"): (T.CALLS_BACK, use.extreme(max)),
     ("_operator", "index"): (T.READS, use.to_index),
@@ -205,13 +213,13 @@ _NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("math", "fabs"): (T.READS, use.on_numbers("abs", math.fabs)),
     **{
         ("math", name): (T.READS, use.on_numbers(name, getattr(math, name)))
-        for name in "sqrt exp expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh erf".split()
+        for name in _MATH_FUNCTIONS.split()
     },
     **{
         ("math", name): (T.READS, use.on_numbers(name, getattr(math, name), 2))
         for name in ("pow", "atan2", "copysign")
     },
-    ("Size", "numel"): (T.READS, lambda size: math.prod(size)),  # noqa: PLW0108
+    ("Size", "numel"): (T.READS, math.prod),
     ("object", "__reduce_ex__"): (T.READS, use.reduce_object),
     ("ContextVar", "get"): (T.FOLLOWED, use.read_variable),
     ("Random", "random"): (T.FOLLOWED, use.draw_float),
@@ -245,7 +253,8 @@ _NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
 
 _LOGGING = "debug info warning error exception critical log".split()
 _COLLECTIVES = (
-    "all_reduce broadcast reduce all_gather all_gather_into_tensor reduce_scatter reduce_scatter_tensor "
+    "all_reduce broadcast reduce all_gather all_gather_into_tensor "
+    "reduce_scatter reduce_scatter_tensor "
     "all_to_all all_to_all_single gather scatter barrier send recv"
 ).split()
 
@@ -269,7 +278,7 @@ def _run_once() -> dict[int, Function]:
 def _python_replacements() -> dict[int, Answer]:
     """By id: Python functions that following would get wrong, or that a program has no use for."""
     below = random.Random._randbelow_with_getrandbits  # type: ignore[attr-defined]
-    from rushlight._api import compile  # noqa: PLC0415
+    from rushlight._api import compile
 
     table: dict[Any, Answer] = {
         below: (T.FOLLOWED, use.draw_below(below)),
@@ -332,6 +341,8 @@ def _treat_class(cls: type) -> Answer:
     base = _core.native_base(cls)
     if issubclass(base, BaseException):
         return T.FOLLOWED, None
+    if cls is torch.Tensor or cls in _LEGACY_TENSOR_TYPES:
+        return T.FOLLOWED, use.legacy_constructor(cls)
     if issubclass(cls, torch.Tensor):
         return T.REFUSED, None
     if issubclass(cls, tuple) and base is not torch.Size:
@@ -341,7 +352,7 @@ def _treat_class(cls: type) -> Answer:
         return treatment, replacement
     return T.FOLLOWED if isinstance(
         cls.__init__, types.FunctionType
-    ) and treatment else treatment, None  # type: ignore[misc]
+    ) and treatment else treatment, None
 
 
 _CALLED_THROUGH: dict[type, Function] = {
@@ -358,8 +369,15 @@ def _treat_instance(instance: Any) -> Answer:
     for cls, function in _CALLED_THROUGH.items():
         if issubclass(type(instance), cls):
             return T.FOLLOWED, types.MethodType(function, instance)
+    if type(instance).__module__ == "numpy" and (
+        type(instance).__name__ == "ufunc"
+        or getattr(instance, "__name__", "") in ("prod", "sum", "mean", "clip")
+    ):
+        return T.READS, types.MethodType(use.on_plain_numbers, instance)
     if type(instance) is operator.attrgetter:
-        return T.FOLLOWED, functools.partial(_followed.get_attributes, instance.__reduce__()[1])
+        return T.FOLLOWED, functools.partial(
+            _followed.get_attributes, tuple(instance.__reduce__()[1])
+        )
     if isinstance(instance, (operator.itemgetter, *_private.OPERATOR_TYPES)):
         return T.READS, None
     call = inspect.getattr_static(type(instance), "__call__", None)

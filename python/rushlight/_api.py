@@ -34,7 +34,7 @@ def compile_with(fn: Callable[..., Any], options: Options) -> _core.Function:
     return function
 
 
-def compile(  # noqa: A001
+def compile(
     fn: Any = None,
     *,
     fullgraph: bool = False,
@@ -112,7 +112,7 @@ def _regions(capture: Capture) -> Iterator[Capture]:
 
 
 def stats(compiled: Any) -> Stats:
-    """Counts for one compiled function. Those of compiling include its regions and backward passes."""
+    """Counts for one function. Those of compiling include its regions and backward passes."""
     function = function_of(compiled)
     capture: Capture = function._capture
     with _session.recording_lock:

@@ -20,6 +20,7 @@ from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
 
 MOST_ATTEMPTS = 16
+CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
 _NO_COMPILER = 3  # RUSH_NO_COMPILER
 _LAYOUT_VARIES = 1 << 12  # in src/binding/host_nodes.c
 _PLAIN_NUMBERS = 2  # the last level in src/binding/recording.h
@@ -103,8 +104,8 @@ class Capture:
         return function
 
     def reduce(self, function: _core.Function) -> Any:
-        """Pickles by name where a module defines it, and otherwise as a request to compile again."""
-        from rushlight._api import compile_with  # noqa: PLC0415
+        """Pickles by name where a module defines it, or else as a request to compile again."""
+        from rushlight._api import compile_with
 
         found: Any = inspect.getmodule(function._original)
         for part in getattr(function, "__qualname__", "?").split("."):
@@ -134,12 +135,17 @@ class Capture:
             return result if done else self._raise_in_python(call, result)
         return self._fall_back(call, refusal)
 
-    def _capture(self, function: _core.Function, call: Call, miss: Miss) -> tuple[bool, Any]:
-        """Gives the call's result, or else what the function raised while it was recorded."""
+    def _check_surroundings(self) -> None:
         if problem := self.start():
             raise Refusal(problem)
         if _private.foreign_modes():
             raise Refusal("it is called under a torch mode, a function transform or a tracer")
+
+    def _capture(self, function: _core.Function, call: Call, miss: Miss) -> tuple[bool, Any]:
+        """Gives the call's result, or else what the function raised while it was recorded."""
+        self._check_surroundings()
+        if self.options.quiet and self.recordings > max(32, function._calls // CALLS_PER_RECORDING):
+            raise Refusal("recording it so often is slower than running it as Python")
         recorded = settled = False
         for _ in range(MOST_ATTEMPTS):
             outcome, variant, detail = miss
@@ -167,7 +173,7 @@ class Capture:
         raise Refusal("its recordings keep differing from its native runs")
 
     def _respond(self, call: Call, outcome: Outcome, variant: Any, detail: Any) -> bool:
-        """Changes the programs so that the next attempt gets further. True if it made a new variant."""
+        """Changes the programs so that the next attempt gets further. True for a new variant."""
         if outcome == Outcome.DISTURBED:
             self.variants.clear()
             self.given_up = Refusal(
@@ -192,10 +198,7 @@ class Capture:
     def record_only(self, call: Call) -> _core.Variant:
         """Records and plans the call's path without running it. Needs the recording lock."""
         try:
-            if problem := self.start():
-                raise Refusal(problem)
-            if _private.foreign_modes():
-                raise Refusal("it is called under a torch mode, a function transform or a tracer")
+            self._check_surroundings()
             while not self.variants:
                 self._record(call, None, {})
         except Refusal as refusal:
@@ -261,8 +264,9 @@ class Capture:
         return False
 
     def _report(self, call: Call, refusal: Refusal, raises: bool) -> None:
-        name, *definition = _definition(call.values[0])
-        file, line = refusal.origin if refusal.origin and refusal.origin[1] else definition
+        name, file, line = _definition(call.values[0])
+        if refusal.origin and refusal.origin[1]:
+            file, line = refusal.origin
         problem = f"{name} cannot be captured at {file}:{line}: {refusal.reason}"
         self.last_fallback = problem
         _logs.graph_break(problem)
@@ -270,9 +274,7 @@ class Capture:
             raise CaptureError(problem) from None
         if not self.warned and not self.options.quiet:
             self.warned = True
-            warnings.warn_explicit(
-                f"{problem}. It runs as Python.", FallbackWarning, str(file), int(line)
-            )
+            warnings.warn_explicit(f"{problem}. It runs as Python.", FallbackWarning, file, line)
 
     def _fall_back(self, call: Call, refusal: Refusal | None) -> Any:
         if refusal:
@@ -286,7 +288,7 @@ class Capture:
         )
 
     def _raise_in_python(self, call: Call, error: str) -> Any:
-        """Python raises the user's exception, from eager's state. If it does not, that is a fallback."""
+        """Python raises the user's exception. If it does not, the call is a fallback."""
         result = run_as_python(call)
         self.eager_calls += 1
         self._report(

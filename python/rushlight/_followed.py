@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
+import torch
+
 from rushlight._wrapped import call_once
 
 P = ParamSpec("P")
@@ -38,6 +40,30 @@ def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
     while cond_fn(*carried_inputs):
         carried_inputs = body_fn(*carried_inputs)
     return carried_inputs
+
+
+def custom_function(forward: Any, backward: Any, fixed: tuple[int, ...]) -> Callable[..., Any]:
+    """A Function from Dynamo's two graphs; `forward` gives its results and what it saves."""
+
+    class Custom(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, *args: Any) -> Any:
+            results, saved = forward(*args)
+            ctx.save_for_backward(*[x if isinstance(x, torch.Tensor) else None for x in saved])
+            ctx.others = [None if isinstance(x, torch.Tensor) else x for x in saved]
+            listed = results if isinstance(results, (tuple, list)) else [results]
+            ctx.mark_non_differentiable(*[listed[place] for place in fixed])
+            return results
+
+        @staticmethod
+        def backward(ctx: Any, *gradients: Any) -> Any:
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            return backward(*gradients, *[other if x is None else x for x, other in pairs])
+
+    def apply_custom(*args: Any) -> Any:
+        return Custom.apply(*args)
+
+    return apply_custom
 
 
 def call_partial(partial: functools.partial[Any], /, *args: Any, **kwargs: Any) -> Any:

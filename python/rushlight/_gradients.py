@@ -28,7 +28,7 @@ from rushlight._tensors import real, stand_in
 Gradients = tuple[torch.Tensor | None, ...]
 
 
-class NeedsDetachedInputs(Exception):  # noqa: N818
+class NeedsDetachedInputs(Exception):
     """The results need gradients, so the function must be recorded with its inputs cut off."""
 
 
@@ -297,7 +297,7 @@ class Spent(torch.autograd.Function):
 
 def _attach(function: type[torch.autograd.Function], *args: Any) -> Any:
     with torch.enable_grad():
-        return function.apply(*args)  # type: ignore[no-untyped-call]
+        return function.apply(*args)
 
 
 def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
@@ -327,7 +327,7 @@ def _vet_graph(session: Session, roots: list[GradientEdge]) -> list[torch.Tensor
         elif isinstance(node, torch.autograd.function.BackwardCFunction):
             fixed = (int, float, str, type(None), torch.dtype, torch.device)
             if not all(isinstance(x, fixed) for x in _private.tree_flatten(vars(node))[0]):
-                refuse(f"{node.name()} keeps objects on its context; use save_for_backward")
+                refuse(f"{type(node).__name__} keeps objects on its context; use save_for_backward")
     return [leaf for leaf in leaves if id(leaf) in session.originals]
 
 
@@ -364,7 +364,7 @@ def _with_backward(
 
 
 def let_go_of_weights(session: Session) -> None:
-    """A template needs only the form of its leaves, and may outlive the model that they stood for."""
+    """A template needs only the form of its leaves, and may outlive their model."""
     for leaf in session.template_leaves:
         if type(leaf) is torch.Tensor:
             leaf.data = leaf.new_empty(()).expand(leaf.shape)

@@ -1,4 +1,4 @@
-"""PyTorch's two hooks: a dispatch mode for operators, and a function mode for all that it misses."""
+"""PyTorch's two hooks: a dispatch mode for operators, and a function mode for what it misses."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from rushlight import _private
 from rushlight._operators import describe
 from rushlight._session import Session
-from rushlight._symbols import example
+from rushlight._symbols import example, pinned
 from rushlight._tensor_calls import HANDLERS, LAYOUT_SENSITIVE, UNTOUCHED, contiguity
 from rushlight._tensors import SymbolicTensor, real, stand_in
 
@@ -31,12 +31,20 @@ class OperatorMode(_private.DispatchMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        session, kwargs = self.session, kwargs or {}
+        return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        session = self.session
         recording = session.recording
         paused = recording.paused
         about = recording.unrecorded(describe, func)
         if paused or about.label.startswith("profiler."):
             return recording.unrecorded(lambda: about.kernel(*args, **kwargs))
+        if about.label in ("aten.size", "aten.stride") and not about.overload.startswith("int"):
+            # C++ that knows no symbols is asking for a symbolic tensor's layout.
+            return [
+                pinned(n) for n in (args[0].shape if about.name == "size" else args[0].stride())
+            ]
         if about.composite:
             return _private.decompose(self, func, args, kwargs)
         if about.refusal:
@@ -61,7 +69,7 @@ class PlainMode(_private.DispatchMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         args, kwargs = _private.tree_map(lambda x: real(example(x)), (args, kwargs or {}))
-        return func(*args, **kwargs)  # type: ignore[arg-type]
+        return func(*args, **kwargs)
 
 
 def _with_standins(session: Session, value: Any) -> Any:

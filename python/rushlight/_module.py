@@ -30,7 +30,7 @@ class CompiledModule(nn.Module):
         vars(self).update(_orig_mod=compiled._original, _compiled=compiled)
 
     # Properties, so that a call enters no Python frame.
-    __call__ = forward = property(operator.attrgetter("_compiled"))  # type: ignore[assignment]
+    __call__ = forward = property(operator.attrgetter("_compiled"))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_orig_mod"], name)
@@ -74,7 +74,7 @@ class CompiledModule(nn.Module):
         self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
     ) -> None:
         _strip_prefix(state_dict, prefix)
-        self._orig_mod._load_from_state_dict(state_dict, prefix, *args, **kwargs)  # type: ignore[no-untyped-call]
+        self._orig_mod._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 def _forwarded(name: str) -> Callable[..., Any]:

@@ -36,11 +36,15 @@ TensorBase = _C.TensorBase
 COMPILED_CALL = "_compiled_call_impl"
 TORCH_COMPILE_KEYWORDS = frozenset(inspect.signature(torch.compile).parameters)
 AUTOGRAD_MEMBERS = frozenset(
-    "grad _grad grad_fn is_leaf retains_grad output_nr _backward_hooks _post_accumulate_grad_hooks".split()
+    "grad _grad grad_fn is_leaf retains_grad output_nr "
+    "_backward_hooks _post_accumulate_grad_hooks".split()
 )
 
 
 class DispatchMode(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise the first operator would import Dynamo, which takes seconds."""
@@ -96,7 +100,7 @@ def log_is_enabled(name: str) -> bool:
 
 def view_replay() -> Any:
     """Makes autograd repeat a view's own operators, not an as_strided with this run's sizes."""
-    return torch.autograd._force_original_view_tracking(True)
+    return torch.autograd.grad_mode._force_original_view_tracking(True)
 
 
 def schema_of(operator: Any) -> Any:
@@ -157,6 +161,7 @@ def generate_code(graph: torch.fx.GraphModule) -> None:
     """Dynamo's modules write their `forward` only when it is first called."""
     from torch.fx._lazy_graph_module import _LazyGraphModule
 
+    graph.recompile()
     _LazyGraphModule.force_recompile(graph)
 
 

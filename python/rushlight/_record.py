@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextvars
 import enum
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from rushlight import _core, _followed, _gradients, _private
 from rushlight._errors import Abort
 from rushlight._interrupts import interrupts_deferred
 from rushlight._modes import FunctionMode, OperatorMode
-from rushlight._session import Session, thread
+from rushlight._session import Deferred, Session, thread
 
 
 class Call(NamedTuple):
@@ -33,13 +32,13 @@ class Call(NamedTuple):
         return _followed.call(function, rest[: self.positional], dict(named))
 
 
-class Refusal(Exception):  # noqa: N818
+class Refusal(Exception):
     def __init__(self, reason: str, origin: tuple[str, int] | None = None) -> None:
         super().__init__(reason)
         self.reason, self.origin = reason, origin
 
 
-class Raised(Exception):  # noqa: N818
+class Raised(Exception):
     """The function raised while it was recorded: the user's error, or the symbols' fault."""
 
 
@@ -61,20 +60,8 @@ def _in_session(session: Session) -> Iterator[None]:
 
 
 @contextmanager
-def _no_collections() -> Iterator[None]:
-    """Finalisers of unrelated garbage would be recorded as if the function had called them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@contextmanager
 def _modes_kept(session: Session) -> Iterator[None]:
-    """A native run leaves the thread's modes alone, so the function must leave them as they were."""
+    """A native run leaves the thread's modes alone, so the function must restore them."""
     before = _core.modes(), torch.get_autocast_dtype("cpu")
     cached = torch.is_autocast_cache_enabled()
     # A cast that autocast cached in an earlier call would be a tensor of unknown origin.
@@ -98,7 +85,6 @@ def _run(session: Session, call: Call) -> Any:
     session.first_sequence_number = _private.next_sequence_number()
     context = session.outer_context.copy()
     with (
-        _no_collections(),
         _modes_kept(session),
         _private.view_replay(),
         _gradients.saving(session),
@@ -139,10 +125,14 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
             else:
                 outputs = recording.outputs(result, session.substitutes)
                 _gradients.give_history(session, outputs, compile_backward)
-            return Path(recording.finish(result, session.substitutes))
+            effects = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]
+            return Path(recording.finish(result, session.substitutes, tuple(effects)))
     except Abort:
+        assert recording.refusal
         raise Refusal(*recording.refusal) from None
     finally:
+        for tensor, old, _ in reversed(session.assigned_data):
+            tensor.data = old
         _private.set_versions(recording.undo())
         for node in session.nodes():
             node.session = None
@@ -150,7 +140,7 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
 
 
 def run_as_python(call: Call) -> Any:
-    """Runs the function itself. Wrapped calls that an attempt has already made are not made again."""
+    """Runs the function itself, but not the wrapped calls that an attempt has made."""
     if not call.log:
         return call.make()
     recording = _core.Recording(None, {}, {}, {}, call.log, 0, 0)

@@ -1,10 +1,11 @@
-"""What a recording calls in the place of built-in functions that would lose a symbol or hide state."""
+"""What a recording calls instead of functions that would lose a symbol or hide state."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import math
+import numbers
 import operator
 import random
 import sys
@@ -62,6 +63,8 @@ def type_of(value: Any, /, *rest: Any) -> Any:
 
 
 def length(value: Any, /) -> Any:
+    if growing := current().recording.length_of(value):
+        return growing[0] + growing[1]
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
 
 
@@ -103,7 +106,7 @@ def on_numbers(name: str, function: Function, count: int = 1) -> Function:
 
 def is_nan(value: Any, /) -> Any:
     value = _number(value)
-    return value != value if is_symbol(value) else math.isnan(value)  # noqa: PLR0124
+    return value != value if is_symbol(value) else math.isnan(value)
 
 
 def is_infinite(value: Any, /) -> Any:
@@ -204,6 +207,21 @@ def from_array(function: Function) -> Function:
     return replacement
 
 
+def legacy_constructor(cls: Any) -> Function:
+    """`torch.Tensor(data)`, `torch.FloatTensor(rows, columns)` and their kin."""
+
+    def replacement(*args: Any) -> Any:
+        dtype = torch.get_default_dtype() if cls is torch.Tensor else cls.dtype
+        sizes = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
+        if all(isinstance(size, int) for size in sizes):
+            return torch.empty(sizes or 0, dtype=dtype)
+        if len(args) > 1 or isinstance(args[0], torch.Tensor):
+            current().recording.refuse(f"it calls {cls.__name__} on a tensor; use .to()")
+        return from_array(torch.as_tensor)(args[0], dtype=dtype)
+
+    return replacement
+
+
 def seed_python(generator: random.Random, seed: Any = None, /) -> None:
     if seed is None:
         current().recording.refuse("it seeds a generator from the system's randomness")
@@ -254,6 +272,19 @@ def _is_fixed(value: Any) -> bool:
         torch.device,
     )
     return isinstance(value, fixed)
+
+
+def on_plain_numbers(function: Function, /, *args: Any) -> Any:
+    """NumPy used as a calculator, as in `x / np.sqrt(width)`."""
+    args = tuple([*map(pinned, a)] if isinstance(a, (tuple, list)) else pinned(a) for a in args)
+    recording = current().recording
+    leaves = [x for a in args for x in (a if type(a) is list else [a])]
+    if not recording.unrecorded(lambda: all(isinstance(x, numbers.Number) for x in leaves)):
+        recording.refuse(
+            f"it calls NumPy's {function.__name__}; put that call under rushlight.wrap"
+        )
+    recording.pin_identity(function)
+    return recording.unrecorded(function, *args)
 
 
 def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -325,6 +356,15 @@ def warn(
         message, category = str(message), type(message)
     where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
     call_once(warn_from, (*where, message, category), {}, Kind.OBSERVER)
+
+
+def local_variables() -> dict[str, Any]:
+    current().refuse_unless_it_raises("it calls locals(), which reads what no guard has seen")
+    return dict(sys._getframe(1).f_locals)
+
+
+def global_variables() -> dict[str, Any]:
+    return current().recording.hold(sys._getframe(1).f_globals)
 
 
 def constantly(value: Any) -> Function:

@@ -47,6 +47,7 @@ class Session:
     originals: dict[int, torch.Tensor] = field(default_factory=dict)
     # By id: how to rebuild a new object that a recipe cannot simply copy.
     substitutes: dict[int, Deferred] = field(default_factory=dict)
+    assigned_data: list[tuple[torch.Tensor, ...]] = field(default_factory=list)  # (to, old, new)
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.

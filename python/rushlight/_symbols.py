@@ -319,15 +319,15 @@ for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".spl
     setattr(_Symbol, f"__r{_name}__", _binary(_name, getattr(operator, f"__{_name}__"), swap=True))
 
 
-class Int(_Symbol, torch.SymInt):  # type: ignore[misc]
+class Int(_Symbol, torch.SymInt):
     __class__ = int  # type: ignore[assignment]
 
 
-class Float(_Symbol, torch.SymFloat):  # type: ignore[misc]
+class Float(_Symbol, torch.SymFloat):
     __class__ = float  # type: ignore[assignment]
 
 
-class Bool(_Symbol, torch.SymBool):  # type: ignore[misc]
+class Bool(_Symbol, torch.SymBool):
     __class__ = bool  # type: ignore[assignment]
 
     def __index__(self) -> int:

@@ -1,4 +1,4 @@
-"""Tensor functions that the dispatcher does not see, or that would lose a symbol on the way to it."""
+"""Tensor functions that the dispatcher does not see, or that would lose a symbol before it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import torch
 from rushlight import _private
 from rushlight._session import Deferred, Session
 from rushlight._symbols import Node, calculate, example, is_symbol, pinned, present
-from rushlight._tensors import SymbolicTensor, real
+from rushlight._tensors import SymbolicTensor, real, stand_in
 
 Handler = Callable[..., Any]
 HANDLERS: dict[str, Handler] = {}
 
 # These ask about the tensor object itself, so a stand-in will not do.
 UNTOUCHED = frozenset(
-    "grad grad= _grad _grad= grad_fn is_leaf retains_grad output_nr requires_grad requires_grad= "
-    "requires_grad_ data= _backward_hooks _backward_hooks= _post_accumulate_grad_hooks dtype device "
-    "retain_grad".split()
+    "grad grad= _grad _grad= grad_fn is_leaf retains_grad output_nr requires_grad "
+    "requires_grad= requires_grad_ retain_grad data= dtype device "
+    "_backward_hooks _backward_hooks= _post_accumulate_grad_hooks".split()
 )
 
 # Whether these give a view or a copy depends on sizes being 0 or 1.
@@ -50,9 +50,9 @@ def _measure(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def contiguity(tensor: torch.Tensor) -> Any:
-    numbers = [*tensor.shape, *tensor.stride()]
-    some: Node = next(n.node for n in numbers if is_symbol(n))  # type: ignore[attr-defined]
-    nodes = [n.node if is_symbol(n) else some.constant(n) for n in numbers]  # type: ignore[attr-defined]
+    numbers: list[Any] = [*tensor.shape, *tensor.stride()]
+    some: Node = next(n.node for n in numbers if is_symbol(n))
+    nodes = [n.node if is_symbol(n) else some.constant(n) for n in numbers]
     return present(some.is_contiguous(nodes[: tensor.ndim], nodes[tensor.ndim :]))
 
 
@@ -64,7 +64,7 @@ def _is_contiguous(session: Session, func: Handler, tensor: Any, /, **kwargs: An
         return contiguity(tensor)
     for number in (*tensor.shape, *tensor.stride()):
         pinned(number)
-    return func(tensor.inner, **kwargs)
+    return func(tensor.actual, **kwargs)
 
 
 @_handles("item")
@@ -105,7 +105,7 @@ def _to_numpy(session: Session, func: Handler, tensor: Any, /, **kwargs: Any) ->
 
 
 @_handles("data_ptr const_data_ptr untyped_storage storage_offset _version _base _cdata _is_view")
-@_handles("data= apply_ map_ map2_ share_memory_ is_set_to _backward_hooks= _register_hook_dict")
+@_handles("apply_ map_ map2_ share_memory_ is_set_to _backward_hooks= _register_hook_dict")
 def _unseen(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(getattr(func, "__self__", func), "__name__", func.__name__)
     if name == "_backward_hooks" and not session.recording.is_older(args[0]):
@@ -126,6 +126,23 @@ def _set_autograd_flag(
             "it changes whether a tensor older than the call needs gradients; use .detach() first"
         )
     return func(tensor, *args, **kwargs)
+
+
+@_handles("data=")
+def _assign_data(session: Session, func: Handler, tensor: Any, value: Any, /) -> None:
+    recording = session.recording
+    if (
+        session.standins.get(id(tensor), (tensor, tensor))[1] is not tensor
+        or real(tensor) is not tensor
+    ):
+        recording.refuse(
+            "it assigns to the .data of a tensor whose sizes or history it is following"
+        )
+    new = _private.TensorBase.detach(stand_in(session, value))
+    if recording.is_older(tensor):
+        session.assigned_data.append((tensor, recording.unrecorded(tensor.detach), new))
+    recording.unrecorded(func, tensor, real(new))
+    recording.rebind(tensor, new)
 
 
 def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
@@ -207,7 +224,7 @@ def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: A
         and indices
         and all(isinstance(i, torch.Tensor) for i in indices)
     ):
-        # PyTorch would first ask whether the value's leading sizes are 1, which makes a path for each.
+        # PyTorch would first ask whether the value's leading sizes are 1, which splits the path.
         rank = (
             max(i.ndim - _dims_taken(i) + 1 for i in indices)
             + tensor.ndim
@@ -257,7 +274,7 @@ def _literal(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
 @_handles("uniform_ normal_ normal exponential_ bernoulli_ bernoulli")
 @_handles("_fused_sgd_ _fused_adam_ _fused_adamw_")
 def _with_floats(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
-    """Their schemas take plain floats, so each symbol travels as a marker that dispatch swaps back."""
+    """These take plain floats, so each symbol travels as a marker that dispatch swaps back."""
 
     def marker(value: Any) -> Any:
         if not is_symbol(value):

@@ -13,8 +13,8 @@ from rushlight._session import Session
 class SymbolicTensor(torch.Tensor):
     """A real tensor whose sizes PyTorch sees as symbols. It lives only as long as its recording."""
 
-    __slots__ = ("inner",)
-    inner: torch.Tensor
+    __slots__ = ("actual",)
+    actual: torch.Tensor
 
     __torch_function__ = _private.no_torch_function
 
@@ -25,12 +25,12 @@ class SymbolicTensor(torch.Tensor):
 
 def make_tensor(inner: torch.Tensor, sizes: tuple[Any, ...], strides: tuple[Any, ...]) -> Any:
     tensor = _private.wrapper_tensor(SymbolicTensor, inner, sizes, strides)
-    tensor.inner = inner
+    tensor.actual = inner
     return tensor
 
 
 def real(value: Any) -> Any:
-    return value.inner if type(value) is SymbolicTensor else value
+    return value.actual if type(value) is SymbolicTensor else value
 
 
 def stand_in(session: Session, tensor: torch.Tensor) -> torch.Tensor:
@@ -64,7 +64,7 @@ def strided_view(
     conjugated: bool,
     negated: bool,
 ) -> torch.Tensor:
-    """A view of another dtype, or with other lazy bits; `offset` counts from base's first element."""
+    """A view of another dtype or with other lazy bits. `offset` counts from base's start."""
     start = base.storage_offset() * base.element_size() // dtype.itemsize
     view = torch.empty(0, dtype=dtype).set_(base.untyped_storage(), start + offset, sizes, strides)
     view = view.conj() if conjugated else view

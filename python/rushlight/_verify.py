@@ -31,7 +31,7 @@ class _Step(NamedTuple):
     copy: torch.Tensor
 
 
-class _Compared(Exception):  # noqa: N818
+class _Compared(Exception):
     """Ends the native run that looks at every operator, which is then undone like any failure."""
 
 
@@ -92,7 +92,7 @@ class _EagerRun:
             self.states = [
                 (x, _state_of(x)) for x in (*recording.inputs(), *recording.generators())
             ]
-            call = recording.hold(self.compare), ([step.copy for step in self.steps],), {}
+            call: Any = recording.hold(self.compare), ([step.copy for step in self.steps],), {}
             recording.call_on_host(Kind.UNDOABLE, "verify", call, (), (tuple, ()))
 
     def compare(self, copies: Sequence[torch.Tensor]) -> None:

@@ -1,4 +1,4 @@
-"""Functions that stay Python inside a program, and run once per call however often it is retried."""
+"""Functions that stay Python in a program, and run once per call however often it is retried."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Collective(NamedTuple):
 
 
 def _outline(value: Any, tensors: Sequence[torch.Tensor], leaves: list[Any]) -> Any:
-    """Moves the tensors and numbers of a result to `leaves`; what is left must be the same in each run."""
+    """Moves a result's tensors and numbers to `leaves`. The rest must be the same in each run."""
     if isinstance(value, torch.Tensor):
         for place, tensor in enumerate(tensors):
             if tensor is value:
@@ -145,6 +145,8 @@ def _call_again(
 
 def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
     recording = session.recording
+    if session.assigned_data and kind is Kind.WRAPPED:
+        recording.refuse("it calls a wrapped function after assigning to a tensor's .data")
     function = call[0].function if isinstance(call[0], Collective) else call[0]
     name = getattr(function, "__qualname__", type(function).__name__)
     with _private.modes_set_aside():
@@ -160,7 +162,8 @@ def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
             for tensor, copy in changed:
                 tensor.detach().copy_(copy)
             recording.refuse(
-                f"the wrapped {name} writes to a tensor that it was not given; pass it as an argument"
+                f"the wrapped {name} writes to a tensor that it was not given; "
+                "pass it as an argument"
             )
         if any(isinstance(leaf, torch.Tensor) and real(leaf).requires_grad for leaf in leaves):
             session.log.pop()

@@ -137,7 +137,7 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_TESTS_MEMBERSHIP:
         if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], next->name);
         return read_operands(recording, operands - 1, 2);
-    case RUSH_TESTS_TRUTH: return rush_read_size(recording, operands[0]);
+    case RUSH_TESTS_TRUTH: return rush_read_truth(recording, operands[0]);
     case RUSH_TESTS_IDENTITY: return settle_truths(recording, operands);
     case RUSH_ITERATES: return iterate(recording, operands[0]);
     case RUSH_READS_OPERANDS: return read_operands(recording, operands, next->count);

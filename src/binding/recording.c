@@ -196,6 +196,18 @@ static PyObject *expose(rush_recording *recording, PyObject *object) {
     return none_unless(failed);
 }
 
+/* rebind(tensor, other): from now on the first is the second, as after `tensor.data = other`. */
+static PyObject *rebind(rush_recording *recording, PyObject *arguments) {
+    PyObject *objects[2];
+    if (!PyArg_ParseTuple(arguments, "OO", &objects[0], &objects[1])) return NULL;
+    rush_tensor *tensor = rush_tensor_of(recording, objects[1]);
+    if (!tensor)
+        return none_unless(
+            rush_refuse(recording, "it assigns a tensor of unknown origin to .data"));
+    rush_pin_layout(recording->trace, tensor);
+    return none_unless(rush_register_tensor(recording, objects[0], tensor));
+}
+
 static PyObject *is_older(rush_recording *recording, PyObject *object) {
     return PyBool_FromLong(rush_reached_of(recording, object) != NULL);
 }
@@ -281,12 +293,16 @@ static void give_callees(rush_recording *recording, const rush_block *last) {
     }
 }
 
-/* finish(result, substitutes): joins the path to the variant, and returns a rush_path_outcome. */
+/* finish(result, substitutes, effects): joins the path to the variant, and returns a
+ * rush_path_outcome. The effects are Deferred calls that each run makes for their own sake. */
 static PyObject *finish(rush_recording *recording, PyObject *arguments) {
     rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
     PyObject *result;
-    if (!PyArg_ParseTuple(arguments, "OO!", &result, &PyDict_Type, &composer.substitutes) ||
-        rush_compose_result(&composer, result) || rush_compose_writes(&composer))
+    PyObject *effects;
+    if (!PyArg_ParseTuple(arguments, "OO!O", &result, &PyDict_Type, &composer.substitutes,
+                          &effects) ||
+        rush_compose_result(&composer, effects) || rush_compose_result(&composer, result) ||
+        rush_compose_writes(&composer))
         return NULL;
     rush_handover results = hand_over(&composer);
     rush_path_outcome outcome = rush_trace_finish(recording->trace, &results, &recording->last);
@@ -363,6 +379,8 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("hold", hold, METH_O),
                                 METHOD("pin_identity", pin_identity, METH_O),
                                 METHOD("expose", expose, METH_O),
+                                METHOD("length_of", rush_length_of, METH_O),
+                                METHOD("rebind", rebind, METH_VARARGS),
                                 METHOD("is_older", is_older, METH_O),
                                 METHOD("is_symbolic_input", is_symbolic_input, METH_O),
                                 METHOD("inputs", inputs, METH_NOARGS),

@@ -130,6 +130,11 @@ int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reach
                      PyObject *key);
 int rush_read_whole(rush_recording *recording, rush_reached *container);
 int rush_read_size(rush_recording *recording, PyObject *object);
+int rush_read_truth(rush_recording *recording, PyObject *object);
+
+/* For a list that may keep growing: (its length before the call, how many items were appended).
+ * For anything else None, and its size is guarded. */
+PyObject *rush_length_of(rush_recording *recording, PyObject *object);
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key);
 int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key);
 int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item);

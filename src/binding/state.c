@@ -116,25 +116,19 @@ int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reach
 
 /* Puts the stand-ins of `expected` wherever the container still holds what they stand for. */
 static int put_standins(const rush_reached *container) {
-    PyObject *now = rush_load(RUSH_AT_CONTENTS, container->object, NULL);
-    if (!now) return 0;
-    bool replaced = false;
-    for (Py_ssize_t k = 0; k < RUSH_MIN(Py_SIZE(now), Py_SIZE(container->original)); k++) {
-        PyObject *standin = PyList_GET_ITEM(container->expected, k);
-        PyObject *original = PyList_GET_ITEM(container->original, k);
-        if (standin == original || PyList_GET_ITEM(now, k) != original) continue;
-        PyList_SetItem(now, k, Py_NewRef(standin));
-        replaced = true;
-    }
-    int outcome = 0;
+    PyObject *object = container->object;
+    PyObject **expected = PySequence_Fast_ITEMS(container->expected);
+    PyObject **original = PySequence_Fast_ITEMS(container->original);
+    if (rush_same_contents(container->expected, container->original)) return 0;
     /* Refilling a dictionary would break an iteration over it, so its values are set one by one. */
-    for (Py_ssize_t k = 0;
-         replaced && !outcome && PyDict_Check(container->object) && k < Py_SIZE(now); k += 2)
-        outcome = rush_store(RUSH_AT_ITEM, container->object, PyList_GET_ITEM(now, k),
-                             PyList_GET_ITEM(now, k + 1));
-    if (replaced && !PyDict_Check(container->object))
-        outcome = rush_store(RUSH_AT_CONTENTS, container->object, NULL, now);
-    Py_DECREF(now);
+    for (Py_ssize_t k = 1; PyDict_Check(object) && k < Py_SIZE(container->original); k += 2)
+        if (expected[k] != original[k] && PyDict_GetItem(object, original[k - 1]) == original[k] &&
+            rush_store(RUSH_AT_ITEM, object, original[k - 1], expected[k]))
+            return -1;
+    if (PyDict_Check(object)) return 0;
+    int outcome = rush_store(RUSH_AT_CONTENTS, object, NULL, container->expected);
+    for (Py_ssize_t k = 0; !outcome && container->appended && k < Py_SIZE(container->appended); k++)
+        outcome = rush_append(object, PyList_GET_ITEM(container->appended, k));
     return outcome;
 }
 
@@ -149,8 +143,7 @@ static int probe_contents(rush_recording *recording, rush_reached *container) {
                                 false);
         if (list < 0) return -1;
     }
-    /* A deque with a limit may have dropped items since, so positions no longer match. */
-    bool replaceable = !PyAnySet_Check(object) && (!container->appended || PyList_Check(object));
+    bool replaceable = !PyAnySet_Check(object);
     for (Py_ssize_t k = 0; k < Py_SIZE(original); k++) {
         int slot = rush_probe_place(
             recording, RUSH_AT_INDEX, list, rush_keep(recording, PyLong_FromSsize_t(k)),
@@ -187,6 +180,39 @@ int rush_read_size(rush_recording *recording, PyObject *object) {
     return rush_probe_size(recording, container->slot, rush_container_size(object));
 }
 
+PyObject *rush_length_of(rush_recording *recording, PyObject *object) {
+    rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
+    if (!list) return rush_read_size(recording, object) ? NULL : Py_NewRef(Py_None);
+    Py_ssize_t appended = list->appended ? PyList_GET_SIZE(list->appended) : 0;
+    PyObject *key =
+        rush_keep(recording, PyTuple_Pack(1, rush_type_lookup(&PyList_Type, RUSH_NAME("__len__"))));
+    int slot = key ? rush_probe_place(recording, RUSH_AT_CALL, list->slot, key,
+                                      PyLong_FromSsize_t(PyList_GET_SIZE(object) - appended), true)
+                   : -1;
+    if (slot < 0) return NULL;
+    const rush_slot_state *length = &recording->slots.items[slot];
+    return Py_BuildValue("On", length->standin ? length->standin : length->value, appended);
+}
+
+int rush_read_truth(rush_recording *recording, PyObject *object) {
+    rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
+    if (!list || !PyList_GET_SIZE(object)) return rush_read_size(recording, object);
+    if (list->appended) return 0;
+    /* A log that is not empty may go on growing. */
+    PyObject *key = rush_keep(recording, PyTuple_Pack(1, &PyBool_Type));
+    return key && rush_probe_place(recording, RUSH_AT_CALL, list->slot, key, Py_NewRef(Py_True),
+                                   false) >= 0
+               ? 0
+               : -1;
+}
+
+static bool is_among_appended(const rush_reached *list, PyObject *index) {
+    int overflow;
+    long place =
+        list->appended && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
+    return place < 0 && !overflow && place >= -PyList_GET_SIZE(list->appended);
+}
+
 static bool is_plain_key(PyObject *key) {
     for (Py_ssize_t k = 0; PyTuple_CheckExact(key) && k < PyTuple_GET_SIZE(key); k++)
         if (!is_plain_key(PyTuple_GET_ITEM(key, k))) return false;
@@ -206,6 +232,7 @@ int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key
         (PyDict_GetItem(container, key) ||
          !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
         return rush_read_place(recording, RUSH_AT_ITEM, reached, key);
+    if (PyList_Check(container) && is_among_appended(reached, key)) return 0;
     if (PyList_Check(container) && PyLong_CheckExact(key) && !reached->appended)
         return rush_read_place(recording, RUSH_AT_INDEX, reached, key);
     return rush_read_whole(recording, reached);

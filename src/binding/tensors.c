@@ -25,7 +25,7 @@ rush_tensor *rush_tensor_of(const rush_recording *recording, PyObject *object) {
 PyObject *rush_real_tensor(PyObject *object) {
     if (!Py_IS_TYPE(object, (PyTypeObject *)rush_lent.SymbolicTensor)) return object;
     PyObject *real =
-        rush_load(RUSH_AT_MEMBER, object, rush_type_lookup(Py_TYPE(object), RUSH_NAME("inner")));
+        rush_load(RUSH_AT_MEMBER, object, rush_type_lookup(Py_TYPE(object), RUSH_NAME("actual")));
     Py_XDECREF(real);
     return real ? real : object;
 }

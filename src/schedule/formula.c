@@ -159,20 +159,17 @@ static position *open_loops(speller *spell, const rush_dims *sizes, uint32_t red
 
 /* Where the iterations' elements go in the node's own memory. */
 static rush_map target_of(speller *spell, const rush_node *node, const rush_node *source,
-                          int piece) {
+                          const rush_expr *start) {
     if (node->op == RUSH_OP_UPDATE) return *node->map;
     rush_map map = rush_map_identity(spell->pool, &source->sizes);
     for (int d = 0; rush_op_is(node->op, RUSH_REDUCES) && d < map.sizes.rank; d++)
         if (node->attrs[0] >> d & 1) map.axis[d] = RUSH_NO_AXIS;
-    for (int k = 0; k < piece; k++) {
-        const rush_expr **start = &map.start.at[node->attrs[0]];
-        *start = rush_add(spell->pool, *start, node->inputs[k]->sizes.at[node->attrs[0]]);
-    }
+    if (node->op == RUSH_OP_CONCAT) map.start.at[node->attrs[0]] = start;
     return map;
 }
 
 rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_node *node,
-                         int piece) {
+                         int piece, const rush_expr *start) {
     speller spell = {schedule, schedule->pool, arena, {.origin = node->origin}};
     bool reduces = rush_op_is(node->op, RUSH_REDUCES);
     rush_node *source = node;
@@ -183,7 +180,7 @@ rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_
     int value = source == node ? compute(&spell, node, at) : value_at(&spell, source, at);
     rush_statement last = {.op = RUSH_OP_CHECK, .dtype = RUSH_BOOL};
     if (node->op != RUSH_OP_CHECK) {
-        rush_map target = target_of(&spell, node, source, piece);
+        rush_map target = target_of(&spell, node, source, start);
         last = access(&spell, reduces ? node->op : RUSH_OP_STORE, node->dtype, &node->strides,
                       look_through(&spell, &target, at));
         last.memory = node;

@@ -67,11 +67,24 @@ static bool loops_agree(const rush_kernel *a, const rush_kernel *b) {
     return innermost || rush_typical_count(&a->extents) <= SMALL_COUNT;
 }
 
+/* Whether 64-bit values in one would halve the lanes of costly work in the other. */
+static bool would_slow(const rush_kernel *wide, const rush_kernel *narrow) {
+    bool has_wide = false;
+    bool costly = false;
+    RUSH_EACH (statement, wide->statements) has_wide |= rush_dtype_size(statement->dtype) == 8;
+    RUSH_EACH (statement, narrow->statements) {
+        if (rush_dtype_size(statement->dtype) == 8) return false;
+        costly |= rush_op_is(statement->op, RUSH_COSTLY);
+    }
+    return has_wide && costly && rush_typical_count(&narrow->extents) > SMALL_COUNT;
+}
+
 static bool should_join(const fuser *fuse, const rush_kernel *formula, int step) {
     const rush_kernel *kernel = fuse->schedule->steps.items[step].kernel;
     if (!kernel || !loops_agree(kernel, formula) ||
         kernel->statements.count + formula->statements.count > LONGEST_KERNEL)
         return false;
+    if (would_slow(kernel, formula) || would_slow(formula, kernel)) return false;
     bool shares = false;
     RUSH_EACH (statement, formula->statements) {
         if (!statement->memory) continue;
@@ -122,9 +135,12 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
 
 static void place_formulas(fuser *fuse, rush_node *node) {
     rush_schedule *schedule = fuse->schedule;
+    const rush_expr *start = rush_int(schedule->pool, 0);
     for (int piece = 0; piece < (node->op == RUSH_OP_CONCAT ? node->input_count : 1); piece++) {
         rush_arena arena = {0};
-        rush_kernel formula = rush_formula(schedule, &arena, node, piece);
+        rush_kernel formula = rush_formula(schedule, &arena, node, piece, start);
+        if (node->op == RUSH_OP_CONCAT)
+            start = rush_add(schedule->pool, start, node->inputs[piece]->sizes.at[node->attrs[0]]);
         int step = step_for(fuse, &formula, node);
         merge(schedule->arena, schedule->steps.items[step].kernel, &formula);
         note_made(fuse, node, step);

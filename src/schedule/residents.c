@@ -11,7 +11,9 @@ typedef struct {
     int site;
     int formula; /* the index of the resident whose formula holds the site */
     int length;  /* of its own formula */
-    int weight;  /* operations to compute it from scratch, if those are few and cheap */
+    int readers;
+    bool thin, broadcast;
+    int weight; /* operations to compute it from scratch, if those are few and cheap */
 } reading;
 
 typedef struct {
@@ -55,6 +57,29 @@ static int weight_of(const chooser *choice, rush_node *node) {
     return RUSH_MIN(weight, heavy);
 }
 
+/* One cheap step from a value that lies in memory anyway, such as x - max(x), costs less to repeat
+ * than to store. */
+static bool is_thin(const chooser *choice, const rush_node *node) {
+    if (!rush_op_is(node->op, RUSH_POINTWISE) || rush_op_is(node->op, RUSH_COSTLY) ||
+        node->op == RUSH_OP_COPY)
+        return false;
+    double count = rush_typical_count(&node->sizes);
+    int streams = 0;
+    for (int k = 0; k < node->input_count; k++) {
+        rush_node *input = rush_memory_of(node->inputs[k]);
+        const reading *read = &choice->readings[input->index];
+        if (rush_typical_count(&input->sizes) < count) continue;
+        bool widens = rush_dtype_size(input->dtype) < rush_dtype_size(node->dtype);
+        bool resident = !can_be_inlined(input) || input->op == RUSH_OP_COPY ||
+                        (read->readers > 1 && !read->thin);
+        if (rush_dtype_size(input->dtype) > rush_dtype_size(node->dtype) || !(resident || widens) ||
+            !rush_strides_agree(&node->sizes, &node->strides, &node->inputs[k]->strides))
+            return false;
+        streams++;
+    }
+    return streams == 1;
+}
+
 static rush_placement *demand(chooser *choice, rush_node *node) {
     rush_placement *placement = rush_placement_of(choice->schedule, rush_memory_of(node));
     placement->demanded = true;
@@ -77,6 +102,7 @@ static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
     bool mapped = node->op == RUSH_OP_VIEW || node->op == RUSH_OP_GATHER;
     for (int k = 0; k < node->input_count; k++) {
         rush_node *input = node->inputs[k];
+        choice->readings[input->index].broadcast |= k == 0 && mapped && repeats_base(node);
         if (k == 0 && node->op == RUSH_OP_UPDATE)
             demand(choice, input);
         else if (k == 0 && mapped)
@@ -103,7 +129,8 @@ static void choose(chooser *choice, rush_node *node) {
         for (int k = 0; k < node->input_count; k++)
             demand(choice, node->inputs[k])->claimed |= claims;
     } else {
-        bool light = read->weight <= HEAVIEST_REPEATED;
+        bool light = read->weight <= HEAVIEST_REPEATED ||
+                     (read->thin && read->site == MANY_SITES && !read->broadcast);
         placement->in_memory =
             placement->demanded || !can_be_inlined(node) ||
             (!light && (read->site == MANY_SITES ||
@@ -121,8 +148,12 @@ void rush_choose_residents(rush_schedule *schedule) {
     rush_arena arena = {0};
     chooser choice = {schedule, RUSH_NEW(&arena, reading, count), 0};
     schedule->placements = RUSH_NEW(schedule->arena, rush_placement, count);
+    for (int i = 0; i < count; i++)
+        for (int k = 0; k < nodes[i]->input_count; k++)
+            choice.readings[nodes[i]->inputs[k]->index].readers++;
     for (int i = 0; i < count; i++) {
         choice.readings[i].weight = weight_of(&choice, nodes[i]);
+        choice.readings[i].thin = is_thin(&choice, nodes[i]);
         schedule->placements[i] =
             (rush_placement){.first = -1, .ready = -1, .last_read = -1, .wanted_in = -1};
     }

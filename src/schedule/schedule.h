@@ -81,9 +81,9 @@ bool rush_is_fusible(const rush_node *node);
 /* Decides which values lie in memory. The rest are computed where they are read. */
 void rush_choose_residents(rush_schedule *schedule);
 
-/* The kernel that computes just `node`, or part `piece` of a CONCAT. */
+/* The kernel that computes just `node`, or part `piece` of a CONCAT, which begins at `start`. */
 rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_node *node,
-                         int piece);
+                         int piece, const rush_expr *start);
 
 /* Orders the work into steps, and merges formulas into kernels. */
 void rush_fuse(rush_schedule *schedule);

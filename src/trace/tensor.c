@@ -233,6 +233,10 @@ static rush_node *write_to_memory(rush_trace *trace, const rush_tensor *tensor, 
 void rush_write(rush_trace *trace, const rush_tensor *tensor, rush_node *value) {
     rush_buffer *buffer = tensor->buffer;
     value = rush_expand(trace, value, &tensor->sizes);
+    /* `x[a:b] += y` ends by assigning the slice to itself. */
+    if (!tensor->flat && value->op == RUSH_OP_VIEW && value->inputs[0] == buffer->value &&
+        rush_map_equal(value->map, &tensor->map))
+        return;
     rush_map inverse;
     if (tensor->flat)
         value = write_to_memory(trace, tensor, value);

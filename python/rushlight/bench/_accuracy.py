@@ -95,7 +95,7 @@ class _DrawingAs(DispatchMode):
     """A seed gives other values in float64, so this draws in the dtype under test, and widens."""
 
     def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.dtype = dtype
 
     def _narrowed(self, value: Any) -> Any:
