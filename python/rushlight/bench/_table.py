@@ -37,8 +37,6 @@ def _cells(result: Result, settings: Settings, prior: dict[str, float] | None) -
     if prior is not None:
         earlier = prior.get(result.name)
         cells["vs. earlier"] = f"{result.speedup / earlier:.2f}x" if earlier else ""
-    if settings.randomize_input:
-        cells["randomized"] = f"{result.replaced} tensors"
     if result.status == "fail_to_run":
         cells = {key: text if text == result.status else "" for key, text in cells.items()}
     return cells
@@ -52,7 +50,7 @@ def print_summary(
         console.width = 200
     engines = {"baseline": settings.baseline, "backend": settings.backend}
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("workload", overflow="fold")
+    table.add_column("workload", no_wrap=True)
     for title in _cells(results[0], settings, prior):
         table.add_column(Text(engines.get(title, title)), justify="right", overflow="fold")
     for result in results:
@@ -63,6 +61,9 @@ def print_summary(
     for result in results:
         if result.note:
             console.print(f"{result.name}: {result.note}", soft_wrap=True)
+    if settings.randomize_input:
+        counts = ", ".join(f"{result.replaced} tensors in {result.name}" for result in results)
+        console.print(f"randomized: {counts}")
     passed = [result for result in results if result.status == "pass"]
     if passed and not settings.accuracy:
         mean = statistics.geometric_mean(result.speedup for result in passed)
