@@ -225,7 +225,7 @@ def _differentiate(
         return results
     tracked = list({id(g): g for g in tracked}.values())
     link = filled, filling, results, [*leaves, *(cut[id(g)] for g in tracked)]
-    return _Higher.apply(link, *inputs, *tracked)  # type: ignore[no-any-return, no-untyped-call]
+    return _Higher.apply(link, *inputs, *tracked)  # type: ignore[no-any-return]
 
 
 class _Higher(torch.autograd.Function):

@@ -237,7 +237,7 @@ def seed_torch(seed: Any) -> torch.Generator:
 
 
 def probed(function: Function) -> Function:
-    """A function without effects whose answer may change: every call of the program asks it again."""
+    """A function without effects whose answer may change, so that each call asks it again."""
 
     def replacement(*args: Any, **kwargs: Any) -> Any:
         recording = current().recording
