@@ -51,7 +51,7 @@ static inline PyObject *load(const rush_probe *probe, PyObject *const *arguments
     switch (probe->kind) {
     case RUSH_AT_ARGUMENT: return Py_NewRef(arguments[PyLong_AsLong(probe->key)]);
     case RUSH_AT_CONSTANT: return Py_NewRef(probe->key);
-    case RUSH_AT_OWNER: return Py_NewRef(owner);
+    case RUSH_AT_OWNER: return Py_XNewRef(owner);
     default: return rush_load(probe->kind, owner, probe->key);
     }
 }

@@ -70,7 +70,9 @@ static rush_status take_leaves(PyObject *result, PyObject *const *tensors,
         bool handed_back = Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Generator);
         for (int k = 0; operator && k < tensor_count; k++)
             handed_back |= leaf == tensors[k] && call->writes[k];
-        if (!handed_back) fits = taken < count && read_leaf(leaf, &results[taken++]);
+        if (handed_back) continue;
+        fits = taken < count && read_leaf(leaf, &results[taken]);
+        taken++;
     }
     fits = fits && taken == count;
     for (int k = 0; fits && k < count; k++) Py_XINCREF((PyObject *)results[k].handle);

@@ -43,7 +43,7 @@ static bool vouch_for(builder *build, const rush_probe *probe) {
     bool fixed = known && (PyTuple_Check(owner) ||
                            build->guards->probes.items[probe->owner].kind == RUSH_AT_CONTENTS);
     switch (probe->kind) {
-    case RUSH_AT_ATTRIBUTE: return watch(build, probe->owner, RUSH_SEE_INSTANCE);
+    case RUSH_AT_ATTRIBUTE:
     case RUSH_AT_DICT: return watch(build, probe->owner, RUSH_SEE_INSTANCE);
     case RUSH_AT_ITEM: return watch(build, probe->owner, RUSH_SEE_DICT);
     case RUSH_AT_CLASS: return watch(build, probe->owner, RUSH_SEE_CLASS);

@@ -1,5 +1,6 @@
 #include "codegen/cache.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -25,6 +26,12 @@ rush_path rush_cache_folder(void) {
             return rush_path_of("%s%s%s", *root == '/' ? "" : "./", root, places[k][1]);
     }
     return (rush_path){""};
+}
+
+static int descriptor_of(DIR *listing) {
+    int descriptor = dirfd(listing);
+    assert(descriptor >= 0);
+    return descriptor;
 }
 
 static bool is_private(const struct stat *about) {
@@ -79,7 +86,8 @@ void rush_cache_remove_workshop(const char *workshop) {
     /* Each file there is named by the number of its compiler run. */
     for (const struct dirent *item; (item = readdir(listing));) {
         const char *ending = item->d_name + strspn(item->d_name, "0123456789");
-        if (ending != item->d_name && *ending == '.') unlinkat(dirfd(listing), item->d_name, 0);
+        if (ending != item->d_name && *ending == '.')
+            unlinkat(descriptor_of(listing), item->d_name, 0);
     }
     closedir(listing);
     rmdir(workshop);
@@ -133,7 +141,7 @@ void rush_cache_trim(const char *folder, int64_t bytes) {
     RUSH_LIST(entry) entries = {0};
     for (const struct dirent *item; (item = readdir(listing));) {
         struct stat about;
-        if (fstatat(dirfd(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW)) continue;
+        if (fstatat(descriptor_of(listing), item->d_name, &about, AT_SYMLINK_NOFOLLOW)) continue;
         if (is_abandoned_workshop(item->d_name, &about))
             rush_cache_remove_workshop(rush_path_of("%s/%s", folder, item->d_name).text);
         if (is_kernel(item->d_name) && about.st_nlink)
@@ -144,7 +152,7 @@ void rush_cache_trim(const char *folder, int64_t bytes) {
     if (entries.count) qsort(entries.items, (size_t)entries.count, sizeof(entry), newest_first);
     RUSH_EACH (file, entries) {
         bytes -= file->bytes;
-        if (bytes < 0) unlinkat(dirfd(listing), file->name, 0);
+        if (bytes < 0) unlinkat(descriptor_of(listing), file->name, 0);
     }
     closedir(listing);
     rush_arena_free(&arena);

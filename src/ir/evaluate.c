@@ -1,4 +1,5 @@
 /* The meaning of each operation on numbers, which is Python's. */
+#include <assert.h>
 #include <math.h>
 
 #include "ir/expr.h"
@@ -109,6 +110,7 @@ bool rush_expr_apply(const rush_expr *expr, const rush_number operands[3], rush_
     case RUSH_EXPR_SAME: out->i = operands[0].i == operands[1].i; return true;
     case RUSH_EXPR_TO_REAL: out->f = (double)operands[0].i; return true;
     default:
+        assert(expr->operands[0]);
         if (expr->operands[0]->kind == RUSH_REAL)
             return apply_to_reals(expr->op, operands[0].f, operands[1].f, out);
         return apply_to_integers(expr->op, operands[0].i, operands[1].i, &out->i);

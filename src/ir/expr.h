@@ -5,6 +5,8 @@
 #ifndef RUSH_IR_EXPR_H
 #define RUSH_IR_EXPR_H
 
+#include <assert.h>
+
 #include "rushlight.h"
 #include "support/memory.h"
 #include "support/table.h"
@@ -127,6 +129,7 @@ static inline bool rush_is(const rush_expr *expr, int64_t value) {
 
 /* `values` is indexed by id, and need not hold constants. */
 static inline rush_number rush_value(const rush_expr *expr, const rush_number *values) {
+    assert(values || rush_is_constant(expr));
     return rush_is_constant(expr) ? expr->value : values[expr->id];
 }
 

@@ -1,4 +1,5 @@
 /* The draws that pick positions: permutations, and categories by weight. */
+#include <assert.h>
 #include <math.h>
 
 #include "kernels/routines.h"
@@ -18,7 +19,9 @@ static void shuffle_short(rush_stream *stream, int64_t *items, int64_t count) {
     for (int64_t i = 0; i < count; i++) items[i] = i;
     for (int64_t i = 0; i < count - 1; i++) {
         if (i % CHUNK == 0) rush_stream_read(stream, words, (int)RUSH_MIN(CHUNK, count - 1 - i));
-        int64_t other = i + words[i % CHUNK] % (uint32_t)(count - i);
+        uint32_t left = (uint32_t)(count - i);
+        assert(left);
+        int64_t other = i + words[i % CHUNK] % left;
         int64_t item = items[i];
         items[i] = items[other];
         items[other] = item;

@@ -1,4 +1,5 @@
 /* A scatter is walked in row-major order as runs: stretches along which no index changes. */
+#include <assert.h>
 #include <string.h>
 
 #include "kernels/movers.h"
@@ -100,6 +101,7 @@ static void move_by_offsets(const scatter_plan *plan, char *target, char *source
         int64_t offsets[CHUNK], count = RUSH_MIN(CHUNK, line->axis.size - first);
         memset(offsets, 0, (size_t)count * sizeof *offsets);
         for (int k = 0; k < plan->spec->index_count; k++) {
+            assert(indices[k]);
             int64_t stride = line->index_strides[k], step = plan->spec->index_strides[k];
             for (int64_t i = 0; i < count; i++)
                 offsets[i] += indices[k][(first + i) * stride] * step;
@@ -121,9 +123,11 @@ static void move_axes(const scatter_plan *plan, int rank, char *target, char *so
     }
     const scatter_axis *outer = &plan->axes[rank - 1];
     for (int64_t i = 0; i < outer->axis.size; i++) {
-        const int64_t *moved[RUSH_MAX_RANK];
-        for (int k = 0; k < plan->spec->index_count; k++)
+        const int64_t *moved[RUSH_MAX_RANK] = {0};
+        for (int k = 0; k < plan->spec->index_count; k++) {
+            assert(indices[k]);
             moved[k] = indices[k] + i * outer->index_strides[k];
+        }
         move_axes(plan, rank - 1, target + i * outer->axis.target_step,
                   source + i * outer->axis.source_step, moved);
     }
@@ -142,7 +146,7 @@ static void move_all(const rush_scatter_spec *spec, int mode) {
         plan.runs.index_stride = plan.axes[1].index_strides[0];
         plan.runs.index_step *= spec->index_strides[0];
     }
-    const int64_t *indices[RUSH_MAX_RANK];
+    const int64_t *indices[RUSH_MAX_RANK] = {0};
     for (int k = 0; k < spec->index_count; k++) indices[k] = (const int64_t *)spec->indices[k].data;
     move_axes(&plan, plan.rank, spec->target.data, spec->source->data, indices);
 }

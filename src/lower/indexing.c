@@ -1,4 +1,6 @@
 /* Reading and writing at indices that are held in tensors. */
+#include <assert.h>
+
 #include "lower/lowering.h"
 
 /* The elements of a tensor that an indexing operator reads or writes. */
@@ -28,6 +30,7 @@ static selection in_place_of(lowering *ctx, const rush_dims *sizes, int rank,
  * `block`, come after the first `leading` of them. */
 static selection around_block(lowering *ctx, const rush_dims *base, rush_node *const *indices,
                               const rush_dims *block, int leading) {
+    assert(block);
     selection chosen = {.map = rush_map_identity(ctx->pool, base)};
     for (int d = base->rank - 1; d >= 0; d--)
         if (indices[d]) rush_map_select(ctx->pool, &chosen.map, d, integer(ctx, 0));
@@ -111,6 +114,9 @@ static int64_t count_true(const rush_array *mask, int dim, const char *data) {
 
 /* The coordinates [count, rank] of the true elements, of which this run has `example`. */
 static rush_node *true_coordinates(lowering *ctx, rush_node *mask, int64_t example) {
+    rush_table *known = &ctx->trace->compactions;
+    rush_node *coordinates = rush_table_find(known, (uintptr_t)mask, NULL, NULL);
+    if (coordinates) return coordinates;
     uint32_t dims = all_dims(mask->sizes.rank);
     rush_node *total = rush_drop_dims(ctx, sum_over(ctx, cast(ctx, mask, RUSH_I64), dims), dims);
     const rush_expr *count = rush_item(ctx->trace, total, true, (rush_number){.i = example});
@@ -119,7 +125,9 @@ static rush_node *true_coordinates(lowering *ctx, rush_node *mask, int64_t examp
                       .sizes = {2, {count, integer(ctx, mask->sizes.rank)}},
                       .inputs = &mask,
                       .input_count = 1};
-    return rush_emit(ctx->trace, &node);
+    coordinates = rush_emit(ctx->trace, &node);
+    rush_table_add(&ctx->trace->arena, known, (uintptr_t)mask, coordinates);
+    return coordinates;
 }
 
 static void index_by_mask(lowering *ctx, rush_node *mask, int64_t example, rush_node **indices) {

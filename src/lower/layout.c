@@ -18,7 +18,7 @@ static void sort_by_stride(const rush_array *array, int *order) {
 
 static bool strides_nest(const rush_array *array, bool gaps_allowed) {
     if (rush_array_count(array) == 0) return true;
-    int order[RUSH_MAX_RANK];
+    int order[RUSH_MAX_RANK] = {0};
     sort_by_stride(array, order);
     int64_t span = 1;
     for (int k = array->rank - 1; k >= 0; k--) {
@@ -117,7 +117,7 @@ rush_dims rush_layout_like(rush_trace *trace, const rush_aten_call *call, const 
             strides.at[d] = rush_int(trace->pool, example->strides[d]);
         return strides;
     }
-    int order[RUSH_MAX_RANK];
+    int order[RUSH_MAX_RANK] = {0};
     rush_order_of_result(trace, call, sizes, example, order);
     return rush_dense_strides(trace->pool, sizes, order);
 }

@@ -71,7 +71,10 @@ static inline bool is_always(const rush_expr *number, double value) {
     return (number->kind == RUSH_REAL ? number->value.f : (double)number->value.i) == value;
 }
 
-static inline uint32_t all_dims(int rank) { return (1U << rank) - 1; }
+static inline uint32_t all_dims(int rank) {
+    assert(rank >= 0);
+    return (1U << rank) - 1;
+}
 
 /* Dtypes --------------------------------------------------------------------------------------- */
 

@@ -118,8 +118,7 @@ static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
 static void choose(chooser *choice, rush_node *node) {
     rush_placement *placement = rush_placement_of(choice->schedule, node);
     const reading *read = &choice->readings[node->index];
-    bool needed = read->site != UNREAD || placement->demanded || node->op == RUSH_OP_RESULT ||
-                  rush_op_is(node->op, RUSH_EFFECT | RUSH_NO_TENSOR);
+    bool needed = read->site != UNREAD || placement->demanded || rush_op_always_runs(node->op);
     if (!needed) return;
     if (node->op == RUSH_OP_VIEW) {
         pass_on(choice, node, read->site, read->formula);

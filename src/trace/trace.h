@@ -33,7 +33,8 @@ typedef struct rush_trace {
     rush_arena arena; /* for anything that is needed only while recording */
     rush_graph *graph;
     rush_exprs *pool;
-    rush_origin origin; /* given to new nodes */
+    rush_origin origin;     /* given to new nodes */
+    rush_table compactions; /* by mask: its NONZERO, so that all of its uses share one size */
     struct rush_trace_state *state;
 } rush_trace;
 

@@ -195,6 +195,7 @@ enum {
 
 /* Into the second cache. The address may lie outside the array, so it is not made as a pointer. */
 TEMPLATE void prefetch(const real *base, int64_t offset) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array. */
     __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset * sizeof(real)), 0, 2);
 }
 

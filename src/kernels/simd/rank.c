@@ -160,7 +160,8 @@ RUSH_TEMPLATE void rank_short_rows(rush_dtype dtype, int64_t *result, const rush
         }
         u64s orders = order_columns(columns, rows->length);
         for (int64_t w = 0; w < wanted; w++, orders >>= 4)
-            for (int l = 0; l < live; l++) result[(first + l) * wanted + w] = orders[l] & 15;
+            for (int l = 0; l < live; l++)
+                result[(first + l) * wanted + w] = (int64_t)(orders[l] & 15);
     }
 }
 

@@ -1,5 +1,7 @@
 /* The elementary functions against libm in long double. RUSH_LONG_TESTS=1 makes the sweeps dense,
  * and prints the greatest error of each. */
+#include <assert.h>
+
 #include <float.h>
 
 #include "harness.h"
