@@ -12,13 +12,16 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include python src -name __pycache__ -prune -o -print)
 C_FILES := $(shell find include src tests -name '*.[ch]')
 
-.PHONY: install demo test test-python test-core lint lint-c lint-python format cmocka clean
+.PHONY: install demo bench test test-python test-core lint lint-c lint-python format cmocka clean
 .NOTPARALLEL:
 
 install: $(VENV)/.rushlight
 
 demo: install
 	$(BIN)/python examples/demo.py
+
+bench: install
+	$(BIN)/rushlight bench $(BENCH_FLAGS)
 
 test: test-python test-core
 

@@ -10,12 +10,9 @@ import importlib
 import inspect
 import logging
 import math
-import operator
-import os
 import random
 import threading
 import types
-import typing
 import warnings
 import weakref
 from collections.abc import Callable
@@ -25,9 +22,6 @@ import torch
 
 from rushlight import _core, _followed, _gradients, _private
 from rushlight import _replacements as use
-from rushlight._module import CompiledModule
-from rushlight._session import current
-from rushlight._symbols import SYMBOL_TYPES
 from rushlight._wrapped import Kind
 
 
@@ -47,20 +41,12 @@ class Treatment(enum.IntEnum):
     GETS_DICT = 10
 
 
-class Attention(enum.IntEnum):
-    """How the instruction hook treats a frame of Python code."""
-
-    FOLLOWED = 0
-    SKIPPED = 1  # but the functions that it calls are judged for themselves
-    UNRECORDED = 2  # with all that it calls
-
-
 T = Treatment
 Function = Callable[..., Any]
 Answer = tuple[Treatment, Function | None]
 
 _NativeRandom: Any = random.Random.__base__
-_LEGACY_TENSOR_TYPES = [
+LEGACY_TENSOR_TYPES = [
     getattr(torch, f"{kind}Tensor") for kind in "Float Double Long Int Bool Byte".split()
 ]
 _MATH_FUNCTIONS = (
@@ -172,30 +158,31 @@ _NATIVE = [
 ]
 
 # These read or write a tensor's memory behind the dispatcher's back, or set the process's state.
-_HIDDEN = frozenset(
+HIDDEN = frozenset(
     "frombuffer from_file _make_subclass _make_wrapper_subclass as_subclass "
     "methodcaller call".split()
 )
 
-_NATIVE_TREATMENTS = {
+NATIVE_TREATMENTS = {
     (owner, name): treatment
     for treatment, owners, names in reversed(_NATIVE)
     for owner in owners.split()
     for name in names.split() or [""]
 }
 
-_QUESTIONS = (
+QUESTIONS = (
     "get_",
     "_get_",
     "is_",
     "_is_",
     "_has_",
     "_cuda_get",
-    "_accelerator_",
+    "_accelerator_get",
+    "_accelerator_is",
     "_profiler_enabled",
 )
 
-_NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
+NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("builtins", "int"): (T.READS, use.to_int),
     ("builtins", "float"): (T.READS, use.to_float),
     ("builtins", "bool"): (T.MEASURES, use.to_bool),
@@ -260,7 +247,7 @@ _COLLECTIVES = (
 
 
 @functools.cache
-def _run_once() -> dict[int, Function]:
+def run_once() -> dict[int, Function]:
     """By id: the functions that are wrapped unasked."""
     observers = [
         print,
@@ -275,7 +262,7 @@ def _run_once() -> dict[int, Function]:
 
 
 @functools.cache
-def _python_replacements() -> dict[int, Answer]:
+def python_replacements() -> dict[int, Answer]:
     """By id: Python functions that following would get wrong, or that a program has no use for."""
     below = random.Random._randbelow_with_getrandbits  # type: ignore[attr-defined]
     from rushlight._api import compile
@@ -293,160 +280,6 @@ def _python_replacements() -> dict[int, Answer]:
         compile: (T.FOLLOWED, lambda fn=None, **_: fn or (lambda later: later)),
     }
     return {id(function): answer for function, answer in table.items()}
-
-
-def _native_name(function: Any) -> tuple[str, str]:
-    owner = getattr(function, "__objclass__", None)
-    bound = getattr(function, "__self__", None)
-    name = function.__name__
-    if (
-        owner is None
-        and isinstance(function, types.BuiltinFunctionType)
-        and not function.__module__
-    ):
-        cls = bound if isinstance(bound, type) else type(bound)
-        if bound is None:
-            return function.__qualname__.partition(".")[0], name
-        classes = (*cls.__mro__, *type(bound).__mro__)
-        owner = next((c for c in classes if name in vars(c) and _core.native_base(c) is c), cls)
-    if owner is not None:
-        return "BaseException" if issubclass(owner, BaseException) else owner.__name__, name
-    if function.__qualname__.startswith("_VariableFunctionsClass."):
-        return "_VariableFunctionsClass", name
-    return function.__module__ or "", name
-
-
-def _treat_native(function: Any) -> Answer:
-    owner, name = key = _native_name(function)
-    if key in _NATIVE_REPLACEMENTS:
-        return _NATIVE_REPLACEMENTS[key]
-    if key == ("_FunctionBase", "apply"):
-        return T.FOLLOWED, functools.partial(_gradients.apply_function, function.__self__)
-    if key in _NATIVE_TREATMENTS:
-        return _NATIVE_TREATMENTS[key], None
-    if name in ("register_hook", "register_prehook"):
-        return T.FOLLOWED, use.noting_hook(lambda node, hook: getattr(node, name)(hook))
-    if name == "_push_saved_tensors_default_hooks":
-        return T.FOLLOWED, use.noting_hook(function)
-    if (
-        owner.partition(".")[0] == "torch"
-        and (owner, "") not in _NATIVE_TREATMENTS
-        and name.startswith(_QUESTIONS)
-    ):
-        return T.FOLLOWED, use.probed(function)
-    return T.REFUSED if name in _HIDDEN else _NATIVE_TREATMENTS.get((owner, ""), T.REFUSED), None
-
-
-def _treat_class(cls: type) -> Answer:
-    base = _core.native_base(cls)
-    if issubclass(base, BaseException):
-        return T.FOLLOWED, None
-    if cls is torch.Tensor or cls in _LEGACY_TENSOR_TYPES:
-        return T.FOLLOWED, use.legacy_constructor(cls)
-    if issubclass(cls, torch.Tensor):
-        return T.REFUSED, None
-    if issubclass(cls, tuple) and base is not torch.Size:
-        return T.READS, None
-    treatment, replacement = _treat_native(base)
-    if cls is base:
-        return treatment, replacement
-    return T.FOLLOWED if isinstance(
-        cls.__init__, types.FunctionType
-    ) and treatment else treatment, None
-
-
-_CALLED_THROUGH: dict[type, Function] = {
-    functools.partial: _followed.call_partial,
-    staticmethod: _followed.call_static,
-    _core.Function: _followed.call_compiled,
-    CompiledModule: _followed.call_compiled_module,
-    type(functools.cache(print)): use.call_cached,
-    weakref.ref: use.dereference,
-}
-
-
-def _treat_instance(instance: Any) -> Answer:
-    for cls, function in _CALLED_THROUGH.items():
-        if issubclass(type(instance), cls):
-            return T.FOLLOWED, types.MethodType(function, instance)
-    if type(instance).__module__ == "numpy" and (
-        type(instance).__name__ == "ufunc"
-        or getattr(instance, "__name__", "") in ("prod", "sum", "mean", "clip")
-    ):
-        return T.READS, types.MethodType(use.on_plain_numbers, instance)
-    if type(instance) is operator.attrgetter:
-        return T.FOLLOWED, functools.partial(
-            _followed.get_attributes, tuple(instance.__reduce__()[1])
-        )
-    if isinstance(instance, (operator.itemgetter, *_private.OPERATOR_TYPES)):
-        return T.READS, None
-    call = inspect.getattr_static(type(instance), "__call__", None)
-    return T.FOLLOWED if call is None or isinstance(
-        call, (types.FunctionType, _core.Function)
-    ) else T.REFUSED, None
-
-
-def _treat_function(function: Any) -> Answer:
-    if answer := _python_replacements().get(id(function)):
-        return answer
-    behind = _private.behind_dynamo_wrapper(function)
-    if behind is None:
-        return T.FOLLOWED, None
-    original, stays_python = behind
-    return T.FOLLOWED, use.wrapped(original, Kind.WRAPPED) if stays_python else use.held(original)
-
-
-# An operator's warning is shown while it is recorded; a native run does not repeat it.
-_SHOW_WARNING = warnings._showwarnmsg.__code__  # type: ignore[attr-defined]
-_SYMBOL_CONSTRUCTORS = {cls.__init__.__code__ for cls in SYMBOL_TYPES}
-
-_NATIVE_TYPES = (
-    types.BuiltinFunctionType,
-    types.MethodDescriptorType,
-    types.WrapperDescriptorType,
-    types.MethodWrapperType,
-    types.ClassMethodDescriptorType,
-)
-
-
-def attention_for(code: types.CodeType) -> Attention:
-    file = code.co_filename
-    if code is torch.Tensor.__repr__.__code__:
-        current().refuse_unless_it_raises("it turns a tensor into text; pass on the tensor itself")
-        return Attention.UNRECORDED
-    if file.endswith(("weakref.py", "_weakrefset.py")) and code.co_name in ("remove", "_remove"):
-        return Attention.UNRECORDED
-    subscripts_type = file == typing.__file__ and code.co_name == "inner"
-    if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING or subscripts_type:
-        return Attention.UNRECORDED
-    if file == _private.operators_file:
-        # Looking an operator up by name makes its Python object on first use.
-        return Attention.UNRECORDED if code.co_name == "__getattr__" else Attention.SKIPPED
-    own = os.path.dirname(file) == os.path.dirname(__file__) and file != _followed.__file__
-    return Attention.SKIPPED if own or code in _SYMBOL_CONSTRUCTORS else Attention.FOLLOWED
-
-
-def treatment_of(function: Any, replays_only: bool) -> Answer:
-    """For a method that is bound to an object, the replacement takes that object first."""
-    if once := _run_once().get(id(function)):
-        return T.FOLLOWED, once
-    if isinstance(function, types.FunctionType):
-        behind = _private.behind_dynamo_wrapper(function)
-        return (
-            _treat_function(function)
-            if not replays_only or (behind and behind[1])
-            else (T.FOLLOWED, None)
-        )
-    if replays_only:
-        inlined = isinstance(function, (_core.Function, CompiledModule))
-        return _treat_instance(function) if inlined else (T.FOLLOWED, None)
-    if isinstance(function, type):
-        return _treat_class(function)
-    return (
-        _treat_native(function)
-        if isinstance(function, _NATIVE_TYPES)
-        else _treat_instance(function)
-    )
 
 
 # Objects with these native bases keep all their state where guards can read it.

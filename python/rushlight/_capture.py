@@ -229,6 +229,10 @@ class Capture:
                 recording, call.log, self.pins, contextvars.copy_context(), self.detached
             )
             try:
+                if target.running:  # another thread got in before the recording closed it
+                    recording.undo()
+                    variant, forced = None, {}
+                    continue
                 path = record(session, call, self.compile_backward)
                 if path is Path.ADDED:
                     return self._keep(recording, target) and not variant

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _allowed, _core, _followed, _private
+from rushlight import _allowed, _core, _followed, _private, _treatment
 from rushlight._errors import Abort
 from rushlight._operators import describe_call
 from rushlight._session import Deferred
@@ -212,9 +212,9 @@ def _settings() -> types.SimpleNamespace:
         plain_types=_allowed.PLAIN_TYPES,
         symbol_types=SYMBOL_TYPES,
         tensor_members=_private.AUTOGRAD_MEMBERS,
-        attention_for=_allowed.attention_for,
+        attention_for=_treatment.attention_for,
         library_folders=(*folders, random.__file__, contextlib.__file__, "<frozen"),
-        treatment_of=_allowed.treatment_of,
+        treatment_of=_treatment.treatment_of,
         describe_operator=describe_call,
         make_number=make_number,
         make_tensor=make_tensor,

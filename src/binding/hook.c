@@ -1,7 +1,7 @@
 /* The instruction hook: it sees each instruction of the function just before it runs. */
 #include "binding/recording.h"
 
-/* In the order of Attention in python/rushlight/_allowed.py. */
+/* In the order of Attention in python/rushlight/_treatment.py. */
 typedef enum { FOLLOWED, SKIPPED, UNRECORDED } attention;
 
 static attention attention_for(rush_recording *recording, PyFrameObject *frame) {

@@ -9,14 +9,15 @@
 
 /* The objects that the Python layer lends to this one. python/rushlight/_startup.py describes them.
  */
-#define RUSH_LENT(X)                                                                               \
-    X(Tensor)                                                                                      \
-    X(Parameter) X(Generator) X(Random) X(SymbolicTensor) X(Deferred) X(Abort) X(dtypes)           \
-        X(default_generator) X(default_dtype) X(increment_version) X(strided_view)                 \
-            X(constant_types) X(value_types) X(placement_types) X(plain_types) X(array_types)      \
-                X(symbol_types) X(attention_for) X(library_folders) X(deque) X(treatment_of)       \
-                    X(make_number) X(make_tensor) X(describe_operator) X(marked_dims)              \
-                        X(run_logged) X(rebuilder_of) X(tensor_members)
+/* clang-format off */
+#define RUSH_LENT(X)                                                                              \
+    X(Tensor) X(Parameter) X(Generator) X(Random) X(SymbolicTensor) X(Deferred) X(Abort)          \
+    X(dtypes) X(default_generator) X(default_dtype) X(increment_version) X(strided_view)          \
+    X(constant_types) X(value_types) X(placement_types) X(plain_types) X(array_types)             \
+    X(symbol_types) X(attention_for) X(library_folders) X(deque) X(treatment_of) X(make_number)   \
+    X(make_tensor) X(describe_operator) X(marked_dims) X(run_logged) X(rebuilder_of) \
+    X(tensor_members)
+/* clang-format on */
 
 #define AS_FIELD(name) PyObject *name;
 typedef struct {

@@ -93,6 +93,17 @@ static void pin_unplaced_sizes(rush_trace *trace, const rush_dims *sizes) {
         if (rush_example(trace, sizes->at[d]).i <= 1) rush_pin(trace, sizes->at[d]);
 }
 
+/* Where an operand's strides tie, as in overlapping windows, eager orders them by their sizes. */
+static void decide_ties(rush_trace *trace, const rush_tensor *tensor) {
+    rush_array example = example_of(trace, tensor);
+    for (int a = 0; a < example.rank; a++)
+        for (int b = a + 1; b < example.rank; b++)
+            if (example.strides[a] && example.strides[a] == example.strides[b] &&
+                example.sizes[a] > 1 && example.sizes[b] > 1)
+                rush_decide(trace, rush_expr2(trace->pool, RUSH_EXPR_LT, tensor->sizes.at[a],
+                                              tensor->sizes.at[b]));
+}
+
 void rush_order_of_tensor(rush_trace *trace, const rush_tensor *tensor, int *order) {
     rush_array example = example_of(trace, tensor);
     sort_by_stride(&example, order);
@@ -104,6 +115,8 @@ void rush_order_of_result(rush_trace *trace, const rush_aten_call *call, const r
                           const rush_array *example, int *order) {
     sort_by_stride(example, order);
     if (rush_dims_constant(sizes)) return;
+    for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++)
+        if (arg->kind == RUSH_ARG_TENSOR) decide_ties(trace, arg->tensor);
     if (!keeps_row_major_order(sizes, order) || may_hide_channels_last(call, example) ||
         !all_row_major_ordered(trace, call->args, call->arg_count))
         pin_unplaced_sizes(trace, sizes);

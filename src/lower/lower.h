@@ -30,14 +30,16 @@ typedef struct rush_arg {
     int generator;
 } rush_arg;
 
-/* One result. Tuples and lists of results are flattened; an operator that returns nothing has none. */
+/* One result. Tuples and lists of results are flattened; an operator that returns nothing has none.
+ */
 typedef struct {
     /* What eager returned: RUSH_ARG_NONE, RUSH_ARG_NUMBER or RUSH_ARG_TENSOR. */
     rush_arg_kind kind;
     rush_array example;
     rush_kind number_kind;
     rush_number example_number;
-    /* What the lowering made of it. For an argument that is returned, `tensor` is that argument's. */
+    /* What the lowering made of it. For an argument that is returned, `tensor` is that argument's.
+     */
     rush_tensor *tensor;
     const rush_expr *number;
 } rush_result;
@@ -50,21 +52,21 @@ typedef struct {
     rush_result *results;
     int result_count;
     rush_dtype default_dtype;
-    unsigned quirks;  /* rush_quirk bits */
-    bool views_only;  /* leave everything that computes to the host */
+    unsigned quirks; /* rush_quirk bits */
+    bool views_only; /* leave everything that computes to the host */
 } rush_aten_call;
 
 /* Where this build of PyTorch differs from what the lowerings model. */
 typedef enum {
-    RUSH_QUIRK_NO_FMA = 1 << 0,         /* add(alpha=), lerp and addcmul round twice */
-    RUSH_QUIRK_OTHER_DRAWS = 1 << 1,    /* samplers take other words or round otherwise */
-    RUSH_QUIRK_FP8_OVERFLOW = 1 << 2,   /* e4m3fn overflows to NaN */
+    RUSH_QUIRK_NO_FMA = 1 << 0,       /* add(alpha=), lerp and addcmul round twice */
+    RUSH_QUIRK_OTHER_DRAWS = 1 << 1,  /* samplers take other words or round otherwise */
+    RUSH_QUIRK_FP8_OVERFLOW = 1 << 2, /* e4m3fn overflows to NaN */
 } rush_quirk;
 
 typedef enum {
     RUSH_LOWERED,
-    RUSH_DECLINED,    /* nothing that matters was added: make it a host call */
-    RUSH_MISLOWERED,  /* a lowering disagreed with the example after it had added effects */
+    RUSH_DECLINED,   /* nothing that matters was added: make it a host call */
+    RUSH_MISLOWERED, /* a lowering disagreed with the example after it had added effects */
 } rush_lowering_outcome;
 
 /* Fills in the results and writes to the arguments that the operator writes. */

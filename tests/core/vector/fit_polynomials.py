@@ -57,9 +57,7 @@ def fit(
     coefficients = []
     for _ in powers:
         coefficients.append(rounded(minimax(rows, wanted)[0], bits))
-        wanted = [
-            w - coefficients[-1] * row[0] for w, row in zip(wanted, rows, strict=True)
-        ]
+        wanted = [w - coefficients[-1] * row[0] for w, row in zip(wanted, rows, strict=True)]
         rows = [row[1:] for row in rows]
     print(f"/* error {float(max(map(abs, wanted))):.2g} */")
     return coefficients
@@ -78,10 +76,7 @@ def fit_piece(function: Function, low: Real, high: Real, base: Function) -> list
     if low == 0:
         rest = fit(lambda x: function(x) - base(x), function, PIECE_POWERS, low, high)
         return [0, 0, *rest]
-    near = [
-        rounded((low + high) / 2 + (high - low) * i / 2000, 24)
-        for i in range(-200, 200)
-    ]
+    near = [rounded((low + high) / 2 + (high - low) * i / 2000, 24) for i in range(-200, 200)]
     centre = min(near, key=lambda x: abs(function(x) - rounded(function(x), 24)))
     value = rounded(function(centre), 24)
     rest = fit(

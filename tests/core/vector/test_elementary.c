@@ -1,7 +1,5 @@
 /* The elementary functions against libm in long double. RUSH_LONG_TESTS=1 makes the sweeps dense,
  * and prints the greatest error of each. */
-#include <assert.h>
-
 #include <float.h>
 
 #include "harness.h"
@@ -87,7 +85,7 @@ static double check(const function *f, rush_dtype dtype) {
         if (isnan(real_of_lane(dtype, a[i]))) a[i] = lane_of_real(dtype, NAN);
         if (isnan(real_of_lane(dtype, b[i]))) b[i] = lane_of_real(dtype, NAN);
         long double x = real_of_lane(dtype, a[i]), y = real_of_lane(dtype, b[i]);
-        truth[i] = f->unary ? f->unary(x) : f->binary(x, y);
+        truth[i] = f->unary ? f->unary(x) : f->binary ? f->binary(x, y) : NAN;
     }
     double worst = 0;
     bool has_first = false;
