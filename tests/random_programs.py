@@ -121,6 +121,9 @@ class Writer:
     def __init__(self, program, choices):
         self.choices, self.pick = choices, choices.choice
         self.lines, self.depth, self.count = [], 1, 0
+        # Half of the programs dwell on a few kinds of statement, whose interplay is otherwise rare.
+        few = [Writer.copy, Writer.update_part, *choices.sample(self.KINDS, 3)]
+        self.kinds = few if self.chance(0.5) else self.KINDS
         generator = torch.Generator().manual_seed(program.seed)
         self.trials = []
         for sizes in TRIAL_SIZES:
@@ -289,6 +292,10 @@ class Writer:
             self.define(f"{a.name}.view({dtype})", view_of=a)
             a.memory.bound = UNBOUNDED
 
+    def copy(self):
+        a = self.variable()
+        self.define(f"{a.name}.clone()", a.memory.bound)
+
     def unary(self):
         a = self.variable()
         x = self.small(a)
@@ -324,7 +331,7 @@ class Writer:
             f"torch.maximum({x}, {y})",
             f"torch.where({self.mask(b)}, {x}, {y})",
             f"{x}.masked_fill({self.mask(b)}, 1)",
-            f"{x} < {y}",
+            f"{x}.lt({y})",  # with `<`, test_a_comparison_follows_its_left_operands_layout applies
             f"{x} ^ {y}",
         ]
         self.define(self.pick(forms), 2 * max(first, second))
@@ -475,13 +482,13 @@ class Writer:
         *(slice, rearrange, binary, update) * 4,
         *(unary, reduce, update_part) * 3,
         *(move, gather, scatter, branch) * 2,
-        *(repeat, reinterpret, multiply, draw, update_state),
+        *(copy, repeat, reinterpret, multiply, draw, update_state),
     )
 
     def statements(self, count):
         while count:
             try:
-                self.pick(self.KINDS)(self)
+                self.pick(self.kinds)(self)
                 count -= 1
             except Unsuitable:
                 pass

@@ -77,3 +77,22 @@ def test_an_unused_scatter_still_checks_its_indices(backend):
 
     calls = [(torch.ones(3), torch.tensor([index])) for index in (2, 3)]
     check(work, *calls, errors=1, backend=backend)
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+def test_a_copy_made_between_two_writes_has_its_own_memory(backend):
+    def work(x):
+        x[1] = 5
+        between = x.clone()
+        x[2] = 7
+        return between
+
+    check(work, (torch.ones(4),), backend=backend)
+
+
+@pytest.mark.xfail(
+    strict=True,
+    reason="Python lets a subclass on the right compare first, and symbolic tensors are one",
+)
+def test_a_comparison_follows_its_left_operands_layout():
+    check(lambda x, y: x < y + 1, (torch.ones(4, 3).t(), torch.ones(3, 4)), dynamic=True)
