@@ -90,9 +90,5 @@ def test_a_copy_made_between_two_writes_has_its_own_memory(backend):
     check(work, (torch.ones(4),), backend=backend)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    reason="Python lets a subclass on the right compare first, and symbolic tensors are one",
-)
 def test_a_comparison_follows_its_left_operands_layout():
     check(lambda x, y: x < y + 1, (torch.ones(4, 3).t(), torch.ones(3, 4)), dynamic=True)

@@ -67,6 +67,17 @@ def _is_contiguous(session: Session, func: Handler, tensor: Any, /, **kwargs: An
     return func(tensor.actual, **kwargs)
 
 
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+@_handles(" ".join(f"{name} __{name}__" for name in _MIRRORED))
+def _compare(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """Python lets a subclass on the right compare first, but the layout follows the left side."""
+    if not session.recording.symbolic_on_right:
+        return func(*args, **kwargs)
+    return getattr(torch, _MIRRORED[func.__name__.strip("_")])(args[1], args[0])
+
+
 @_handles("item")
 def read_number(session: Session, func: Handler, tensor: Any, /) -> Any:
     if _own(tensor.numel()) != 1:

@@ -161,6 +161,10 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_instruction next;
     rush_decode(frame, &next);
+    recording->symbolic_on_right =
+        next.action == RUSH_READS_OPERANDS && next.count == 2 &&
+        Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
+        Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
     int outcome = watch_action(recording, frame, &next);
     rush_resume(&next);
     return outcome;

@@ -406,6 +406,7 @@ static PyMemberDef members[] = {
     {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
     {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
     {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
+    {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), READONLY, NULL},
     {0}};

@@ -82,8 +82,9 @@ typedef struct {
     PyFrameObject *importing;  /* the frame whose import is running */
     PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */
     int paused;
-    bool watches_returns; /* C code may be receiving what Python functions return */
-    bool replays_only;    /* no recording: the hook only keeps wrapped calls from running twice */
+    bool watches_returns;   /* C code may be receiving what Python functions return */
+    bool replays_only;      /* no recording: the hook only keeps wrapped calls from running twice */
+    bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
     bool made_proxies, operator_failed;
     PyObject *refusal; /* (reason, file, line) */
 } rush_recording;

@@ -63,6 +63,8 @@ static void aim_at_input(planner *plan, const rush_node *store) {
             return;
         rush_node *base = rush_memory_of(node->inputs[0]);
         if (base->dtype != node->dtype) return;
+        /* A copy that shares the base's memory must not end up in the input with it. */
+        if (!placement->alias && rush_placement_of(schedule, base)->claimed) return;
         node = base;
     }
 }
