@@ -184,7 +184,7 @@ class Capture:
         if outcome == Outcome.MISGUESSED:
             site, number, sizes = detail
             wrong = self.guesses.get((site, number), 0)
-            self._drop(variant)
+            self.variants.clear()  # any of them may hold the same guess
             if wrong | (sizes or _LAYOUT_VARIES) == wrong:
                 self.given_up = Refusal(f"what {site} returns changes its form from call to call")
             self.guesses[site, number] = wrong | (sizes or _LAYOUT_VARIES)
