@@ -331,7 +331,7 @@ class Writer:
             f"torch.maximum({x}, {y})",
             f"torch.where({self.mask(b)}, {x}, {y})",
             f"{x}.masked_fill({self.mask(b)}, 1)",
-            f"{x}.lt({y})",  # with `<`, test_a_comparison_follows_its_left_operands_layout applies
+            f"{x}.lt({y})",
             f"{x} ^ {y}",
         ]
         self.define(self.pick(forms), 2 * max(first, second))
