@@ -5,6 +5,7 @@ import os
 import pytest
 import torch
 
+import rushlight
 from against_eager import check
 from random_programs import difference, generate, shrink
 
@@ -92,3 +93,14 @@ def test_a_copy_made_between_two_writes_has_its_own_memory(backend):
 
 def test_a_comparison_follows_its_left_operands_layout():
     check(lambda x, y: x < y + 1, (torch.ones(4, 3).t(), torch.ones(3, 4)), dynamic=True)
+
+
+def test_a_dtype_view_raises_where_a_last_size_of_one_has_another_stride():
+    def fn(x):
+        return (x[:-1, ::3] + 0.0).view(torch.uint8)
+
+    compiled = rushlight.compile(fn, fullgraph=True, dynamic=True, backend="eager")
+    compiled(torch.ones(3, 9))
+    for run in (fn, compiled):
+        with pytest.raises(RuntimeError, match="stride"):
+            run(torch.ones(8, 1))

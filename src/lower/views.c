@@ -67,8 +67,11 @@ static bool view_as_dtype(lowering *ctx, const rush_tensor *base, rush_dtype dty
     const rush_expr *offset = base->offset;
     if (from != to) {
         int last = sizes.rank - 1;
-        /* An empty tensor has other strides in eager than here, and they decide whether it raises.
-         */
+        /* Where a size is 0, or the last is 1, eager may have other strides than these, and they
+         * decide whether it raises. */
+        if (last >= 0 && !rush_is_constant(sizes.at[last]) &&
+            decide_equal(ctx, sizes.at[last], integer(ctx, 1)))
+            return false;
         if (!decide(ctx, positive(ctx, element_count(ctx, &sizes)))) return false;
         if (last < 0 || !decide_equal(ctx, strides.at[last], integer(ctx, 1))) return false;
         if (!recount(ctx, &sizes.at[last], from, to) || !recount(ctx, &offset, from, to))
