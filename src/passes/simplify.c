@@ -1,3 +1,4 @@
+#include <assert.h>
 #include <string.h>
 
 #include "passes/passes.h"
@@ -135,6 +136,7 @@ static rush_node *import(simplifier *pass, rush_node *node) {
 }
 
 static rush_node *counterpart(simplifier *pass, rush_node *node) {
+    assert(node);
     if (node->block == pass->recorded) return pass->notes[node->index].made;
     rush_node *made = rush_table_find(&pass->foreign, (uintptr_t)node, NULL, NULL);
     if (made) return made;

@@ -68,6 +68,10 @@ rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
     if (node->op == RUSH_OP_HOST) return rush_run_host_call(frame, step);
     rush_array inputs[node->input_count + 1];
     rush_array result;
+    /* A node may have no input or no result. */
+    inputs[0].data = result.data = NULL;
+    inputs[0].rank = result.rank = 0;
+    inputs[0].dtype = RUSH_BOOL;
     for (int k = 0; k < node->input_count; k++)
         rush_place_array(frame, &step->inputs[k], &inputs[k]);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) rush_place_array(frame, &step->result, &result);

@@ -147,9 +147,10 @@ rush_status rush_program_plan(rush_program *program, rush_block *last, rush_erro
 }
 
 void rush_program_clear(rush_program *program) {
-    for (rush_block *block = &program->graph.root; block; block = rush_block_next(block))
-        free_plan(block);
     if (program->spare) rush_frame_free(program->spare);
+    for (rush_block *block = rush_block_next(&program->graph.root); block;
+         block = rush_block_next(block))
+        free_plan(block);
     rush_graph_clear(&program->graph);
     *program = (rush_program){0};
 }

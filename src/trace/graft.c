@@ -6,6 +6,7 @@ typedef RUSH_LIST(rush_block *) known_blocks;
 
 static rush_node *twin_of(const known_blocks *known, rush_node *node) {
     int place = node->block->depth - 1;
+    assert(place >= 0);
     return place < known->count ? known->items[place]->nodes.items[node->index] : node;
 }
 

@@ -19,4 +19,13 @@ foreach(source IN LISTS tests)
   endif()
 endforeach()
 
+# The generated kernels themselves under ASan, at each width, on inputs and results from malloc.
+if(RUSH_SANITIZE)
+  foreach(isa IN LISTS isas)
+    add_test(NAME test_codegen_asan_${isa} COMMAND test_codegen)
+    set_tests_properties(test_codegen_asan_${isa} PROPERTIES ENVIRONMENT
+                         "RUSHLIGHT_ISA=${isa};CC=${CMAKE_C_COMPILER} -fsanitize=address")
+  endforeach()
+endif()
+
 add_subdirectory(vector)

@@ -218,6 +218,7 @@ static void offsets_reach_beyond_32_bits(void **state) {
     rush_scatter_spec spec = {{vast, RUSH_U8, 1, {2}, {0}}, &source, &index, 1, {1}, {far + 1}};
     assert_true(rush_scatter_in_range(&spec));
     rush_scatter(&spec, RUSH_SCATTER_ADD);
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.FixedAddressDereference): the mapping succeeded. */
     assert_int_equal(vast[0], 3);
     assert_int_equal(vast[far], 11);
     munmap(vast, (size_t)far + 1);
