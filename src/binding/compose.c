@@ -18,6 +18,7 @@ static int add(rush_composer *composer, rush_recipe_step step) {
     step.operands =
         rush_arena_copy(&recipe->arena, step.operands, sizeof(int) * (size_t)step.count);
     Py_XINCREF(step.object);
+    recipe->most_operands = RUSH_MAX(recipe->most_operands, step.count);
     RUSH_PUSH(&recipe->arena, recipe->steps, step);
     return recipe->steps.count - 1;
 }

@@ -45,7 +45,6 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
                                                     .attr_count = spec->generators.count});
     for (int k = 0; k < count; k++) {
         rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
-        buffer->written |= writes[k];
         if (!(writes[k] || wrapped) || buffer->input >= 0 || buffer->value != inputs[k]) continue;
         buffer->value = rush_emit(trace, &(rush_node){.op = RUSH_OP_WRITTEN,
                                                       .dtype = buffer->dtype,

@@ -93,10 +93,8 @@ static PyObject *make(const rush_recipe_step *step, PyObject *const *operands,
 
 PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *ingredients) {
     rush_scratch_mark mark = rush_scratch_save();
-    int most_operands = 0;
-    RUSH_EACH (step, recipe->steps) most_operands = RUSH_MAX(most_operands, step->count);
     PyObject **values = (PyObject **)rush_scratch_take(
-        sizeof(void *) * (size_t)(recipe->steps.count + most_operands));
+        sizeof(void *) * (size_t)(recipe->steps.count + recipe->most_operands));
     if (!values) return PyErr_NoMemory();
     PyObject **operands = values + recipe->steps.count;
     int made = 0;

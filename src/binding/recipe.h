@@ -32,6 +32,7 @@ typedef struct {
     rush_arena arena;
     RUSH_LIST(rush_recipe_step) steps;
     int result;
+    int most_operands; /* of any step */
 } rush_recipe;
 
 typedef struct {

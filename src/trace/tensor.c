@@ -246,7 +246,6 @@ void rush_write(rush_trace *trace, const rush_tensor *tensor, rush_node *value) 
         value = rush_update(trace, rush_buffer_value(trace, buffer), &tensor->map, value);
     rush_dims strides = rush_gapless_like(trace, &buffer->sizes, &buffer->strides);
     set_value(trace, buffer, own_copy(trace, value, &strides));
-    buffer->written = true;
     buffer->dirty = buffer->input >= 0;
     trace->state->effect_count++;
     if (buffer->shared) rush_fence(trace);

@@ -14,7 +14,6 @@ typedef struct {
     rush_dims sizes, strides;
     int input;    /* which input of the graph it is, or -1 */
     bool dirty;   /* an input whose memory is behind `value` */
-    bool written; /* at any time in this trace */
     bool escaped; /* the host may hold on to it, so it must keep its contents and its memory */
     bool shared;  /* an input whose memory overlaps another's */
 } rush_buffer;
