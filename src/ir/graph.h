@@ -1,4 +1,4 @@
-/* The graph IR: a tree of blocks, each a list of nodes in SSA form. */
+/* The graph IR: trees of blocks that jump to one another, each a list of nodes in SSA form. */
 #ifndef RUSH_IR_GRAPH_H
 #define RUSH_IR_GRAPH_H
 
@@ -51,7 +51,12 @@ typedef struct {
 } rush_handover;
 
 /* A run enters the first successor whose conditions all hold; if there is none, that is an open
- * exit. A block without successors ends its path and returns `results`. */
+ * exit. A block may instead end by returning `results`, or by jumping to a join with them.
+ *
+ * A join is a successor of the root that only jumps enter. It has no conditions, and its nodes are
+ * its parameters: a NUMBER_ARGUMENT for each of the jump's numbers and then an ARGUMENT for each of
+ * its tensors, which are whole and distinct values. The blocks below a join use no node or symbol
+ * from outside it, so symbols are numbered afresh there. */
 typedef struct rush_block {
     rush_arena arena;
     int id, depth;
@@ -59,7 +64,8 @@ typedef struct rush_block {
     RUSH_LIST(const rush_expr *) conditions; /* on symbols that earlier blocks bind */
     RUSH_LIST(rush_node *) nodes;
     RUSH_LIST(struct rush_block *) successors;
-    bool returns;
+    bool returns, is_join;
+    struct rush_block *jump;
     rush_handover results;
     void *host_data; /* the host's note on how this path ends */
     struct rush_plan *plan;

@@ -38,6 +38,10 @@ enum {
     X(LOAD,        "load",        0,             0)                                                \
     /* Parameter attrs[0] of the block: a value that an earlier block computed. */                 \
     X(PARAMETER,   "parameter",   0,             0)                                                \
+    /* Tensor attrs[0] of the jump that entered this join. */                                      \
+    X(ARGUMENT,    "argument",    0,             0)                                                \
+    /* Binds a symbol to number attrs[0] of that jump. */                                          \
+    X(NUMBER_ARGUMENT, "number_argument", 0,     RUSH_NO_TENSOR)                                   \
     /* The bytes in `data`, laid out by the node's strides. */                                     \
     X(CONSTANT,    "constant",    0,             0)                                                \
     X(EMPTY,       "empty",       0,             0)                                                \
