@@ -8,12 +8,20 @@
 #include "reference/scalar.h"
 #include "support/text.h"
 
+enum {
+    RUN = 16,            /* steps whose terms are added up in f32 before they join a total */
+    WORTH_A_TAIL = 1024, /* elements that pay for compiling a loop's body twice */
+    WORTH_UNROLLING = 4096,
+    LONGEST_UNROLLED = 12, /* statements */
+};
+
 typedef struct {
     rush_arena *arena;
     const rush_kernel *kernel;
     const rush_statement *statements;
     rush_source source;
     rush_writer out;
+    bool in_run;
 } printer;
 
 /* A short piece of C, returned by value so that it can be an argument of a line. */
@@ -114,7 +122,12 @@ static void print_fill(printer *print, const rush_statement *fill) {
 }
 
 static void print_operation(printer *print, const rush_statement *statement) {
-    rush_dtype operand = print->statements[statement->args[statement->arg_count - 1]].dtype;
+    const rush_statement *last = &print->statements[statement->args[statement->arg_count - 1]];
+    rush_dtype operand = last->dtype;
+    if (statement->op == RUSH_OP_CAST && last->op == RUSH_OP_CAST && rush_is_narrow(operand)) {
+        rush_put(&print->out, "v_round_as_%s(v%d)", rush_dtype_name(operand), last->args[0]);
+        return;
+    }
     rush_put(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
     if (statement->op == RUSH_OP_CAST || statement->op == RUSH_OP_BITCAST)
         rush_put(&print->out, "_%s", rush_dtype_name(statement->dtype));
@@ -123,7 +136,16 @@ static void print_operation(printer *print, const rush_statement *statement) {
     rush_put(&print->out, ")");
 }
 
+static void print_prefetch(printer *print, const rush_statement *load) {
+    rush_put(&print->out, "v_prefetch(");
+    print_address(print, load, "0");
+    rush_put_line(&print->out, ", (end - begin) * %s * %" PRId64 ");",
+                  size(print, load->strides.at[print->kernel->row_loops - 1]).text,
+                  rush_dtype_size(load->dtype));
+}
+
 static void print_value(printer *print, const rush_statement *statement) {
+    if (statement->prefetches) print_prefetch(print, statement);
     rush_put(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
              (int)(statement - print->statements));
     if (statement->op == RUSH_OP_LOAD) {
@@ -144,8 +166,31 @@ static bool lanes_are_reduced(const printer *print) {
     return print->kernel->reduced >> print->kernel->vector_loop & 1;
 }
 
-static bool sums_wide(const rush_statement *reduction) {
-    return reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32;
+/* Squares and exponentials cannot cancel, so a few of them lose nothing by being summed in f32. */
+static bool sums_one_sign(const printer *print, const rush_statement *reduction) {
+    if (reduction->op != RUSH_OP_SUM || reduction->dtype != RUSH_F32) return false;
+    const rush_statement *term = &print->statements[reduction->args[0]];
+    return term->op == RUSH_OP_EXP || (term->op == RUSH_OP_MUL && term->args[0] == term->args[1]);
+}
+
+static bool reduces_few(const printer *print) {
+    const rush_dims *extents = &print->kernel->extents;
+    double terms = 1;
+    for (int d = 0; d < extents->rank; d++) {
+        if (!(print->kernel->reduced >> d & 1)) continue;
+        if (!rush_is_constant(extents->at[d])) return false;
+        terms *= (double)extents->at[d]->value.i;
+    }
+    return terms <= (lanes_are_reduced(print) ? 8 * RUN : RUN);
+}
+
+static bool sums_wide(const printer *print, const rush_statement *reduction) {
+    return reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32 &&
+           !(sums_one_sign(print, reduction) && reduces_few(print));
+}
+
+static bool sums_in_runs(const printer *print, const rush_statement *reduction) {
+    return sums_one_sign(print, reduction) && !reduces_few(print);
 }
 
 static token identity(const rush_statement *reduction) {
@@ -161,7 +206,7 @@ static const char *step_name(const rush_statement *reduction) {
 
 static void print_accumulator(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
-    if (sums_wide(reduction))
+    if (sums_wide(print, reduction))
         rush_put_line(&print->out, "v_total a%d = v_total_zero();", id);
     else
         rush_put_line(&print->out, "v_%s a%d = v_splat_%s(%s);", type, id, type,
@@ -170,7 +215,9 @@ static void print_accumulator(printer *print, const rush_statement *reduction, i
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
-    if (sums_wide(reduction))
+    if (print->in_run && sums_in_runs(print, reduction))
+        rush_put(&print->out, "r%d = v_add_f32(r%d, ", id, id);
+    else if (sums_wide(print, reduction))
         rush_put(&print->out, "a%d = v_total_add(a%d, ", id, id);
     else
         rush_put(&print->out, "a%d = v_%s_%s(a%d, ", id, step_name(reduction), type, id);
@@ -192,7 +239,7 @@ static void begin_store(printer *print, const rush_statement *store, bool one_la
 static void print_total(printer *print, const rush_statement *reduction, int id) {
     bool across = lanes_are_reduced(print);
     const char *type = rush_dtype_name(reduction->dtype);
-    if (sums_wide(reduction))
+    if (sums_wide(print, reduction))
         rush_put_line(&print->out, "const v_f32 v%d = v_total_%s(a%d);", id,
                       across ? "across" : "lanes", id);
     else if (across)
@@ -231,20 +278,6 @@ static void print_values(printer *print, int outer, int depth) {
     }
 }
 
-static void open_loop(printer *print, int loop) {
-    rush_writer *out = &print->out;
-    bool vector = loop == print->kernel->vector_loop;
-    token end = loop ? size(print, print->kernel->extents.at[loop]) : (token){"end"};
-    rush_open_block(out, "for (rush_i64 i%d = %s; i%d < %s; i%d += %s)", loop, loop ? "0" : "begin",
-                    loop, end.text, loop, vector ? "RUSH_LANES" : "1");
-    if (!vector) return;
-    rush_put(out, "const int n = ");
-    if (loop && rush_is_constant(print->kernel->extents.at[loop]))
-        rush_put(out, "%s %% RUSH_LANES && ", end.text);
-    rush_put_line(out, "%s - i%d < RUSH_LANES ? (int)(%s - i%d) : RUSH_LANES;", end.text, loop,
-                  end.text, loop);
-}
-
 static void open_rows(printer *print) {
     rush_open_block(&print->out, "for (rush_i64 row = begin; row < end; row++)");
     rush_put_line(&print->out, "rush_i64 i0 = row;");
@@ -255,6 +288,95 @@ static void open_rows(printer *print) {
     }
 }
 
+static void print_nest(printer *print, int loop);
+
+/* Ends a block that has been opened for the loops from `loop` up to `inner`. */
+static void print_body(printer *print, int loop, int inner) {
+    print_values(print, loop, inner);
+    print_nest(print, inner);
+    rush_close_block(&print->out);
+}
+
+static bool has_at_least(const rush_kernel *kernel, double elements) {
+    return !rush_dims_constant(&kernel->extents) ||
+           rush_typical_count(&kernel->extents) >= elements;
+}
+
+/* Where a loop goes from and to. If `whole`, that is a whole number of steps. */
+typedef struct {
+    token begin, end;
+    const char *step;
+    bool whole;
+} stretch;
+
+static void print_steps(printer *print, int loop, stretch range) {
+    const rush_kernel *kernel = print->kernel;
+    rush_writer *out = &print->out;
+    const char *end = range.end.text;
+    if (range.whole && loop == kernel->extents.rank - 1 && has_at_least(kernel, WORTH_UNROLLING) &&
+        kernel->statements.count <= LONGEST_UNROLLED && !rush_kernel_is_costly(kernel))
+        rush_put_line(out, "RUSH_PARTLY_UNROLLED");
+    rush_open_block(out, "for (rush_i64 i%d = %s; i%d < %s; i%d += %s)", loop, range.begin.text,
+                    loop, end, loop, range.step);
+    if (loop == kernel->vector_loop && range.whole)
+        rush_put_line(out, "const int n = RUSH_LANES;");
+    else if (loop == kernel->vector_loop)
+        rush_put_line(out, "const int n = %s - i%d < RUSH_LANES ? (int)(%s - i%d) : RUSH_LANES;",
+                      end, loop, end, loop);
+    print_body(print, loop, loop + 1);
+}
+
+static void begin_run(printer *print, const rush_statement *reduction, int id) {
+    if (sums_in_runs(print, reduction)) rush_put_line(&print->out, "v_f32 r%d = {0};", id);
+}
+
+static void end_run(printer *print, const rush_statement *reduction, int id) {
+    if (sums_in_runs(print, reduction))
+        rush_put_line(&print->out, "a%d = v_total_add(a%d, r%d);", id, id, id);
+}
+
+static void print_stretch(printer *print, int loop, stretch range) {
+    bool runs = false;
+    RUSH_EACH (statement, print->kernel->statements) runs |= sums_in_runs(print, statement);
+    if (!runs || !range.whole || loop < print->kernel->extents.rank - 1) {
+        print_steps(print, loop, range);
+        return;
+    }
+    const char *end = range.end.text;
+    rush_open_block(&print->out, "for (rush_i64 run = %s; run < %s; run += %d * %s)",
+                    range.begin.text, end, RUN, range.step);
+    rush_put_line(&print->out, "const rush_i64 stop = %s - run < %d * %s ? %s : run + %d * %s;",
+                  end, RUN, range.step, end, RUN, range.step);
+    each_reduction(print, begin_run);
+    print->in_run = true;
+    print_steps(print, loop, (stretch){{"run"}, {"stop"}, range.step, true});
+    print->in_run = false;
+    each_reduction(print, end_run);
+    rush_close_block(&print->out);
+}
+
+static void print_loop(printer *print, int loop) {
+    const rush_kernel *kernel = print->kernel;
+    const rush_expr *extent = kernel->extents.at[loop];
+    stretch range = {{"begin"}, {"end"}, "1", true};
+    if (loop) range = (stretch){{"0"}, size(print, extent), "1", true};
+    if (loop == kernel->vector_loop) {
+        range.step = "RUSH_LANES";
+        range.whole = loop ? rush_is_whole_vectors(extent) : kernel->whole_vectors;
+    }
+    if (range.whole || !has_at_least(kernel, WORTH_A_TAIL)) {
+        print_stretch(print, loop, range);
+        return;
+    }
+    rush_put_line(&print->out, "const rush_i64 tail = %s - ((%s - %s) & (RUSH_LANES - 1));",
+                  range.end.text, range.end.text, range.begin.text);
+    print_stretch(print, loop, (stretch){range.begin, {"tail"}, range.step, true});
+    rush_open_block(&print->out, "if (tail < %s)", range.end.text);
+    rush_put_line(&print->out, "const rush_i64 i%d = tail;", loop);
+    rush_put_line(&print->out, "const int n = (int)(%s - tail);", range.end.text);
+    print_body(print, loop, loop + 1);
+}
+
 static void print_nest(printer *print, int loop) {
     const rush_kernel *kernel = print->kernel;
     if (loop == kernel->extents.rank) {
@@ -263,19 +385,18 @@ static void print_nest(printer *print, int loop) {
     }
     bool begins_reduction = (kernel->reduced & -kernel->reduced) == 1U << loop;
     if (begins_reduction) each_reduction(print, print_accumulator);
-    int inner = loop ? loop + 1 : kernel->row_loops;
-    if (inner > loop + 1)
+    if (!loop && kernel->row_loops > 1) {
         open_rows(print);
-    else
-        open_loop(print, loop);
-    print_values(print, loop, inner);
-    print_nest(print, inner);
-    rush_close_block(&print->out);
+        print_body(print, 0, kernel->row_loops);
+    } else {
+        print_loop(print, loop);
+    }
     if (begins_reduction) each_reduction(print, print_total);
 }
 
 rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
-    printer print = {arena, kernel, kernel->statements.items, {.wide = kernel->wide}, {.depth = 1}};
+    printer print = {arena,        kernel, kernel->statements.items, {.wide = kernel->wide},
+                     {.depth = 1}, false};
     print_values(&print, 0, 0);
     print_nest(&print, 0);
 

@@ -8,7 +8,6 @@
 enum {
     TILE_BYTES = 96 << 10, /* what a tile reads and writes; it should stay near the first cache */
     MOST_PARTIALS = 4096,
-    WHOLE_VECTORS = 16,
 };
 
 static const double NANOSECONDS_PER_BYTE = 0.012;
@@ -153,9 +152,9 @@ static void cut_tiles(band_run *run, double bytes, int workers) {
         size = RUSH_MAX((int64_t)((double)run->units * TILE_BYTES / bytes),
                         run->units / MOST_PARTIALS + 1);
     const rush_kernel *first = band->launches.items[0]->kernel;
-    if (size > WHOLE_VECTORS ||
+    if (size > RUSH_MOST_LANES ||
         (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))
-        size = (size + WHOLE_VECTORS - 1) / WHOLE_VECTORS * WHOLE_VECTORS;
+        size = (size + RUSH_MOST_LANES - 1) / RUSH_MOST_LANES * RUSH_MOST_LANES;
     run->tile_units = size;
     run->tile_count = (run->units + size - 1) / size;
 }

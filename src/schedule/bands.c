@@ -7,6 +7,7 @@ enum { LONGEST_BAND = 24, FEWEST_UNITS = 8 };
 
 /* Below this many elements a kernel's values stay in cache without any help. */
 static const double WORTH_TILING = 1 << 14;
+static const double WORTH_PREFETCHING = 1 << 17;
 
 static bool is_exact_multiple(rush_exprs *pool, const rush_expr *a, const rush_expr *b) {
     return a == b || (!rush_is(b, 0) && rush_is(rush_expr2(pool, RUSH_EXPR_MOD, a, b), 0));
@@ -116,11 +117,59 @@ static void fit_lifetime(const rush_schedule *schedule, rush_storage *storage) {
         storage->last++;
 }
 
+static bool streams(const rush_schedule *schedule, const rush_kernel *kernel,
+                    const rush_statement *load) {
+    return load->op == RUSH_OP_LOAD && load->varies == (1U << kernel->extents.rank) - 1 &&
+           rush_is(load->strides.at[kernel->vector_loop], 1) &&
+           goes_by_slabs(schedule->pool, kernel, load);
+}
+
+/* The first kernel to read a tile waits for memory. If another reads it again, that one can fetch
+ * the next tile while it computes. */
+static void prefetch_for(const rush_schedule *schedule, const rush_node *memory, int first,
+                         int end) {
+    rush_statement *second = NULL;
+    bool seen = false;
+    for (int i = first; i < end && !second; i++) {
+        const rush_kernel *kernel = schedule->steps.items[i].kernel;
+        bool reads = false;
+        RUSH_EACH (load, kernel->statements) {
+            if (load->memory != memory || !streams(schedule, kernel, load)) continue;
+            reads = true;
+            if (seen) second = load;
+        }
+        seen |= reads;
+    }
+    if (second) second->prefetches = true;
+}
+
+static void finish_band(const rush_schedule *schedule, int first, int end) {
+    const rush_scheduled *steps = schedule->steps.items;
+    const rush_expr *units = rush_band_units(schedule->pool, &steps[first], end - first);
+    for (int i = first; i < end; i++) {
+        rush_kernel *kernel = steps[i].kernel;
+        const rush_expr *rows = rush_kernel_rows(schedule->pool, kernel);
+        /* The runtime cuts a lone kernel's rows between vectors. */
+        kernel->whole_vectors =
+            kernel->vector_loop == 0 && rush_is_whole_vectors(rows) &&
+            (end - first == 1 || (rush_is_constant(units) && units->value.i &&
+                                  rows->value.i / units->value.i % RUSH_MOST_LANES == 0));
+        if (rush_typical_count(&kernel->extents) < WORTH_PREFETCHING) continue;
+        RUSH_EACH (load, kernel->statements) {
+            if (load->op == RUSH_OP_LOAD &&
+                rush_placement_of(schedule, load->memory)->ready < first)
+                prefetch_for(schedule, load->memory, first, end);
+        }
+    }
+}
+
 void rush_form_bands(rush_schedule *schedule) {
     rush_scheduled *steps = schedule->steps.items;
-    for (int first = 0, i = 1; i < schedule->steps.count; i++) {
-        steps[i].joins_band = can_join(schedule, &steps[first], i - first);
-        if (!steps[i].joins_band) first = i;
+    for (int first = 0, end; first < schedule->steps.count; first = end) {
+        for (end = first + 1;
+             end < schedule->steps.count && can_join(schedule, &steps[first], end - first); end++)
+            steps[end].joins_band = true;
+        if (steps[first].kernel) finish_band(schedule, first, end);
     }
     RUSH_EACH (storage, schedule->storages) fit_lifetime(schedule, *storage);
 }

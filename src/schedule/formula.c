@@ -1,17 +1,17 @@
 /* Spells out one resident as statements over the residents that it reads. */
 #include "schedule/schedule.h"
 
-enum { MAX_TERMS = 2 * RUSH_MAX_RANK };
+typedef struct {
+    int dim, statement;
+    const rush_expr *factor;
+} index_term;
 
 /* Which element of a value each iteration reads: an affine part, plus computed indices. */
 typedef struct position {
     rush_map map;
     int term_count;
-    struct {
-        int dim, statement;
-        const rush_expr *factor;
-    } terms[MAX_TERMS];
-    rush_table values; /* the statement that each node has here, plus one */
+    index_term terms[RUSH_MAX_RANK]; /* at most one for each dimension */
+    rush_table values;               /* the statement that each node has here, plus one */
 } position;
 
 typedef struct {
@@ -34,6 +34,11 @@ static int index_op(speller *spell, rush_op op, int a, int b) {
                &(rush_statement){.op = op, .dtype = RUSH_I64, .arg_count = 2, .args = {a, b}});
 }
 
+static int scaled(speller *spell, int statement, const rush_expr *factor) {
+    if (rush_is(factor, 1)) return statement;
+    return index_op(spell, RUSH_OP_MUL, statement, index_number(spell, factor));
+}
+
 /* An access to memory with these strides. Its argument, if it has one, sums the computed part. */
 static rush_statement access(speller *spell, rush_op op, rush_dtype dtype, const rush_dims *strides,
                              const position *at) {
@@ -43,9 +48,7 @@ static rush_statement access(speller *spell, rush_op op, rush_dtype dtype, const
         const rush_expr *factor =
             rush_mul(spell->pool, at->terms[k].factor, strides->at[at->terms[k].dim]);
         if (rush_is(factor, 0)) continue;
-        int term = at->terms[k].statement;
-        if (!rush_is(factor, 1))
-            term = index_op(spell, RUSH_OP_MUL, term, index_number(spell, factor));
+        int term = scaled(spell, at->terms[k].statement, factor);
         statement.args[0] =
             statement.arg_count ? index_op(spell, RUSH_OP_ADD, statement.args[0], term) : term;
         statement.arg_count = 1;
@@ -68,16 +71,27 @@ static int coordinate(speller *spell, const position *at, int dim, int extra) {
     return zero ? sum : index_op(spell, RUSH_OP_ADD, sum, add(spell, &iota));
 }
 
+static void add_term(speller *spell, position *at, index_term term) {
+    for (index_term *known = at->terms; known < at->terms + at->term_count; known++) {
+        if (known->dim != term.dim) continue;
+        int earlier = scaled(spell, known->statement, known->factor);
+        known->statement =
+            index_op(spell, RUSH_OP_ADD, earlier, scaled(spell, term.statement, term.factor));
+        known->factor = rush_int(spell->pool, 1);
+        return;
+    }
+    at->terms[at->term_count++] = term;
+}
+
 static position *look_through(speller *spell, const rush_map *map, const position *at) {
     position *base = RUSH_NEW(spell->arena, position, 1);
     base->map = rush_map_compose(spell->pool, map, &at->map);
     for (int k = 0; k < at->term_count; k++) {
         int dim = at->terms[k].dim;
         if (map->axis[dim] == RUSH_NO_AXIS) continue;
-        base->terms[base->term_count] = at->terms[k];
-        base->terms[base->term_count].dim = map->axis[dim];
-        base->terms[base->term_count++].factor =
-            rush_mul(spell->pool, at->terms[k].factor, map->step[dim]);
+        add_term(spell, base,
+                 (index_term){map->axis[dim], at->terms[k].statement,
+                              rush_mul(spell->pool, at->terms[k].factor, map->step[dim])});
     }
     return base;
 }
@@ -90,9 +104,7 @@ static void set_coordinate(speller *spell, position *at, int dim, int statement)
     int count = 0;
     for (int k = 0; k < at->term_count; k++)
         if (at->terms[k].dim != dim) at->terms[count++] = at->terms[k];
-    at->terms[count].dim = dim;
-    at->terms[count].statement = statement;
-    at->terms[count].factor = rush_int(spell->pool, 1);
+    at->terms[count] = (index_term){dim, statement, rush_int(spell->pool, 1)};
     at->term_count = count + 1;
 }
 

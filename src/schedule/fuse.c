@@ -70,13 +70,12 @@ static bool loops_agree(const rush_kernel *a, const rush_kernel *b) {
 /* Whether 64-bit values in one would halve the lanes of costly work in the other. */
 static bool would_slow(const rush_kernel *wide, const rush_kernel *narrow) {
     bool has_wide = false;
-    bool costly = false;
     RUSH_EACH (statement, wide->statements) has_wide |= rush_dtype_size(statement->dtype) == 8;
     RUSH_EACH (statement, narrow->statements) {
         if (rush_dtype_size(statement->dtype) == 8) return false;
-        costly |= rush_op_is(statement->op, RUSH_COSTLY);
     }
-    return has_wide && costly && rush_typical_count(&narrow->extents) > SMALL_COUNT;
+    return has_wide && rush_kernel_is_costly(narrow) &&
+           rush_typical_count(&narrow->extents) > SMALL_COUNT;
 }
 
 static bool should_join(const fuser *fuse, const rush_kernel *formula, int step) {
@@ -125,6 +124,8 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
                 RUSH_MAX(inputs_ready, rush_placement_of(schedule, statement->memory)->ready);
     }
     int earliest = RUSH_MAX(fuse->after + 1, inputs_ready);
+    /* The step that makes its last input is worth a look from any distance. */
+    if (earliest == inputs_ready && should_join(fuse, formula, earliest)) return earliest;
     earliest = RUSH_MAX(earliest, schedule->steps.count - FURTHEST_KERNEL);
     for (int step = earliest; step < schedule->steps.count; step++)
         if (should_join(fuse, formula, step)) return step;

@@ -8,6 +8,13 @@ enum { ENOUGH_ROWS = 64, LONGEST_PERMUTED_STRIDE = 16 };
 /* Rough prices in cycles per vector, for choosing the vector loop and for deciding on threads. */
 static const double CHEAP = 0.5, COSTLY = 8, ACROSS_LANES = 16, NANOSECONDS_PER_CYCLE = 0.3;
 
+bool rush_kernel_is_costly(const rush_kernel *kernel) {
+    RUSH_EACH (statement, kernel->statements) {
+        if (rush_op_is(statement->op, RUSH_COSTLY)) return true;
+    }
+    return false;
+}
+
 bool rush_same_address(const rush_statement *a, const rush_statement *b) {
     bool indexed =
         (a->op == RUSH_OP_LOAD && a->arg_count) || (b->op == RUSH_OP_LOAD && b->arg_count);

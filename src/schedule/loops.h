@@ -21,6 +21,7 @@ typedef struct {
     const rush_expr *offset;
     rush_dims strides; /* one per loop */
     uint32_t varies;   /* bit set of the loops that its value depends on */
+    bool prefetches;   /* a hint on a LOAD: the next range of rows will be needed soon */
 } rush_statement;
 
 /* Loops are listed from the outermost in, with the reduced ones last. A call runs a range of rows:
@@ -31,10 +32,17 @@ typedef struct {
     RUSH_LIST(rush_statement) statements;
     int row_loops;
     int vector_loop;
-    bool wide;   /* some value has 64 bits */
-    double cost; /* of one element, in nanoseconds */
+    bool whole_vectors; /* every range of rows is a multiple of RUSH_MOST_LANES */
+    bool wide;          /* some value has 64 bits */
+    double cost;        /* of one element, in nanoseconds */
     rush_origin origin;
 } rush_kernel;
+
+enum { RUSH_MOST_LANES = 16 };
+
+static inline bool rush_is_whole_vectors(const rush_expr *extent) {
+    return rush_is_constant(extent) && extent->value.i % RUSH_MOST_LANES == 0;
+}
 
 static inline bool rush_statement_writes(const rush_statement *statement) {
     return statement->op == RUSH_OP_STORE || rush_op_is(statement->op, RUSH_REDUCES);
@@ -42,6 +50,8 @@ static inline bool rush_statement_writes(const rush_statement *statement) {
 
 /* A kernel that reduces every loop writes partial results, one for each range of rows. */
 static inline bool rush_kernel_is_total(const rush_kernel *kernel) { return kernel->reduced & 1; }
+
+bool rush_kernel_is_costly(const rush_kernel *kernel);
 
 /* Whether two statements touch the same element in every iteration. */
 bool rush_same_address(const rush_statement *a, const rush_statement *b);

@@ -14,6 +14,7 @@ typedef struct {
     int readers;
     bool thin, broadcast;
     int weight; /* operations to compute it from scratch, if those are few and cheap */
+    int depth;  /* the longest chain of nodes above it, since free copies could go on for ever */
 } reading;
 
 typedef struct {
@@ -43,6 +44,7 @@ static bool can_be_inlined(const rush_node *node) {
 
 static int weight_of(const chooser *choice, rush_node *node) {
     const int heavy = HEAVIEST_REPEATED + 1;
+    if (choice->readings[node->index].depth > LONGEST_FORMULA) return heavy;
     if (node->op == RUSH_OP_VIEW) return choice->readings[node->inputs[0]->index].weight;
     if (!can_be_inlined(node) || node->op == RUSH_OP_GATHER || rush_op_is(node->op, RUSH_COSTLY))
         return heavy;
@@ -151,6 +153,11 @@ void rush_choose_residents(rush_schedule *schedule) {
         for (int k = 0; k < nodes[i]->input_count; k++)
             choice.readings[nodes[i]->inputs[k]->index].readers++;
     for (int i = 0; i < count; i++) {
+        for (int k = 0; k < nodes[i]->input_count; k++) {
+            const reading *input = &choice.readings[nodes[i]->inputs[k]->index];
+            if (input->weight <= HEAVIEST_REPEATED)
+                choice.readings[i].depth = RUSH_MAX(choice.readings[i].depth, input->depth + 1);
+        }
         choice.readings[i].weight = weight_of(&choice, nodes[i]);
         choice.readings[i].thin = is_thin(&choice, nodes[i]);
         schedule->placements[i] =

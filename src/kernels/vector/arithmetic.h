@@ -35,7 +35,8 @@ RUSH_INLINE v_f32 v_select_f32(v_bool condition, v_f32 yes, v_f32 no) {
     RUSH_DEFINE_BINARY(or, T, a | b)                                                               \
     RUSH_DEFINE_BINARY(xor, T, a ^ b)
 
-/* I is the integer type of T's size, and `magnitude` masks all but the sign. */
+/* I is the integer type of T's size, and `magnitude` masks all but the sign. A true comparison has
+ * the bits of a NaN, which is how max and min pass one on. */
 #define RUSH_DEFINE_FLOAT_ARITHMETIC(T, I, magnitude, to_bool)                                     \
     RUSH_INLINE v_##T v_neg_##T(v_##T x) { return -x; }                                            \
     RUSH_INLINE v_##T v_abs_##T(v_##T x) { return (v_##T)((v_##I)x & magnitude); }                 \
@@ -43,8 +44,8 @@ RUSH_INLINE v_f32 v_select_f32(v_bool condition, v_f32 yes, v_f32 no) {
     RUSH_DEFINE_BINARY(sub, T, a - b)                                                              \
     RUSH_DEFINE_BINARY(mul, T, (a * b))                                                            \
     RUSH_DEFINE_BINARY(div, T, a / b)                                                              \
-    RUSH_DEFINE_BINARY(max, T, RUSH_BLEND(v_##T, v_##I, b != b, b, rush_above_##T(b, a)))          \
-    RUSH_DEFINE_BINARY(min, T, RUSH_BLEND(v_##T, v_##I, b != b, b, rush_below_##T(b, a)))          \
+    RUSH_DEFINE_BINARY(max, T, (v_##T)((v_##I)rush_above_##T(b, a) | (v_##I)(b != b)))             \
+    RUSH_DEFINE_BINARY(min, T, (v_##T)((v_##I)rush_below_##T(b, a) | (v_##I)(b != b)))             \
     RUSH_DEFINE_BINARY(copysign, T, RUSH_BLEND(v_##T, v_##I, v_splat_##I(magnitude), a, b))        \
     RUSH_DEFINE_COMPARISONS(T, to_bool)
 

@@ -174,6 +174,34 @@ RUSH_INLINE v_e8m0fnu v_cast_f32_e8m0fnu(v_f32 x) {
 
 RUSH_DEFINE_CAST(e8m0fnu, f32, (v_f32)(x << 23 | ((x == 0) & 0x400000) | ((x == 0xFF) & 1)))
 
+/* The last place of the sum is the narrow type's at this magnitude, so the addition rounds. */
+RUSH_INLINE v_f32 v_round_as_e4m3fn(v_f32 x) {
+    v_f32 magnitude = rush_below_f32(v_splat_f32(448), v_abs_f32(x));
+    v_f32 binade = (v_f32)((v_i32)rush_above_f32(magnitude, rush_power_of_two(-6)) & 0x7F800000);
+    v_f32 offset = binade * 0x1p20f;
+    return (v_f32)((v_u32)(magnitude + offset - offset) | ((v_u32)x & 0x80000000));
+}
+
+RUSH_INLINE v_f32 v_round_as_bf16(v_f32 x) {
+    v_u32 bits = (v_u32)x;
+    return (v_f32)(((bits + 0x7FFF + (bits >> 16 & 1)) | (v_u32)rush_is_nan(x)) & 0xFFFF0000);
+}
+
+RUSH_INLINE v_f32 v_round_as_f16(v_f32 x) {
+#if RUSH_AVX
+    rush_packed_16 packed;
+    __asm__("vcvtps2ph $0, %1, %0" : "=v"(packed) : "v"(x));
+    RUSH_RETURN_UNARY(v_f32, "vcvtph2ps", packed);
+#else
+    return v_cast_f16_f32(v_cast_f32_f16(x));
+#endif
+}
+
+#define v_round_as_e5m2(x) v_cast_e5m2_f32(v_cast_f32_e5m2(x))
+#define v_round_as_e4m3fnuz(x) v_cast_e4m3fnuz_f32(v_cast_f32_e4m3fnuz(x))
+#define v_round_as_e5m2fnuz(x) v_cast_e5m2fnuz_f32(v_cast_f32_e5m2fnuz(x))
+#define v_round_as_e8m0fnu(x) v_cast_e8m0fnu_f32(v_cast_f32_e8m0fnu(x))
+
 /* Bitcasts. Among the small types only the signed integers hold anything but their raw bits. */
 
 #define v_bitcast_f32_i32(x) ((v_i32)(x))

@@ -11,6 +11,9 @@ typedef v_i32 rush_unaligned_32 __attribute__((aligned(1)));
 typedef v_i64 rush_unaligned_64 __attribute__((aligned(1)));
 #endif
 
+#define v_prefetch(p, bytes)                                                                       \
+    __builtin_prefetch((const void *)((__UINTPTR_TYPE__)(p) + (bytes)), 0, 2)
+
 /* Any stride, a lane at a time. A whole vector is built in registers, since loading one that was
  * just stored in pieces stalls. */
 

@@ -54,6 +54,7 @@
 #else
 #define RUSH_UNROLLED _Pragma("GCC unroll 16")
 #endif
+#define RUSH_PARTLY_UNROLLED _Pragma("GCC unroll 4")
 #define RUSH_RARELY(condition) __builtin_expect((condition) != 0, 0)
 #define RUSH_KNOWN(condition) (__builtin_constant_p(condition) && (condition))
 

@@ -14,8 +14,10 @@
  *   v_load_T(p, stride, n)            reads nothing outside the span of the n elements
  *   v_store_T(p, stride, n, vector)   writes nothing but the n elements
  *   v_gather_T(p, offsets, n)         ignores the offsets of dead lanes
+ *   v_prefetch(p, bytes)              fetches what lies that far beyond p, if anything does
  *   v_NAME_T(operands...)             each pointwise row of ir/ops.h, on the classes it lists
  *   v_cast_FROM_TO(vector)            a narrow float from and to f32 alone
+ *   v_round_as_T(v_f32)               to a narrow float and back, except for the payload of a NaN
  *   v_bitcast_FROM_TO(vector)         between dtypes of one size, bool excepted
  *   v_live_T(vector, identity, n)     replaces the dead lanes
  *   v_across_OP_T(vector)             add, mul, max, min; and, or for bool; in every lane

@@ -85,6 +85,15 @@ static void check_narrowing(rush_dtype dtype, uint32_t low_half) {
         expected[i] = rush_narrow_from_f32(dtype, (f32_bits){.bits = (int32_t)input[i]}.value);
     }
     check("cast", RUSH_F32, dtype, CODES);
+    for (uint32_t i = 0; i < CODES; i++)
+        expected[i] = (f32_bits){.value = rush_narrow_to_f32(dtype, (uint16_t)expected[i])}.bits;
+    EACH_VARIANT(build) {
+        const operation *op = find(build, "round_as_%s", dtypes[dtype].name);
+        apply(build, op, CODES, actual, input, NULL, NULL);
+        for (uint32_t i = 0; i < CODES; i++)
+            if (!same_lane(RUSH_F32, actual[i], expected[i]))
+                fail_msg("%s: %s(%#lx) is %#lx", build->name, op->name, input[i], actual[i]);
+    }
 }
 
 /* Every tie between two neighbouring codes, with the f32 on either side of it. */

@@ -49,7 +49,8 @@
     UNARY(X, erfc, T) UNARY(X, lgamma, T) BINARY(X, pow, T) BINARY(X, atan2, T)                    \
     BINARY(X, hypot, T) BINARY(X, copysign, T) X(fma_##T, T, T, T, v_fma_##T(A(T), B(T), C(T)))
 
-#define ON_NARROW(X, T) ON_ALL(X, T) BOTH_WAYS(X, cast, T, f32)
+#define ON_NARROW(X, T) ON_ALL(X, T) BOTH_WAYS(X, cast, T, f32)                                    \
+    X(round_as_##T, f32, f32, f32, v_round_as_##T(A(f32)))
 #define ON_FP8(X, T) ON_NARROW(X, T) BOTH_WAYS(X, bitcast, T, u8) BOTH_WAYS(X, bitcast, T, i8)     \
     CONVERSION(X, bitcast, T, e4m3fn) CONVERSION(X, bitcast, T, e5m2)                              \
     CONVERSION(X, bitcast, T, e4m3fnuz) CONVERSION(X, bitcast, T, e5m2fnuz)                        \
