@@ -49,7 +49,7 @@ bool rush_cache_open(const char *folder) {
     return stat(folder, &about) == 0 && S_ISDIR(about.st_mode) && is_private(&about);
 }
 
-static bool is_intact(const char *library) {
+static char *read_intact(const char *library) {
     size_t size = 0;
     char *bytes = rush_read_file(library, &size);
     uint64_t checksum = 0;
@@ -59,17 +59,31 @@ static bool is_intact(const char *library) {
         memcpy(&checksum, bytes + size, sizeof checksum);
         intact = checksum == rush_hash_bytes(0, bytes, size);
     }
+    if (intact) return bytes;
     free(bytes);
-    return intact;
+    return NULL;
+}
+
+static bool is_trusted(const char *library, struct stat *about) {
+    return !lstat(library, about) && S_ISREG(about->st_mode) && is_private(about);
+}
+
+char *rush_cache_read(const char *folder, const char *name) {
+    rush_path path = rush_path_of("%s/%s.so", folder, name);
+    struct stat about;
+    char *bytes = is_trusted(path.text, &about) ? read_intact(path.text) : NULL;
+    if (bytes) utimensat(AT_FDCWD, path.text, NULL, 0);
+    return bytes;
 }
 
 void *rush_cache_load(const char *folder, const char *name, rush_arena *arena, rush_table *loaded) {
     rush_path path = rush_path_of("%s/%s.so", folder, name);
     struct stat about;
-    if (lstat(path.text, &about) || !S_ISREG(about.st_mode) || !is_private(&about)) return NULL;
+    if (!is_trusted(path.text, &about)) return NULL;
     void *library = rush_table_find(loaded, about.st_ino, NULL, NULL);
-    if (library || !is_intact(path.text)) return library;
-    utimensat(AT_FDCWD, path.text, NULL, 0);
+    char *bytes = library ? NULL : rush_cache_read(folder, name);
+    if (!bytes) return library;
+    free(bytes);
     library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
     if (library) rush_table_add(arena, loaded, about.st_ino, library);
     return library;

@@ -16,6 +16,9 @@ bool rush_cache_open(const char *folder);
  * remembers the libraries, so that one with many names is checked once. */
 void *rush_cache_load(const char *folder, const char *name, rush_arena *arena, rush_table *loaded);
 
+/* The bytes of that library on the heap, or NULL likewise. */
+char *rush_cache_read(const char *folder, const char *name);
+
 /* Makes a private folder in `parent` to build libraries in. */
 bool rush_cache_workshop(const char *parent, rush_path *workshop);
 void rush_cache_remove_workshop(const char *workshop);

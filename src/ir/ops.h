@@ -23,8 +23,10 @@ enum {
     RUSH_EFFECT = 1 << 9,  /* never merged, folded, dropped or moved past another effect */
     RUSH_DRAWS = 1 << 10,  /* attrs[0] is the generator */
     RUSH_NO_TENSOR = 1 << 11,
+    RUSH_GPU_ONLY = 1 << 15, /* no program for the CPU has it */
 
     RUSH_ELEMENTARY = RUSH_POINTWISE | RUSH_ON_FLOAT | RUSH_COSTLY,
+    RUSH_GPU_MATH = RUSH_POINTWISE | RUSH_COSTLY | RUSH_GPU_ONLY,
     RUSH_TENSOR_DRAW = RUSH_ROUTINE | RUSH_EFFECT | RUSH_DRAWS,
     RUSH_NUMBER_DRAW = RUSH_EFFECT | RUSH_DRAWS | RUSH_NO_TENSOR,
 };
@@ -153,6 +155,14 @@ enum {
     X(PY_RANDOM,   "py_random",   0,             RUSH_NUMBER_DRAW)                                 \
     X(PY_BITS,     "py_bits",     0,             RUSH_NUMBER_DRAW)                                 \
     X(PY_BELOW,    "py_below",    0,             RUSH_NUMBER_DRAW)                                 \
+    /* Bind the seed of a CUDA generator, and its offset, which then grows by exprs[0]. */         \
+    X(SEED,        "seed",        0,             RUSH_NUMBER_DRAW | RUSH_GPU_ONLY)                 \
+    X(RESERVE,     "reserve",     0,             RUSH_NUMBER_DRAW | RUSH_GPU_ONLY)                 \
+    /* Philox4x32-10 on i64 (key, counter, 2 * stream + pair): words 2 * pair and the next. */     \
+    X(PHILOX,      "philox",      3,             RUSH_GPU_MATH | RUSH_ON_INT)                      \
+    /* The GPU's approximate instructions, on f32. */                                              \
+    X(ROUGH_SIN,   "rough_sin",   1,             RUSH_GPU_MATH | RUSH_ON_FLOAT)                    \
+    X(ROUGH_COS,   "rough_cos",   1,             RUSH_GPU_MATH | RUSH_ON_FLOAT)                    \
     /* Binds a symbol to the input's only element. */                                              \
     X(ITEM,        "item",        1,             RUSH_NO_TENSOR | RUSH_ON_ORDERED)                 \
     /* Fails the run unless every element of the bool input is true. */                            \

@@ -13,6 +13,7 @@ static bool is_foldable(const rush_node *node, int depth) {
         node->op == RUSH_OP_CONSTANT || node->op == RUSH_OP_FILL || node->op == RUSH_OP_IOTA;
     bool derived = rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES) ||
                    node->op == RUSH_OP_VIEW || node->op == RUSH_OP_GATHER;
+    if (rush_op_is(node->op, RUSH_GPU_ONLY)) return false;
     if (!source && (!derived || depth == DEEPEST_FOLDED)) return false;
     for (int k = 0; k < node->input_count; k++)
         if (!is_foldable(node->inputs[k], depth + 1)) return false;

@@ -214,12 +214,15 @@ static void note_symbolic(void *symbolic, const rush_expr *expr) {
 
 /* Small draws go first, so that they do not cut the kernels that read them in two. */
 static void place_early_draws(fuser *fuse) {
+    bool passed_binding = false; /* a draw on a GPU binds symbols, which must keep their order */
     RUSH_EACH (each, fuse->schedule->body->block->nodes) {
         rush_node *node = *each;
+        passed_binding |= node->binds && !rush_op_is(node->op, RUSH_GPU_ONLY);
         if (!rush_op_is(node->op, RUSH_EFFECT)) continue;
         bool symbolic = false;
         rush_node_each_expr(node, note_symbolic, &symbolic);
-        if (!rush_op_is(node->op, RUSH_DRAWS) || node->input_count || node->binds || symbolic ||
+        if (!rush_op_is(node->op, RUSH_DRAWS) || node->input_count ||
+            (node->binds && passed_binding) || symbolic ||
             rush_typical_count(&node->sizes) > SMALL_COUNT)
             return;
         place_node(fuse, node);

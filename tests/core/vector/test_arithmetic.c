@@ -90,6 +90,7 @@ static void check(rush_op op, rush_dtype dtype) {
 
 static bool is_exact_arithmetic(rush_op op) {
     if (op == RUSH_OP_COPY || op == RUSH_OP_CAST || op == RUSH_OP_BITCAST) return false;
+    if (OPS[op].traits & RUSH_GPU_ONLY) return false;
     return OPS[op].traits & RUSH_POINTWISE &&
            (OPS[op].traits != RUSH_ELEMENTARY || op == RUSH_OP_SQRT);
 }
