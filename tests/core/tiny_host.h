@@ -65,7 +65,10 @@ static inline void host_step_aside(rush_host *host) { (void)host; }
 
 static inline test_rig *new_rig(bool native) {
     test_rig *rig = rush_allocate(sizeof *rig);
-    rig->host = (rush_host){host_allocate, host_release, host_call, host_step_aside};
+    rig->host = (rush_host){.allocate = host_allocate,
+                            .release = host_release,
+                            .call = host_call,
+                            .step_aside = host_step_aside};
     rig->program.native = native;
     rush_graph_add_generator(&rig->program.graph, RUSH_TORCH_GENERATOR);
     rush_torch_generator_seed(&rig->generator, 0);
