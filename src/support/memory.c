@@ -1,23 +1,71 @@
 #include "support/memory.h"
 
+#include <assert.h>
+#include <setjmp.h>
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
 enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 1 << 20 };
+
+/* Enough for the tables of the largest graph to double. It is never touched, so it costs no RAM. */
+enum { RESERVE_BYTES = 128 << 20 };
 
 struct rush_chunk {
     struct rush_chunk *previous;
     size_t size;
+    LIST_ENTRY(rush_chunk) in_trial; /* only while the trial that made it lasts */
     max_align_t data[];
 };
+
+typedef struct {
+    jmp_buf escape;
+    LIST_HEAD(, rush_chunk) chunks;
+} trial;
+
+static _Thread_local trial *current_trial;
+static void *_Atomic reserve;
+
+bool rush_hold_reserve(void) {
+    if (reserve) return true;
+    void *memory = malloc(RESERVE_BYTES);
+    if (memory) free(atomic_exchange(&reserve, memory));
+    return memory;
+}
 
 void *rush_allocate(size_t bytes) {
     void *memory = calloc(1, bytes ? bytes : 1);
     if (memory) return memory;
+    if (current_trial) longjmp(current_trial->escape, 1);
+    free(atomic_exchange(&reserve, NULL));
+    memory = calloc(1, bytes ? bytes : 1);
+    if (memory) return memory;
     (void)fputs("rushlight: out of memory\n", stderr);
     abort();
+}
+
+static bool runs_to_its_end(trial *attempt, void (*work)(void *), void *context) {
+    if (setjmp(attempt->escape)) return false;
+    work(context);
+    return true;
+}
+
+bool rush_try_allocating(void (*work)(void *), void (*abandon)(void *), void *context) {
+    assert(!current_trial);
+    trial attempt = {0};
+    current_trial = &attempt;
+    bool done = runs_to_its_end(&attempt, work, context);
+    current_trial = NULL;
+    if (!done) abandon(context);
+    for (struct rush_chunk *chunk = LIST_FIRST(&attempt.chunks), *next; chunk; chunk = next) {
+        next = LIST_NEXT(chunk, in_trial);
+        chunk->in_trial.le_prev = NULL;
+        if (!done) free(chunk);
+    }
+    return done;
 }
 
 void *rush_arena_take(rush_arena *arena, size_t bytes) {
@@ -28,6 +76,7 @@ void *rush_arena_take(rush_arena *arena, size_t bytes) {
         struct rush_chunk *chunk = rush_allocate(sizeof *chunk + size);
         chunk->previous = arena->last;
         chunk->size = size;
+        if (current_trial) LIST_INSERT_HEAD(&current_trial->chunks, chunk, in_trial);
         *arena = (rush_arena){chunk, (char *)chunk->data, (char *)chunk->data + size};
     }
     void *memory = arena->next;
@@ -47,6 +96,7 @@ char *rush_arena_text(rush_arena *arena, const char *text) {
 void rush_arena_free(rush_arena *arena) {
     for (struct rush_chunk *chunk = arena->last, *previous; chunk; chunk = previous) {
         previous = chunk->previous;
+        if (chunk->in_trial.le_prev) LIST_REMOVE(chunk, in_trial);
         free(chunk);
     }
     *arena = (rush_arena){0};

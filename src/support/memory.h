@@ -1,8 +1,13 @@
 /* Memory for the compiler's own bookkeeping: an arena, and arrays that grow inside one.
- * These allocations are small, so running out aborts. Tensor data never comes from here. */
+ * Tensor data never comes from here.
+ *
+ * Callers never see an allocation fail. Work that can be thrown away whole runs under
+ * rush_try_allocating. Other work lives on a reserve once memory has run out, and asks
+ * rush_hold_reserve between its steps whether it may go on. */
 #ifndef RUSH_SUPPORT_MEMORY_H
 #define RUSH_SUPPORT_MEMORY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #define RUSH_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -11,6 +16,13 @@
 
 /* Zeroed heap memory, released by free(). */
 void *rush_allocate(size_t bytes);
+
+/* Sets address space aside for when memory runs out. False if too little is left for that. */
+bool rush_hold_reserve(void);
+
+/* Runs `work`. If memory runs out, leaves it by longjmp, calls `abandon` and returns false.
+ * `abandon` must free each older arena that `work` may have added to; its own are freed here. */
+bool rush_try_allocating(void (*work)(void *), void (*abandon)(void *), void *context);
 
 /* A zeroed arena is empty and ready for use. */
 typedef struct {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -22,7 +24,7 @@
 #include "support/isa.h"
 
 /* A start exits with its number of compiler runs, or with one of these. */
-enum { NO_COMPILER = 100, WRONG_RESULT, KILLED };
+enum { NO_COMPILER = 100, WRONG_RESULT, KILLED, NOT_PERMITTED, LITTER };
 
 enum { MOST_KERNELS = 8, HANGS_AFTER_SECONDS = 120 };
 
@@ -211,21 +213,68 @@ static void a_read_only_cache_still_serves(void **state) {
     only_entry();
 }
 
-static void a_full_cache_disk_is_worked_around(void **state) {
-    (void)state;
-    wrap_compiler("case \"$*\" in *kernels/*) echo 'error: No space left on device'; exit 1; esac");
-    assert_int_equal(start(), 2);
-    assert_int_equal(count_matches(cache.text, "*", NULL), 0);
-    assert_int_equal(count_matches(temporary.text, "*", NULL), 0);
+static bool write_setting(const char *file, const char *text) {
+    return rush_write_file(file, "w", text, strlen(text));
 }
 
-static void assert_fails_with(const char *words) {
-    assert_int_equal(start(), NO_COMPILER);
+/* Gives the calling process mounts of its own, for which it needs no privilege. */
+static bool mount_small_disk(const char *folder, int kilobytes) {
+    rush_path user = rush_path_of("%u %u 1", geteuid(), geteuid());
+    rush_path group = rush_path_of("%u %u 1", getegid(), getegid());
+    return unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0 &&
+           write_setting("/proc/self/uid_map", user.text) &&
+           write_setting("/proc/self/setgroups", "deny") &&
+           write_setting("/proc/self/gid_map", group.text) &&
+           mount("none", folder, "tmpfs", 0, rush_path_of("size=%dk,mode=700", kilobytes).text) ==
+               0;
+}
+
+static int start_with_small_cache_disk(int kilobytes) {
+    assert_true(rush_cache_open(cache.text));
+    pid_t child = fork();
+    if (!child) {
+        if (!mount_small_disk(cache.text, kilobytes)) _exit(NOT_PERMITTED);
+        int runs = load_and_run(1, 1);
+        bool tidy = count_matches(cache.text, "*", NULL) == count_matches(cache.text, "*.so", NULL);
+        _exit(tidy ? runs : LITTER);
+    }
+    int outcome = outcome_of(child);
+    if (outcome == NOT_PERMITTED) skip();
+    return outcome;
+}
+
+/* The disk fills up under the source, then under the compiler's output, and at last not at all. */
+static void a_full_cache_disk_is_worked_around(void **state) {
+    (void)state;
+    bool failed_in_compiler = false;
+    int runs = 0;
+    for (int kilobytes = 8; !failed_in_compiler || runs != 1; kilobytes += 8) {
+        assert_in_range(kilobytes, 0, 1024);
+        runs = start_with_small_cache_disk(kilobytes);
+        assert_in_range(runs, 1, 2);
+        failed_in_compiler |= runs == 2;
+        assert_int_equal(count_matches(temporary.text, "*", NULL), 0);
+    }
+}
+
+static void assert_error_has(const char *words) {
     size_t size;
     char *message = rush_read_file(rush_path_of("%s/error", root.text).text, &size);
     assert_non_null(strstr(message, words));
     free(message);
+}
+
+static void assert_fails_with(const char *words) {
+    assert_int_equal(start(), NO_COMPILER);
+    assert_error_has(words);
     assert_int_equal(count_matches(cache.text, "*", NULL), 0);
+}
+
+static void a_disk_that_is_full_everywhere_is_explained(void **state) {
+    (void)state;
+    setenv("TMPDIR", cache.text, 1);
+    assert_int_equal(start_with_small_cache_disk(4), NO_COMPILER);
+    assert_error_has("No space left on device");
 }
 
 static void failures_of_the_compiler_are_explained(void **state) {
@@ -353,6 +402,7 @@ int main(void) {
         IN_NEW_FOLDERS(a_cache_that_cannot_be_made_is_done_without),
         IN_NEW_FOLDERS(a_read_only_cache_still_serves),
         IN_NEW_FOLDERS(a_full_cache_disk_is_worked_around),
+        IN_NEW_FOLDERS(a_disk_that_is_full_everywhere_is_explained),
         IN_NEW_FOLDERS(failures_of_the_compiler_are_explained),
         IN_NEW_FOLDERS(a_crash_of_the_optimizer_is_worked_around),
         IN_NEW_FOLDERS(an_interrupted_compiler_is_not_run_again),
