@@ -17,13 +17,13 @@ static int first_ending_after(const rush_spans *spans, const char *place) {
 void rush_spans_add(rush_arena *arena, rush_spans *spans, const char *begin, const char *end) {
     int count = spans->disjoint.count;
     int first = first_ending_after(spans, begin);
-    rush_span whole = {begin, end, false};
+    rush_stretch whole = {begin, end, false};
     RUSH_PUSH(arena, spans->disjoint, whole);
-    rush_span *items = spans->disjoint.items;
+    rush_stretch *items = spans->disjoint.items;
     int after = first;
     for (; after < count && items[after].begin < end; after++)
-        whole = (rush_span){RUSH_MIN(whole.begin, items[after].begin),
-                            RUSH_MAX(whole.end, items[after].end), true};
+        whole = (rush_stretch){RUSH_MIN(whole.begin, items[after].begin),
+                               RUSH_MAX(whole.end, items[after].end), true};
     memmove(items + first + 1, items + after, sizeof *items * (size_t)(count - after));
     items[first] = whole;
     spans->disjoint.count = first + 1 + count - after;

@@ -7,11 +7,11 @@
 typedef struct {
     const char *begin, *end;
     bool merged; /* from several that overlap */
-} rush_span;
+} rush_stretch;
 
 /* Zeroed, it is empty. */
 typedef struct {
-    RUSH_LIST(rush_span) disjoint;
+    RUSH_LIST(rush_stretch) disjoint;
     int added;
 } rush_spans;
 

@@ -16,7 +16,7 @@ static void spans_find_every_overlap_and_no_other(void **state) {
     for (uint64_t seed = 0; seed < 500; seed++) {
         rush_arena arena = {0};
         rush_spans spans = {0};
-        rush_span given[COUNT];
+        rush_stretch given[COUNT];
         for (int k = 0; k < COUNT; k++) {
             uint64_t bits = rush_hash(rush_hash(0, seed), (uint64_t)k);
             given[k].begin = memory + bits % BYTES;
