@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "kernels/movement.h"
-#include "support/dtype.h"
-#include "support/text.h"
+#include "support/arrays.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -35,18 +34,6 @@ static const char *const STORED_DTYPES[RUSH_DTYPE_COUNT] = {
 };
 
 #define REFUSE(error, ...) (rush_fail(error, RUSH_UNSUPPORTED, __VA_ARGS__), false)
-
-/* The bytes of the array's elements, or -1 if they or its strides do not fit in 63 bits. */
-static int64_t lay_out_rows(rush_array *array) {
-    int64_t size = rush_dtype_size(array->dtype);
-    int64_t span = size;
-    for (int d = array->rank - 1; d >= 0; d--) {
-        array->strides[d] = span / rush_dtype_size(array->dtype);
-        if (__builtin_mul_overflow(span, RUSH_MAX(array->sizes[d], 1), &span)) return -1;
-        size *= array->sizes[d];
-    }
-    return size;
-}
 
 /* Reading -------------------------------------------------------------------------------------- */
 
@@ -229,7 +216,7 @@ static bool read_tensor(header_reader *in, const char *name) {
     if (!find_dtype(fields.dtype, &array->dtype))
         return REFUSE(in->error, "'%.200s' has the unknown dtype '%.40s'", name, fields.dtype);
     extent place = {fields.offsets[0], fields.offsets[1], name};
-    int64_t size = lay_out_rows(array);
+    int64_t size = rush_lay_out_rows(array);
     if (size < 0 || place.end - place.begin != size)
         return REFUSE(in->error, "the shape of '%.200s' does not fit its data_offsets", name);
     if (place.end > in->data_size)
@@ -389,7 +376,7 @@ static bool place_tensors(const rush_safetensors *set, extent *places, int64_t *
         for (int k = 0; k < set->tensors.count; k++) {
             rush_array rows = set->tensors.items[k].array;
             if (rush_dtype_size(rows.dtype) != width) continue;
-            int64_t size = lay_out_rows(&rows);
+            int64_t size = rush_lay_out_rows(&rows);
             places[k].begin = *total;
             if (size < 0 || __builtin_add_overflow(*total, size, total))
                 return REFUSE(error, "'%.200s' is too large", set->tensors.items[k].name);
@@ -419,7 +406,7 @@ static char *write_placed(const rush_safetensors *set, const extent *places, int
     for (int k = 0; bytes && k < set->tensors.count; k++) {
         rush_array rows = set->tensors.items[k].array;
         rows.data = bytes + LENGTH_BYTES + header.length + places[k].begin;
-        if (lay_out_rows(&rows)) rush_copy(&rows, &set->tensors.items[k].array);
+        if (rush_lay_out_rows(&rows)) rush_copy(&rows, &set->tensors.items[k].array);
     }
     free(header.text);
     return bytes;
