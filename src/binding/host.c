@@ -49,6 +49,7 @@ bool rush_read_number(PyObject *object, rush_kind *kind, rush_number *number) {
 
 static bool read_leaf(PyObject *leaf, rush_returned *returned) {
     returned->handle = rush_is_tensor(leaf) ? leaf : NULL;
+    returned->device = 0;
     if (!returned->handle) return rush_read_number(leaf, &returned->kind, &returned->number);
     return rush_keys_are_plain(rush_tensor_keys(leaf)) && rush_tensor_array(leaf, &returned->array);
 }
@@ -181,7 +182,10 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
 
 rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
                                PyObject *const *slots) {
-    return (rush_python_host){.services = {allocate, release, call, step_aside},
+    return (rush_python_host){.services = {.allocate = allocate,
+                                           .release = release,
+                                           .call = call,
+                                           .step_aside = step_aside},
                               .variant = variant,
                               .attempt = attempt,
                               .slots = slots};

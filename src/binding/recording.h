@@ -74,6 +74,7 @@ typedef struct {
     RUSH_LIST(void *) generators; /* their states, by number */
     PyObject *versions;           /* a list of (input, its version counter before it was written) */
     rush_journal journal;         /* of the inputs' bytes and the generators */
+    PyObject *saved;              /* NULL, or the same for devices: see binding/devices.h */
     RUSH_LIST(rush_callee *) callees;
     int wrapped_calls;
 

@@ -77,7 +77,11 @@ typedef struct {
     rush_dims sizes, strides;
 } rush_input;
 
-typedef enum { RUSH_TORCH_GENERATOR, RUSH_PYTHON_GENERATOR } rush_generator_kind;
+typedef enum {
+    RUSH_TORCH_GENERATOR,
+    RUSH_PYTHON_GENERATOR,
+    RUSH_DEVICE_GENERATOR, /* its state is the host's handle for it */
+} rush_generator_kind;
 
 /* A zeroed graph is empty. The root holds no nodes: its successors are the ways to begin. */
 typedef struct {
@@ -89,6 +93,7 @@ typedef struct {
     RUSH_LIST(const rush_expr *) numbers; /* the INPUT expressions */
     RUSH_LIST(rush_generator_kind) generators;
     rush_table texts;
+    bool standalone; /* it is for export, so no lowering may prefer a call to the host */
 } rush_graph;
 
 void rush_graph_clear(rush_graph *graph);

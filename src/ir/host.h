@@ -17,4 +17,9 @@ typedef struct rush_host_call {
     const bool *writes;         /* one per input */
 } rush_host_call;
 
+/* A RESULT that is not on the CPU has the host's number for its device as attrs[2]. */
+static inline int rush_result_device(const rush_node *result) {
+    return result->attr_count > 2 ? (int)result->attrs[2] : 0;
+}
+
 #endif

@@ -28,6 +28,7 @@ typedef struct {
     rush_array array;
     rush_kind kind;
     rush_number number;
+    int device; /* the host's number for it; the CPU is 0 */
 } rush_returned;
 
 typedef struct rush_host rush_host;
@@ -40,6 +41,9 @@ struct rush_host {
                         const rush_number *numbers, rush_returned *results, int count);
     /* The run is about to work for long without the host. */
     void (*step_aside)(rush_host *host);
+    /* Keep what the journal cannot read, for the host to put back after a run that fails. */
+    bool (*save)(rush_host *host, const rush_operand *region);
+    bool (*save_generator)(rush_host *host, void *generator);
 };
 
 typedef struct {
@@ -96,6 +100,8 @@ typedef struct {
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
 
 /* Each runs one step. */
+rush_status rush_run_step(rush_frame *frame, const rush_step *step); /* of any kind */
+rush_status rush_run_host_save(rush_frame *frame, const rush_step *step);
 rush_status rush_run_band(rush_frame *frame, const rush_band *band);
 rush_status rush_run_node(rush_frame *frame, const rush_step *step);
 rush_status rush_run_host_call(rush_frame *frame, const rush_step *step);

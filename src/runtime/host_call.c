@@ -10,6 +10,13 @@ void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_o
     rush_place_array(frame, place, &operand->array);
 }
 
+rush_status rush_run_host_save(rush_frame *frame, const rush_step *step) {
+    rush_operand region;
+    rush_place_operand(frame, &step->result, &region);
+    bool saved = !rush_array_count(&region.array) || frame->host->save(frame->host, &region);
+    return saved ? RUSH_OK : RUSH_NO_MEMORY;
+}
+
 static bool has_value(rush_number *values, const rush_expr *expr) {
     for (int k = 0; k < 3 && expr->operands[k]; k++)
         if (!has_value(values, expr->operands[k])) return false;
@@ -23,7 +30,8 @@ static bool is_now(rush_number *values, const rush_expr *expr, int64_t value) {
 static bool take_tensor(rush_frame *frame, const rush_node *node, const rush_returned *returned) {
     const rush_array *array = &returned->array;
     frame->wrong_sizes = 0;
-    if (!returned->handle || array->dtype != node->dtype || array->rank != node->sizes.rank)
+    if (!returned->handle || array->dtype != node->dtype || array->rank != node->sizes.rank ||
+        returned->device != rush_result_device(node))
         return false;
     for (int d = 0; d < array->rank; d++) {
         if (node->attrs[1] >> d & 1)

@@ -81,6 +81,7 @@ typedef struct rush_plan {
     RUSH_LIST(rush_step) steps;
     RUSH_LIST(rush_place) results;
     RUSH_LIST(rush_source *) sources;
+    void *device_plan; /* see runtime/device.h */
 } rush_plan;
 
 /* Turns a finished schedule of `block` into steps. The links of parameters and exports are

@@ -111,9 +111,13 @@ static void plan_block(rush_program *program, rush_block *block) {
     rush_choose_residents(&schedule);
     rush_fuse(&schedule);
     rush_assign_storage(&schedule);
-    rush_form_bands(&schedule);
+    if (program->device)
+        RUSH_EACH (storage, schedule.storages) (*storage)->needs_handle = true;
+    else
+        rush_form_bands(&schedule);
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);
+    if (program->device) program->device->adapt(program->device, plan, &schedule, block);
 
     RUSH_EACH (link, plan->imports) {
         if (link->home != RUSH_IN_PARAMETER) continue;
@@ -140,7 +144,9 @@ rush_status rush_program_plan(rush_program *program, rush_block *last, rush_erro
         RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
     }
     program->revision++;
-    if (status == RUSH_OK)
+    if (status == RUSH_OK && program->device)
+        status = program->device->load(program->device, &program->compiler_runs, error);
+    else if (status == RUSH_OK)
         status = rush_load_kernels(sources.items, sources.count, &program->compiler_runs, error);
     rush_arena_free(&scratch);
     return status;
@@ -151,6 +157,7 @@ void rush_program_clear(rush_program *program) {
     for (rush_block *block = rush_block_next(&program->graph.root); block;
          block = rush_block_next(block))
         free_plan(block);
+    if (program->device) program->device->free(program->device);
     rush_graph_clear(&program->graph);
     *program = (rush_program){0};
 }

@@ -2,12 +2,14 @@
 #ifndef RUSH_RUNTIME_PROGRAM_H
 #define RUSH_RUNTIME_PROGRAM_H
 
+#include "runtime/device.h"
 #include "runtime/frame.h"
 
 /* A zeroed program is empty, and makes no kernels until `native` is set. */
 typedef struct rush_program {
     rush_graph graph;
     bool native;
+    rush_device *device; /* its own; NULL for the CPU */
     int compiler_runs;
 
     rush_table crossings; /* the values that pass between blocks, by node */

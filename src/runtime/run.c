@@ -118,13 +118,16 @@ static bool save_generator(rush_frame *frame, int number) {
     rush_generator *generator = &frame->generators[number];
     if (generator->saved) return true;
     generator->saved = true;
-    bool python = frame->program->graph.generators.items[number] == RUSH_PYTHON_GENERATOR;
+    rush_generator_kind kind = frame->program->graph.generators.items[number];
+    if (kind == RUSH_DEVICE_GENERATOR)
+        return frame->host->save_generator(frame->host, generator->state);
+    bool python = kind == RUSH_PYTHON_GENERATOR;
     return rush_journal_save_bytes(&frame->journal, generator->state,
                                    python ? sizeof(rush_python_generator)
                                           : sizeof(rush_torch_generator));
 }
 
-static rush_status take_step(rush_frame *frame, const rush_step *step) {
+rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
     rush_array result;
     switch (step->kind) {
     case RUSH_STEP_BAND: return rush_run_band(frame, step->band);
@@ -133,6 +136,7 @@ static rush_status take_step(rush_frame *frame, const rush_step *step) {
         return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
     case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
     case RUSH_STEP_SAVE:
+        if (!frame->cells[step->result.cell].data) return rush_run_host_save(frame, step);
         rush_place_array(frame, &step->result, &result);
         return rush_journal_save(&frame->journal, &result) ? RUSH_OK : RUSH_NO_MEMORY;
     case RUSH_STEP_COPY: {
@@ -174,19 +178,26 @@ static void hand_on(rush_frame *frame, const rush_plan *plan) {
     release_cells(frame);
 }
 
+static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
+    rush_stopwatch *watch = rush_thread_stopwatch;
+    RUSH_EACH (step, plan->steps) {
+        double start = watch ? now() : 0;
+        rush_status status =
+            evaluate(frame, &step->evaluate) ? rush_run_step(frame, step) : RUSH_CHECK_FAILED;
+        if (watch) end_lap(watch, step, start);
+        if (status != RUSH_OK) return status;
+    }
+    return RUSH_OK;
+}
+
 static rush_status run_block(rush_frame *frame, const rush_block *block) {
     const rush_plan *plan = block->plan;
     rush_scratch_mark temporary;
     if (!evaluate(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
     if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
-    rush_stopwatch *watch = rush_thread_stopwatch;
-    RUSH_EACH (step, plan->steps) {
-        double start = watch ? now() : 0;
-        rush_status status =
-            evaluate(frame, &step->evaluate) ? take_step(frame, step) : RUSH_CHECK_FAILED;
-        if (watch) end_lap(watch, step, start);
-        if (status != RUSH_OK) return status;
-    }
+    rush_device *device = frame->program->device;
+    rush_status status = device ? device->run(device, frame, plan) : take_steps(frame, plan);
+    if (status != RUSH_OK) return status;
     if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
     if (block->returns) return RUSH_OK;
     hand_on(frame, plan);
