@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -27,6 +28,8 @@ UNTOUCHED = frozenset(
 LAYOUT_SENSITIVE = frozenset("contiguous reshape reshape_as flatten ravel to".split())
 
 _slice = _private.kernel_of(torch.ops.aten.slice.Tensor)
+_unsafe_view = _private.kernel_of(torch.ops.aten._unsafe_view.default)
+_MATMUL_PINS = torch.__version__ < "2.13"
 
 
 def _handles(names: str) -> Callable[[Handler], Handler]:
@@ -308,3 +311,63 @@ def _dropout(_: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> A
         return tensor
     noise = _with_floats(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
     return tensor.mul_(noise) if func.__name__ == "dropout_" else tensor * noise
+
+
+@_handles("scaled_dot_product_attention")
+def _attend(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """Eager adds the mask to the scores in place; under a mode, PyTorch lets it enlarge them."""
+    result = func(*args, **kwargs)
+    given = dict(zip(("query", "key", "value", "attn_mask"), args, strict=False), **kwargs)
+    if given.get("attn_mask") is None:
+        return result
+    query, key, mask = (_own(given[name].shape)[::-1] for name in ("query", "key", "attn_mask"))
+    fits: Any = len(mask) <= max(len(query), len(key))
+    # From the last dimension on: keys, queries, and the batches that the two broadcast to.
+    scores = [(key[1], 1), (query[1], 1), *itertools.zip_longest(query[2:], key[2:], fillvalue=1)]
+    for size, (one, other) in zip(mask, scores, strict=False):
+        fits &= (size == 1) | (size == one) | (size == other)
+    if not fits:
+        session.refuse_unless_it_raises("it goes on after attention has refused its mask")
+        raise RuntimeError("the attention mask is larger than the scores")
+    return result
+
+
+def _pins_products(*operands: Any) -> bool:
+    """Before PyTorch 2.13, the C++ of a batched matmul reads plain sizes."""
+    return (
+        _MATMUL_PINS
+        and any(type(x) is SymbolicTensor and x.ndim > 2 for x in operands)
+        and all(isinstance(x, torch.Tensor) and x.ndim > 1 for x in operands)
+        and not torch.is_autocast_enabled(operands[0].device.type)
+    )
+
+
+def _batched_product(left: torch.Tensor, right: torch.Tensor) -> Any:
+    *batch, rows, depth = _own(left.shape)
+    *others, inner, columns = _own(right.shape)
+    if not others:
+        product = left.reshape(math.prod(batch) * rows, depth).mm(right)
+    else:
+        pairs = itertools.zip_longest(batch[::-1], others[::-1], fillvalue=1)
+        batch = [a if a == b or b == 1 else b for a, b in pairs][::-1]
+        left = left.expand(*batch, rows, depth).reshape(math.prod(batch), rows, depth)
+        right = right.expand(*batch, inner, columns).reshape(math.prod(batch), inner, columns)
+        product = left.bmm(right)
+    return _unsafe_view(product, [*batch, rows, columns])
+
+
+@_handles("matmul __matmul__")
+def _matmul(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    plain = len(args) == 2 and not kwargs
+    return _batched_product(*args) if plain and _pins_products(*args) else func(*args, **kwargs)
+
+
+@_handles("linear")
+def _linear(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or not _pins_products(*args[:2]) or args[1].ndim != 2:
+        return func(*args, **kwargs)
+    tensor, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+    if bias is not None and contiguity(tensor) is True:
+        return func(*args)
+    product = _batched_product(tensor, weight.t())
+    return product if bias is None else product.add_(bias)
