@@ -337,7 +337,7 @@ static PyObject *plan(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     rush_error error = {""};
     program->compiler_runs = 0;
     PyThreadState *thread = PyEval_SaveThread();
-    rush_status status = rush_program_plan(program, recording->last, &error);
+    rush_status status = rush_program_plan(program, &error);
     PyEval_RestoreThread(thread);
     recording->variant->closed = status != RUSH_OK;
     return Py_BuildValue("iNi", status, PyUnicode_DecodeFSDefault(error.message),

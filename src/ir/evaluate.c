@@ -124,6 +124,12 @@ bool rush_expr_evaluate(const rush_expr *expr, rush_number *values) {
     return rush_expr_apply(expr, operands, &values[expr->id]);
 }
 
+bool rush_expr_compute(const rush_expr *expr, rush_number *values) {
+    for (int k = 0; k < 3 && expr->operands[k]; k++)
+        if (!rush_expr_compute(expr->operands[k], values)) return false;
+    return !expr->operands[0] || rush_expr_evaluate(expr, values);
+}
+
 double rush_typical(const rush_expr *size) {
     enum { TYPICAL_SIZE = 61 };
     if (rush_is_constant(size)) return (double)size->value.i;

@@ -141,6 +141,9 @@ double rush_typical(const rush_expr *size);
  * where Python raises or leaves 64 bits. */
 bool rush_expr_evaluate(const rush_expr *expr, rush_number *values);
 
+/* The same, after computing its operands. */
+bool rush_expr_compute(const rush_expr *expr, rush_number *values);
+
 /* The same, from the operands' values in order. */
 bool rush_expr_apply(const rush_expr *expr, const rush_number operands[3], rush_number *out);
 

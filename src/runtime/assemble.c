@@ -241,6 +241,19 @@ static void link_storage(assembler *work, const rush_storage *storage) {
     RUSH_PUSH(work->arena, work->plan->imports, link);
 }
 
+/* A carried value has a handle on some ways into its join, and is given one here on the others. */
+static void add_adoptions(assembler *work) {
+    for (int k = 0; k < work->plan->imports.count; k++) {
+        const rush_storage *storage =
+            work->schedule->storages.items[work->plan->imports.items[k].cell];
+        if (storage->home != RUSH_IN_PARAMETER || !storage->needs_handle ||
+            work->plan->body.parameters.items[storage->number]->op != RUSH_OP_ARGUMENT)
+            continue;
+        rush_place place = place_in(work, storage, window_through(work, storage->shape, NULL));
+        add_step(work, (rush_step){RUSH_STEP_ADOPT, .result = place, .number = k});
+    }
+}
+
 static void plan_entry(assembler *work, const rush_block *block) {
     rush_plan *plan = work->plan;
     RUSH_EACH (condition, block->conditions) {
@@ -257,7 +270,7 @@ static void plan_entry(assembler *work, const rush_block *block) {
 static void plan_exit(assembler *work, const rush_block *block, const int *result_exports) {
     rush_plan *plan = work->plan;
     rush_node *const *exports = plan->body.exports.items;
-    for (int k = 0; !block->returns && k < plan->body.exports.count; k++)
+    for (int k = 0; !block->returns && !block->jump && k < plan->body.exports.count; k++)
         RUSH_PUSH(work->arena, plan->exports,
                   (rush_link){.cell = storage_of(work, exports[k])->cell, .number = k});
     for (int k = 0; k < block->results.tensors.count; k++)
@@ -281,6 +294,7 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
            !may_fail(&schedule->steps.items[work.last_failure]))
         work.last_failure--;
     plan_entry(&work, block);
+ add_adoptions(&work);
     add_steps(&work);
     plan_exit(&work, block, result_exports);
     rush_arena_free(&work.scratch);

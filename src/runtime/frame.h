@@ -3,6 +3,7 @@
 #define RUSH_RUNTIME_FRAME_H
 
 #include "ir/host.h"
+#include "runtime/carried.h"
 #include "runtime/journal.h"
 #include "runtime/plan.h"
 #include "support/scratch.h"
@@ -31,6 +32,8 @@ typedef struct {
     int device; /* the host's number for it; the CPU is 0 */
 } rush_returned;
 
+struct rush_frame;
+
 typedef struct rush_host rush_host;
 struct rush_host {
     /* Sets `shape->data`. Returns the handle, or NULL if there is no memory. */
@@ -44,6 +47,8 @@ struct rush_host {
     /* Keep what the journal cannot read, for the host to put back after a run that fails. */
     bool (*save)(rush_host *host, const rush_operand *region);
     bool (*save_generator)(rush_host *host, void *generator);
+    /* May be NULL. The run has entered a join from block `from`; false ends it. */
+    bool (*jumped)(rush_host *host, struct rush_frame *frame, const rush_block *from);
 };
 
 typedef struct {
@@ -67,7 +72,9 @@ typedef struct rush_frame {
     rush_cell *cells, *kept;
     int cell_count;
     RUSH_LIST(void *) handles; /* that earlier blocks left to later ones */
-    rush_journal journal;
+    rush_carried carried; /* where a program with joins has the rest of what they leave */
+ rush_journal journal;
+ size_t journal_bound; /* 0 until a loop has measured it */
     rush_scratch_mark mark;
     rush_arena arena;
     int revision;
@@ -99,9 +106,19 @@ typedef struct {
 /* While a thread has one, each step that the thread takes adds a lap. */
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
 
+/* Leaves a cell's memory to later blocks, which find it at `place`. */
+const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place);
+void rush_release_cells(rush_frame *frame);
+
+/* Enters the join that the frame's block, which has been run, jumps to. */
+rush_status rush_jump(rush_frame *frame);
+
+rush_array rush_frame_input(rush_frame *frame, int number);
+
 /* Each runs one step. */
 rush_status rush_run_step(rush_frame *frame, const rush_step *step); /* of any kind */
 rush_status rush_run_host_save(rush_frame *frame, const rush_step *step);
+rush_status rush_run_adoption(rush_frame *frame, const rush_step *step);
 rush_status rush_run_band(rush_frame *frame, const rush_band *band);
 rush_status rush_run_node(rush_frame *frame, const rush_step *step);
 rush_status rush_run_host_call(rush_frame *frame, const rush_step *step);

@@ -8,6 +8,7 @@
 typedef struct {
     char *bytes;
     size_t used, capacity;
+    bool complete; /* it holds every array that the run may still overwrite */
 } rush_journal;
 
 /* Each returns false if there is no memory. */

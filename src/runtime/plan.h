@@ -40,7 +40,8 @@ typedef enum {
     RUSH_STEP_NODE,           /* the step's node, on its places */
     RUSH_STEP_COPY,           /* input 0 to the result */
     RUSH_STEP_ALLOCATE,       /* the result's cell, through the host */
-    RUSH_STEP_RELEASE,        /* that cell's handle */
+    RUSH_STEP_ADOPT, /* moves import `number`, a carried value, to the host's memory */
+ RUSH_STEP_RELEASE, /* that cell's handle */
     RUSH_STEP_SAVE,           /* the result, for undo */
     RUSH_STEP_SAVE_GENERATOR, /* generator `number`, for undo */
 } rush_step_kind;
@@ -71,10 +72,11 @@ typedef struct {
     bool kept; /* later blocks read it */
 } rush_slot;
 
+/* A join's plan has only `symbols`, and `exports` whose cells count the jump's tensors. */
 typedef struct rush_plan {
     rush_body body;                       /* its block's arena holds the plan */
     RUSH_LIST(rush_expr_list) conditions; /* what to evaluate before each of the block's */
-    rush_expr_list on_entry, on_exit;
+    rush_expr_list on_entry, on_exit, symbols;
     int cell_count;
     RUSH_LIST(rush_link) imports, exports;
     RUSH_LIST(rush_slot) slots;

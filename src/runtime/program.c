@@ -10,7 +10,7 @@ typedef struct {
     rush_node *node;
     int place; /* among the frame's kept cells */
     bool needs_handle;
-    int deepest_reader;
+    RUSH_LIST(const rush_block *) readers;
     RUSH_LIST(rush_block *) overwriters; /* blocks whose plans count on being its last reader */
 } crossing;
 
@@ -19,36 +19,50 @@ typedef struct {
     bool stale; /* the block's plan no longer serves every path through it */
 } block_needs;
 
-static void *entry_in(rush_program *program, rush_table *table, const void *key, size_t size) {
-    void *entry = rush_table_find(table, (uintptr_t)key, NULL, NULL);
+static void *entry_in(rush_program *program, rush_table *table, uint64_t key, size_t size) {
+ void *entry = rush_table_find(table, key, NULL, NULL);
     if (entry) return entry;
     entry = rush_arena_take(&program->graph.arena, size);
-    rush_table_add(&program->graph.arena, table, (uintptr_t)key, entry);
+    rush_table_add(&program->graph.arena, table, key, entry);
     return entry;
 }
 
 static block_needs *needs_of(rush_program *program, const rush_block *block) {
-    return entry_in(program, &program->needs, block, sizeof(block_needs));
+    return entry_in(program, &program->needs, (uintptr_t)block, sizeof(block_needs));
+}
+
+static bool is_above(const rush_block *block, const rush_block *below) {
+    if (below->depth <= block->depth) return false;
+    while (below->depth > block->depth) below = below->parent;
+    return below == block;
 }
 
 static crossing *read_in(rush_program *program, rush_node *node, const rush_block *reader) {
-    crossing *value = entry_in(program, &program->crossings, node, sizeof(crossing));
+    crossing *value = entry_in(program, &program->crossings, (uintptr_t)node, sizeof(crossing));
     if (!value->node) {
         *value = (crossing){.node = node, .place = program->kept_count++};
         block_needs *needs = needs_of(program, node->block);
         RUSH_PUSH(&program->graph.arena, needs->crossings, value);
         needs->stale = true;
     }
-    value->deepest_reader = RUSH_MAX(value->deepest_reader, reader->depth);
+    RUSH_PUSH(&program->graph.arena, value->readers, reader);
     RUSH_EACH (block, value->overwriters) {
-        if ((*block)->depth < reader->depth) needs_of(program, *block)->stale = true;
+        if (is_above(*block, reader)) needs_of(program, *block)->stale = true;
     }
     return value;
 }
 
+static bool may_overwrite(const crossing *value, const rush_block *block) {
+    /* A wrapped function may have held on to what it was given. */
+    if (value->node->op == RUSH_OP_WRITTEN || value->node->op == RUSH_OP_RESULT) return false;
+    for (int k = value->readers.count - 1; block->successors.count && k >= 0; k--)
+        if (is_above(block, value->readers.items[k])) return false;
+    return true;
+}
+
 static void note_parameter_use(rush_program *program, rush_block *block,
                                const rush_storage *storage, crossing *value) {
-    if (storage->needs_handle && !value->needs_handle)
+    if (storage->needs_handle && !value->needs_handle && value->node->op != RUSH_OP_ARGUMENT)
         needs_of(program, value->node->block)->stale = value->needs_handle = true;
     if (storage->overwritten) RUSH_PUSH(&program->graph.arena, value->overwriters, block);
 }
@@ -73,7 +87,7 @@ static wanted_values wanted_of(rush_program *program, rush_arena *arena, const r
         if (known) continue;
         rush_table_add(arena, &places, (uintptr_t)node, &wanted.result_places[k]);
         RUSH_PUSH(arena, wanted.nodes, node);
-        RUSH_PUSH(arena, wanted.handles, true);
+        RUSH_PUSH(arena, wanted.handles, block->returns);
     }
     return wanted;
 }
@@ -81,6 +95,33 @@ static wanted_values wanted_of(rush_program *program, rush_arena *arena, const r
 static void free_plan(rush_block *block) {
     if (block->plan) rush_block_free(block->plan->body.block);
     block->plan = NULL;
+}
+
+static void plan_join(rush_program *program, rush_block *join) {
+    rush_block *owner = rush_block_new(NULL);
+    free_plan(join);
+    rush_plan *plan = join->plan = RUSH_NEW(&owner->arena, rush_plan, 1);
+    plan->body.block = owner;
+    RUSH_EACH (node, join->nodes) {
+        if ((*node)->binds) RUSH_PUSH(&owner->arena, plan->symbols, (*node)->binds);
+    }
+    block_needs *needs = needs_of(program, join);
+    RUSH_EACH (value, needs->crossings)
+        RUSH_PUSH(&owner->arena, plan->exports,
+                  (rush_link){.cell = (int)(*value)->node->attrs[0], .number = (*value)->place});
+    needs->stale = false;
+    program->has_joins = true;
+}
+
+static void note_saved_inputs(rush_program *program, const rush_plan *plan,
+                              const rush_schedule *schedule) {
+    RUSH_EACH (step, plan->steps) {
+        if (step->kind != RUSH_STEP_SAVE && !step->undoable) continue;
+        int input = schedule->storages.items[step->result.cell]->number;
+        bool *noted = entry_in(program, &program->saved, (uint64_t)input, sizeof(bool));
+        if (!*noted) RUSH_PUSH(&program->graph.arena, program->saved_inputs, input);
+        *noted = true;
+    }
 }
 
 static void plan_block(rush_program *program, rush_block *block) {
@@ -92,13 +133,10 @@ static void plan_block(rush_program *program, rush_block *block) {
     plan->body = body;
 
     crossing **parameters = RUSH_NEW(&scratch, crossing *, body.parameters.count);
-    bool *may_overwrite = RUSH_NEW(&scratch, bool, body.parameters.count);
+    bool *dead_after = RUSH_NEW(&scratch, bool, body.parameters.count);
     for (int k = 0; k < body.parameters.count; k++) {
         parameters[k] = read_in(program, body.parameters.items[k], block);
-        /* A wrapped function may have held on to what it was given. */
-        may_overwrite[k] = parameters[k]->deepest_reader == block->depth &&
-                           body.parameters.items[k]->op != RUSH_OP_WRITTEN &&
-                           body.parameters.items[k]->op != RUSH_OP_RESULT;
+dead_after[k] = may_overwrite(parameters[k], block);
     }
     rush_schedule schedule = {.arena = &body.block->arena,
                               .pool = &program->graph.exprs,
@@ -106,7 +144,7 @@ static void plan_block(rush_program *program, rush_block *block) {
                               .body = &plan->body,
                               .vector_bytes =
                                   program->native ? rush_isa_vector_bytes(rush_current_isa()) : 0,
-                              .may_overwrite = may_overwrite,
+                              .may_overwrite = dead_after,
                               .export_handles = wanted.handles.items};
     rush_choose_residents(&schedule);
     rush_fuse(&schedule);
@@ -117,7 +155,8 @@ static void plan_block(rush_program *program, rush_block *block) {
         rush_form_bands(&schedule);
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);
-    if (program->device) program->device->adapt(program->device, plan, &schedule, block);
+    note_saved_inputs(program, plan, &schedule);
+ if (program->device) program->device->adapt(program->device, plan, &schedule, block);
 
     RUSH_EACH (link, plan->imports) {
         if (link->home != RUSH_IN_PARAMETER) continue;
@@ -132,15 +171,21 @@ static void plan_block(rush_program *program, rush_block *block) {
     rush_arena_free(&scratch);
 }
 
-rush_status rush_program_plan(rush_program *program, rush_block *last, rush_error *error) {
+rush_status rush_program_plan(rush_program *program, rush_error *error) {
     rush_arena scratch = {0};
     RUSH_LIST(rush_source *) sources = {0};
+    RUSH_LIST(rush_block *) blocks = {0};
     rush_status status = RUSH_OK;
-    for (rush_block *block = last; status == RUSH_OK && block->parent; block = block->parent)
+    for (rush_block *block = rush_block_next(&program->graph.root); status == RUSH_OK && block;
+         block = rush_block_next(block)) {
+        RUSH_PUSH(&scratch, blocks, block);
         if (!block->plan) status = rush_verify_block(block, error);
-    for (rush_block *block = last; status == RUSH_OK && block->parent; block = block->parent) {
+    }
+    /* A block is planned after all those below it, which say what it must keep. */
+    while (status == RUSH_OK && blocks.count) {
+        rush_block *block = blocks.items[--blocks.count];
         if (block->plan && !needs_of(program, block)->stale) continue;
-        plan_block(program, block);
+        (block->is_join ? plan_join : plan_block)(program, block);
         RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
     }
     program->revision++;

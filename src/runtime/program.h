@@ -14,16 +14,19 @@ typedef struct rush_program {
 
     rush_table crossings; /* the values that pass between blocks, by node */
     rush_table needs;     /* what later blocks want of each block */
-    int kept_count, most_cells;
+    rush_table saved; /* the members of `saved_inputs` */
+ int kept_count, most_cells;
+ bool has_joins;
+ RUSH_LIST(int) saved_inputs; /* those that some plan saves for undo */
     int revision; /* changes whenever a frame must grow */
     rush_frame *spare;
 } rush_program;
 
 void rush_program_clear(rush_program *program);
 
-/* Plans the new path that ends in `last`, and again each earlier block that it needs more from.
+/* Plans the blocks that are new, and again each earlier one that they need more from.
  * Nothing may be running. After a failure the program can only be cleared. */
-rush_status rush_program_plan(rush_program *program, rush_block *last, rush_error *error);
+rush_status rush_program_plan(rush_program *program, rush_error *error);
 
 /* Running -------------------------------------------------------------------------------------- */
 

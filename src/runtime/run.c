@@ -11,7 +11,7 @@ enum {
     CACHE_LINE = 64,
     SKEW = 5 * CACHE_LINE,
     SKEWED_FROM = 2048,
-    LARGEST_KEPT_JOURNAL = 64 << 20
+    MOST_KEPT_BYTES = 64 << 20
 };
 
 rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
@@ -38,7 +38,8 @@ rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
 }
 
 void rush_frame_free(rush_frame *frame) {
-    free(frame->journal.bytes);
+    rush_carried_trim(&frame->carried);
+ free(frame->journal.bytes);
     rush_arena_free(&frame->arena);
     free(frame);
 }
@@ -48,17 +49,19 @@ static void release_cell(rush_frame *frame, rush_cell *cell) {
     cell->owned = false;
 }
 
-static void release_cells(rush_frame *frame) {
+void rush_release_cells(rush_frame *frame) {
     while (frame->cell_count) release_cell(frame, &frame->cells[--frame->cell_count]);
 }
 
 void rush_frame_close(rush_frame *frame) {
-    release_cells(frame);
+    rush_release_cells(frame);
     while (frame->handles.count)
         frame->host->release(frame->host, frame->handles.items[--frame->handles.count]);
     rush_scratch_restore(frame->mark);
-    frame->journal.used = 0;
-    if (frame->program->spare || frame->journal.capacity > LARGEST_KEPT_JOURNAL)
+    rush_carried_sweep(&frame->carried);
+ frame->journal.used = frame->journal_bound = 0;
+ frame->journal.complete = false;
+    if (frame->program->spare || frame->journal.capacity + frame->carried.bytes > MOST_KEPT_BYTES)
         rush_frame_free(frame);
     else
         frame->program->spare = frame;
@@ -71,7 +74,8 @@ static bool evaluate(rush_frame *frame, const rush_expr_list *exprs) {
 }
 
 static bool admits(rush_frame *frame, const rush_block *block) {
-    for (int k = 0; k < block->conditions.count; k++)
+ if (block->is_join) return false;
+ for (int k = 0; k < block->conditions.count; k++)
         if (!evaluate(frame, &block->plan->conditions.items[k]) ||
             !rush_value(block->conditions.items[k], frame->values).i)
             return false;
@@ -95,10 +99,21 @@ static bool take_slots(const rush_frame *frame, const rush_plan *plan, bool kept
     return memory;
 }
 
+/* Any value that outlives its block may be carried across a jump, which a stack cannot allow. */
+static bool take_carried_slots(rush_frame *frame, const rush_plan *plan, char **places) {
+    for (int k = 0; k < plan->slots.count; k++) {
+        if (!plan->slots.items[k].kept) continue;
+        size_t bytes = (size_t)rush_value(plan->slots.items[k].bytes, frame->values).i;
+        places[k] = rush_carried_take(&frame->carried, bytes);
+        if (!places[k]) return false;
+    }
+    return true;
+}
+
 /* Sets `*temporary` to the point above which the block's memory dies with it. */
 static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_mark *temporary) {
     char *slots[plan->slots.count + 1];
-    if (!take_slots(frame, plan, true, slots)) return false;
+    if (frame->program->has_joins ? !take_carried_slots(frame, plan, slots) : !take_slots(frame, plan, true, slots)) return false;
     *temporary = rush_scratch_save();
     if (!take_slots(frame, plan, false, slots)) return false;
     frame->cell_count = plan->cell_count;
@@ -109,7 +124,7 @@ static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_ma
         else if (link->home == RUSH_IN_PARAMETER)
             *cell = frame->kept[link->number];
         else
-            cell->data = link->home == RUSH_IN_ARENA ? slots[link->number] : (char *)link->constant;
+            *cell = (rush_cell){.data = link->home == RUSH_IN_ARENA ? slots[link->number] : (char *)link->constant};
     }
     return true;
 }
@@ -134,7 +149,8 @@ rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
     case RUSH_STEP_NODE: return rush_run_node(frame, step);
     case RUSH_STEP_SAVE_GENERATOR:
         return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
-    case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
+    case RUSH_STEP_ADOPT: return rush_run_adoption(frame, step);
+ case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
     case RUSH_STEP_SAVE:
         if (!frame->cells[step->result.cell].data) return rush_run_host_save(frame, step);
         rush_place_array(frame, &step->result, &result);
@@ -168,14 +184,12 @@ static void end_lap(rush_stopwatch *watch, const rush_step *step, double start) 
     RUSH_PUSH(&watch->arena, watch->laps, lap);
 }
 
-static void hand_on(rush_frame *frame, const rush_plan *plan) {
-    RUSH_EACH (link, plan->exports) {
-        rush_cell *cell = &frame->cells[link->cell];
-        if (cell->owned) RUSH_PUSH(&frame->arena, frame->handles, cell->handle);
-        cell->owned = false;
-        frame->kept[link->number] = *cell;
-    }
-    release_cells(frame);
+const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place) {
+    rush_cell *kept = &frame->cells[cell];
+    if (kept->owned) RUSH_PUSH(&frame->arena, frame->handles, kept->handle);
+    kept->owned = false;
+    frame->kept[place] = *kept;
+    return kept;
 }
 
 static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
@@ -200,8 +214,10 @@ static rush_status run_block(rush_frame *frame, const rush_block *block) {
     if (status != RUSH_OK) return status;
     if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
     if (block->returns) return RUSH_OK;
-    hand_on(frame, plan);
     rush_scratch_restore(temporary);
+    if (block->jump) return rush_jump(frame);
+    RUSH_EACH (link, plan->exports) rush_keep_cell(frame, link->cell, link->number);
+    rush_release_cells(frame);
     return RUSH_OK;
 }
 

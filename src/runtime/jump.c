@@ -1,0 +1,97 @@
+/* Jumps: a block's results become a join's parameters, and all its other memory is given back. */
+#include "runtime/program.h"
+
+enum { SHORT_JOURNAL = 16 << 10 };
+
+static bool is_among_cells(const rush_cell *cells, int count, const void *handle) {
+    for (int k = 0; k < count; k++)
+        if (cells[k].handle == handle) return true;
+    return false;
+}
+
+static void release_other_handles(rush_frame *frame, const rush_cell *cells, int count) {
+    int kept = 0;
+    for (int k = 0; k < frame->handles.count; k++) {
+        void *handle = frame->handles.items[k];
+        if (is_among_cells(cells, count, handle))
+            frame->handles.items[kept++] = handle;
+        else
+            frame->host->release(frame->host, handle);
+    }
+    frame->handles.count = kept;
+}
+
+static void pass_tensors(rush_frame *frame, const rush_plan *plan, const rush_plan *join) {
+    int count = join->exports.count;
+    rush_cell cells[count + 1];
+    for (int k = 0; k < count; k++) {
+        const rush_link *link = &join->exports.items[k];
+        cells[k] = *rush_keep_cell(frame, plan->results.items[link->cell].cell, link->number);
+        if (!cells[k].handle) rush_carried_hold(&frame->carried, cells[k].data);
+    }
+    rush_release_cells(frame);
+    release_other_handles(frame, cells, count);
+    rush_carried_sweep(&frame->carried);
+}
+
+/* A loop's numbers are made from the very symbols that they replace. */
+static void pass_numbers(rush_frame *frame, const rush_block *block, const rush_plan *join) {
+    rush_number numbers[join->symbols.count + 1];
+    for (int k = 0; k < join->symbols.count; k++)
+        numbers[k] = rush_value(block->results.numbers.items[k], frame->values);
+    for (int k = 0; k < join->symbols.count; k++)
+        frame->values[join->symbols.items[k]->id] = numbers[k];
+}
+
+rush_array rush_frame_input(rush_frame *frame, int number) {
+    const rush_input *input = &frame->program->graph.inputs.items[number];
+    rush_array array = {frame->inputs[number].data, input->dtype, .rank = input->sizes.rank};
+    for (int d = 0; d < array.rank; d++) {
+        rush_expr_compute(input->sizes.at[d], frame->values);
+        rush_expr_compute(input->strides.at[d], frame->values);
+    }
+    rush_dims_evaluate(&input->sizes, frame->values, array.sizes);
+    rush_dims_evaluate(&input->strides, frame->values, array.strides);
+    return array;
+}
+
+/* Once a loop has saved more than there is to overwrite, one whole copy serves for the rest. */
+static bool bound_journal(rush_frame *frame) {
+    rush_journal *journal = &frame->journal;
+    if (journal->complete || journal->used < RUSH_MAX(frame->journal_bound, SHORT_JOURNAL))
+        return true;
+    bool measured = frame->journal_bound;
+    RUSH_EACH (input, frame->program->saved_inputs) {
+        rush_array array = rush_frame_input(frame, *input);
+        if (!measured)
+            frame->journal_bound += (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype));
+        else if (array.data && !rush_journal_save(journal, &array))
+            return false;
+    }
+    journal->complete = measured;
+    return true;
+}
+
+rush_status rush_jump(rush_frame *frame) {
+    const rush_block *block = frame->block;
+    pass_tensors(frame, block->plan, block->jump->plan);
+    pass_numbers(frame, block, block->jump->plan);
+    frame->block = block->jump;
+    if (!bound_journal(frame)) return RUSH_NO_MEMORY;
+    bool goes_on = !frame->host->jumped || frame->host->jumped(frame->host, frame, block);
+    return goes_on ? RUSH_OK : RUSH_HOST_FAILED;
+}
+
+rush_status rush_run_adoption(rush_frame *frame, const rush_step *step) {
+    rush_cell *cell = &frame->cells[step->result.cell];
+    if (cell->handle) return RUSH_OK;
+    rush_array source;
+    rush_place_array(frame, &step->result, &source);
+    rush_array copy = source;
+    void *handle = frame->host->allocate(frame->host, &copy);
+    if (!handle) return RUSH_NO_MEMORY;
+    rush_copy(&copy, &source);
+    *cell = (rush_cell){copy.data, handle, true};
+    rush_keep_cell(frame, step->result.cell, frame->block->plan->imports.items[step->number].number);
+    return RUSH_OK;
+}
