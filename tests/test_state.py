@@ -167,7 +167,6 @@ def test_lazy_initialisation(compile):
             return self.mean
 
     smoother = Filter()
-    assert smoother.weights is not None
     update = compile(smoother.update)
     for _ in range(3):
         yield update(X), smoother

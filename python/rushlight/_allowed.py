@@ -83,6 +83,7 @@ _NATIVE = [
         "__instancecheck__ __subclasscheck__ __call__ __or__ __ror__ __repr__ mro",
     ),
     (T.FOLLOWED, "function", "__get__"),
+    (T.FOLLOWED, "RLock", "__exit__"),  # only a cached_property gets as far as entering one
     (T.FOLLOWED, "weakref _weakref", "ReferenceType ref"),
     (T.FOLLOWED, "_contextvars ContextVar", "copy_context set reset"),
     (T.FOLLOWED, "_functools functools", "partial"),

@@ -21,7 +21,7 @@ from rushlight._regions import Regions
 
 MOST_ATTEMPTS = 16
 CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
-_NO_COMPILER = 3  # RUSH_NO_COMPILER
+_NO_COMPILER, _NO_MEMORY = 3, 4  # of rush_status
 _LAYOUT_VARIES = 1 << 12  # in src/binding/host_nodes.c
 _PLAIN_NUMBERS = 2  # the last level in src/binding/recording.h
 
@@ -256,6 +256,8 @@ class Capture:
                 self.variants.append(variant)
             return True
         self._drop(variant)
+        if status == _NO_MEMORY:
+            raise Refusal(message)
         if status != _NO_COMPILER:
             raise Refusal(f"Rushlight built a faulty graph, which is a bug: {message}")
         _broken_compilers.add(_core.toolchain()[0])

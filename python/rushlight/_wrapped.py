@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import random
 import sys
 import warnings
@@ -33,6 +34,7 @@ class _Entry(NamedTuple):
     leaves: list[Any]
     written: dict[int, torch.Tensor]  # by place among its tensors
     states: list[tuple[Any, Any]]
+    taken_back: list[Callable[[], Any]]  # each repeats a change to what the function itself uses
 
 
 class Collective(NamedTuple):
@@ -86,6 +88,8 @@ def _replay(entry: _Entry, tensors: Sequence[torch.Tensor]) -> None:
     with torch.no_grad():
         for place, contents in entry.written.items():
             tensors[place].copy_(contents)
+        for change in entry.taken_back:
+            change()
     for generator, state in entry.states:
         (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
 
@@ -104,7 +108,7 @@ def run_logged(
         try:
             result = function(*args, **kwargs)
         except Exception as error:
-            log.append(_Entry(error, None, [], {}, []))
+            log.append(_Entry(error, None, [], {}, [], []))
             raise
         leaves: list[Any] = []
         written = {
@@ -113,7 +117,7 @@ def run_logged(
             if isinstance(function, Collective) or _private.version_of(tensor) != versions[place]
         }
         states = [(generator, _state_of(generator)) for generator in generators]
-        log.append(_Entry(result, _outline(result, tensors, leaves), leaves, written, states))
+        log.append(_Entry(result, _outline(result, tensors, leaves), leaves, written, states, []))
     else:
         _replay(log[number], tensors)
     if log[number].outline is None:
@@ -158,8 +162,9 @@ def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
         outline, leaves, tensors = recording.call_on_host(kind, name, call, (), None)
         changed = [(t, copy) for t, version, copy in before if _private.version_of(t) != version]
         if changed:
-            session.log.pop()
             for tensor, copy in changed:
+                repeat = functools.partial(tensor.copy_, tensor.detach().clone())
+                session.log[-1].taken_back.append(repeat)
                 tensor.detach().copy_(copy)
             recording.refuse(
                 f"the wrapped {name} writes to a tensor that it was not given; "

@@ -77,6 +77,18 @@ static int read_operands(rush_recording *recording, PyObject *const *operands, i
     return 0;
 }
 
+/* CPython 3.11 does that under a lock of its own, which later versions and native runs leave out.
+ */
+static bool fills_cached_property(PyFrameObject *frame) {
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    PyObject *module =
+        PyUnicode_CompareWithASCIIString(code->co_qualname, "cached_property.__get__")
+            ? NULL
+            : PyDict_GetItem(rush_frame_globals(frame), RUSH_NAME("__name__"));
+    return module && rush_equal_values(module, RUSH_NAME("functools"));
+}
+
 static int call_unpacked(rush_recording *recording, PyObject **operands, int count) {
     for (int k = 1; !recording->replays_only && k < count; k++)
         if (iterate(recording, operands[k])) return -1;
@@ -140,7 +152,8 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_TESTS_TRUTH: return rush_read_truth(recording, operands[0]);
     case RUSH_TESTS_IDENTITY: return settle_truths(recording, operands);
     case RUSH_ITERATES: return iterate(recording, operands[0]);
-    case RUSH_READS_OPERANDS: return read_operands(recording, operands, next->count);
+    case RUSH_READS_OPERANDS:
+        return fills_cached_property(frame) ? 0 : read_operands(recording, operands, next->count);
     case RUSH_MAKES_FUNCTION:
         if (!rush_table_find(&recording->made_code, (uintptr_t)operands[0], NULL, NULL))
             rush_table_add(&recording->arena, &recording->made_code, (uintptr_t)operands[0],
@@ -159,6 +172,7 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
 }
 
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
+    if (!recording->replays_only && rush_check_memory(recording)) return -1;
     rush_instruction next;
     rush_decode(frame, &next);
     recording->symbolic_on_right =

@@ -93,6 +93,7 @@ static int add_probe(rush_recording *recording, const rush_probe *probe, PyObjec
     Py_XINCREF(probe->key);
     Py_XINCREF(probe->expected);
     enter_slot(recording, guards->probes.count - 1, value);
+    if (rush_check_memory(recording)) return -1;
     if (guards->probes.count <= MOST_PROBES) return guards->probes.count - 1;
     return rush_refuse(recording, "it reads more than %d Python values; keep bulk data in tensors",
                        MOST_PROBES);

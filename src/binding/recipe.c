@@ -43,6 +43,31 @@ bool rush_places_unchanged(PyObject *undo) {
     return true;
 }
 
+static bool is_plain(PyObject *value) {
+    return !value || value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
+           PyFloat_CheckExact(value) || PyUnicode_CheckExact(value);
+}
+
+static bool holds_plain_values(noted_place place) {
+    if (place.kind != RUSH_AT_CONTENTS) return is_plain(place.value);
+    for (Py_ssize_t k = 0; place.value && k < Py_SIZE(place.value); k++)
+        if (!is_plain(PyList_GET_ITEM(place.value, k))) return false;
+    return place.value;
+}
+
+PyObject *rush_note_plain_changes(PyObject *undo) {
+    PyObject *changes = PyList_New(0);
+    for (Py_ssize_t k = 0; changes && k < PyList_GET_SIZE(undo); k++) {
+        noted_place place = read_note(PyList_GET_ITEM(undo, k));
+        if (!is_unchanged(place) &&
+            (rush_note_place(changes, place.kind, place.owner, place.key) ||
+             !holds_plain_values(read_note(PyList_GET_ITEM(changes, Py_SIZE(changes) - 1)))))
+            Py_CLEAR(changes);
+    }
+    PyErr_Clear();
+    return changes;
+}
+
 void rush_undo_writes(PyObject *undo) {
     PyObject *type;
     PyObject *value;

@@ -53,6 +53,10 @@ bool rush_places_unchanged(PyObject *undo);
 /* Puts back what the list has noted, newest first, and empties it. Keeps a pending exception. */
 void rush_undo_writes(PyObject *undo);
 
+/* Notes of what the changed places hold now, which rush_undo_writes puts there again. NULL if that
+ * is more than numbers and text: it might be an object that only this run has made. */
+PyObject *rush_note_plain_changes(PyObject *undo);
+
 void rush_recipe_clear(rush_recipe *recipe);
 
 PyObject *rush_number_object(rush_kind kind, rush_number number);

@@ -58,6 +58,11 @@ int rush_refuse(rush_recording *recording, const char *format, ...) {
     return -1;
 }
 
+int rush_check_memory(rush_recording *recording) {
+    return rush_hold_reserve() ? 0
+                               : rush_refuse(recording, "there is not enough memory to record it");
+}
+
 static PyObject *refuse(rush_recording *recording, PyObject *reason) {
     rush_refuse(recording, "%S", reason);
     return NULL;

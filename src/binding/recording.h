@@ -7,6 +7,7 @@
 
 #include "binding/variant.h"
 #include "lower/lower.h"
+#include "support/spans.h"
 
 /* How much stays symbolic. A recording that raises is tried again at the next level. */
 enum { RUSH_LEVEL_SYMBOLIC, RUSH_LEVEL_PLAIN_TENSORS, RUSH_LEVEL_PLAIN_NUMBERS };
@@ -71,6 +72,7 @@ typedef struct {
 
     rush_table tensors;
     RUSH_LIST(rush_input_state) inputs;
+    rush_spans input_spans;
     RUSH_LIST(void *) generators; /* their states, by number */
     PyObject *versions;           /* a list of (input, its version counter before it was written) */
     rush_journal journal;         /* of the inputs' bytes and the generators */
@@ -97,6 +99,9 @@ rush_recording *rush_active_recording(void);
 
 /* Ends the capture. The format is PyUnicode_FromFormat's. Returns -1. */
 int rush_refuse(rush_recording *recording, const char *format, ...);
+
+/* Ends the capture if memory has run out. Whatever makes a recording grow asks between steps. */
+int rush_check_memory(rush_recording *recording);
 
 /* Takes over a new reference for as long as the recording lives, and returns it borrowed. */
 PyObject *rush_keep(rush_recording *recording, PyObject *object);

@@ -90,10 +90,10 @@ static rush_node *like(rush_op op, const rush_node *node, rush_node *shell) {
 /* A node whose memory is for one owner alone: a result, a later block or a stored input. */
 static rush_node *claim(simplifier *pass, rush_node *node) {
     /* A join may overwrite what it is given. */
-    bool borrowed = node->op == RUSH_OP_CONSTANT || (node->op == RUSH_OP_LOAD && pass->recorded->jump);
+    bool borrowed =
+        node->op == RUSH_OP_CONSTANT || (node->op == RUSH_OP_LOAD && pass->recorded->jump);
     if (!borrowed && (node->op == RUSH_OP_LOAD || node->op == RUSH_OP_PARAMETER)) return node;
-    if (borrowed ||
-        rush_table_find(&pass->claimed, (uintptr_t)node, NULL, NULL)) {
+    if (borrowed || rush_table_find(&pass->claimed, (uintptr_t)node, NULL, NULL)) {
         rush_node copy;
         like(RUSH_OP_COPY, node, &copy)->inputs = &node;
         copy.input_count = 1;

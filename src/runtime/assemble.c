@@ -294,7 +294,7 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
            !may_fail(&schedule->steps.items[work.last_failure]))
         work.last_failure--;
     plan_entry(&work, block);
- add_adoptions(&work);
+    add_adoptions(&work);
     add_steps(&work);
     plan_exit(&work, block, result_exports);
     rush_arena_free(&work.scratch);

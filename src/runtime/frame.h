@@ -72,9 +72,9 @@ typedef struct rush_frame {
     rush_cell *cells, *kept;
     int cell_count;
     RUSH_LIST(void *) handles; /* that earlier blocks left to later ones */
-    rush_carried carried; /* where a program with joins has the rest of what they leave */
- rush_journal journal;
- size_t journal_bound; /* 0 until a loop has measured it */
+    rush_carried carried;      /* where a program with joins has the rest of what they leave */
+    rush_journal journal;
+    size_t journal_bound; /* 0 until a loop has measured it */
     rush_scratch_mark mark;
     rush_arena arena;
     int revision;

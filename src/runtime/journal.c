@@ -25,7 +25,7 @@ static char *add_entry(rush_journal *journal, footer entry) {
         char *larger = realloc(journal->bytes, capacity);
         if (!larger) return NULL;
         journal->bytes = larger;
- journal->capacity = capacity;
+        journal->capacity = capacity;
     }
     char *payload = journal->bytes + journal->used;
     memcpy(payload + entry.size, &entry, sizeof entry);
@@ -54,7 +54,7 @@ bool rush_journal_save_bytes(rush_journal *journal, void *place, size_t count) {
 }
 
 bool rush_journal_save(rush_journal *journal, const rush_array *region) {
- if (journal->complete) return true;
+    if (journal->complete) return true;
     size_t size = padded(sizeof *region) + bytes_for(region, region->dtype);
     char *next = add_entry(journal, (footer){ARRAY, size, NULL, 0});
     if (!next) return false;
@@ -79,7 +79,7 @@ static rush_scatter_spec unpack_scatter(char *next, rush_array *arrays) {
 }
 
 bool rush_journal_save_scatter(rush_journal *journal, const rush_scatter_spec *spec) {
- if (journal->complete) return true;
+    if (journal->complete) return true;
     size_t size = padded(sizeof *spec) + bytes_for(&spec->target, spec->target.dtype) +
                   (size_t)spec->index_count * bytes_for(&spec->target, RUSH_I64);
     char *payload = add_entry(journal, (footer){SCATTER, size, NULL, 0});

@@ -64,7 +64,8 @@ static bool bound_journal(rush_frame *frame) {
     RUSH_EACH (input, frame->program->saved_inputs) {
         rush_array array = rush_frame_input(frame, *input);
         if (!measured)
-            frame->journal_bound += (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype));
+            frame->journal_bound +=
+                (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype));
         else if (array.data && !rush_journal_save(journal, &array))
             return false;
     }
@@ -92,6 +93,7 @@ rush_status rush_run_adoption(rush_frame *frame, const rush_step *step) {
     if (!handle) return RUSH_NO_MEMORY;
     rush_copy(&copy, &source);
     *cell = (rush_cell){copy.data, handle, true};
-    rush_keep_cell(frame, step->result.cell, frame->block->plan->imports.items[step->number].number);
+    rush_keep_cell(frame, step->result.cell,
+                   frame->block->plan->imports.items[step->number].number);
     return RUSH_OK;
 }

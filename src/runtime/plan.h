@@ -40,8 +40,8 @@ typedef enum {
     RUSH_STEP_NODE,           /* the step's node, on its places */
     RUSH_STEP_COPY,           /* input 0 to the result */
     RUSH_STEP_ALLOCATE,       /* the result's cell, through the host */
-    RUSH_STEP_ADOPT, /* moves import `number`, a carried value, to the host's memory */
- RUSH_STEP_RELEASE, /* that cell's handle */
+    RUSH_STEP_ADOPT,          /* moves import `number`, a carried value, to the host's memory */
+    RUSH_STEP_RELEASE,        /* that cell's handle */
     RUSH_STEP_SAVE,           /* the result, for undo */
     RUSH_STEP_SAVE_GENERATOR, /* generator `number`, for undo */
 } rush_step_kind;

@@ -4,6 +4,7 @@
 #include "codegen/loader.h"
 #include "ir/verify.h"
 #include "support/isa.h"
+#include "support/text.h"
 
 /* A value that later blocks read. */
 typedef struct {
@@ -20,7 +21,7 @@ typedef struct {
 } block_needs;
 
 static void *entry_in(rush_program *program, rush_table *table, uint64_t key, size_t size) {
- void *entry = rush_table_find(table, key, NULL, NULL);
+    void *entry = rush_table_find(table, key, NULL, NULL);
     if (entry) return entry;
     entry = rush_arena_take(&program->graph.arena, size);
     rush_table_add(&program->graph.arena, table, key, entry);
@@ -136,7 +137,7 @@ static void plan_block(rush_program *program, rush_block *block) {
     bool *dead_after = RUSH_NEW(&scratch, bool, body.parameters.count);
     for (int k = 0; k < body.parameters.count; k++) {
         parameters[k] = read_in(program, body.parameters.items[k], block);
-dead_after[k] = may_overwrite(parameters[k], block);
+        dead_after[k] = may_overwrite(parameters[k], block);
     }
     rush_schedule schedule = {.arena = &body.block->arena,
                               .pool = &program->graph.exprs,
@@ -156,7 +157,7 @@ dead_after[k] = may_overwrite(parameters[k], block);
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);
     note_saved_inputs(program, plan, &schedule);
- if (program->device) program->device->adapt(program->device, plan, &schedule, block);
+    if (program->device) program->device->adapt(program->device, plan, &schedule, block);
 
     RUSH_EACH (link, plan->imports) {
         if (link->home != RUSH_IN_PARAMETER) continue;
@@ -171,29 +172,44 @@ dead_after[k] = may_overwrite(parameters[k], block);
     rush_arena_free(&scratch);
 }
 
-rush_status rush_program_plan(rush_program *program, rush_error *error) {
-    rush_arena scratch = {0};
-    RUSH_LIST(rush_source *) sources = {0};
+typedef struct {
+    rush_program *program;
+    rush_arena scratch;
+    RUSH_LIST(rush_source *) sources;
+} planning;
+
+/* A block is planned after all those below it, which say what it must keep. */
+static void plan_blocks(void *context) {
+    planning *work = context;
     RUSH_LIST(rush_block *) blocks = {0};
-    rush_status status = RUSH_OK;
-    for (rush_block *block = rush_block_next(&program->graph.root); status == RUSH_OK && block;
-         block = rush_block_next(block)) {
-        RUSH_PUSH(&scratch, blocks, block);
-        if (!block->plan) status = rush_verify_block(block, error);
-    }
-    /* A block is planned after all those below it, which say what it must keep. */
-    while (status == RUSH_OK && blocks.count) {
+    for (rush_block *block = &work->program->graph.root; (block = rush_block_next(block));)
+        RUSH_PUSH(&work->scratch, blocks, block);
+    while (blocks.count) {
         rush_block *block = blocks.items[--blocks.count];
-        if (block->plan && !needs_of(program, block)->stale) continue;
-        (block->is_join ? plan_join : plan_block)(program, block);
-        RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&scratch, sources, *source);
+        if (block->plan && !needs_of(work->program, block)->stale) continue;
+        (block->is_join ? plan_join : plan_block)(work->program, block);
+        RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&work->scratch, work->sources, *source);
     }
+}
+
+static void abandon_planning(void *context) { rush_program_clear(((planning *)context)->program); }
+
+rush_status rush_program_plan(rush_program *program, rush_error *error) {
+    rush_status status = RUSH_OK;
+    for (rush_block *block = &program->graph.root;
+         status == RUSH_OK && (block = rush_block_next(block));)
+        if (!block->plan) status = rush_verify_block(block, error);
     program->revision++;
-    if (status == RUSH_OK && program->device)
+    if (status != RUSH_OK) return status;
+    planning work = {.program = program};
+    if (!rush_try_allocating(plan_blocks, abandon_planning, &work))
+        return rush_fail(error, RUSH_NO_MEMORY, "there is not enough memory to compile it");
+    if (program->device)
         status = program->device->load(program->device, &program->compiler_runs, error);
-    else if (status == RUSH_OK)
-        status = rush_load_kernels(sources.items, sources.count, &program->compiler_runs, error);
-    rush_arena_free(&scratch);
+    else
+        status = rush_load_kernels(work.sources.items, work.sources.count, &program->compiler_runs,
+                                   error);
+    rush_arena_free(&work.scratch);
     return status;
 }
 

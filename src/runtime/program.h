@@ -14,11 +14,11 @@ typedef struct rush_program {
 
     rush_table crossings; /* the values that pass between blocks, by node */
     rush_table needs;     /* what later blocks want of each block */
-    rush_table saved; /* the members of `saved_inputs` */
- int kept_count, most_cells;
- bool has_joins;
- RUSH_LIST(int) saved_inputs; /* those that some plan saves for undo */
-    int revision; /* changes whenever a frame must grow */
+    rush_table saved;     /* the members of `saved_inputs` */
+    int kept_count, most_cells;
+    bool has_joins;
+    RUSH_LIST(int) saved_inputs; /* those that some plan saves for undo */
+    int revision;                /* changes whenever a frame must grow */
     rush_frame *spare;
 } rush_program;
 

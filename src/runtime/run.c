@@ -7,12 +7,7 @@
 #include "runtime/program.h"
 
 /* Large arrays that start a multiple of a page apart evict each other from the caches. */
-enum {
-    CACHE_LINE = 64,
-    SKEW = 5 * CACHE_LINE,
-    SKEWED_FROM = 2048,
-    MOST_KEPT_BYTES = 64 << 20
-};
+enum { CACHE_LINE = 64, SKEW = 5 * CACHE_LINE, SKEWED_FROM = 2048, MOST_KEPT_BYTES = 64 << 20 };
 
 rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
     rush_frame *frame = program->spare;
@@ -39,7 +34,7 @@ rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
 
 void rush_frame_free(rush_frame *frame) {
     rush_carried_trim(&frame->carried);
- free(frame->journal.bytes);
+    free(frame->journal.bytes);
     rush_arena_free(&frame->arena);
     free(frame);
 }
@@ -59,8 +54,8 @@ void rush_frame_close(rush_frame *frame) {
         frame->host->release(frame->host, frame->handles.items[--frame->handles.count]);
     rush_scratch_restore(frame->mark);
     rush_carried_sweep(&frame->carried);
- frame->journal.used = frame->journal_bound = 0;
- frame->journal.complete = false;
+    frame->journal.used = frame->journal_bound = 0;
+    frame->journal.complete = false;
     if (frame->program->spare || frame->journal.capacity + frame->carried.bytes > MOST_KEPT_BYTES)
         rush_frame_free(frame);
     else
@@ -74,8 +69,8 @@ static bool evaluate(rush_frame *frame, const rush_expr_list *exprs) {
 }
 
 static bool admits(rush_frame *frame, const rush_block *block) {
- if (block->is_join) return false;
- for (int k = 0; k < block->conditions.count; k++)
+    if (block->is_join) return false;
+    for (int k = 0; k < block->conditions.count; k++)
         if (!evaluate(frame, &block->plan->conditions.items[k]) ||
             !rush_value(block->conditions.items[k], frame->values).i)
             return false;
@@ -113,7 +108,9 @@ static bool take_carried_slots(rush_frame *frame, const rush_plan *plan, char **
 /* Sets `*temporary` to the point above which the block's memory dies with it. */
 static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_mark *temporary) {
     char *slots[plan->slots.count + 1];
-    if (frame->program->has_joins ? !take_carried_slots(frame, plan, slots) : !take_slots(frame, plan, true, slots)) return false;
+    if (frame->program->has_joins ? !take_carried_slots(frame, plan, slots)
+                                  : !take_slots(frame, plan, true, slots))
+        return false;
     *temporary = rush_scratch_save();
     if (!take_slots(frame, plan, false, slots)) return false;
     frame->cell_count = plan->cell_count;
@@ -124,7 +121,8 @@ static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_ma
         else if (link->home == RUSH_IN_PARAMETER)
             *cell = frame->kept[link->number];
         else
-            *cell = (rush_cell){.data = link->home == RUSH_IN_ARENA ? slots[link->number] : (char *)link->constant};
+            *cell = (rush_cell){.data = link->home == RUSH_IN_ARENA ? slots[link->number]
+                                                                    : (char *)link->constant};
     }
     return true;
 }
@@ -150,7 +148,7 @@ rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
     case RUSH_STEP_SAVE_GENERATOR:
         return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
     case RUSH_STEP_ADOPT: return rush_run_adoption(frame, step);
- case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
+    case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
     case RUSH_STEP_SAVE:
         if (!frame->cells[step->result.cell].data) return rush_run_host_save(frame, step);
         rush_place_array(frame, &step->result, &result);
