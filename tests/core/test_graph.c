@@ -67,7 +67,7 @@ static void a_malformed_path_is_not_planned(void **state) {
     rush_block *last;
     rush_error error;
     assert_int_equal(rush_trace_finish(trace, &(rush_handover){0}, &last), RUSH_PATH_ADDED);
-    assert_int_equal(rush_program_plan(&rig->program, last, &error), RUSH_BAD_GRAPH);
+    assert_int_equal(rush_program_plan(&rig->program, &error), RUSH_BAD_GRAPH);
     assert_non_null(strstr(error.message, "sqrt of i32"));
 }
 

@@ -199,7 +199,7 @@ static inline rush_path_outcome finish_path(test_rig *rig, rush_node *const *res
     rush_trace_free(trace);
     rig->trace = NULL;
     rush_error error;
-    if (outcome == RUSH_PATH_ADDED && rush_program_plan(&rig->program, last, &error) != RUSH_OK)
+    if (outcome == RUSH_PATH_ADDED && rush_program_plan(&rig->program, &error) != RUSH_OK)
         fail_msg("%s", error.message);
     return outcome;
 }
