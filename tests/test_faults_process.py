@@ -1,8 +1,10 @@
 """Threads, forks, signals, hooks and failed allocations: the right result or a clear error."""
 
 import ctypes
+import functools
 import os
 import random
+import resource
 import signal
 import stat
 import struct
@@ -11,6 +13,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +21,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 import rushlight
+from helpers import fallbacks, run_python
 
 HANGS_AFTER_SECONDS = 120
 
@@ -334,3 +338,41 @@ def test_a_failed_allocation_raises_from_eagers_state(returned):
             compiled(counter, size)
     assert counter == 5
     assert torch.equal(compiled(counter, 6), grow(counter, 6))
+
+
+def limit_address_space(headroom):
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + headroom, resource.RLIM_INFINITY))
+
+
+def long_step(state, x):
+    state.total += 1
+    for _ in range(500):
+        x = x.softmax(0)
+    return x
+
+
+def call_with_little_memory(megabytes):
+    compiled, state = rushlight.compile(long_step, backend="reference"), new_counter()
+    x = torch.ones(4)
+    limit_address_space(megabytes << 20)
+    with fallbacks() as warned:
+        result = compiled(state, x)
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    assert (result.tolist(), state.total.tolist()) == ([0.25] * 4, [1] * 4)
+    print(*(warning.message for warning in warned), flush=True)
+    assert torch.equal(compiled(state, x), result)
+    assert rushlight.stats(compiled).eager_calls == len(warned)
+
+
+def test_running_out_of_memory_while_compiling_is_a_fallback():
+    """In a new process, whose heap has no free stretches to hide the limit."""
+    causes = run_python(__file__, MALLOC_ARENA_MAX=1)
+    assert "not enough memory to record it" in causes
+    assert "not enough memory to compile it" in causes
+
+
+if __name__ == "__main__":
+    rushlight.compile(counting_step)(new_counter(), torch.ones(4))
+    for headroom in range(0, 12, 2):
+        in_child(functools.partial(call_with_little_memory, headroom))
