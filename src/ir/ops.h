@@ -138,6 +138,8 @@ enum {
     X(SCATTER,     "scatter",     RUSH_VARIADIC, RUSH_ROUTINE)                                     \
     X(MATMUL,      "matmul",      2,             RUSH_ROUTINE)                                     \
     X(CONVOLUTION, "convolution", 2,             RUSH_ROUTINE)                                     \
+    /* In bodies alone, where it becomes a third input of one of the two above. */                 \
+    X(PACK,        "pack",        1,             RUSH_ROUTINE)                                     \
     X(ATTENTION,   "attention",   RUSH_VARIADIC, RUSH_ROUTINE)                                     \
     X(SCAN,        "scan",        1,             RUSH_ROUTINE)                                     \
     X(RANK,        "rank",        1,             RUSH_ROUTINE)                                     \

@@ -67,12 +67,12 @@ static void attend_share(void *context, int worker, int workers) {
     }
 }
 
-static int workers_for(const attention_job *job) {
+static double nanoseconds_of(const attention_job *job) {
     const rush_attention_block *head = &job->head;
     double per_element = NANOSECONDS_PER_BYTE * sizeof(float) +
                          NANOSECONDS_PER_VECTOR_TERM * (double)head->queries / job->kernels->lanes;
-    return rush_workers_for(per_element * (double)(job->q->sizes[BATCH] * job->heads) *
-                            (double)(head->keys * (head->key_size + head->value_size)));
+    return per_element * (double)(job->q->sizes[BATCH] * job->heads) *
+           (double)(head->keys * (head->key_size + head->value_size));
 }
 
 rush_status rush_attention(const rush_routine_call *call) {
@@ -100,6 +100,6 @@ rush_status rush_attention(const rush_routine_call *call) {
                          .heads = q->sizes[HEAD] / folded,
                          .folded = folded};
     job.blocks = rush_divide_up(job.head.queries, job.kernels->panel);
-    rush_parallel(workers_for(&job), attend_share, &job);
+    rush_parallel(rush_chosen_workers(call->choice, nanoseconds_of(&job)), attend_share, &job);
     return job.failed ? RUSH_NO_MEMORY : RUSH_OK;
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/convolution.h"
 #include "kernels/routines.h"
+#include "kernels/winograd.h"
 #include "support/dtype.h"
 #include "support/memory.h"
 #include "support/scratch.h"
@@ -37,8 +38,7 @@ static bool merge(const rush_array *array, const int *dimensions, int count, int
     return true;
 }
 
-/* Makes each filter a row of a matrix, by a copy in scratch memory if it must. */
-static bool flatten_weights(rush_convolution_plan *plan, const rush_array *weights) {
+bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights) {
     const int64_t *sizes = weights->sizes, *strides = weights->strides;
     plan->weights = (rush_matrix){weights->data, strides[0], 1};
     if (merge(weights, (int[]){RUSH_CHANNEL, RUSH_Y, RUSH_X}, 3, &plan->weights.across))
@@ -83,8 +83,8 @@ static rush_status convolve_by_matmul(const rush_convolution_plan *plan) {
           from[sizes[RUSH_X] > 1 ? RUSH_X : RUSH_Y]}}};
     const rush_array result = {
         plan->result->data, RUSH_F32, 4, {images, groups, m, n}, {groups * m * n, m * n, n, 1}};
-    return rush_matmul(
-        &(rush_routine_call){.inputs = operands, .input_count = 2, .result = &result});
+    return rush_matmul(&(rush_routine_call){
+        .inputs = operands, .input_count = 2, .result = &result, .choice = plan->choice});
 }
 
 static void choose_kernel(convolution_job *job) {
@@ -113,7 +113,7 @@ static int64_t box_count(const convolution_job *job) {
 static void cut_into_boxes(convolution_job *job, int workers) {
     const int64_t *sizes = job->plan.result->sizes, panel = job->plan.kernels->panel;
     const int spatial[] = {RUSH_X, RUSH_Y, RUSH_IMAGE};
-    int64_t room = job->pixels;
+    int64_t room = rush_chosen_tile(job->plan.choice, job->pixels);
     for (int i = 0; i < RUSH_COUNT_OF(spatial); i++) {
         job->pieces[spatial[i]] = rush_divide_up(sizes[spatial[i]], room);
         room = RUSH_MAX(1, room / sizes[spatial[i]]);
@@ -121,8 +121,11 @@ static void cut_into_boxes(convolution_job *job, int workers) {
     /* Threads that share pixels each copy the window, and those that share filters each pack them.
      */
     bool lone = job->pieces[RUSH_IMAGE] * job->pieces[RUSH_Y] * job->pieces[RUSH_X] == 1;
+    if (job->plan.choice.split >= RUSH_SPLIT_ROWS)
+        lone = job->plan.choice.split == RUSH_SPLIT_COLUMNS;
     if (lone && job->slice == sizes[RUSH_CHANNEL] && job->slice >= 2 * panel)
-        job->slice = rush_round_up(rush_divide_up(job->slice, workers), job->plan.kernels->lanes);
+        job->slice = rush_round_up(rush_divide_up(job->slice, workers),
+                                   job->plan.panels ? panel : job->plan.kernels->lanes);
     job->pieces[RUSH_CHANNEL] =
         sizes[RUSH_CHANNEL] / job->span * rush_divide_up(job->span, job->slice);
     for (int i = RUSH_COUNT_OF(spatial) - 1; i >= 0; i--) {
@@ -169,11 +172,12 @@ static void convolve_share(void *context, int worker, int workers) {
 
 static rush_status convolve(convolution_job *job, const rush_array *weights) {
     rush_convolution_plan *plan = &job->plan;
-    if (!flatten_weights(plan, weights)) return RUSH_NO_MEMORY;
+    if (!rush_flatten_weights(plan, weights)) return RUSH_NO_MEMORY;
     if (is_matmul(plan)) return convolve_by_matmul(plan);
     double per_result = NANOSECONDS_PER_RESULT +
                         NANOSECONDS_PER_VECTOR_TERM * (double)plan->depth / plan->kernels->lanes;
-    int workers = rush_workers_for(per_result * (double)rush_array_count(plan->result));
+    int workers =
+        rush_chosen_workers(plan->choice, per_result * (double)rush_array_count(plan->result));
     choose_kernel(job);
     cut_into_boxes(job, workers);
     rush_parallel(workers, convolve_share, job);
@@ -195,7 +199,14 @@ rush_status rush_convolution(const rush_routine_call *call) {
                                     .x = {sizes[RUSH_X], attrs[1], attrs[3], attrs[5]},
                                     .channels = sizes[RUSH_CHANNEL],
                                     .filters = sizes[0] / attrs[6],
-                                    .depth = sizes[RUSH_CHANNEL] * sizes[RUSH_Y] * sizes[RUSH_X]}};
+                                    .depth = sizes[RUSH_CHANNEL] * sizes[RUSH_Y] * sizes[RUSH_X],
+                                    .choice = call->choice}};
+    if (call->input_count > 2) job.plan.panels = (const float *)call->inputs[2].data;
+    if (job.plan.panels && call->inputs[2].sizes[0] != job.plan.depth) {
+        rush_status status = rush_convolve_by_winograd(&job.plan);
+        if (status != RUSH_CHECK_FAILED) return status;
+        job.plan.panels = NULL;
+    }
     /* A stride that is never taken may be huge, and would still split a window into phases. */
     if (result->sizes[RUSH_Y] == 1) job.plan.y.stride = 1;
     if (result->sizes[RUSH_X] == 1) job.plan.x.stride = 1;

@@ -3,6 +3,7 @@
 #ifndef RUSH_KERNELS_CONVOLUTION_H
 #define RUSH_KERNELS_CONVOLUTION_H
 
+#include "kernels/choice.h"
 #include "kernels/product.h"
 #include "rushlight.h"
 
@@ -21,7 +22,12 @@ typedef struct {
     int64_t depth;             /* the weights of one filter */
     rush_matrix weights;       /* a row for each filter */
     bool channels_last;        /* a row runs over y, x, channel instead of channel, y, x */
+    const float *panels;       /* the weights packed, or NULL */
+    rush_choice choice;
 } rush_convolution_plan;
+
+/* Sets `weights` and `channels_last`, by a copy in scratch memory if it must. */
+bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights);
 
 typedef struct {
     int64_t first[RUSH_IMAGE_RANK], count[RUSH_IMAGE_RANK];

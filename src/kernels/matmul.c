@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "kernels/library.h"
 #include "kernels/product.h"
 #include "kernels/routines.h"
 #include "support/dtype.h"
@@ -95,6 +96,16 @@ static double cost_by_groups(const rush_product *p, int lanes, int group) {
            (double)p->m * packing * SCALAR_COPY_COST + SCRATCH_COST;
 }
 
+static double cost_by_panels(const matmul_job *job) {
+    rush_product p = job->product;
+    /* Short runs need subtotals from here on, and a lone row is quicker from wherever b lies. */
+    if (job->call->input_count < 3 || p.m < 2 ||
+        (RUSH_MIN(p.m, p.n) <= RUSH_THIN && p.k > RUSH_MOST_SHORT_TERMS))
+        return INFINITY;
+    p.b.across = 1;
+    return cost_by_rows(&p, job->kernels->lanes) - 1;
+}
+
 static void choose_method(matmul_job *job) {
     const rush_product *p = &job->product;
     const rush_product turned = {rush_transposed(p->b),
@@ -105,21 +116,40 @@ static void choose_method(matmul_job *job) {
                                  p->k,
                                  p->run};
     const rush_product_kernels *kernels = job->kernels;
-    rush_product_method *const methods[] = {kernels->by_rows, kernels->by_dots, kernels->by_groups};
-    int lanes = kernels->lanes, group = job->item_size == 4 ? 4 : 2, best = 0;
-    const double costs[] = {cost_by_rows(p, lanes),          cost_by_rows(&turned, lanes),
-                            cost_by_dots(p, lanes),          cost_by_dots(&turned, lanes),
-                            cost_by_groups(p, lanes, group), cost_by_groups(&turned, lanes, group)};
-    for (int i = 1; i < RUSH_COUNT_OF(costs); i++)
-        if (costs[i] < costs[best]) best = i;
-    job->cost = costs[best];
-    job->method = methods[best / 2];
+    int lanes = kernels->lanes, group = job->item_size == 4 ? 4 : 2;
+    const struct {
+        rush_product_method *method;
+        double cost;
+    } ways[] = {
+        [RUSH_METHOD_BY_RULE] = {NULL, INFINITY},
+        [RUSH_BY_ROWS] = {kernels->by_rows, cost_by_rows(p, lanes)},
+        [RUSH_BY_ROWS_TURNED] = {kernels->by_rows, cost_by_rows(&turned, lanes)},
+        [RUSH_BY_DOTS] = {kernels->by_dots, cost_by_dots(p, lanes)},
+        [RUSH_BY_DOTS_TURNED] = {kernels->by_dots, cost_by_dots(&turned, lanes)},
+        [RUSH_BY_GROUPS] = {kernels->by_groups, cost_by_groups(p, lanes, group)},
+        [RUSH_BY_GROUPS_TURNED] = {kernels->by_groups, cost_by_groups(&turned, lanes, group)},
+        [RUSH_BY_PANELS] = {kernels->by_panels, cost_by_panels(job)},
+    };
+    rush_method best = RUSH_BY_ROWS, chosen = (rush_method)job->call->choice.method;
+    for (rush_method way = best + 1; way <= RUSH_BY_PANELS; way++)
+        if (ways[way].cost < ways[best].cost) best = way;
+    job->cost = ways[best].cost;
+    if (chosen == RUSH_BY_LIBRARY && job->item_size == 4 && rush_library_takes(p)) {
+        job->method = rush_multiply_by_library;
+        return;
+    }
+    if (chosen != RUSH_BY_LIBRARY && ways[chosen].cost < INFINITY) best = chosen;
+    job->method = ways[best].method;
 
-    job->transposed = best % 2;
+    job->transposed =
+        best == RUSH_BY_ROWS_TURNED || best == RUSH_BY_DOTS_TURNED || best == RUSH_BY_GROUPS_TURNED;
     if (job->transposed) job->product = turned;
+    if (best == RUSH_BY_PANELS)
+        job->product.b =
+            (rush_matrix){job->call->inputs[2].data, kernels->panel, p->k * kernels->panel};
     if (RUSH_MIN(p->m, p->n) <= RUSH_THIN) job->product.run = RUSH_SHORT_RUN;
-    if (p->m <= FEW_ROWS && p->b.across == 1 && p->n > job->kernels->panel &&
-        p->k * p->n * job->item_size > STREAMED_BYTES)
+    if (best != RUSH_BY_PANELS && p->m <= FEW_ROWS && p->b.across == 1 &&
+        p->n > job->kernels->panel && p->k * p->n * job->item_size > STREAMED_BYTES)
         job->product.run = STREAMED_RUN;
 }
 
@@ -148,10 +178,13 @@ static void keep_part(const matmul_job *job, rush_product *p, int part, int part
     while (across > 1 && (parts % across || (panels < 4 * across && panels % across) ||
                           p->m * across > 8 * p->n * (parts / across)))
         across--;
+    bool packed = job->method == job->kernels->by_panels;
     if (p->m <= FEW_ROWS && p->m < p->n) {
         across = parts;
-        unit = p->n >= parts * job->kernels->lanes ? job->kernels->lanes : 1;
+        if (!packed) unit = p->n >= parts * job->kernels->lanes ? job->kernels->lanes : 1;
     }
+    if (job->call->choice.split == RUSH_SPLIT_ROWS) across = 1;
+    if (job->call->choice.split == RUSH_SPLIT_COLUMNS) across = parts;
     int64_t units = rush_divide_up(p->n, unit);
     int64_t column = RUSH_MIN(p->n, unit * rush_share(units, part % across, across));
     int64_t row = rush_share(p->m, part / across, parts / across);
@@ -159,7 +192,7 @@ static void keep_part(const matmul_job *job, rush_product *p, int part, int part
     p->m = rush_share(p->m, part / across + 1, parts / across) - row;
     if (p->m == 0 || p->n == 0) return;
     advance(job, &p->a, row * p->a.down);
-    advance(job, &p->b, column * p->b.across);
+    advance(job, &p->b, (packed ? column / unit : column) * p->b.across);
     advance(job, &p->c, row * p->c.down + column * p->c.across);
 }
 
@@ -182,8 +215,10 @@ static void multiply_share(void *context, int worker, int workers) {
 static int workers_for(const matmul_job *job) {
     const rush_product *p = &job->product;
     double bytes = (double)((p->m + p->n) * job->item_size) * (double)p->k;
-    return rush_workers_for((double)job->batch_count *
-                            (job->cost * NANOSECONDS_PER_COST + bytes * NANOSECONDS_PER_BYTE));
+    if (job->method == rush_multiply_by_library) return 1; /* it starts threads of its own */
+    return rush_chosen_workers(
+        job->call->choice, (double)job->batch_count *
+                               (job->cost * NANOSECONDS_PER_COST + bytes * NANOSECONDS_PER_BYTE));
 }
 
 rush_status rush_matmul(const rush_routine_call *call) {

@@ -23,7 +23,7 @@ typedef struct {
 /* Longer runs would lose accuracy, and shorter ones time. */
 enum { RUSH_LONGEST_RUN = 256 };
 /* Eager takes a result this thin as dot products, and it takes short runs to be as accurate. */
-enum { RUSH_THIN = 8, RUSH_SHORT_RUN = 64 };
+enum { RUSH_THIN = 8, RUSH_SHORT_RUN = 64, RUSH_MOST_SHORT_TERMS = 1024 };
 
 /* An element's bits do not depend on m or n, so threads may divide c as they like.
  * Returns false when there is no scratch memory. */
@@ -38,6 +38,10 @@ typedef struct {
     rush_product_method *by_dots;
     /* The same, with a row in each 16 bytes of a vector. For somewhat more rows. */
     rush_product_method *by_groups;
+    /* As by_rows, for a b that `pack` has made. Its `across` leads from panel to panel. */
+    rush_product_method *by_panels;
+    /* Lays b out as one panel after another, each `panel` wide and k long. */
+    void (*pack)(void *panels, const rush_matrix *b, int64_t k, int64_t n);
     /* One of the target's strides must be 1 for this to be quick, and one of the source's. */
     void (*copy)(const rush_matrix *target, const rush_matrix *source, int64_t rows,
                  int64_t columns);

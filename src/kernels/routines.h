@@ -6,6 +6,7 @@
 #ifndef RUSH_KERNELS_ROUTINES_H
 #define RUSH_KERNELS_ROUTINES_H
 
+#include "kernels/choice.h"
 #include "rushlight.h"
 
 typedef struct {
@@ -15,17 +16,30 @@ typedef struct {
     const int64_t *attrs;       /* the node's attrs */
     const rush_number *numbers; /* the values of the node's exprs */
     void *generator;            /* for a draw: the rush_torch_generator that attrs[0] names */
+    rush_choice choice;
 } rush_routine_call;
 
 /* Returns RUSH_OK, RUSH_NO_MEMORY, or RUSH_CHECK_FAILED where its comment says so. */
 typedef rush_status rush_routine(const rush_routine_call *call);
 
-/* [batch..., m, k] times [batch..., k, n], in f32 or f64. Batch sizes are equal on both sides. */
+/* [batch..., m, k] times [batch..., k, n], in f32 or f64. Batch sizes are equal on both sides.
+ * If one matrix serves the whole batch on the right, a third input may hold it packed. */
 rush_routine rush_matmul;
 
 /* f32 [n, c, h, w] with weights [k, c / groups, r, s] gives [n, k, oh, ow], without a bias.
- * attrs: stride h, w, padding h, w, dilation h, w, groups. The result has any dense layout. */
+ * attrs: stride h, w, padding h, w, dilation h, w, groups. The result has any dense layout.
+ * With one group, a third input may hold the weights packed. */
 rush_routine rush_convolution;
+
+/* Weights in the order in which this instruction set's tiles read them. attrs[0] is the form:
+ *   RUSH_PACK_MATRIX    [..., k, n] gives [k, n]
+ *   RUSH_PACK_FILTERS   [k, c, r, s] gives [c * r * s, k]
+ *   RUSH_PACK_WINOGRAD  [k, c, 3, 3] gives [16 * c, k], for stride and dilation 1, and for k and c
+ *                       that are multiples of RUSH_WINOGRAD_UNIT
+ * The result's last size is rounded up to a multiple of RUSH_WIDEST_PANEL. */
+enum { RUSH_PACK_MATRIX, RUSH_PACK_FILTERS, RUSH_PACK_WINOGRAD };
+enum { RUSH_WIDEST_PANEL = 64, RUSH_WINOGRAD_UNIT = 16 };
+rush_routine rush_pack;
 
 /* softmax(numbers[0].f * q k^T + mask) v for f32 q [b, h, m, d], k [b, hk, n, d], v [b, hk, n, e]
  * and an optional f32 mask [b, h, m, n]; hk divides h. attrs[0]: causal, from the top left.

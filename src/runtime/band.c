@@ -146,10 +146,11 @@ static void combine_partials(const band_run *run) {
 static void cut_tiles(band_run *run, double bytes, int workers) {
     const rush_band *band = run->band;
     bool tiled = band->launches.count > 1 || band->partial_count;
-    if (run->units < 2 || (tiled ? bytes <= TILE_BYTES : workers == 1)) return;
+    double tile_bytes = (double)rush_chosen_tile(band->choice, TILE_BYTES);
+    if (run->units < 2 || (tiled ? bytes <= tile_bytes : workers == 1)) return;
     int64_t size = (run->units + workers - 1) / workers;
     if (tiled)
-        size = RUSH_MAX((int64_t)((double)run->units * TILE_BYTES / bytes),
+        size = RUSH_MAX((int64_t)((double)run->units * tile_bytes / bytes),
                         run->units / MOST_PARTIALS + 1);
     const rush_kernel *first = band->launches.items[0]->kernel;
     if (size > RUSH_MOST_LANES ||
@@ -169,7 +170,7 @@ rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
     }
     nanoseconds += bytes * NANOSECONDS_PER_BYTE;
     if (nanoseconds > LONG_WORK) frame->host->step_aside(frame->host);
-    int workers = rush_workers_for(nanoseconds);
+    int workers = rush_chosen_workers(band->choice, nanoseconds);
     int64_t units = rush_value(band->units, frame->values).i;
     band_run run = {frame, band, units, units, 1, NULL, RUSH_OK};
     cut_tiles(&run, bytes, workers);

@@ -103,6 +103,8 @@ typedef struct {
     RUSH_LIST(rush_lap) laps;
 } rush_stopwatch;
 
+double rush_seconds(void); /* on a clock that never goes back */
+
 /* While a thread has one, each step that the thread takes adds a lap. */
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
 

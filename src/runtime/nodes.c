@@ -10,6 +10,7 @@ enum { LONG_ROUTINE = 1 << 15 }; /* elements of its operands */
 static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
     [RUSH_OP_MATMUL] = rush_matmul,
     [RUSH_OP_CONVOLUTION] = rush_convolution,
+    [RUSH_OP_PACK] = rush_pack,
     [RUSH_OP_ATTENTION] = rush_attention,
     [RUSH_OP_SCAN] = rush_scan,
     [RUSH_OP_RANK] = rush_rank,
@@ -24,8 +25,9 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
     [RUSH_OP_CATEGORICAL] = rush_draw_categorical,
 };
 
-static rush_status run_routine(rush_frame *frame, const rush_node *node, const rush_array *inputs,
+static rush_status run_routine(rush_frame *frame, const rush_step *step, const rush_array *inputs,
                                const rush_array *result) {
+    const rush_node *node = step->node;
     rush_number numbers[node->expr_count + 1];
     for (int k = 0; k < node->expr_count; k++)
         numbers[k] = rush_value(node->exprs[k], frame->values);
@@ -34,8 +36,8 @@ static rush_status run_routine(rush_frame *frame, const rush_node *node, const r
     /* A draw keeps the host's lock, so that two threads do not work on one generator at once. */
     if (!generator && rush_array_count(result) + rush_array_count(inputs) > LONG_ROUTINE)
         frame->host->step_aside(frame->host);
-    return ROUTINES[node->op](
-        &(rush_routine_call){inputs, node->input_count, result, node->attrs, numbers, generator});
+    return ROUTINES[node->op](&(rush_routine_call){inputs, node->input_count, result, node->attrs,
+                                                   numbers, generator, step->choice});
 }
 
 static rush_status run_scatter(rush_frame *frame, const rush_step *step, const rush_array *inputs,
@@ -92,7 +94,7 @@ rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
     }
     case RUSH_OP_SCATTER: return run_scatter(frame, step, inputs, &result);
     default:
-        if (ROUTINES[node->op]) return run_routine(frame, node, inputs, &result);
+        if (ROUTINES[node->op]) return run_routine(frame, step, inputs, &result);
         return rush_interpret(node, inputs, &result, frame->values);
     }
 }

@@ -3,6 +3,7 @@
 #define RUSH_RUNTIME_PLAN_H
 
 #include "codegen/print_c.h"
+#include "kernels/choice.h"
 #include "schedule/schedule.h"
 
 typedef RUSH_LIST(const rush_expr *) rush_expr_list;
@@ -33,6 +34,7 @@ typedef struct {
     const rush_expr *units;
     rush_expr_list tile_bytes; /* of each tile buffer, over all the units */
     int partial_count;
+    rush_choice choice;
 } rush_band;
 
 typedef enum {
@@ -54,6 +56,7 @@ typedef struct {
     rush_place *inputs;
     rush_place result;
     int number;
+    rush_choice choice;
     bool undoable;                      /* a SCATTER saves what it overwrites */
     bool discarded;                     /* a draw that nothing reads */
     RUSH_LIST(rush_place) host_results; /* the `value` of each is its RESULT or NUMBER node */
@@ -83,6 +86,7 @@ typedef struct rush_plan {
     RUSH_LIST(rush_step) steps;
     RUSH_LIST(rush_place) results;
     RUSH_LIST(rush_source *) sources;
+    bool tuned;
     void *device_plan; /* see runtime/device.h */
 } rush_plan;
 

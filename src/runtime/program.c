@@ -129,6 +129,8 @@ static void plan_block(rush_program *program, rush_block *block) {
     rush_arena scratch = {0};
     wanted_values wanted = wanted_of(program, &scratch, block);
     rush_body body = rush_simplify(block, &wanted.nodes);
+    if (program->native && !program->device)
+        rush_prepare_body(&body, &program->graph.exprs, &program->frozen);
     free_plan(block);
     rush_plan *plan = block->plan = RUSH_NEW(&body.block->arena, rush_plan, 1);
     plan->body = body;
@@ -219,6 +221,7 @@ void rush_program_clear(rush_program *program) {
          block = rush_block_next(block))
         free_plan(block);
     if (program->device) program->device->free(program->device);
+    rush_frozen_clear(&program->frozen);
     rush_graph_clear(&program->graph);
     *program = (rush_program){0};
 }

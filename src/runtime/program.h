@@ -2,6 +2,7 @@
 #ifndef RUSH_RUNTIME_PROGRAM_H
 #define RUSH_RUNTIME_PROGRAM_H
 
+#include "passes/prepare.h"
 #include "runtime/device.h"
 #include "runtime/frame.h"
 
@@ -11,6 +12,7 @@ typedef struct rush_program {
     bool native;
     rush_device *device; /* its own; NULL for the CPU */
     int compiler_runs;
+    rush_frozen frozen;
 
     rush_table crossings; /* the values that pass between blocks, by node */
     rush_table needs;     /* what later blocks want of each block */

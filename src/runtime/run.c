@@ -171,14 +171,14 @@ rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
 
 _Thread_local rush_stopwatch *rush_thread_stopwatch;
 
-static double now(void) {
+double rush_seconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 static void end_lap(rush_stopwatch *watch, const rush_step *step, double start) {
-    rush_lap lap = {step, now() - start};
+    rush_lap lap = {step, rush_seconds() - start};
     RUSH_PUSH(&watch->arena, watch->laps, lap);
 }
 
@@ -193,7 +193,7 @@ const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place) {
 static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
     rush_stopwatch *watch = rush_thread_stopwatch;
     RUSH_EACH (step, plan->steps) {
-        double start = watch ? now() : 0;
+        double start = watch ? rush_seconds() : 0;
         rush_status status =
             evaluate(frame, &step->evaluate) ? rush_run_step(frame, step) : RUSH_CHECK_FAILED;
         if (watch) end_lap(watch, step, start);

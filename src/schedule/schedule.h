@@ -69,12 +69,6 @@ static inline rush_placement *rush_placement_of(const rush_schedule *schedule,
     return &schedule->placements[node->index];
 }
 
-/* The node in whose memory a view lies. */
-static inline rush_node *rush_memory_of(rush_node *node) {
-    while (node->op == RUSH_OP_VIEW || node->op == RUSH_OP_FLATTEN) node = node->inputs[0];
-    return node;
-}
-
 /* Whether kernels compute it, unless it is a view or the schedule makes none. */
 bool rush_is_fusible(const rush_node *node);
 

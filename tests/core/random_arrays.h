@@ -218,6 +218,23 @@ static inline test_array run_moved(rush_routine *routine, rush_routine_call call
     return result;
 }
 
+/* Calls `routine` with its second input packed into `rows` by `columns`, as a third. */
+static inline rush_status run_packed(rush_routine *routine, const rush_routine_call *call,
+                                     int64_t form, int64_t rows, int64_t columns) {
+    columns = (columns + RUSH_WIDEST_PANEL - 1) / RUSH_WIDEST_PANEL * RUSH_WIDEST_PANEL;
+    test_array packed = {.array = {NULL, call->result->dtype, 2, {rows, columns}, {columns, 1}}};
+    map_array(&packed, true, 0);
+    const rush_array inputs[] = {call->inputs[0], call->inputs[1], packed.array};
+    assert_int_equal(rush_pack(&(rush_routine_call){&inputs[1], 1, &inputs[2], .attrs = &form}),
+                     RUSH_OK);
+    rush_routine_call with_packed = *call;
+    with_packed.inputs = inputs;
+    with_packed.input_count = 3;
+    rush_status status = routine(&with_packed);
+    free_array(&packed);
+    return status;
+}
+
 /* Checks the values, and that neither threads nor alignment change them. Frees the inputs. */
 static inline void check_routine(rush_routine *routine, oracle *expect, rush_routine_call call,
                                  const test_array *inputs, const int64_t sizes[4],

@@ -37,8 +37,20 @@ static axis pick_axis(void) {
                   pick(1, pick(1, 3))};
 }
 
-static void check_convolution(convolution_case c, test_layout input_layout,
-                              test_layout weight_layout, test_layout result_layout) {
+static rush_status convolve_packed(const rush_routine_call *call) {
+    const int64_t *sizes = call->inputs[1].sizes;
+    return run_packed(rush_convolution, call, RUSH_PACK_FILTERS, sizes[1] * sizes[2] * sizes[3],
+                      sizes[0]);
+}
+
+static rush_status convolve_transformed(const rush_routine_call *call) {
+    const int64_t *sizes = call->inputs[1].sizes;
+    return run_packed(rush_convolution, call, RUSH_PACK_WINOGRAD, 16 * sizes[1], sizes[0]);
+}
+
+static void check_with(rush_routine *routine, rush_choice choice, convolution_case c,
+                       test_layout input_layout, test_layout weight_layout,
+                       test_layout result_layout) {
     const int64_t attrs[] = {c.y.stride,   c.x.stride,   c.y.padding, c.x.padding,
                              c.y.dilation, c.x.dilation, c.groups};
     test_array inputs[] = {
@@ -47,10 +59,21 @@ static void check_convolution(convolution_case c, test_layout input_layout,
         random_array(RUSH_F32, (int64_t[]){c.groups * c.filters, c.channels, c.y.taps, c.x.taps},
                      weight_layout)};
     if (pick(0, 3) == 0) plant(&inputs[0].array, pick(0, 1) ? NAN : INFINITY);
-    check_routine(rush_convolution, expect_convolution,
-                  (rush_routine_call){.input_count = 2, .attrs = attrs}, inputs,
+    check_routine(routine, expect_convolution,
+                  (rush_routine_call){.input_count = 2, .attrs = attrs, .choice = choice}, inputs,
                   (int64_t[]){c.images, c.groups * c.filters, result_size(c.y), result_size(c.x)},
                   result_layout);
+}
+
+static void check_convolution(convolution_case c, test_layout input_layout,
+                              test_layout weight_layout, test_layout result_layout) {
+    check_with(rush_convolution, (rush_choice){0}, c, input_layout, weight_layout, result_layout);
+}
+
+static void check_with_any_choice(rush_routine *routine, convolution_case c) {
+    rush_choice choice = {0, (int8_t)pick(0, RUSH_SPLIT_COUNT - 1), (int8_t)pick(-2, 2)};
+    check_with(routine, choice, c, pick_layout(SCATTERED), pick_layout(SCATTERED),
+               pick_layout(PERMUTED));
 }
 
 static void check_in_any_layout(convolution_case c) {
@@ -81,6 +104,26 @@ static void filters_of_one_tap(void **state) {
                                                pick_size(30),
                                                {pick(1, 6), 1, 1, 0, 1},
                                                {pick(1, 6), 1, 1, 0, 1}});
+}
+
+static void packed_filters(void **state) {
+    (void)state;
+    for (int i = 0; i < 60; i++)
+        check_with_any_choice(convolve_packed,
+                              (convolution_case){pick_size(2), 1, pick_size(40), pick(9, 150),
+                                                 pick_axis(), pick_axis()});
+}
+
+static void transformed_filters(void **state) {
+    (void)state;
+    for (int i = 0; i < 50; i++)
+        check_with_any_choice(convolve_transformed,
+                              (convolution_case){pick_size(3),
+                                                 1,
+                                                 RUSH_WINOGRAD_UNIT * (i ? pick(1, 3) : 17),
+                                                 RUSH_WINOGRAD_UNIT * pick(1, 9),
+                                                 {pick(3, 15), 3, 1, pick(0, 2), 1},
+                                                 {pick(3, 15), 3, 1, pick(0, 2), 1}});
 }
 
 static void a_huge_stride_costs_nothing(void **state) {
@@ -115,6 +158,8 @@ int main(void) {
         cmocka_unit_test(groups_of_any_size),
         cmocka_unit_test(depthwise),
         cmocka_unit_test(filters_of_one_tap),
+        cmocka_unit_test(packed_filters),
+        cmocka_unit_test(transformed_filters),
         cmocka_unit_test(a_huge_stride_costs_nothing),
         cmocka_unit_test(large_images_span_boxes_and_threads),
     };

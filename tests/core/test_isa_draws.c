@@ -289,7 +289,7 @@ static void draws_permutations(void **state) {
 }
 
 static rush_status draw_categories(const rush_array *weights, const rush_array *picks) {
-    return rush_draw_categorical(&(rush_routine_call){weights, 1, picks, NULL, NULL, &live});
+    return rush_draw_categorical(&(rush_routine_call){weights, 1, picks, .generator = &live});
 }
 
 static int64_t model_category(const rush_array *weights, int64_t row) {

@@ -10,8 +10,14 @@ static expectation expect_product(const rush_routine_call *call, const int64_t a
 
 typedef struct {
     int64_t m, k, n, outer, inner;
-    bool shares_b, has_specials;
+    bool shares_b, has_specials, packs_b;
+    rush_choice choice;
 } product_case;
+
+static rush_status multiply_packed(const rush_routine_call *call) {
+    const int64_t *sizes = call->inputs[1].sizes;
+    return run_packed(rush_matmul, call, RUSH_PACK_MATRIX, sizes[2], sizes[3]);
+}
 
 static void check_product(product_case c, test_layout a_layout, test_layout b_layout) {
     rush_dtype dtype = pick(0, 2) ? RUSH_F32 : RUSH_F64;
@@ -22,7 +28,8 @@ static void check_product(product_case c, test_layout a_layout, test_layout b_la
         static const double specials[] = {NAN, INFINITY, -INFINITY, 0};
         for (int i = 0; i < 6; i++) plant(&inputs[i % 2].array, specials[pick(0, 3)]);
     }
-    check_routine(rush_matmul, expect_product, (rush_routine_call){.input_count = 2}, inputs,
+    check_routine(c.packs_b ? multiply_packed : rush_matmul, expect_product,
+                  (rush_routine_call){.input_count = 2, .choice = c.choice}, inputs,
                   (int64_t[]){c.outer, c.inner, c.m, c.n}, ROW_MAJOR);
 }
 
@@ -65,6 +72,25 @@ static void large_products_span_blocks_and_threads(void **state) {
     assert_true(fake_pool.regions > regions);
 }
 
+static void packed_weights_serve_any_rows(void **state) {
+    (void)state;
+    for (int i = 0; i < 100; i++)
+        check_product((product_case){pick_size(i % 10 ? 30 : 200), pick_size(i % 5 ? 70 : 1200),
+                                     pick_size(150), 1, pick(1, 2), .shares_b = true,
+                                     .has_specials = i % 7 == 0, .packs_b = true},
+                      pick_layout(SCATTERED), pick_layout(SCATTERED));
+}
+
+static void every_choice_gives_the_product(void **state) {
+    (void)state;
+    for (int i = 0; i < 3 * RUSH_METHOD_COUNT * RUSH_SPLIT_COUNT; i++)
+        check_product((product_case){pick(1, 40), pick(1, 90), pick(1, 90), 1, pick(1, 2),
+                                     .shares_b = true, .packs_b = i % 2,
+                                     .choice = {(int8_t)(i % RUSH_METHOD_COUNT),
+                                                (int8_t)(i % RUSH_SPLIT_COUNT), 0}},
+                      pick_layout(TRANSPOSED), pick_layout(TRANSPOSED));
+}
+
 /* One running sum over this many terms would err by tens of epsilons. */
 static void long_sums_stay_accurate(void **state) {
     (void)state;
@@ -93,6 +119,8 @@ int main(void) {
         cmocka_unit_test(nan_and_infinity_reach_only_their_rows_and_columns),
         cmocka_unit_test(few_rows_or_columns_meet_long_ones),
         cmocka_unit_test(large_products_span_blocks_and_threads),
+        cmocka_unit_test(packed_weights_serve_any_rows),
+        cmocka_unit_test(every_choice_gives_the_product),
         cmocka_unit_test(long_sums_stay_accurate),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

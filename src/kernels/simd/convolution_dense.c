@@ -16,6 +16,10 @@ static int64_t run_of(const rush_convolution_plan *plan) {
 static upcoming weights_after(const rush_convolution_plan *plan, int64_t filter, int64_t step,
                               int64_t end, int64_t pixels) {
     step += run_of(plan);
+    if (plan->panels && (step < plan->depth || filter + PANEL < end))
+        return upcoming_panel(plan->panels + filter * plan->depth +
+                                  RUSH_MIN(step, plan->depth) * PANEL,
+                              run_of(plan), pixels);
     if (step >= plan->depth) {
         step = 0;
         filter += PANEL;
@@ -34,7 +38,8 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
     float *spare = packed + (int64_t)PANEL * RUSH_LONGEST_RUN;
     const int64_t end = box->first[RUSH_CHANNEL] + box->count[RUSH_CHANNEL];
     for (int64_t filter = box->first[RUSH_CHANNEL]; filter < end; filter += PANEL) {
-        int64_t filters = RUSH_MIN(PANEL, end - filter), pitch = rush_round_up(filters, LANES);
+        const int64_t filters = RUSH_MIN(PANEL, end - filter);
+        const int64_t pitch = plan->panels ? PANEL : rush_round_up(filters, LANES);
         rush_box part = *box;
         part.first[RUSH_CHANNEL] = filter;
         part.count[RUSH_CHANNEL] = filters;
@@ -42,9 +47,13 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
         for (int64_t step = 0; step < plan->depth; step += run_of(plan)) {
             int64_t depth = RUSH_MIN(run_of(plan), plan->depth - step);
             rush_matrix weights = rush_transposed(corner(&plan->weights, filter, step));
-            plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, depth, filters);
+            const float *panel = packed;
+            if (plan->panels)
+                panel = plan->panels + filter * plan->depth + step * PANEL;
+            else
+                plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, depth, filters);
             multiply_strip(&(strip){.a = window.data,
-                                    .b = packed,
+                                    .b = panel,
                                     .c = sums.data,
                                     .row_offsets = pixel_offsets,
                                     .step_offsets = window.offsets + step,

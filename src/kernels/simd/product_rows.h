@@ -44,20 +44,6 @@ static void pack_b(const rush_product *p, const block *at) {
     }
 }
 
-TEMPLATE strip strip_of(rush_matrix a, rush_matrix b, rush_matrix c, int64_t rows, int64_t columns,
-                        int64_t depth) {
-    return (strip){.a = a.data,
-                   .b = b.data,
-                   .c = c.data,
-                   .a_down = a.down,
-                   .a_across = a.across,
-                   .b_down = b.down,
-                   .c_down = c.down,
-                   .rows = rows,
-                   .columns = columns,
-                   .depth = depth};
-}
-
 /* The tiles prefetch an operand that is too large for the cache: a's rows, one tile ahead... */
 static upcoming next_of_a(const rush_product *p, int64_t row, int64_t rows, int64_t step) {
     int64_t next = row + NARROW_ROWS;
@@ -188,8 +174,8 @@ static bool multiply_by_stretches(const rush_product *p) {
 }
 
 static bool multiply_by_rows(const rush_product *p) {
-    return p->run < RUSH_LONGEST_RUN && p->k > 2 * (int64_t)STRETCH ? multiply_by_stretches(p)
-                                                                    : multiply_by_runs(p);
+    return p->run < RUSH_LONGEST_RUN && p->k > RUSH_MOST_SHORT_TERMS ? multiply_by_stretches(p)
+                                                                     : multiply_by_runs(p);
 }
 
 #endif

@@ -50,6 +50,25 @@ TEMPLATE upcoming upcoming_rows(rush_matrix matrix, int64_t rows, int64_t strip_
     return (upcoming){matrix.data, matrix.down, rows, rush_divide_up(rows, strip_rows)};
 }
 
+TEMPLATE strip strip_of(rush_matrix a, rush_matrix b, rush_matrix c, int64_t rows, int64_t columns,
+                        int64_t depth) {
+    return (strip){.a = a.data,
+                   .b = b.data,
+                   .c = c.data,
+                   .a_down = a.down,
+                   .a_across = a.across,
+                   .b_down = b.down,
+                   .c_down = c.down,
+                   .rows = rows,
+                   .columns = columns,
+                   .depth = depth};
+}
+
+/* The `depth` rows of packed weights that begin at `next`. */
+TEMPLATE upcoming upcoming_panel(const real *next, int64_t depth, int64_t strip_rows) {
+    return upcoming_rows((rush_matrix){(void *)next, depth, 1}, PANEL, strip_rows);
+}
+
 TEMPLATE void add_terms(vec *sums, const real *const *a, int64_t offset, const real *b, int rows,
                         int vectors, int count) {
     vec terms[ROW_VECTORS];
@@ -113,16 +132,22 @@ TEMPLATE void multiply_tile(const strip *s, int64_t row, int64_t column, int row
         multiply_tile(s, row, column, rows, vectors, ragged);                                      \
     }
 
-/* Defines `name`, which covers all rows of the strip at one width. */
+/* Defines `name`, which covers all rows of the strip at one width. Two rows alone would wait for
+ * their multiply-adds, so the last eight go as four and four. */
 #define DEFINE_TILES(name, height, vectors, ragged)                                                \
     DEFINE_TILE(name##_tall, height, vectors, ragged)                                              \
     DEFINE_TILE(name##_4_rows, 4, vectors, ragged)                                                 \
     DEFINE_TILE(name##_2_rows, 2, vectors, ragged)                                                 \
     DEFINE_TILE(name##_1_row, 1, vectors, ragged)                                                  \
     static inline void name(const strip *s, int64_t column) {                                      \
-        int64_t row = 0;                                                                           \
-        for (; row + (height) <= s->rows; row += (height)) name##_tall(s, row, column);            \
-        int64_t rest = s->rows - row;                                                              \
+        int64_t row = 0, rest = s->rows;                                                           \
+        for (; rest >= (height) && (rest != 8 || (height) == 8);                                   \
+             row += (height), rest -= (height))                                                    \
+            name##_tall(s, row, column);                                                           \
+        if (rest == 8) {                                                                           \
+            name##_4_rows(s, row, column);                                                         \
+            name##_4_rows(s, row + 4, column);                                                     \
+        }                                                                                          \
         if (rest & 4) name##_4_rows(s, row, column);                                               \
         if (rest & 2) name##_2_rows(s, row + (rest & 4), column);                                  \
         if (rest & 1) name##_1_row(s, row + (rest & 6), column);                                   \

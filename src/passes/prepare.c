@@ -1,0 +1,21 @@
+#include "passes/prepare.h"
+
+bool *rush_find_exposed(rush_arena *arena, const rush_body *body) {
+    bool *exposed = RUSH_NEW(arena, bool, body->block->nodes.count);
+    RUSH_EACH (node, body->exports) exposed[rush_memory_of(*node)->index] = true;
+    RUSH_EACH (each, body->block->nodes) {
+        const rush_node *node = *each;
+        if (node->op != RUSH_OP_HOST && node->op != RUSH_OP_STORE && node->op != RUSH_OP_WRITTEN)
+            continue;
+        for (int k = 0; k < node->input_count; k++)
+            exposed[rush_memory_of(node->inputs[k])->index] = true;
+    }
+    return exposed;
+}
+
+void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
+    rush_choose_layouts(body, pool);
+    rush_write_borders(body, pool);
+    rush_pack_weights(body, pool, frozen);
+    if (frozen->inputs.count) rush_fold_frozen(body, frozen);
+}
