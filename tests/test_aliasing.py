@@ -141,3 +141,18 @@ def test_autograd_notices_a_write_in_place(compile):
         loss = (weight * x).sum()
         overwrite(x)
         yield attempt(loss.backward)
+
+
+@same_as_eager
+def test_two_among_many_written_inputs_come_to_overlap(compile):
+    @compile
+    def step(tensors):
+        for tensor in tensors:
+            tensor += tensors[0]
+
+    for shared in None, 150, 7, None, 150:
+        tensors = list(ramp(200, 4).unbind())[::-1]
+        if shared:
+            tensors[shared] = tensors[shared + 20][:]
+        step(tensors)
+        yield tensors

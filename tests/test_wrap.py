@@ -168,6 +168,61 @@ def test_state_that_a_wrapped_function_changes_is_not_stale(compile):
         yield step(X), state
 
 
+@pytest.mark.parametrize("start", [0, 2], ids=["recording", "native run"])
+@same_as_eager(may_fall_back=True)
+def test_once_when_it_changes_state_that_the_function_uses(compile, start):
+    state, losses, printed = {"calls": 0, "scale": 1.0}, [], []
+
+    @rushlight.wrap
+    def adapt(loss):
+        printed.append(loss.item())
+        if len(printed) > start:
+            state["scale"] /= 2
+            state["calls"] += 10
+            losses.append(loss.item())
+
+    @compile
+    def step(x):
+        state["calls"] += 1
+        before = x * state["scale"] + sum(losses)
+        adapt(before.sum())
+        state["calls"] *= 2
+        return before, x * state["scale"] + sum(losses)
+
+    for _ in range(5):
+        yield step(X), state, losses, printed
+
+
+@same_as_eager(may_fall_back=True)
+def test_a_tensor_that_it_puts_into_the_state_stays_the_functions_own(compile):
+    state = {"last": X}
+    remember = rushlight.wrap(lambda y: state.update(last=y))
+
+    @compile
+    def step(x):
+        y = x + state["last"]
+        remember(y)
+        return y
+
+    for _ in range(3):
+        yield step(X), state
+
+
+@same_as_eager(may_fall_back=True)
+def test_once_when_it_writes_to_a_tensor_that_it_was_not_given(compile):
+    total, log = torch.zeros(8), []
+    bump = rushlight.wrap(lambda: log.append(total.mul_(3).sum().item()))
+
+    @compile
+    def step(x):
+        total.add_(x)
+        bump()
+        return total + 1
+
+    for _ in range(3):
+        yield step(X), total, log
+
+
 @same_as_eager(recordings=2)
 def test_print(compile, capsys):
     @compile

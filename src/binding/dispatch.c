@@ -469,7 +469,7 @@ static PyObject *run_and_record(dispatch *work) {
     }
     PyObject *result = run_for_real(work);
     bool recorded = result && (result == Py_None || list_all_leaves(result, work->leaves) == 0) &&
-                    record(work, first) == 0;
+                    record(work, first) == 0 && rush_check_memory(work->recording) == 0;
     if (recorded && rush_trace_node_count(work->trace) > work->recording->node_limit)
         recorded = rush_refuse(work->recording,
                                "it needs more nodes than rushlight.limits.nodes allows") == 0;

@@ -219,18 +219,43 @@ uint64_t rush_pair_key(int a, int b) {
     return (uint64_t)RUSH_MIN(a, b) << 32 | (uint64_t)RUSH_MAX(a, b);
 }
 
+static bool collide(const rush_guards *guards, const rush_tensor_guard *a,
+                    const rush_tensor_guard *b) {
+    const rush_tensor_guard *first = guards->tensors.items;
+    return a->begin < b->end && b->begin < a->end && a != b && (a->written || b->written) &&
+           !rush_table_find(&guards->may_overlap, rush_pair_key((int)(a - first), (int)(b - first)),
+                            NULL, NULL);
+}
+
+static int by_address(const void *a, const void *b) {
+    const char *first = (*(const rush_tensor_guard *const *)a)->begin;
+    const char *second = (*(const rush_tensor_guard *const *)b)->begin;
+    return (first > second) - (first < second);
+}
+
+static bool none_collide(const rush_guards *guards) {
+    size_t count = (size_t)guards->tensors.count;
+    rush_scratch_mark mark = rush_scratch_save();
+    const rush_tensor_guard **sorted =
+        (const rush_tensor_guard **)rush_scratch_take(sizeof(void *) * count);
+    if (!sorted) return false;
+    for (size_t k = 0; k < count; k++) sorted[k] = &guards->tensors.items[k];
+    qsort((void *)sorted, count, sizeof(void *), by_address);
+    bool apart = true;
+    for (size_t a = 0; apart && a < count; a++)
+        for (size_t b = a + 1; apart && b < count && sorted[b]->begin < sorted[a]->end; b++)
+            apart = !collide(guards, sorted[a], sorted[b]);
+    rush_scratch_restore(mark);
+    return apart;
+}
+
 static bool writes_are_private(const checker *check) {
+    enum { SORTING_PAYS_FROM = 128 };
     const rush_guards *guards = check->guards;
+    if (check->moved_count >= SORTING_PAYS_FROM) return none_collide(guards);
     for (int k = 0; k < check->moved_count; k++) {
-        const rush_tensor_guard *moved = &guards->tensors.items[check->moved[k]];
         RUSH_EACH (other, guards->tensors) {
-            if (other->begin < moved->end && moved->begin < other->end && other != moved &&
-                (other->written || moved->written) &&
-                !rush_table_find(
-                    &guards->may_overlap,
-                    rush_pair_key(check->moved[k], (int)(other - guards->tensors.items)), NULL,
-                    NULL))
-                return false;
+            if (collide(guards, &guards->tensors.items[check->moved[k]], other)) return false;
         }
     }
     return true;

@@ -47,6 +47,7 @@ typedef struct {
     bool gapless; /* the strides follow from the sizes, in `order` */
     int order[RUSH_MAX_RANK];
     bool written;
+    bool paired;             /* in may_overlap */
     const char *begin, *end; /* its memory when overlap was last checked */
 } rush_tensor_guard;
 

@@ -104,6 +104,26 @@ static PyObject *generators_of(const rush_python_host *host) {
     return generators;
 }
 
+static PyObject *store_again(PyObject *changes, PyObject *Py_UNUSED(nothing)) {
+    rush_undo_writes(changes);
+    Py_RETURN_NONE;
+}
+
+/* The function is about to run as Python. Its last wrapped call stays in the log if the changes
+ * that it made to `places` can be repeated, and otherwise must run again. */
+static void take_back(PyObject *places, PyObject *log, int number) {
+    static PyMethodDef definition = {"store_again", store_again, METH_NOARGS, NULL};
+    PyObject *changes = rush_note_plain_changes(places);
+    rush_undo_writes(places);
+    PyObject *repeat = changes ? PyCFunction_New(&definition, changes) : NULL;
+    PyObject *list =
+        repeat ? PyObject_GetAttr(PyList_GET_ITEM(log, number), RUSH_NAME("taken_back")) : NULL;
+    if (!list || PyList_Append(list, repeat)) PyList_SetSlice(log, number, PY_SSIZE_T_MAX, NULL);
+    Py_XDECREF(list);
+    Py_XDECREF(repeat);
+    Py_XDECREF(changes);
+}
+
 static PyObject *call_once(rush_python_host *host, const rush_callee *callee, PyObject *call,
                            PyObject *const *tensors, int tensor_count, PyObject *writes) {
     rush_attempt *attempt = host->attempt;
@@ -119,8 +139,7 @@ static PyObject *call_once(rush_python_host *host, const rush_callee *callee, Py
         rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count), generators_of(host));
     if (result && places && !rush_places_unchanged(places)) {
         host->disturbed = true;
-        rush_undo_writes(places);
-        PyList_SetSlice(attempt->log, number, PY_SSIZE_T_MAX, NULL);
+        take_back(places, attempt->log, number);
         Py_CLEAR(result);
     }
     Py_XDECREF(places);

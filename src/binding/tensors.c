@@ -120,9 +120,31 @@ static bool overlap(const rush_array *a, const rush_array *b) {
     return extents[0][0] < extents[1][1] && extents[1][0] < extents[0][1];
 }
 
+static rush_array memory_of(const rush_recording *recording, int number) {
+    rush_array memory = recording->inputs.items[number].memory;
+    int slot = recording->variant->guards.tensors.items[number].slot;
+    if (!recording->inputs.items[number].object)
+        rush_tensor_array(recording->slots.items[slot].value, &memory);
+    return memory;
+}
+
+static bool overlaps_another(rush_recording *recording, int number) {
+    rush_spans *spans = &recording->input_spans;
+    const char *begin;
+    const char *end;
+    while (spans->added < recording->inputs.count) {
+        rush_array memory = memory_of(recording, spans->added);
+        rush_array_extent(&memory, &begin, &end);
+        rush_spans_add(&recording->arena, spans, begin, end);
+    }
+    rush_array_extent(&recording->inputs.items[number].memory, &begin, &end);
+    return rush_spans_overlap(spans, begin, end);
+}
+
 /* Inputs are kept in step once one that is written has been seen to overlap the other. */
 static void share_with_others(rush_recording *recording, int number) {
     rush_guards *guards = &recording->variant->guards;
+    if (!guards->tensors.items[number].paired && !overlaps_another(recording, number)) return;
     const rush_input_state *input = &recording->inputs.items[number];
     for (int k = 0; k < recording->inputs.count; k++) {
         const rush_input_state *other = &recording->inputs.items[k];
@@ -130,12 +152,10 @@ static void share_with_others(rush_recording *recording, int number) {
             !(guards->tensors.items[k].written || guards->tensors.items[number].written))
             continue;
         bool shared = rush_table_find(&guards->may_overlap, rush_pair_key(k, number), NULL, NULL);
-        rush_array memory = other->memory;
-        if (!other->object)
-            rush_tensor_array(recording->slots.items[guards->tensors.items[k].slot].value, &memory);
+        rush_array memory = memory_of(recording, k);
         if (!shared && overlap(&input->memory, &memory)) {
             rush_table_add(&guards->arena, &guards->may_overlap, rush_pair_key(k, number), guards);
-            shared = true;
+            shared = guards->tensors.items[k].paired = guards->tensors.items[number].paired = true;
         }
         if (shared && other->tensor)
             rush_share_memory(recording->trace, input->tensor, other->tensor);
@@ -169,7 +189,8 @@ int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
         version ? rush_keep(recording, Py_BuildValue("ON", input->object, version)) : NULL;
     if (note && PyList_Append(recording->versions, note)) return -1;
     guards->any_written = guards->tensors.items[number].written = true;
-    RUSH_EACH (guard, guards->tensors) guard->begin = guard->end = NULL;
+    /* The next check then takes it for moved, and compares it with the others. */
+    guards->tensors.items[number].begin = guards->tensors.items[number].end = NULL;
     share_with_others(recording, number);
     if (rush_journal_save(&recording->journal, &input->memory)) return 0;
     PyErr_NoMemory();
