@@ -9,6 +9,10 @@
 /* Beyond this many scores per head eager's tiled gradient beats one that stores them all. */
 #define MOST_STORED_SCORES (256 * 256)
 
+static bool host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
+    return !ctx->trace->graph->standalone && !decide(ctx, at_most(ctx, size, integer(ctx, limit)));
+}
+
 /* Matrix products ------------------------------------------------------------------------------ */
 
 static rush_node *transposed(lowering *ctx, rush_node *x) {
@@ -38,8 +42,7 @@ static rush_node *product_at(lowering *ctx, int position) {
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
     const rush_expr *products =
         times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
-    if (rush_is_narrow(ctx->dtype) &&
-        !decide(ctx, at_most(ctx, products, integer(ctx, MOST_NARROW_PRODUCTS))))
+    if (rush_is_narrow(ctx->dtype) && host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
         return NULL;
     return rush_drop_dims(ctx, matmul(ctx, a, b), is_vector ? 1U << 1 : 0);
 }
@@ -227,7 +230,7 @@ static bool lower_attention_backward(lowering *ctx) {
     const rush_dims *sizes = &problem.query->sizes;
     rush_dims row_sizes = {3, {sizes->at[BATCH], sizes->at[HEADS], sizes->at[POSITIONS]}};
     const rush_expr *per_head = times(ctx, sizes->at[POSITIONS], problem.key->sizes.at[POSITIONS]);
-    if (!decide(ctx, at_most(ctx, per_head, integer(ctx, MOST_STORED_SCORES)))) return false;
+    if (host_is_quicker(ctx, per_head, MOST_STORED_SCORES)) return false;
     rush_node *gradient = by_group(ctx, &problem, expand(ctx, input(ctx, 0), sizes));
     rush_node *output = by_group(ctx, &problem, expand(ctx, input(ctx, 4), sizes));
     rush_node *totals = by_group(ctx, &problem, expand(ctx, input(ctx, 5), &row_sizes));

@@ -66,6 +66,7 @@ typedef struct rush_frame {
     rush_number *values;
 
     const rush_block *block;      /* the last one entered */
+    const rush_step *failed;      /* the step that ended the run, if one did */
     const rush_node *wrong_guess; /* the RESULT, after RUSH_WRONG_GUESS */
     uint32_t wrong_sizes;         /* a bit set of its dimensions */
 

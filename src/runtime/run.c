@@ -197,7 +197,9 @@ static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
         rush_status status =
             evaluate(frame, &step->evaluate) ? rush_run_step(frame, step) : RUSH_CHECK_FAILED;
         if (watch) end_lap(watch, step, start);
-        if (status != RUSH_OK) return status;
+        if (status == RUSH_OK) continue;
+        frame->failed = step;
+        return status;
     }
     return RUSH_OK;
 }
@@ -237,6 +239,7 @@ static rush_status follow_path(rush_frame *frame) {
 rush_status rush_run(rush_frame *frame) {
     for (int k = 0; k < frame->program->graph.generators.count; k++)
         frame->generators[k].saved = false;
+    frame->failed = NULL;
     rush_status status = follow_path(frame);
     if (status != RUSH_OK) rush_journal_undo(&frame->journal);
     return status;
