@@ -51,10 +51,12 @@ def compile(
         fullgraph: Raise `CaptureError` instead of falling back to Python with a warning.
         dynamic: `True` makes sizes symbolic at once and `False` never; by default a size becomes
             symbolic once it has changed.
-        mode: One of `torch.compile`'s modes. All of them give the same program.
+        mode: One of `torch.compile`'s modes. `"max-autotune"` times the ways to take each
+            large step, and caches the quickest.
         backend: `"native"`; `"eager"`, which replays PyTorch's operators; or `"reference"`, the
             C interpreter. The last two help to tell which stage is at fault.
-        freeze: A promise that weights no longer change. Nothing makes use of it yet.
+        freeze: A promise that the parameters and buffers which `fn` only reads no longer change,
+            so that they are folded and packed once.
         disable: Run `fn` as it is.
         torch_compile_keywords: The other keywords of `torch.compile` are accepted and ignored.
     """
@@ -64,7 +66,10 @@ def compile(
         raise ValueError(f"unknown backend {backend!r}; choose 'native', 'eager' or 'reference'")
     if mode is not None and mode not in _MODES:
         raise ValueError(f"unknown mode {mode!r}; choose one of {', '.join(map(repr, _MODES))}")
-    options = Options(fullgraph, dynamic, _BACKENDS[backend], disable)
+    tunes = mode is not None and mode.startswith("max-autotune")
+    options = Options(
+        fullgraph, dynamic, _BACKENDS[backend], disable, freeze=bool(freeze), tunes=tunes
+    )
 
     def decorate(target: Any) -> Any:
         if not callable(target):

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from rushlight import _core, _logs, _private, _session
+from rushlight import _core, _logs, _optimize, _private, _session
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
 from rushlight._guards import failed_guard
@@ -44,6 +44,8 @@ class Options:
     backend: str = "native"
     disable: bool = False
     quiet: bool = False  # for regions and backward passes, which the user did not ask for by name
+    freeze: bool = False
+    tunes: bool = False
 
 
 class Outcome(enum.IntEnum):
@@ -86,6 +88,7 @@ class Capture:
         self.profile: dict[int, Any] = {}
         self.guesses: dict[tuple[str, int], int] = {}
         self.pins: dict[Any, set[str]] = {}
+        self.weights = _optimize.Weights()
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
         self.detached = self.warned = False
@@ -248,12 +251,17 @@ class Capture:
                 recording.release()
 
     def _keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
+        if self.options.freeze and not self.weights.freeze(recording):
+            self.variants.clear()
+            return False
         status, message, runs = recording.plan()
         self.compiler_runs += runs
         if not status:
             self.recordings += 1
             if variant not in self.variants:
                 self.variants.append(variant)
+            if self.options.tunes:
+                _optimize.tune(recording)
             return True
         self._drop(variant)
         if status == _NO_MEMORY:

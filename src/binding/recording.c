@@ -1,6 +1,8 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
 #include "binding/recording.h"
 
+#include "binding/optimize.h"
+
 static _Thread_local rush_recording *current;
 
 rush_recording *rush_active_recording(void) {
@@ -394,6 +396,9 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("finish", finish, METH_VARARGS),
                                 METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
+                                METHOD("weights", rush_method_weights, METH_NOARGS),
+                                METHOD("freeze", rush_method_freeze, METH_O),
+                                METHOD("tune", rush_method_tune, METH_O),
                                 METHOD("release", release, METH_NOARGS),
                                 METHOD("dispatch", rush_method_dispatch, METH_VARARGS),
                                 METHOD("call_on_host", rush_method_call_wrapped, METH_VARARGS),
