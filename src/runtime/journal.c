@@ -93,6 +93,21 @@ bool rush_journal_save_scatter(rush_journal *journal, const rush_scatter_spec *s
     return true;
 }
 
+void rush_journal_move(rush_journal *journal, const char *begin, const char *end, char *place) {
+    for (size_t used = journal->used; used;) {
+        footer entry;
+        memcpy(&entry, journal->bytes + used - sizeof entry, sizeof entry);
+        used -= sizeof entry + entry.size;
+        if (entry.kind == BYTES) continue;
+        char *field = journal->bytes + used + offsetof(rush_array, data) +
+                      (entry.kind == SCATTER ? offsetof(rush_scatter_spec, target) : 0);
+        char *data;
+        memcpy((void *)&data, field, sizeof data);
+        if (data >= begin && data < end) data = place + (data - begin);
+        memcpy(field, (void *)&data, sizeof data);
+    }
+}
+
 void rush_journal_undo(rush_journal *journal) {
     while (journal->used) {
         footer entry;

@@ -16,6 +16,9 @@ bool rush_journal_save_bytes(rush_journal *journal, void *place, size_t count);
 bool rush_journal_save(rush_journal *journal, const rush_array *region);
 bool rush_journal_save_scatter(rush_journal *journal, const rush_scatter_spec *spec);
 
+/* What lay in [begin, end) has been moved, and now begins at `place`. */
+void rush_journal_move(rush_journal *journal, const char *begin, const char *end, char *place);
+
 /* Restores everything, newest first, and leaves the journal empty. */
 void rush_journal_undo(rush_journal *journal);
 
