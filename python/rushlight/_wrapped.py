@@ -37,6 +37,10 @@ class _Entry(NamedTuple):
     taken_back: list[Callable[[], Any]]  # each repeats a change to what the function itself uses
 
 
+class _Resized(Exception):
+    """A wrapped call changed a tensor's layout, which was taken back and cannot be repeated."""
+
+
 class Collective(NamedTuple):
     """Marks a function that writes its tensors without moving their version counters."""
 
@@ -94,6 +98,24 @@ def _replay(entry: _Entry, tensors: Sequence[torch.Tensor]) -> None:
         (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
 
 
+def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    places = [(x.data_ptr(), x.shape, x.stride()) for x in (tensor, other)]
+    return places[0] != places[1]
+
+
+def _call_keeping_layouts(call: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
+    function, args, kwargs = call
+    layouts = [tensor.detach() for tensor in tensors]
+    try:
+        return function(*args, **kwargs)
+    finally:
+        changed = [pair for pair in zip(tensors, layouts, strict=True) if _differ(*pair)]
+        for tensor, layout in changed:
+            tensor.data = layout
+        if changed:
+            raise _Resized
+
+
 def run_logged(
     log: list[_Entry],
     number: int,
@@ -103,10 +125,9 @@ def run_logged(
 ) -> tuple[Any, list[Any]]:
     """Makes wrapped call `number`, unless an earlier attempt has; gives its outline and leaves."""
     if number >= len(log):
-        function, args, kwargs = call
         versions = [_private.version_of(tensor) for tensor in tensors]
         try:
-            result = function(*args, **kwargs)
+            result = _call_keeping_layouts(call, tensors)
         except Exception as error:
             log.append(_Entry(error, None, [], {}, [], []))
             raise
@@ -114,7 +135,7 @@ def run_logged(
         written = {
             place: tensor.detach().clone()
             for place, tensor in enumerate(tensors)
-            if isinstance(function, Collective) or _private.version_of(tensor) != versions[place]
+            if isinstance(call[0], Collective) or _private.version_of(tensor) != versions[place]
         }
         states = [(generator, _state_of(generator)) for generator in generators]
         log.append(_Entry(result, _outline(result, tensors, leaves), leaves, written, states, []))
@@ -140,6 +161,8 @@ def _call_again(
     session.replayed += 1
     if session.replayed == len(session.log):
         session.recording.stop_replaying()
+    if isinstance(entry.result, _Resized):
+        return function(*args, **kwargs)
     tensors = _tensors_in((args, kwargs))
     _replay(entry, tensors)
     if entry.outline is None:
@@ -159,7 +182,10 @@ def _record_call(session: Session, kind: Kind, call: tuple[Any, ...]) -> Any:
             [t for t in recording.inputs() if id(t) not in given] if kind is Kind.WRAPPED else []
         )
         before = [(t, _private.version_of(t), t.detach().clone()) for t in others]
-        outline, leaves, tensors = recording.call_on_host(kind, name, call, (), None)
+        try:
+            outline, leaves, tensors = recording.call_on_host(kind, name, call, (), None)
+        except _Resized:
+            recording.refuse(f"the wrapped {name} resizes a tensor, or replaces its memory")
         changed = [(t, copy) for t, version, copy in before if _private.version_of(t) != version]
         if changed:
             for tensor, copy in changed:
