@@ -47,8 +47,8 @@ struct rush_host {
     /* Keep what the journal cannot read, for the host to put back after a run that fails. */
     bool (*save)(rush_host *host, const rush_operand *region);
     bool (*save_generator)(rush_host *host, void *generator);
-    /* May be NULL. The run has entered a join from block `from`; false ends it. */
-    bool (*jumped)(rush_host *host, struct rush_frame *frame, const rush_block *from);
+    /* May be NULL. The frame's block is about to jump; false ends the run. */
+    bool (*jumped)(rush_host *host, struct rush_frame *frame);
 };
 
 typedef struct {

@@ -75,12 +75,11 @@ static bool bound_journal(rush_frame *frame) {
 
 rush_status rush_jump(rush_frame *frame) {
     const rush_block *block = frame->block;
+    if (frame->host->jumped && !frame->host->jumped(frame->host, frame)) return RUSH_HOST_FAILED;
     pass_tensors(frame, block->plan, block->jump->plan);
     pass_numbers(frame, block, block->jump->plan);
     frame->block = block->jump;
-    if (!bound_journal(frame)) return RUSH_NO_MEMORY;
-    bool goes_on = !frame->host->jumped || frame->host->jumped(frame->host, frame, block);
-    return goes_on ? RUSH_OK : RUSH_HOST_FAILED;
+    return bound_journal(frame) ? RUSH_OK : RUSH_NO_MEMORY;
 }
 
 rush_status rush_run_adoption(rush_frame *frame, const rush_step *step) {
