@@ -9,8 +9,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 # Folders are listed too, so that removing a file also causes a rebuild.
 PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
-	$(shell find cmake include python src -name __pycache__ -prune -o -print)
-C_FILES := $(shell find include src tests -name '*.[ch]')
+	$(shell find cmake include python src tools -name __pycache__ -prune -o -print)
+C_FILES := $(shell find examples include src tests tools -name '*.[ch]')
 
 .PHONY: install demo bench test test-python test-core lint lint-c lint-python format cmocka clean
 .NOTPARALLEL:

@@ -1,10 +1,27 @@
-/* The types that every layer of Rushlight shares: statuses, element types and strided arrays. */
+/* Rushlight's C library: it builds, parses, compiles and runs graphs, with no Python or PyTorch.
+ *
+ *     const char *text = "rush 1\n number n: size\n input x: f32[n]\n %y = exp x\n return %y";
+ *     rush_module *module;
+ *     rush_instance *instance;
+ *     rush_error error;
+ *     float x[] = {0, 1, 2};
+ *     if (rush_module_parse(text, strlen(text), "example", &module, &error) ||
+ *         rush_instance_new(module, NULL, &instance, &error) ||
+ *         rush_instance_bind(instance, "x", &(rush_array){(char *)x, RUSH_F32, 1, {3}, {1}},
+ * &error) || rush_instance_run(instance, &error)) return puts(error.message); const float *y =
+ * (const float *)rush_instance_result(instance, 0)->data;
+ *
+ * docs/c-api.md is the manual. The types come first, and every layer of Rushlight shares them. */
 #ifndef RUSHLIGHT_H
 #define RUSHLIGHT_H
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 #define RUSH_MAX_RANK 12
 
@@ -18,6 +35,7 @@ typedef enum {
     RUSH_CHECK_FAILED, /* the run met data on which eager raises */
     RUSH_HOST_FAILED,  /* a call to the host raised */
     RUSH_WRONG_GUESS,  /* a host call's result has another shape than the graph expects */
+    RUSH_BAD_CALL,     /* a name, an array or a file that the caller gave does not do */
 } rush_status;
 
 typedef struct {
@@ -76,5 +94,136 @@ typedef struct {
     int64_t sizes[RUSH_MAX_RANK];
     int64_t strides[RUSH_MAX_RANK];
 } rush_array;
+
+/* Modules: graphs that have been checked ------------------------------------------------------- */
+
+typedef struct rush_module rush_module;
+
+/* Both read the text form. An error begins with `name` or `path`, the line and the column. Whenever
+ * a function here fails, what its `out` points to is NULL. */
+rush_status rush_module_parse(const char *text, size_t size, const char *name, rush_module **out,
+                              rush_error *error);
+rush_status rush_module_read(const char *path, rush_module **out, rush_error *error);
+
+/* The text form with everything spelled out, for the caller to free(). */
+char *rush_module_text(rush_module *module);
+
+void rush_module_free(rush_module *module);
+
+/* Building a module from C. A mistake is kept until rush_builder_finish reports it. ------------ */
+
+typedef struct rush_builder rush_builder;
+
+/* A tensor, a number or a block of one builder. A zeroed one is none. */
+typedef struct {
+    int id;
+} rush_ref;
+
+/* Row-major. */
+typedef struct {
+    rush_dtype dtype;
+    int rank;
+    rush_ref sizes[RUSH_MAX_RANK];
+} rush_type;
+
+/* One coordinate of a base: start + index + the sum of steps[d] times the position along d. */
+typedef struct {
+    rush_ref start, index, steps[RUSH_MAX_RANK];
+} rush_coordinate_spec;
+
+typedef struct {
+    const char *op;           /* a primitive, such as "add" */
+    const rush_ref *operands; /* tensors and numbers */
+    int operand_count;
+    const rush_type *type;           /* NULL if it follows from the operands */
+    const rush_coordinate_spec *map; /* one for each dimension of the first operand, or NULL */
+    int map_rank;
+    const char *settings; /* such as "dims=[1]", or NULL */
+} rush_node_spec;
+
+rush_builder *rush_builder_new(void);
+
+rush_ref rush_build_int(rush_builder *builder, int64_t value);
+rush_ref rush_build_real(rush_builder *builder, double value);
+
+/* `function` is one on numbers, such as "add", "lt" or "sqrt"; `b` is none if it takes one. */
+rush_ref rush_build_expr(rush_builder *builder, const char *function, rush_ref a, rush_ref b);
+
+/* Declarations. A number's `kind` is "size", "int", "float" or "bool", and a generator's is "torch"
+ * or "python". An input stands for its contents at the point where it is used. */
+rush_ref rush_build_number(rush_builder *builder, const char *name, const char *kind);
+rush_ref rush_build_input(rush_builder *builder, const char *name, const rush_type *type);
+void rush_build_generator(rush_builder *builder, const char *name, const char *kind);
+
+/* Appends to the present block, and gives the node's tensor or number if it has one. */
+rush_ref rush_build_node(rush_builder *builder, const rush_node_spec *spec);
+
+/* `data` holds the elements in row-major order. */
+rush_ref rush_build_constant(rush_builder *builder, rush_dtype dtype, int rank,
+                             const int64_t *sizes, const void *data);
+
+/* Begins a block. With no `after` it is a way to begin, and with no `condition` it always is taken.
+ */
+rush_ref rush_build_block(rush_builder *builder, rush_ref after, rush_ref condition);
+void rush_build_return(rush_builder *builder, const rush_ref *results, int count);
+
+/* A join is named first, so that jumps can lead to it. Its parameters are added next, the numbers
+ * before the tensors, each with a `kind` or a `type`. Entering it makes it the present block. */
+rush_ref rush_build_join(rush_builder *builder);
+rush_ref rush_build_parameter(rush_builder *builder, rush_ref join, const char *kind,
+                              const rush_type *type);
+void rush_build_enter(rush_builder *builder, rush_ref join);
+void rush_build_jump(rush_builder *builder, rush_ref join, const rush_ref *arguments, int count);
+
+/* Checks the graph, and frees the builder whatever the outcome. */
+rush_status rush_builder_finish(rush_builder *builder, rush_module **out, rush_error *error);
+
+/* Instances: a compiled module with its inputs, generators and results ------------------------- */
+
+/* Instances are independent of each other and of their module. Each serves one thread at a time. */
+typedef struct rush_instance rush_instance;
+
+/* Zeroed options are the usual ones. */
+typedef struct {
+    bool interpret;        /* run the reference interpreter, which needs no C compiler */
+    int64_t most_elements; /* refuse a value that is larger, if this is not 0 */
+    int64_t most_jumps;    /* end a run that jumps more often, if this is not 0 */
+} rush_options;
+
+/* Generators begin as seeded with 0. `options` may be NULL. */
+rush_status rush_instance_new(const rush_module *module, const rush_options *options,
+                              rush_instance **out, rush_error *error);
+
+/* Until the input is bound again, runs read this memory, and write it if the graph stores to the
+ * input. Sizes that the graph leaves free are taken from the array. Any layout will do, but one
+ * that is not the declared one costs a copy. A number takes the value of an array of no dimensions.
+ */
+rush_status rush_instance_bind(rush_instance *instance, const char *name, const rush_array *array,
+                               rush_error *error);
+
+/* `value` is `f` for a float, and `i` for the other kinds. */
+rush_status rush_instance_set(rush_instance *instance, const char *name, rush_number value,
+                              rush_error *error);
+
+/* Gives the stream of torch.manual_seed or random.seed. With no `name`, to every generator. */
+rush_status rush_instance_seed(rush_instance *instance, const char *name, uint64_t seed,
+                               rush_error *error);
+
+/* A run that fails leaves the inputs, the generators and the last results as they were. */
+rush_status rush_instance_run(rush_instance *instance, rush_error *error);
+
+/* The results of the last run that succeeded, with numbers as arrays of no dimensions; NULL past
+ * the last one. They live until another run succeeds, so they may be bound as its inputs. */
+const rush_array *rush_instance_result(const rush_instance *instance, int number);
+
+void rush_instance_free(rush_instance *instance);
+
+/* Lets every instance use up to `count` threads of the system's OpenMP runtime; at first they use
+ * the calling thread alone. Results do not depend on the count. Call it while nothing runs. */
+rush_status rush_use_threads(int count, rush_error *error);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from rushlight._facts import Block, Node, blocks_of, steps_of
 from rushlight._guards import Guards
 
 _OPCODES = {"host": "call_host", "draw": "draw"}
+_LONGEST_NAME = 500
 
 
 class Row(NamedTuple):
@@ -29,6 +32,23 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def _declared_names(guards: Guards) -> list[dict[int, str]]:
+    """The user's names for the inputs, numbers and generators, where the text form can have them."""
+    numbers = {
+        int(expr[1:]): name
+        for expr, name in guards.number_names.items()
+        if re.fullmatch(r"n\d+", expr) and not re.search(r"\.(size|stride)\(\d+\)$", name)
+    }
+    groups = [guards.input_names, numbers, guards.generator_names]
+    uses = Counter(name for group in groups for name in group.values())
+
+    def is_fit(name: str) -> bool:
+        is_taken = uses[name] > 1 or re.fullmatch(r"[xng]\d+", name)
+        return not is_taken and name.isprintable() and len(name) <= _LONGEST_NAME
+
+    return [{k: name for k, name in group.items() if is_fit(name)} for group in groups]
+
+
 class Graph:
     """One recorded program. It is a copy, which later recordings do not change."""
 
@@ -38,7 +58,7 @@ class Graph:
         self.guards = Guards(variant, function)
         self.blocks = {block.id: block for block in blocks_of(variant)}
         self.steps = steps_of(variant)
-        self._text = variant.text()
+        self._text = variant.text(*_declared_names(self.guards))
         self._shorthands = self._find_shorthands()
 
     def _find_shorthands(self) -> dict[str, str]:
@@ -86,7 +106,7 @@ class Graph:
         if attrs and (node.family != "draw" or any(attrs)):
             kwargs["attrs"] = str(attrs)
         if node.map:
-            kwargs["at"] = node.map.removeprefix(" at ")
+            kwargs["at"] = node.map
         return Row(opcode, node.name, target, self._operands(node.inputs, node.numbers), kwargs)
 
     def _block_rows(self, block: Block) -> Iterator[Row]:

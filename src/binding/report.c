@@ -22,10 +22,37 @@ PyObject *rush_type_text(rush_dtype dtype, const rush_dims *sizes) {
     return rush_written_text(&out);
 }
 
-static PyObject *text(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
+/* Takes each name from the dictionary `given`, by place, or else numbers it after `letter`. */
+static bool list_names(rush_arena *arena, rush_name_list *names, int count, char letter,
+                       PyObject *given) {
+    for (int k = 0; k < count; k++) {
+        PyObject *place = PyLong_FromLong(k);
+        PyObject *name = place && given ? PyDict_GetItem(given, place) : NULL;
+        Py_XDECREF(place);
+        char usual[16];
+        (void)snprintf(usual, sizeof usual, "%c%d", letter, k);
+        const char *chosen = name ? PyUnicode_AsUTF8(name) : usual;
+        if (!place || !chosen) return false;
+        RUSH_PUSH(arena, *names, rush_arena_text(arena, chosen));
+    }
+    return true;
+}
+
+static PyObject *text(rush_variant *variant, PyObject *arguments) {
+    PyObject *inputs = NULL, *numbers = NULL, *generators = NULL;
+    if (!PyArg_ParseTuple(arguments, "|O!O!O!", &PyDict_Type, &inputs, &PyDict_Type, &numbers,
+                          &PyDict_Type, &generators))
+        return NULL;
+    rush_graph *graph = &variant->program.graph;
+    rush_arena arena = {0};
+    rush_names names = {0};
     rush_writer out = {0};
-    rush_print_graph(&out, &variant->program.graph);
-    return rush_written_text(&out);
+    bool named = list_names(&arena, &names.inputs, graph->inputs.count, 'x', inputs) &&
+                 list_names(&arena, &names.numbers, graph->numbers.count, 'n', numbers) &&
+                 list_names(&arena, &names.generators, graph->generators.count, 'g', generators);
+    if (named) rush_print_graph(&out, graph, &names);
+    rush_arena_free(&arena);
+    return named ? rush_written_text(&out) : NULL;
 }
 
 static PyObject *kernels(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
@@ -90,7 +117,8 @@ static PyObject *call_form(rush_variant *variant, PyObject *Py_UNUSED(nothing)) 
 
 PyMethodDef rush_variant_methods[] = {
     {"guards", (PyCFunction)guards, METH_NOARGS, "The probes, in the order of their slots."},
-    {"text", (PyCFunction)text, METH_NOARGS, "The graph in its text form."},
+    {"text", (PyCFunction)text, METH_VARARGS,
+     "The graph as text, with names for its inputs, numbers and generators by place."},
     {"kernels", (PyCFunction)kernels, METH_NOARGS, "The C body of each kernel."},
     {"host_operators", (PyCFunction)host_operators, METH_NOARGS, "The name of each host call."},
     {"inputs", (PyCFunction)rush_method_inputs, METH_NOARGS, "The layout of each input tensor."},

@@ -13,10 +13,7 @@ static PyObject *expr_texts(const rush_expr *const *exprs, int count) {
 
 static PyObject *name_of(const rush_node *node) {
     rush_writer out = {0};
-    if (node->binds)
-        rush_print_expr(&out, node->binds);
-    else
-        rush_print_name(&out, node);
+    rush_print_name(&out, node);
     return rush_written_text(&out);
 }
 
@@ -41,7 +38,7 @@ static PyObject *node_row(const rush_node *node) {
     for (int k = 0; k < node->attr_count; k++)
         rush_add_row(&attrs, PyLong_FromLongLong(node->attrs[k]));
     rush_writer map = {0};
-    rush_print_details(&map, &(rush_node){.map = node->map});
+    if (node->map) rush_print_map(&map, node);
     const char *family = node->host                           ? "host"
                          : rush_op_is(node->op, RUSH_DRAWS)   ? "draw"
                          : rush_op_is(node->op, RUSH_REDUCES) ? "reduction"

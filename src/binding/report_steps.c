@@ -85,8 +85,10 @@ static PyObject *step_row(const rush_block *block, const rush_step *step,
                           const rush_table *in_memory) {
     PyObject *parts = PyList_New(0);
     if (step->kind == RUSH_STEP_NODE) rush_add_row(&parts, node_row(step->node));
-    for (int k = 0; step->kind == RUSH_STEP_BAND && k < step->band->launches.count; k++)
-        rush_add_row(&parts, kernel_row(step->band->launches.items[k], in_memory));
+    for (int k = 0; step->kind == RUSH_STEP_BAND && k < step->band->launches.count; k++) {
+        const rush_launch *launch = step->band->launches.items[k];
+        if (launch->kernel->statements.count) rush_add_row(&parts, kernel_row(launch, in_memory));
+    }
     return Py_BuildValue("NisN", PyLong_FromVoidPtr((void *)step), block->id, kind_of(step), parts);
 }
 

@@ -1,170 +1,370 @@
 #include "ir/print.h"
 
 #include <inttypes.h>
-#include <stdio.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "ir/forms.h"
 #include "ir/host.h"
+#include "ir/literals.h"
+#include "ir/print_expr.h"
 
-/* Expressions share operands, so spelling a deep one out could take exponential space. */
-enum { DEEPEST_EXPR = 10 };
+typedef struct {
+    rush_speller speller; /* writes to `line` */
+    rush_graph *graph;
+    const rush_names *names;
+    rush_writer *out;
+    rush_writer line;
+    rush_origin origin; /* the last one written, which holds until the next */
+    int item_count;     /* of the list that is being written */
+} printer;
 
-static void print_real(rush_writer *out, double value) {
-    char text[32];
-    for (int digits = 15; digits <= 17; digits++) {
-        (void)snprintf(text, sizeof text, "%.*g", digits, value);
-        if (strtod(text, NULL) == value) break;
+static void spell_list(rush_speller *speller, const char *before, const rush_dims *dims) {
+    rush_put(speller->out, "%s[", before);
+    for (int d = 0; d < dims->rank; d++) {
+        if (d) rush_put(speller->out, ", ");
+        rush_spell(speller, dims->at[d], RUSH_BINDS_IF);
     }
-    rush_put(out, "%s%s", text, strpbrk(text, ".ein") ? "" : ".0");
+    rush_put(speller->out, "]");
 }
 
-static void print_expr(rush_writer *out, const rush_expr *expr, int depth) {
-    if (expr->op == RUSH_EXPR_INPUT || expr->op == RUSH_EXPR_SYMBOL) {
-        rush_put(out, "%c%" PRId64, expr->op == RUSH_EXPR_INPUT ? 'n' : 's', expr->value.i);
-    } else if (!rush_is_constant(expr)) {
-        rush_put(out, "%s(", rush_expr_ops[expr->op].name);
-        for (int k = 0; k < 3 && expr->operands[k]; k++) {
-            rush_put(out, "%s%s", k ? ", " : "", depth == DEEPEST_EXPR ? "..." : "");
-            if (depth < DEEPEST_EXPR) print_expr(out, expr->operands[k], depth + 1);
-        }
-        rush_put(out, ")");
-    } else if (expr->kind == RUSH_REAL) {
-        print_real(out, expr->value.f);
-    } else if (expr->kind == RUSH_TRUTH) {
-        rush_put(out, "%s", expr->value.i ? "true" : "false");
-    } else {
-        rush_put(out, "%" PRId64, expr->value.i);
+static void spell_coordinate(rush_speller *speller, const rush_node *node, int axis) {
+    const rush_map *map = node->map;
+    const char *plus = "";
+    for (int first = rush_first_index(node), k = first; k < node->input_count; k++) {
+        if (node->attrs[k - first] != axis) continue;
+        rush_print_name(speller->out, node->inputs[k]);
+        plus = " + ";
     }
-}
-
-void rush_print_expr(rush_writer *out, const rush_expr *expr) { print_expr(out, expr, 0); }
-
-static void print_exprs(rush_writer *out, const char *before, const rush_expr *const *exprs,
-                        int count) {
-    rush_put(out, "%s[", before);
-    for (int k = 0; k < count; k++) {
-        if (k) rush_put(out, ", ");
-        rush_print_expr(out, exprs[k]);
+    for (int d = 0; d < map->sizes.rank; d++) {
+        if (map->axis[d] != axis) continue;
+        rush_put(speller->out, "%si%d", plus, d);
+        plus = " + ";
+        if (rush_is(map->step[d], 1)) continue;
+        rush_put(speller->out, " * ");
+        rush_spell_factor(speller, map->step[d]);
     }
-    rush_put(out, "]");
-}
-
-void rush_print_type(rush_writer *out, rush_dtype dtype, const rush_dims *sizes) {
-    print_exprs(out, rush_dtype_name(dtype), sizes->at, sizes->rank);
-}
-
-void rush_print_name(rush_writer *out, const rush_node *node) {
-    rush_put(out, "%%%d.%d", node->block->id, node->index);
+    if (*plus && rush_is(map->start.at[axis], 0)) return;
+    rush_put(speller->out, "%s", plus);
+    rush_spell(speller, map->start.at[axis], RUSH_BINDS_SUM);
 }
 
 /* One coordinate of the base after another, in terms of the view's i0, i1 and so on. */
-static void print_map(rush_writer *out, const rush_map *map) {
-    rush_put(out, " at [");
-    for (int axis = 0; axis < map->start.rank; axis++) {
-        const char *separator = "";
-        if (axis) rush_put(out, ", ");
-        for (int d = 0; d < map->sizes.rank; d++) {
-            if (map->axis[d] != axis) continue;
-            rush_put(out, "%si%d", separator, d);
-            separator = " + ";
-            if (rush_is(map->step[d], 1)) continue;
-            rush_put(out, " * ");
-            rush_print_expr(out, map->step[d]);
-        }
-        if (*separator && rush_is(map->start.at[axis], 0)) continue;
-        rush_put(out, "%s", separator);
-        rush_print_expr(out, map->start.at[axis]);
+static void spell_map(rush_speller *speller, const rush_node *node) {
+    rush_put(speller->out, "[");
+    for (int axis = 0; axis < node->map->start.rank; axis++) {
+        if (axis) rush_put(speller->out, ", ");
+        spell_coordinate(speller, node, axis);
     }
-    rush_put(out, "]");
+    rush_put(speller->out, "]");
 }
 
-void rush_print_details(rush_writer *out, const rush_node *node) {
-    if (node->expr_count) print_exprs(out, " with ", node->exprs, node->expr_count);
-    for (int k = 0; k < node->attr_count; k++)
-        rush_put(out, "%s%" PRId64 "%s", k ? ", " : " {", node->attrs[k],
-                 k + 1 == node->attr_count ? "}" : "");
-    if (node->map) print_map(out, node->map);
+#define FOR_REPORT(writer) (&(rush_speller){.out = (writer), .budget = RUSH_LONGEST_REPORTED})
+
+/* Reports join conditions with `and`. */
+void rush_print_expr(rush_writer *out, const rush_expr *expr) {
+    rush_spell(FOR_REPORT(out), expr, RUSH_BINDS_AND);
 }
 
-static void print_origin(rush_writer *out, rush_origin origin) {
-    if (origin.file) {
-        rush_put(out, "  # ");
-        rush_put_harmless(out, origin.file);
-        rush_put(out, ":%d", origin.line);
-    }
-    rush_put(out, "\n");
+void rush_print_type(rush_writer *out, rush_dtype dtype, const rush_dims *sizes) {
+    spell_list(FOR_REPORT(out), rush_dtype_name(dtype), sizes);
 }
 
-static void print_node(rush_writer *out, const rush_node *node) {
+void rush_print_map(rush_writer *out, const rush_node *node) { spell_map(FOR_REPORT(out), node); }
+
+void rush_print_name(rush_writer *out, const rush_node *node) {
     if (node->binds)
         rush_print_expr(out, node->binds);
     else
-        rush_print_name(out, node);
-    if (!rush_op_is(node->op, RUSH_NO_TENSOR)) {
-        rush_put(out, ": ");
-        rush_print_type(out, node->dtype, &node->sizes);
+        rush_put(out, "%%%d.%d", node->block->id, node->index);
+}
+
+/* Pieces of a line ----------------------------------------------------------------------------- */
+
+static void begin_item(printer *print, const char *opening) {
+    rush_put(&print->line, "%s", print->item_count++ ? ", " : opening);
+}
+
+static void put_numbers(printer *print, const char *opening, const rush_expr *const *numbers,
+                        int count) {
+    for (int k = 0; k < count; k++) {
+        begin_item(print, opening);
+        rush_spell(&print->speller, numbers[k], RUSH_BINDS_IF);
     }
-    rush_put(out, " = %s", rush_ops[node->op].name);
-    if (node->host) {
-        rush_put(out, " \"");
-        rush_put_harmless(out, node->host->name);
-        rush_put(out, "\"");
+}
+
+static void put_strides(printer *print, const rush_dims *strides, const rush_dims *usual) {
+    if (!rush_dims_equal(strides, usual)) spell_list(&print->speller, " strides ", strides);
+}
+
+static void put_layout(printer *print, rush_dtype dtype, const rush_dims *sizes,
+                       const rush_dims *strides) {
+    rush_dims row_major = rush_dense_strides(&print->graph->exprs, sizes, NULL);
+    spell_list(&print->speller, rush_dtype_name(dtype), sizes);
+    put_strides(print, strides, &row_major);
+}
+
+static void put_window(printer *print, rush_node *value, const rush_window *window) {
+    rush_print_name(&print->line, value);
+    rush_window whole = rush_whole_window(&print->graph->exprs, value);
+    if (rush_windows_alike(window, &whole)) return;
+    rush_put(&print->line, " as ");
+    put_layout(print, window->dtype, &window->sizes, &window->strides);
+    if (!rush_is(window->offset, 0)) {
+        rush_put(&print->line, " offset ");
+        rush_spell(&print->speller, window->offset, RUSH_BINDS_IF);
     }
+    rush_put(&print->line, "%s%s", window->conjugated ? " conjugated" : "",
+             window->negated ? " negated" : "");
+}
+
+static void put_windows(printer *print, const char *opening, const rush_handover *results) {
+    RUSH_EACH (window, results->tensors) {
+        begin_item(print, opening);
+        put_window(print, window->value, window);
+    }
+}
+
+static void note_fresh(printer *print, const rush_expr *symbol) {
+    print->speller.fresh_symbol = RUSH_MIN(print->speller.fresh_symbol, symbol->newest_symbol);
+}
+
+/* The name of what a node gives, and its type. */
+static void put_target(printer *print, const rush_node *node) {
+    rush_print_name(&print->line, node);
+    if (node->binds) rush_put(&print->line, ": %s", rush_kind_name(node->binds));
+    if (rush_op_is(node->op, RUSH_NO_TENSOR)) return;
+    rush_put(&print->line, ": %s[", rush_dtype_name(node->dtype));
+    for (int d = 0; d < node->sizes.rank; d++) {
+        bool binds = node->op == RUSH_OP_RESULT && node->attrs[1] >> d & 1;
+        if (binds) note_fresh(print, node->sizes.at[d]);
+        rush_put(&print->line, "%s%s", d ? ", " : "", binds ? "?" : "");
+        rush_spell(&print->speller, node->sizes.at[d], RUSH_BINDS_IF);
+    }
+    rush_put(&print->line, "]");
+    if (node->op == RUSH_OP_VIEW) return;
+    rush_dims usual = rush_usual_strides(print->graph, node);
+    put_strides(print, &node->strides, &usual);
+}
+
+static void put_setting(printer *print, const rush_setting *setting, const int64_t *attrs) {
+    rush_writer *line = &print->line;
+    begin_item(print, " ");
+    rush_put(line, "%s=", setting->name);
+    switch (setting->kind) {
+    case RUSH_SETTING_CHOICE: rush_put(line, "%s", setting->choices[*attrs]); break;
+    case RUSH_SETTING_GENERATOR:
+        rush_print_declared(line, print->names->generators.items[*attrs]);
+        break;
+    case RUSH_SETTING_PAIR: rush_put(line, "[%" PRId64 ", %" PRId64 "]", attrs[0], attrs[1]); break;
+    case RUSH_SETTING_DIMS:
+        rush_put(line, "[");
+        for (int d = 0; *attrs >> d; d++)
+            if (*attrs >> d & 1) rush_put(line, "%d%s", d, *attrs >> d > 1 ? ", " : "");
+        rush_put(line, "]");
+        break;
+    default: rush_put(line, "%" PRId64, *attrs);
+    }
+}
+
+static void put_settings(printer *print, const rush_node *node) {
+    int at = node->input_count - rush_first_index(node);
+    RUSH_EACH_SETTING (setting, node->op) {
+        const int64_t *attrs = &node->attrs[at];
+        int64_t usual = rush_usual_setting(setting, node);
+        at += rush_setting_width(setting);
+        if (setting->name && at <= node->attr_count &&
+            (attrs[0] != usual || node->attrs[at - 1] != usual))
+            put_setting(print, setting, attrs);
+    }
+}
+
+static bool has_usual_numbers(const rush_node *node) {
+    const double *usual = rush_forms[node->op].usual_numbers;
+    for (int k = 0; usual && k < node->expr_count; k++)
+        if (!rush_is_constant(node->exprs[k]) ||
+            node->exprs[k]->value.i != (rush_number){.f = usual[k]}.i)
+            return false;
+    return usual;
+}
+
+static void put_elements(printer *print, const rush_node *node) {
+    rush_array array = {(char *)node->data, node->dtype, node->sizes.rank, {0}, {0}};
+    rush_dims_evaluate(&node->sizes, NULL, array.sizes);
+    rush_dims_evaluate(&node->strides, NULL, array.strides);
+    rush_put(&print->line, " ");
+    rush_print_elements(&print->line, &array);
+}
+
+static void put_host_call(printer *print, const rush_node *node) {
+    begin_item(print, " ");
+    rush_print_string(&print->line, node->host->name);
     for (int k = 0; k < node->input_count; k++) {
-        rush_put(out, "%s", k ? ", " : " ");
-        rush_print_name(out, node->inputs[k]);
+        begin_item(print, "");
+        put_window(print, node->inputs[k], &node->host->windows[k]);
+        if (node->host->writes[k]) rush_put(&print->line, " written");
     }
-    rush_print_details(out, node);
-    print_origin(out, node->origin);
+    put_numbers(print, "", node->exprs, node->expr_count);
+    for (int k = 0; k < node->attr_count; k++) {
+        rush_put(&print->line, ", %s", k ? "" : "generators=[");
+        rush_print_declared(&print->line, print->names->generators.items[node->attrs[k]]);
+    }
+    if (node->attr_count) rush_put(&print->line, "]");
 }
 
-static void print_ending(rush_writer *out, const rush_block *block) {
-    rush_put(out, "%s", block->returns ? "return" : "branch");
-    RUSH_EACH (successor, block->successors) rush_put(out, " b%d,", (*successor)->id);
-    RUSH_EACH (window, block->results.tensors) {
-        rush_put(out, "%s", window == block->results.tensors.items ? " " : ", ");
-        rush_print_name(out, window->value);
-        if (window->whole) continue;
-        rush_put(out, " as ");
-        rush_print_type(out, window->dtype, &window->sizes);
-        print_exprs(out, " strides ", window->strides.at, window->strides.rank);
-        print_exprs(out, " offset ", &window->offset, 1);
+static void put_operands(printer *print, const rush_node *node) {
+    if (rush_forms[node->op].settings->kind == RUSH_SETTING_INPUT) {
+        begin_item(print, " ");
+        rush_print_declared(&print->line, print->names->inputs.items[node->attrs[0]]);
     }
-    if (block->results.numbers.count)
-        print_exprs(out, " with ", block->results.numbers.items, block->results.numbers.count);
-    rush_put_line(out, "%s", block->returns ? "" : " else open");
+    for (int k = 0; k < rush_first_index(node); k++) {
+        begin_item(print, " ");
+        rush_print_name(&print->line, node->inputs[k]);
+        if (k == 0 && node->map) spell_map(&print->speller, node);
+    }
+    if (!has_usual_numbers(node)) put_numbers(print, " ", node->exprs, node->expr_count);
+    if (node->op == RUSH_OP_CONSTANT) put_elements(print, node);
+    put_settings(print, node);
 }
 
-void rush_print_block(rush_writer *out, const rush_block *block) {
-    rush_put(out, "b%d", block->id);
-    if (block->conditions.count)
-        print_exprs(out, " if ", block->conditions.items, block->conditions.count);
-    rush_put(out, ":");
-    print_origin(out, block->origin);
-    out->depth++;
-    RUSH_EACH (node, block->nodes) print_node(out, *node);
-    print_ending(out, block);
-    out->depth--;
+/* Lines ---------------------------------------------------------------------------------------- */
+
+typedef void line_maker(printer *print, const void *subject);
+
+static void make_input(printer *print, const void *subject) {
+    const rush_input *input = subject;
+    rush_put(&print->line, "input ");
+    rush_print_declared(&print->line,
+                        print->names->inputs.items[input - print->graph->inputs.items]);
+    rush_put(&print->line, ": ");
+    put_layout(print, input->dtype, &input->sizes, &input->strides);
 }
 
-void rush_print_graph(rush_writer *out, const rush_graph *graph) {
-    static const char *const kinds[] = {"int", "float", "bool"};
-    RUSH_EACH (number, graph->numbers) {
-        rush_put(out, "number ");
-        rush_print_expr(out, *number);
-        rush_put_line(out, ": %s", kinds[(*number)->kind]);
+static void make_node(printer *print, const void *subject) {
+    const rush_node *node = subject;
+    if (node->binds || node->host || !rush_op_is(node->op, RUSH_NO_TENSOR)) {
+        put_target(print, node);
+        rush_put(&print->line, " = ");
     }
-    for (int k = 0; k < graph->inputs.count; k++) {
-        const rush_input *input = &graph->inputs.items[k];
-        rush_put(out, "input %d: ", k);
-        rush_print_type(out, input->dtype, &input->sizes);
-        print_exprs(out, " strides ", input->strides.at, input->strides.rank);
-        rush_put(out, "\n");
+    rush_put(&print->line, "%s", rush_ops[node->op].name);
+    (node->host ? put_host_call : put_operands)(print, node);
+}
+
+static void make_heading(printer *print, const void *subject) {
+    const rush_block *block = subject;
+    rush_put(&print->line, "%s b%d", block->is_join ? "join" : "block", block->id);
+    if (block->parent->parent) rush_put(&print->line, " after b%d", block->parent->id);
+    put_numbers(print, " if ", block->conditions.items, block->conditions.count);
+    if (block->is_join) {
+        print->speller.fresh_symbol = 0;
+        rush_put(&print->line, "(");
+        RUSH_EACH (parameter, block->nodes) {
+            begin_item(print, "");
+            put_target(print, *parameter);
+        }
+        rush_put(&print->line, ")");
     }
-    for (int k = 0; k < graph->generators.count; k++)
-        rush_put_line(out, "generator %d: %s", k,
-                      graph->generators.items[k] == RUSH_TORCH_GENERATOR ? "torch" : "python");
-    for (const rush_block *block = &graph->root; block; block = rush_block_next(block))
-        rush_print_block(out, block);
+    rush_put(&print->line, ":");
+}
+
+static void make_ending(printer *print, const void *subject) {
+    const rush_block *block = subject;
+    const rush_handover *results = &block->results;
+    if (block->jump) {
+        rush_put(&print->line, "jump b%d(", block->jump->id);
+        put_numbers(print, "", results->numbers.items, results->numbers.count);
+        put_windows(print, "", results);
+        rush_put(&print->line, ")");
+    } else {
+        rush_put(&print->line, "%s", block->returns ? "return" : "open");
+        put_windows(print, " ", results);
+        put_numbers(print, " ", results->numbers.items, results->numbers.count);
+    }
+}
+
+/* Makes the line, and returns whether it had to write names for its long expressions first. */
+static bool draft_line(printer *print, line_maker *make, const void *subject) {
+    rush_writer_empty(&print->line);
+    print->item_count = 0;
+    print->speller.fresh_symbol = INT_MAX;
+    make(print, subject);
+    bool lacking = print->speller.missing.count;
+    rush_define_missing(&print->speller, print->out);
+    return lacking;
+}
+
+static void put_origin(printer *print, rush_origin origin) {
+    if (origin.file == print->origin.file && (!origin.file || origin.line == print->origin.line))
+        return;
+    rush_put(print->out, "  @ ");
+    if (origin.file && origin.file != print->origin.file) {
+        rush_print_string(print->out, origin.file);
+        rush_put(print->out, ":");
+    }
+    if (origin.file)
+        rush_put(print->out, "%d", origin.line);
+    else
+        rush_put(print->out, "none");
+    print->origin = origin;
+}
+
+static void print_line(printer *print, line_maker *make, const void *subject, rush_origin origin) {
+    if (draft_line(print, make, subject)) draft_line(print, make, subject);
+    rush_put(print->out, "%s", print->line.text);
+    put_origin(print, origin);
+    rush_put(print->out, "\n");
+}
+
+static void print_declarations(printer *print) {
+    const rush_graph *graph = print->graph;
+    rush_put_line(print->out, "rush %d", RUSH_TEXT_VERSION);
+    for (int k = 0; k < graph->numbers.count; k++) {
+        rush_put(print->out, "number ");
+        rush_print_declared(print->out, print->names->numbers.items[k]);
+        rush_put_line(print->out, ": %s", rush_kind_name(graph->numbers.items[k]));
+    }
+    RUSH_EACH (input, graph->inputs) print_line(print, make_input, input, print->origin);
+    for (int k = 0; k < graph->generators.count; k++) {
+        rush_put(print->out, "generator ");
+        rush_print_declared(print->out, print->names->generators.items[k]);
+        if (graph->generators.items[k] != RUSH_TORCH_GENERATOR)
+            rush_put(print->out, ": %s", rush_generator_kinds[graph->generators.items[k]]);
+        rush_put(print->out, "\n");
+    }
+}
+
+/* A heading can use only the names of the blocks above it. */
+static void name_conditions(printer *print, const rush_block *block) {
+    RUSH_EACH (successor, block->successors) draft_line(print, make_heading, *successor);
+}
+
+static void print_block(printer *print, const rush_block *block, const rush_block *contents) {
+    rush_speller *speller = &print->speller;
+    speller->path.count = block->depth;
+    RUSH_PUSH(&speller->arena, speller->path, block);
+    rush_put(print->out, "\n");
+    print_line(print, make_heading, block, block->conditions.count ? block->origin : print->origin);
+    print->out->depth++;
+    for (int k = 0; !block->is_join && k < contents->nodes.count; k++)
+        print_line(print, make_node, contents->nodes.items[k], contents->nodes.items[k]->origin);
+    if (!block->successors.count) print_line(print, make_ending, contents, print->origin);
+    name_conditions(print, block);
+    print->out->depth--;
+}
+
+void rush_print_graph_with(rush_writer *out, rush_graph *graph, const rush_names *names,
+                           rush_stand_in *stand_in, void *context) {
+    printer print = {.graph = graph, .names = names, .out = out};
+    print.speller = (rush_speller){.out = &print.line, .pool = &graph->exprs, .names = names};
+    RUSH_PUSH(&print.speller.arena, print.speller.path, &graph->root);
+    print_declarations(&print);
+    name_conditions(&print, &graph->root);
+    for (const rush_block *block = &graph->root; (block = rush_block_next(block));)
+        print_block(&print, block, stand_in ? stand_in(context, block) : block);
+    rush_arena_free(&print.speller.arena);
+    free(print.line.text);
+}
+
+void rush_print_graph(rush_writer *out, rush_graph *graph, const rush_names *names) {
+    rush_print_graph_with(out, graph, names, NULL, NULL);
 }

@@ -60,6 +60,7 @@ static const char *reduction_fault(const rush_node *node) {
     if (node->attr_count != 1 || node->dtype != input->dtype ||
         node->sizes.rank != input->sizes.rank)
         return "it needs its dimensions, and keeps the dtype and the rank";
+    if (node->attrs[0] >> input->sizes.rank) return "its input lacks one of those dimensions";
     for (int d = 0; d < node->sizes.rank; d++)
         if (node->attrs[0] >> d & 1 ? !rush_is(node->sizes.at[d], 1)
                                     : node->sizes.at[d] != input->sizes.at[d])
@@ -68,6 +69,7 @@ static const char *reduction_fault(const rush_node *node) {
 }
 
 static const char *concat_fault(const rush_node *node) {
+    if (node->attrs[0] >= node->sizes.rank) return "its parts lack that dimension";
     for (int k = 0; k < node->input_count; k++) {
         rush_dims sizes = node->inputs[k]->sizes;
         sizes.at[node->attrs[0]] = node->sizes.at[node->attrs[0]];
@@ -82,7 +84,7 @@ static bool comes_before(const rush_node *input, const rush_node *node) {
     return input->block->depth < node->block->depth;
 }
 
-static const char *fault_of(const rush_node *node) {
+const char *rush_node_fault(const rush_node *node) {
     int arity = rush_ops[node->op].inputs;
     if (arity != RUSH_VARIADIC && node->input_count != arity) return "it has the wrong input count";
     if (node->strides.rank != node->sizes.rank) return "its strides do not match its sizes";
@@ -110,7 +112,7 @@ static const char *fault_of(const rush_node *node) {
 }
 
 rush_status rush_verify_node(const rush_node *node, rush_error *error) {
-    const char *fault = fault_of(node);
+    const char *fault = rush_node_fault(node);
     if (!fault) return RUSH_OK;
     return rush_fail(error, RUSH_BAD_GRAPH, "node %d (%s of %s) is malformed: %s", node->index,
                      rush_ops[node->op].name, rush_dtype_name(node->dtype), fault);

@@ -13,8 +13,14 @@ typedef struct {
 /* A path that is too long becomes the empty one, which names no file. */
 rush_path rush_path_of(const char *format, ...) RUSH_FORMAT(1);
 
+/* Its last 200 bytes at most, which leave a message room for the cause. */
+const char *rush_path_tail(const char *path);
+
 /* The contents and a final NUL on the heap, or NULL. */
 char *rush_read_file(const char *path, size_t *size);
+
+/* The same, also from a pipe. On failure errno says why: EFBIG for more than `most` bytes. */
+char *rush_read_file_up_to(const char *path, size_t most, size_t *size);
 
 /* `mode` is fopen's. On failure errno says why. */
 bool rush_write_file(const char *path, const char *mode, const void *bytes, size_t size);

@@ -59,6 +59,11 @@ void rush_close_block(rush_writer *out) {
     rush_put_line(out, "}");
 }
 
+void rush_writer_empty(rush_writer *out) {
+    if (out->text) memset(out->text, 0, out->length);
+    out->length = 0;
+}
+
 void rush_put_harmless(rush_writer *out, const char *text) {
     for (; *text; text++) {
         bool plain = *text >= ' ' && *text <= '~' && !strchr("*\\\"?", *text);

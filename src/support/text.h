@@ -19,6 +19,9 @@ void rush_put_line(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
 void rush_open_block(rush_writer *out, const char *format, ...) RUSH_FORMAT(2);
 void rush_close_block(rush_writer *out);
 
+/* Forgets the text and keeps its memory. */
+void rush_writer_empty(rush_writer *out);
+
 /* Writes a user's text with every character that could end a comment or a string replaced. */
 void rush_put_harmless(rush_writer *out, const char *text);
 

@@ -85,20 +85,23 @@ static void a_graph_prints_with_its_branches_and_lines(void **state) {
     FINISH(rig, rush_unary(trace, RUSH_OP_NEG, total));
 
     rush_writer out = {0};
-    rush_print_graph(&out, graph);
-    assert_string_equal(out.text, "number n0: int\n"
-                                  "input 0: i64[n0] strides [1]\n"
-                                  "generator 0: torch\n"
-                                  "b0:\n"
-                                  "    branch b1, else open\n"
-                                  "b1:\n"
-                                  "    %1.0: i64[n0] = load {0}  # model.py:7\n"
-                                  "    %1.1: i64[1] = sum %1.0 {1}  # model.py:7\n"
-                                  "    s0 = item %1.1  # model.py:7\n"
-                                  "    branch b2, else open\n"
-                                  "b2 if [lt(0, s0)]:  # model.py:7\n"
-                                  "    %2.0: i64[1] = neg %1.1  # model.py:8\n"
-                                  "    %2.1: i64[1] = copy %2.0  # model.py:8\n"
+    rush_names names = {{(const char *[]){"x"}, 1, 1},
+                        {(const char *[]){"n"}, 1, 1},
+                        {(const char *[]){"g"}, 1, 1}};
+    rush_print_graph(&out, graph, &names);
+    assert_string_equal(out.text, "rush 1\n"
+                                  "number n: size\n"
+                                  "input x: i64[n]\n"
+                                  "generator g\n"
+                                  "\n"
+                                  "block b1:\n"
+                                  "    %1.0: i64[n] = load x  @ \"model.py\":7\n"
+                                  "    %1.1: i64[1] = sum %1.0\n"
+                                  "    s0: int = item %1.1\n"
+                                  "\n"
+                                  "block b2 after b1 if s0 > 0:\n"
+                                  "    %2.0: i64[1] = neg %1.1  @ 8\n"
+                                  "    %2.1: i64[1] = copy %2.0\n"
                                   "    return %2.1\n");
     free(out.text);
 }

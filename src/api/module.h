@@ -1,0 +1,25 @@
+/* What the library and rushc know of a module. */
+#ifndef RUSH_API_MODULE_H
+#define RUSH_API_MODULE_H
+
+#include "runtime/program.h"
+#include "text/parse.h"
+
+struct rush_module {
+    rush_text_source source; /* planning changes a graph, so each program reads this again */
+    rush_graph graph;
+    rush_annotations annotations;
+};
+
+typedef enum { RUSH_TO_INSPECT, RUSH_TO_RUN } rush_purpose;
+
+/* Fills an empty program with the module's graph, and plans it. One that is to run tests the
+ * assumptions, and cannot call the host. After a failure the program can only be cleared. */
+rush_status rush_module_plan(const rush_module *module, const rush_options *options,
+                             rush_purpose purpose, rush_program *program,
+                             rush_annotations *annotations, rush_error *error);
+
+/* Such as "model.py:7". */
+rush_error rush_origin_text(rush_origin origin);
+
+#endif
