@@ -45,10 +45,10 @@ typedef struct {
     const float *data;
     const int64_t *offsets;
     int64_t strides[RUSH_IMAGE_RANK];
-} rush_window;
+} rush_taps;
 
 /* Takes scratch memory, which the driver gives back. Planes are followed by a panel of zeros. */
-bool rush_open_window(rush_window *window, const rush_convolution_plan *plan, const rush_box *box,
+bool rush_open_window(rush_taps *window, const rush_convolution_plan *plan, const rush_box *box,
                       rush_window_layout layout);
 
 /* Copies finished values, which have these strides, to their box of the result. */
@@ -60,7 +60,7 @@ static inline int64_t rush_box_pixels(const rush_box *box) {
 }
 
 /* Where each pixel of the box begins in the window. In scratch memory, or NULL if there is none. */
-const int64_t *rush_pixel_offsets(const rush_window *window, const rush_box *box);
+const int64_t *rush_pixel_offsets(const rush_taps *window, const rush_box *box);
 
 /* Where to sum a box with a row for each pixel: the result itself if it has that layout, or else
  * `spare`, which has room for rows of whole vectors. rush_store_pixels then finishes the box. */

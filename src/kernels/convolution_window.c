@@ -133,7 +133,7 @@ static const int64_t *weight_offsets(const rush_convolution_plan *plan, const wi
     return offsets;
 }
 
-bool rush_open_window(rush_window *window, const rush_convolution_plan *plan, const rush_box *box,
+bool rush_open_window(rush_taps *window, const rush_convolution_plan *plan, const rush_box *box,
                       rush_window_layout layout) {
     const int64_t *first = box->first, *count = box->count, *strides = plan->input->strides;
     bool split = layout == RUSH_WINDOW_PLANES;
@@ -149,14 +149,14 @@ bool rush_open_window(rush_window *window, const rush_convolution_plan *plan, co
     else if (!copy_input(&w, plan, input, count[RUSH_IMAGE], layout))
         return false;
     *window =
-        (rush_window){w.data,
-                      weight_offsets(plan, &w),
-                      {w.image_stride, w.channel_stride, w.y.stride * plan->y.stride / w.y.phases,
-                       w.x.stride * plan->x.stride / w.x.phases}};
+        (rush_taps){w.data,
+                    weight_offsets(plan, &w),
+                    {w.image_stride, w.channel_stride, w.y.stride * plan->y.stride / w.y.phases,
+                     w.x.stride * plan->x.stride / w.x.phases}};
     return window->offsets != NULL;
 }
 
-const int64_t *rush_pixel_offsets(const rush_window *window, const rush_box *box) {
+const int64_t *rush_pixel_offsets(const rush_taps *window, const rush_box *box) {
     int64_t *offsets = rush_scratch_take(sizeof(int64_t) * (size_t)rush_box_pixels(box));
     if (!offsets) return NULL;
     const int64_t *strides = window->strides, width = box->count[RUSH_X], step = strides[RUSH_X];

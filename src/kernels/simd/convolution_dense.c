@@ -30,7 +30,7 @@ static upcoming weights_after(const rush_convolution_plan *plan, int64_t filter,
 }
 
 bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const rush_box *box) {
-    rush_window window;
+    rush_taps window;
     if (!rush_open_window(&window, plan, box, RUSH_WINDOW_AS_INPUT)) return false;
     const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
     float *packed = rush_scratch_take(sizeof(float) * PANEL * (size_t)(RUSH_LONGEST_RUN + pixels));

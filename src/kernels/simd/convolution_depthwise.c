@@ -37,7 +37,7 @@ TEMPLATE void convolve_pixels(channel_slice s, int64_t first, int count) {
 }
 
 bool RUSH_PER_ISA(rush_convolve_depthwise)(const rush_convolution_plan *plan, const rush_box *box) {
-    rush_window window;
+    rush_taps window;
     if (!rush_open_window(&window, plan, box, RUSH_WINDOW_CHANNELS_LAST)) return false;
     const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
     const int64_t channels = box->count[RUSH_CHANNEL], pitch = rush_round_up(channels, LANES);

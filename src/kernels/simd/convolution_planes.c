@@ -7,7 +7,7 @@
 #include "support/scratch.h"
 
 bool RUSH_PER_ISA(rush_convolve_planes)(const rush_convolution_plan *plan, const rush_box *box) {
-    rush_window window;
+    rush_taps window;
     if (!rush_open_window(&window, plan, box, RUSH_WINDOW_PLANES)) return false;
     const int64_t *count = box->count;
     int64_t *strides = window.strides;
