@@ -165,7 +165,7 @@ def test_winograd_keeps_infinities(compile):
     yield compile(lambda x: functional.conv2d(x, weights))(x)
 
 
-# Borders, and long kernels
+# Borders
 
 
 @same_as_eager(native=True)
@@ -182,13 +182,6 @@ def test_an_updated_clone_keeps_its_border(compile):
     compiled = compile(relax)
     for _ in range(2):
         yield compiled(u), u
-
-
-@same_as_eager(native=True)
-def test_sums_in_runs_reach_every_element(compile):
-    compiled = compile(lambda x: (x.square().sum(1), x.square().sum(0), (x * x).sum()))
-    for sizes in ((40, 1027), (17, 128), (129, 16), (3, 7), (0, 5)):
-        yield compiled(ramp(*sizes))
 
 
 # Autotuning

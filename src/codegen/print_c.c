@@ -9,7 +9,9 @@
 #include "support/text.h"
 
 enum {
-    RUN = 16,            /* steps whose terms are added up in f32 before they join a total */
+    RUN = 16,      /* steps whose terms are added up in f32 before they join a total */
+    COLUMNS = 512, /* of a block whose totals wait in memory while ROWS_AT_ONCE rows are read */
+    ROWS_AT_ONCE = 8,
     WORTH_A_TAIL = 1024, /* elements that pay for compiling a loop's body twice */
     WORTH_UNROLLING = 4096,
     LONGEST_UNROLLED = 12, /* statements */
@@ -85,6 +87,46 @@ static bool varies_by_lane(const printer *print, const rush_statement *statement
     return statement->varies >> print->kernel->vector_loop & 1;
 }
 
+/* The same kind of access to the same rows, `distance` elements further on; or NULL. */
+static const rush_statement *access_beside(const printer *print, const rush_statement *access,
+                                           int64_t distance) {
+    RUSH_EACH (other, print->kernel->statements) {
+        if (other->op == access->op && other->memory == access->memory &&
+            other->dtype == access->dtype && other->arg_count == access->arg_count &&
+            rush_is(other->offset, access->offset->value.i + distance) &&
+            rush_dims_equal(&other->strides, &access->strides))
+            return other;
+    }
+    return NULL;
+}
+
+typedef struct {
+    int length, column;
+} short_row;
+
+/* Accesses that together cover rows of 2 to 4 words move whole vectors. The length is 0 if not. */
+static short_row row_around(const printer *print, const rush_statement *access) {
+    const rush_expr *length = access->strides.at[print->kernel->vector_loop];
+    if (!rush_is_constant(length) || length->value.i < 2 || length->value.i > 4 ||
+        !rush_is_constant(access->offset) || rush_dtype_size(access->dtype) != 4 ||
+        (access->op == RUSH_OP_LOAD && access->arg_count))
+        return (short_row){0};
+    short_row found = {(int)length->value.i, 0};
+    while (access_beside(print, access, -found.column - 1)) found.column++;
+    found.column %= found.length;
+    for (int k = 0; k < found.length; k++)
+        if (!access_beside(print, access, k - found.column)) return (short_row){0};
+    return found;
+}
+
+static token index_of(const printer *print, const rush_statement *load) {
+    token start = {"0"};
+    if (load->arg_count)
+        (void)snprintf(start.text, sizeof start.text,
+                       print->kernel->wide ? "v_first_i64(v%d)" : "v%d", load->args[0]);
+    return start;
+}
+
 static void print_load(printer *print, const rush_statement *load) {
     const char *type = rush_dtype_name(load->dtype);
     if (load->arg_count && varies_by_lane(print, &print->statements[load->args[0]])) {
@@ -94,11 +136,15 @@ static void print_load(printer *print, const rush_statement *load) {
                  lane_stride(print, load).text);
         return;
     }
-    token start = {"0"};
-    if (load->arg_count)
-        (void)snprintf(start.text, sizeof start.text, "v_first_i64(v%d)", load->args[0]);
+    const short_row whole = row_around(print, load);
+    if (whole.length) {
+        rush_put(&print->out, "(v_%s)v_load_column_of_%d(", type, whole.length);
+        print_address(print, access_beside(print, load, -whole.column), "0");
+        rush_put(&print->out, ", n, %d)", whole.column);
+        return;
+    }
     rush_put(&print->out, "v_load_%s(", type);
-    print_address(print, load, start.text);
+    print_address(print, load, index_of(print, load).text);
     rush_put(&print->out, ", %s, %s)", lane_stride(print, load).text,
              varies_by_lane(print, load) ? "n" : "RUSH_LANES");
 }
@@ -144,7 +190,29 @@ static void print_prefetch(printer *print, const rush_statement *load) {
                   rush_dtype_size(load->dtype));
 }
 
+static void print_scalar(printer *print, const rush_statement *statement) {
+    rush_put(&print->out, "const rush_i64 v%d = ", (int)(statement - print->statements));
+    if (statement->op == RUSH_OP_LOAD) {
+        rush_put(&print->out, "*(const rush_i64 *)(");
+        print_address(print, statement, index_of(print, statement).text);
+    } else if (statement->op == RUSH_OP_FILL) {
+        rush_put(&print->out, "(%s", argument(print, statement->number).text);
+    } else if (statement->op == RUSH_OP_IOTA) {
+        rush_put(&print->out, "(");
+        print_element_number(print, statement, argument(print, statement->offset).text);
+    } else {
+        rush_put(&print->out, "rush_index_%s", rush_ops[statement->op].name);
+        for (int k = 0; k < statement->arg_count; k++)
+            rush_put(&print->out, "%sv%d", k ? ", " : "(", statement->args[k]);
+    }
+    rush_put_line(&print->out, ");");
+}
+
 static void print_value(printer *print, const rush_statement *statement) {
+    if (!print->kernel->wide && rush_is_index(print->kernel, statement)) {
+        print_scalar(print, statement);
+        return;
+    }
     if (statement->prefetches) print_prefetch(print, statement);
     rush_put(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
              (int)(statement - print->statements));
@@ -166,11 +234,16 @@ static bool lanes_are_reduced(const printer *print) {
     return print->kernel->reduced >> print->kernel->vector_loop & 1;
 }
 
-/* Squares and exponentials cannot cancel, so a few of them lose nothing by being summed in f32. */
-static bool sums_one_sign(const printer *print, const rush_statement *reduction) {
+/* Eager sums products and exponentials in f32, and a few at a time may be here. Other terms may be
+ * on their way to a norm's mean, which must be exact when they are all equal. */
+static bool may_sum_narrow(const printer *print, const rush_statement *reduction) {
     if (reduction->op != RUSH_OP_SUM || reduction->dtype != RUSH_F32) return false;
-    const rush_statement *term = &print->statements[reduction->args[0]];
-    return term->op == RUSH_OP_EXP || (term->op == RUSH_OP_MUL && term->args[0] == term->args[1]);
+    const rush_statement *all = print->statements, *term = &all[reduction->args[0]];
+    if (term->op != RUSH_OP_MUL) return term->op == RUSH_OP_EXP;
+    RUSH_EACH (store, print->kernel->statements) {
+        if (store->op == RUSH_OP_STORE && store->args[0] == reduction->args[0]) return false;
+    }
+    return all[term->args[0]].varies & all[term->args[1]].varies & print->kernel->reduced;
 }
 
 static bool reduces_few(const printer *print) {
@@ -186,11 +259,11 @@ static bool reduces_few(const printer *print) {
 
 static bool sums_wide(const printer *print, const rush_statement *reduction) {
     return reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32 &&
-           !(sums_one_sign(print, reduction) && reduces_few(print));
+           !(may_sum_narrow(print, reduction) && reduces_few(print));
 }
 
 static bool sums_in_runs(const printer *print, const rush_statement *reduction) {
-    return sums_one_sign(print, reduction) && !reduces_few(print);
+    return may_sum_narrow(print, reduction) && !reduces_few(print);
 }
 
 static token identity(const rush_statement *reduction) {
@@ -204,13 +277,18 @@ static const char *step_name(const rush_statement *reduction) {
     return rush_ops[rush_reduction_step(reduction->op, reduction->dtype)].name;
 }
 
+static const char *accumulator_type(const printer *print, const rush_statement *reduction) {
+    return sums_wide(print, reduction) ? "total" : rush_dtype_name(reduction->dtype);
+}
+
 static void print_accumulator(printer *print, const rush_statement *reduction, int id) {
-    const char *type = rush_dtype_name(reduction->dtype);
+    const char *type = accumulator_type(print, reduction);
+    rush_put(&print->out, "v_%s a%d = ", type, id);
+    if (print->kernel->by_columns) rush_put(&print->out, "top ? t%d[column] : ", id);
     if (sums_wide(print, reduction))
-        rush_put_line(&print->out, "v_total a%d = v_total_zero();", id);
+        rush_put_line(&print->out, "v_total_zero();");
     else
-        rush_put_line(&print->out, "v_%s a%d = v_splat_%s(%s);", type, id, type,
-                      identity(reduction).text);
+        rush_put_line(&print->out, "v_splat_%s(%s);", type, identity(reduction).text);
 }
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
@@ -258,14 +336,27 @@ static void each_reduction(printer *print, void (*emit)(printer *, const rush_st
     }
 }
 
+static void print_store(printer *print, const rush_statement *store) {
+    const short_row whole = row_around(print, store);
+    if (!whole.length) {
+        begin_store(print, store, false);
+        rush_put_line(&print->out, "v%d);", store->args[0]);
+    } else if (whole.column == 0) {
+        rush_put(&print->out, "v_store_rows_of_%d(", whole.length);
+        print_address(print, store, "0");
+        rush_put(&print->out, ", n");
+        for (int k = 0; k < whole.length; k++)
+            rush_put(&print->out, ", (v_i32)v%d", access_beside(print, store, k)->args[0]);
+        rush_put_line(&print->out, ");");
+    }
+}
+
 static void print_effects(printer *print) {
     each_reduction(print, print_accumulation);
     RUSH_EACH (statement, print->kernel->statements) {
         if (statement->op == RUSH_OP_CHECK)
             rush_put_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
-        if (statement->op != RUSH_OP_STORE) continue;
-        begin_store(print, statement, false);
-        rush_put_line(&print->out, "v%d);", statement->args[0]);
+        if (statement->op == RUSH_OP_STORE) print_store(print, statement);
     }
 }
 
@@ -355,16 +446,8 @@ static void print_stretch(printer *print, int loop, stretch range) {
     rush_close_block(&print->out);
 }
 
-static void print_loop(printer *print, int loop) {
-    const rush_kernel *kernel = print->kernel;
-    const rush_expr *extent = kernel->extents.at[loop];
-    stretch range = {{"begin"}, {"end"}, "1", true};
-    if (loop) range = (stretch){{"0"}, size(print, extent), "1", true};
-    if (loop == kernel->vector_loop) {
-        range.step = "RUSH_LANES";
-        range.whole = loop ? rush_is_whole_vectors(extent) : kernel->whole_vectors;
-    }
-    if (range.whole || !has_at_least(kernel, WORTH_A_TAIL)) {
+static void print_with_tail(printer *print, int loop, stretch range) {
+    if (range.whole || !has_at_least(print->kernel, WORTH_A_TAIL)) {
         print_stretch(print, loop, range);
         return;
     }
@@ -377,6 +460,61 @@ static void print_loop(printer *print, int loop) {
     print_body(print, loop, loop + 1);
 }
 
+static void declare_column_totals(printer *print, const rush_statement *reduction, int id) {
+    rush_put_line(&print->out, "v_%s t%d[%d / RUSH_LANES];", accumulator_type(print, reduction), id,
+                  COLUMNS);
+}
+
+static void keep_column_total(printer *print, const rush_statement *reduction, int id) {
+    (void)reduction;
+    rush_put_line(&print->out, "t%d[column] = a%d;", id, id);
+}
+
+/* Going down one vector's column at a time would use a part of each cache line and of each page. */
+static void print_column_blocks(printer *print, int loop, stretch range) {
+    rush_writer *out = &print->out;
+    const char *end = range.end.text;
+    const token rows = size(print, print->kernel->extents.at[loop + 1]);
+    rush_open_block(out, "for (rush_i64 left = %s; left < %s; left += %d)", range.begin.text, end,
+                    COLUMNS);
+    rush_put_line(out, "const rush_i64 right = %s - left < %d ? %s : left + %d;", end, COLUMNS, end,
+                  COLUMNS);
+    each_reduction(print, declare_column_totals);
+    rush_open_block(out, "for (rush_i64 top = 0; !top || top < %s; top += %d)", rows.text,
+                    ROWS_AT_ONCE);
+    rush_put_line(out, "const rush_i64 bottom = %s - top < %d ? %s : top + %d;", rows.text,
+                  ROWS_AT_ONCE, rows.text, ROWS_AT_ONCE);
+    print_with_tail(print, loop, (stretch){{"left"}, {"right"}, range.step, range.whole});
+    rush_close_block(out);
+    rush_close_block(out);
+}
+
+static void print_column(printer *print, int loop) {
+    rush_put_line(&print->out, "const rush_i64 column = (i%d - left) / RUSH_LANES;", loop - 1);
+    each_reduction(print, print_accumulator);
+    print_stretch(print, loop, (stretch){{"top"}, {"bottom"}, "1", true});
+    each_reduction(print, keep_column_total);
+    rush_open_block(&print->out, "if (bottom == %s)",
+                    size(print, print->kernel->extents.at[loop]).text);
+    each_reduction(print, print_total);
+    rush_close_block(&print->out);
+}
+
+static void print_loop(printer *print, int loop) {
+    const rush_kernel *kernel = print->kernel;
+    const rush_expr *extent = kernel->extents.at[loop];
+    stretch range = {{"begin"}, {"end"}, "1", true};
+    if (loop) range = (stretch){{"0"}, size(print, extent), "1", true};
+    if (loop == kernel->vector_loop) {
+        range.step = "RUSH_LANES";
+        range.whole = loop ? rush_is_whole_vectors(extent) : kernel->whole_vectors;
+    }
+    if (loop == kernel->vector_loop && kernel->by_columns)
+        print_column_blocks(print, loop, range);
+    else
+        print_with_tail(print, loop, range);
+}
+
 static void print_nest(printer *print, int loop) {
     const rush_kernel *kernel = print->kernel;
     if (loop == kernel->extents.rank) {
@@ -384,6 +522,10 @@ static void print_nest(printer *print, int loop) {
         return;
     }
     bool begins_reduction = (kernel->reduced & -kernel->reduced) == 1U << loop;
+    if (begins_reduction && kernel->by_columns) {
+        print_column(print, loop);
+        return;
+    }
     if (begins_reduction) each_reduction(print, print_accumulator);
     if (!loop && kernel->row_loops > 1) {
         open_rows(print);

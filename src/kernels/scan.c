@@ -11,31 +11,46 @@ typedef struct {
     bool product;
 } scan_job;
 
-RUSH_TEMPLATE void scan_row(rush_dtype dtype, bool product, void *result, const void *row,
-                            int64_t length) {
-    double real = product;
-    uint64_t integer = product;
+/* Each step waits for the one before it, so several rows go side by side. */
+enum { ROWS_AT_ONCE = 4 };
+
+RUSH_TEMPLATE void scan_together(rush_dtype dtype, bool product, const scan_job *job, int64_t first,
+                                 int count) {
+    const int64_t length = job->input.length;
+    char *result = job->result + first * length * rush_dtype_size(dtype);
+    const void *rows[ROWS_AT_ONCE];
+    double real[ROWS_AT_ONCE];
+    uint64_t integer[ROWS_AT_ONCE];
+    for (int r = 0; r < count; r++) {
+        rows[r] = rush_row(&job->input, first + r);
+        real[r] = product;
+        integer[r] = product;
+    }
     for (int64_t i = 0; i < length; i++) {
-        if (rush_is_real(dtype)) {
-            double term = rush_real_at(dtype, row, i);
-            real = product ? real * term : real + term;
-            rush_set_real(dtype, result, i, real);
-        } else {
-            uint64_t term = (uint64_t)rush_integer_at(dtype, row, i);
-            integer = product ? integer * term : integer + term;
-            rush_set_integer(dtype, result, i, integer);
+#pragma GCC unroll 4
+        for (int r = 0; r < count; r++) {
+            if (rush_is_real(dtype)) {
+                double term = rush_real_at(dtype, rows[r], i);
+                real[r] = product ? real[r] * term : real[r] + term;
+                rush_set_real(dtype, result, r * length + i, real[r]);
+            } else {
+                uint64_t term = (uint64_t)rush_integer_at(dtype, rows[r], i);
+                integer[r] = product ? integer[r] * term : integer[r] + term;
+                rush_set_integer(dtype, result, r * length + i, integer[r]);
+            }
         }
     }
 }
 
 RUSH_TEMPLATE void scan_rows(rush_dtype dtype, const scan_job *job, int64_t first, int64_t end) {
-    int64_t length = job->input.length;
-    for (int64_t r = first; r < end; r++) {
-        char *result = job->result + r * length * rush_dtype_size(dtype);
+    for (; rush_is_real(dtype) && !job->product && first + ROWS_AT_ONCE <= end;
+         first += ROWS_AT_ONCE)
+        scan_together(dtype, false, job, first, ROWS_AT_ONCE);
+    for (; first < end; first++) {
         if (job->product)
-            scan_row(dtype, true, result, rush_row(&job->input, r), length);
+            scan_together(dtype, true, job, first, 1);
         else
-            scan_row(dtype, false, result, rush_row(&job->input, r), length);
+            scan_together(dtype, false, job, first, 1);
     }
 }
 

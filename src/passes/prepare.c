@@ -16,6 +16,7 @@ bool *rush_find_exposed(rush_arena *arena, const rush_body *body) {
 void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
     rush_choose_layouts(body, pool);
     rush_write_borders(body, pool);
+    rush_fill_lanes(body);
     rush_pack_weights(body, pool, frozen);
     if (frozen->inputs.count) rush_fold_frozen(body, frozen);
 }

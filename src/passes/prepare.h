@@ -27,6 +27,10 @@ void rush_choose_layouts(rush_body *body, rush_exprs *pool);
 /* An update of most of a copy, or of padding, writes just the border around its region. */
 void rush_write_borders(rush_body *body, rush_exprs *pool);
 
+/* Counts in 32 bits, and transposes large operands by a COPY with an attribute, which is not fused.
+ */
+void rush_fill_lanes(rush_body *body);
+
 /* By node index: whether its value is the same in every run, and cheap enough to keep. */
 bool *rush_find_frozen(rush_arena *arena, const rush_body *body, const rush_frozen *frozen);
 

@@ -176,6 +176,10 @@ static void add_node(assembler *work, rush_node *node, int at) {
         add_copy(work, place_of_input(work, placement->storage), node->inputs[0]);
         return;
     }
+    if (node->op == RUSH_OP_COPY) {
+        add_copy(work, place_of(work, node), node->inputs[0]);
+        return;
+    }
     int generators = node->host ? node->attr_count : rush_op_is(node->op, RUSH_DRAWS);
     for (int k = 0; at <= work->last_failure && k < generators; k++)
         add_step(work, (rush_step){RUSH_STEP_SAVE_GENERATOR, .number = (int)node->attrs[k]});

@@ -8,6 +8,8 @@
 enum {
     TILE_BYTES = 96 << 10, /* what a tile reads and writes; it should stay near the first cache */
     MOST_PARTIALS = 4096,
+    FEWEST_COLUMNS = 64, /* in a tile of column sums, whose rows must be long enough to stream */
+    ENOUGH_COLUMNS = 256,
 };
 
 static const double NANOSECONDS_PER_BYTE = 0.012;
@@ -152,6 +154,13 @@ static void cut_tiles(band_run *run, double bytes, int workers) {
     if (tiled)
         size = RUSH_MAX((int64_t)((double)run->units * tile_bytes / bytes),
                         run->units / MOST_PARTIALS + 1);
+    RUSH_EACH (launch, band->launches) {
+        const rush_kernel *kernel = (*launch)->kernel;
+        if (tiled && kernel->by_columns && kernel->vector_loop == 0 &&
+            (*launch)->rows == band->units)
+            size =
+                RUSH_MAX(size, RUSH_MIN(RUSH_MAX(run->units / 4, FEWEST_COLUMNS), ENOUGH_COLUMNS));
+    }
     const rush_kernel *first = band->launches.items[0]->kernel;
     if (size > RUSH_MOST_LANES ||
         (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))

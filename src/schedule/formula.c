@@ -1,4 +1,5 @@
 /* Spells out one resident as statements over the residents that it reads. */
+#include "reference/scalar.h"
 #include "schedule/schedule.h"
 
 typedef struct {
@@ -124,7 +125,43 @@ static int gather(speller *spell, const rush_node *node, position *at) {
     return value_at(spell, node->inputs[0], base);
 }
 
+/* Terms `first` up to `end` of a short reduction, in pairs so that equal ones add up exactly. */
+static int reduce_terms(speller *spell, const rush_node *node, const position *at, int first,
+                        int end) {
+    if (end - first > 1) {
+        int middle = (first + end + 1) / 2;
+        int left = reduce_terms(spell, node, at, first, middle);
+        int right = reduce_terms(spell, node, at, middle, end);
+        return add(spell, &(rush_statement){.op = rush_reduction_step(node->op, node->dtype),
+                                            .dtype = node->dtype,
+                                            .arg_count = 2,
+                                            .args = {left, right}});
+    }
+    rush_map term = rush_map_identity(spell->pool, &node->sizes);
+    for (int d = node->sizes.rank - 1; d >= 0; d--) {
+        if (!(node->attrs[0] >> d & 1)) continue;
+        int size = (int)node->inputs[0]->sizes.at[d]->value.i;
+        term.axis[d] = RUSH_NO_AXIS;
+        term.start.at[d] = rush_int(spell->pool, first % size);
+        first /= size;
+    }
+    return value_at(spell, node->inputs[0], look_through(spell, &term, at));
+}
+
+static int reduce_short(speller *spell, const rush_node *node, const position *at) {
+    int total = reduce_terms(spell, node, at, 0, rush_spelled_terms(node));
+    if (node->op != RUSH_OP_SUM || !rush_is_floating(node->dtype)) return total;
+    /* A sum begins at zero, so it is never -0. */
+    rush_statement zero = {
+        .op = RUSH_OP_FILL, .dtype = node->dtype, .number = rush_int(spell->pool, 0)};
+    return add(spell, &(rush_statement){.op = RUSH_OP_ADD,
+                                        .dtype = node->dtype,
+                                        .arg_count = 2,
+                                        .args = {total, add(spell, &zero)}});
+}
+
 static int compute(speller *spell, const rush_node *node, position *at) {
+    if (rush_spelled_terms(node)) return reduce_short(spell, node, at);
     rush_statement statement = {.op = node->op, .dtype = node->dtype};
     switch (node->op) {
     case RUSH_OP_VIEW: return value_at(spell, node->inputs[0], look_through(spell, node->map, at));
@@ -183,7 +220,7 @@ static rush_map target_of(speller *spell, const rush_node *node, const rush_node
 rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_node *node,
                          int piece, const rush_expr *start) {
     speller spell = {schedule, schedule->pool, arena, {.origin = node->origin}};
-    bool reduces = rush_op_is(node->op, RUSH_REDUCES);
+    bool reduces = rush_op_is(node->op, RUSH_REDUCES) && !rush_spelled_terms(node);
     rush_node *source = node;
     if (reduces || node->op == RUSH_OP_CHECK || node->op == RUSH_OP_CONCAT)
         source = node->inputs[piece];

@@ -3,10 +3,18 @@
 #include <math.h>
 #include <string.h>
 
-enum { ENOUGH_ROWS = 64, LONGEST_PERMUTED_STRIDE = 16 };
+enum {
+    ENOUGH_ROWS = 64,
+    LONGEST_PERMUTED_STRIDE = 16,
+    LONG_COLUMN = 32,
+    LONGEST_UNROLLED = 4,
+    MOST_UNROLLED_STATEMENTS = 128,
+    WORTH_UNROLLING = 1024, /* elements */
+};
 
 /* Rough prices in cycles per vector, for choosing the vector loop and for deciding on threads. */
-static const double CHEAP = 0.5, COSTLY = 8, ACROSS_LANES = 16, NANOSECONDS_PER_CYCLE = 0.3;
+static const double CHEAP = 0.5, COSTLY = 8, ACROSS_LANES = 16, PARTIAL_STORE = 4,
+                    NANOSECONDS_PER_CYCLE = 0.3;
 
 bool rush_kernel_is_costly(const rush_kernel *kernel) {
     RUSH_EACH (statement, kernel->statements) {
@@ -141,6 +149,7 @@ static double statement_cost(const rush_kernel *kernel, const rush_statement *st
     double length = fabs(rush_typical(stride));
     if (rush_is(stride, 0) || rush_is(stride, 1)) return 1;
     if (!rush_is_constant(stride) || length > LONGEST_PERMUTED_STRIDE) return 2 * lanes;
+    if (stores && length <= LONGEST_UNROLLED) return 3;
     return (1 + length) * (stores ? 2 : 1);
 }
 
@@ -158,6 +167,8 @@ static double cost_along(const rush_kernel *kernel, int loop, double lanes) {
         double times = 1;
         for (int d = 0; statement->varies >> d; d++) times *= trips[d];
         cost += times * statement_cost(kernel, statement, loop, lanes);
+        if (statement->op == RUSH_OP_STORE && rush_typical(kernel->extents.at[loop]) < lanes)
+            cost += times * PARTIAL_STORE;
         if (rush_op_is(statement->op, RUSH_REDUCES) && kernel->reduced >> loop & 1)
             cost += kept_trips * ACROSS_LANES;
     }
@@ -185,6 +196,49 @@ static void choose_rows(rush_kernel *kernel) {
     }
 }
 
+bool rush_is_index(const rush_kernel *kernel, const rush_statement *statement) {
+    if (rush_op_is(statement->op, RUSH_COMPARES))
+        statement = &kernel->statements.items[statement->args[0]];
+    return statement->dtype == RUSH_I64;
+}
+
+static bool has_scalar_form(rush_op op) {
+    switch (op) {
+    case RUSH_OP_LOAD:
+    case RUSH_OP_FILL:
+    case RUSH_OP_IOTA:
+    case RUSH_OP_ADD:
+    case RUSH_OP_SUB:
+    case RUSH_OP_MUL:
+    case RUSH_OP_MAX:
+    case RUSH_OP_MIN:
+    case RUSH_OP_LT:
+    case RUSH_OP_SELECT: return true;
+    default: return false;
+    }
+}
+
+/* Picking whole rows, as an embedding does, need not halve the lanes. */
+static bool needs_wide_lanes(const rush_kernel *kernel) {
+    RUSH_EACH (statement, kernel->statements) {
+        bool index = rush_is_index(kernel, statement);
+        if (index ? !has_scalar_form(statement->op) || statement->varies >> kernel->vector_loop & 1
+                  : rush_dtype_size(statement->dtype) == 8)
+            return true;
+        for (int k = 0; statement->op != RUSH_OP_LOAD && k < statement->arg_count; k++)
+            if (rush_is_index(kernel, &kernel->statements.items[statement->args[k]]) != index)
+                return true;
+    }
+    return false;
+}
+
+static bool goes_by_columns(const rush_kernel *kernel) {
+    const int last = kernel->extents.rank - 1;
+    return kernel->reduced == 1U << last && kernel->vector_loop == last - 1 &&
+           rush_typical(kernel->extents.at[last]) >= LONG_COLUMN &&
+           rush_typical(kernel->extents.at[last - 1]) > RUSH_MOST_LANES;
+}
+
 void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes) {
     drop_unused(kernel);
     if (!kernel->extents.rank) {
@@ -198,6 +252,37 @@ void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes
     note_dependence(kernel);
     choose_vector_loop(kernel, vector_bytes);
     choose_rows(kernel);
+    kernel->wide = needs_wide_lanes(kernel);
+    kernel->by_columns = goes_by_columns(kernel);
+}
+
+void rush_kernel_unroll(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel) {
+    const int last = kernel->extents.rank - 1, count = kernel->statements.count;
+    const rush_expr *extent = kernel->extents.at[last];
+    if (kernel->reduced || kernel->vector_loop != last - 1 || !rush_is_constant(extent) ||
+        extent->value.i < 2 || extent->value.i > LONGEST_UNROLLED ||
+        extent->value.i * count > MOST_UNROLLED_STATEMENTS ||
+        (rush_dims_constant(&kernel->extents) &&
+         rush_typical_count(&kernel->extents) < WORTH_UNROLLING))
+        return;
+    const rush_statement *body = kernel->statements.items;
+    kernel->statements.items = NULL;
+    kernel->statements.count = kernel->statements.capacity = 0;
+    kernel->extents.rank--;
+    kernel->cost *= (double)extent->value.i;
+    int place[count + 1];
+    for (int step = 0; step < extent->value.i; step++) {
+        for (int i = 0; i < count; i++) {
+            rush_statement copy = body[i];
+            for (int k = 0; k < copy.arg_count; k++) copy.args[k] = place[copy.args[k]];
+            copy.varies &= ~(1U << last);
+            if (copy.offset)
+                copy.offset = rush_add(
+                    pool, copy.offset,
+                    rush_mul(pool, rush_int(pool, step), copy.strides.at[--copy.strides.rank]));
+            place[i] = rush_kernel_add(arena, kernel, &copy);
+        }
+    }
 }
 
 const rush_expr *rush_kernel_rows(rush_exprs *pool, const rush_kernel *kernel) {

@@ -33,7 +33,8 @@ typedef struct {
     int row_loops;
     int vector_loop;
     bool whole_vectors; /* every range of rows is a multiple of RUSH_MOST_LANES */
-    bool wide;          /* some value has 64 bits */
+    bool by_columns;    /* a hint: its one reduced loop is long, and goes across the lanes' rows */
+    bool wide;          /* some value has 64 bits, other than an index that all lanes share */
     double cost;        /* of one element, in nanoseconds */
     rush_origin origin;
 } rush_kernel;
@@ -61,6 +62,12 @@ int rush_kernel_add(rush_arena *arena, rush_kernel *kernel, const rush_statement
 
 /* Drops unused statements, orders and merges the loops, and picks the rows and the vector loop. */
 void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes);
+
+/* Whether it is an i64, or a comparison of two. A kernel that is not wide has them as scalars. */
+bool rush_is_index(const rush_kernel *kernel, const rush_statement *statement);
+
+/* Spells out a short loop inside the vector loop, so that its stores can be interleaved. */
+void rush_kernel_unroll(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel);
 
 const rush_expr *rush_kernel_rows(rush_exprs *pool, const rush_kernel *kernel);
 

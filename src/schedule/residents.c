@@ -2,7 +2,7 @@
 #include "schedule/schedule.h"
 
 /* Compile time grows faster than a kernel's length, so a longer formula is cut. */
-enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6 };
+enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6, MOST_SPELLED_TERMS = 4 };
 
 /* Where a value is read from: a number that stands for one formula and one position in it. */
 enum { UNREAD = 0, MANY_SITES = -1 };
@@ -11,6 +11,7 @@ typedef struct {
     int site;
     int formula; /* the index of the resident whose formula holds the site */
     int length;  /* of its own formula */
+    int copies;  /* how often that formula spells it out, inside short reductions */
     int readers;
     bool thin, broadcast;
     int weight; /* operations to compute it from scratch, if those are few and cheap */
@@ -31,14 +32,28 @@ bool rush_is_fusible(const rush_node *node) {
     case RUSH_OP_UPDATE:
     case RUSH_OP_CONCAT:
     case RUSH_OP_CHECK: return true;
+    case RUSH_OP_COPY: return !node->attr_count && rush_class_of(node->dtype) != RUSH_CLASS_OPAQUE;
     default:
         return rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES) &&
                rush_class_of(node->dtype) != RUSH_CLASS_OPAQUE;
     }
 }
 
+int rush_spelled_terms(const rush_node *node) {
+    if (!rush_op_is(node->op, RUSH_REDUCES)) return 0;
+    const rush_dims *sizes = &node->inputs[0]->sizes;
+    int64_t terms = 1;
+    for (int d = 0; d < sizes->rank && terms <= MOST_SPELLED_TERMS; d++) {
+        if (!(node->attrs[0] >> d & 1)) continue;
+        if (!rush_is_constant(sizes->at[d])) return 0;
+        terms *= RUSH_MIN(sizes->at[d]->value.i, MOST_SPELLED_TERMS + 1);
+    }
+    return terms > 1 && terms <= MOST_SPELLED_TERMS ? (int)terms : 0;
+}
+
 static bool can_be_inlined(const rush_node *node) {
-    return rush_is_fusible(node) && !rush_op_is(node->op, RUSH_REDUCES) &&
+    return rush_is_fusible(node) &&
+           (!rush_op_is(node->op, RUSH_REDUCES) || rush_spelled_terms(node)) &&
            node->op != RUSH_OP_UPDATE && node->op != RUSH_OP_CONCAT && node->op != RUSH_OP_CHECK;
 }
 
@@ -46,7 +61,8 @@ static int weight_of(const chooser *choice, rush_node *node) {
     const int heavy = HEAVIEST_REPEATED + 1;
     if (choice->readings[node->index].depth > LONGEST_FORMULA) return heavy;
     if (node->op == RUSH_OP_VIEW) return choice->readings[node->inputs[0]->index].weight;
-    if (!can_be_inlined(node) || node->op == RUSH_OP_GATHER || rush_op_is(node->op, RUSH_COSTLY))
+    if (!can_be_inlined(node) || node->op == RUSH_OP_GATHER ||
+        rush_op_is(node->op, RUSH_COSTLY | RUSH_REDUCES))
         return heavy;
     if (node->op == RUSH_OP_COPY && !can_be_inlined(rush_memory_of(node->inputs[0]))) {
         /* Reading through a copy is free, unless the copy is there to change the layout. */
@@ -59,8 +75,8 @@ static int weight_of(const chooser *choice, rush_node *node) {
     return RUSH_MIN(weight, heavy);
 }
 
-/* One cheap step from a value that lies in memory anyway, such as x - max(x), costs less to repeat
- * than to store. */
+/* One cheap step from a value that lies in memory anyway, such as x - max(x), or from
+ * broadcasts alone, costs less to repeat than to store. */
 static bool is_thin(const chooser *choice, const rush_node *node) {
     if (!rush_op_is(node->op, RUSH_POINTWISE) || rush_op_is(node->op, RUSH_COSTLY) ||
         node->op == RUSH_OP_COPY)
@@ -79,7 +95,7 @@ static bool is_thin(const chooser *choice, const rush_node *node) {
             return false;
         streams++;
     }
-    return streams == 1;
+    return streams <= 1;
 }
 
 static rush_placement *demand(chooser *choice, rush_node *node) {
@@ -102,8 +118,14 @@ static bool repeats_base(const rush_node *view) {
 
 static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
     bool mapped = node->op == RUSH_OP_VIEW || node->op == RUSH_OP_GATHER;
+    bool own = formula == node->index;
+    int copies =
+        (own ? 1 : choice->readings[node->index].copies) * RUSH_MAX(rush_spelled_terms(node), 1);
+    if (rush_spelled_terms(node)) site = ++choice->site_count;
     for (int k = 0; k < node->input_count; k++) {
         rush_node *input = node->inputs[k];
+        choice->readings[input->index].copies =
+            RUSH_MAX(choice->readings[input->index].copies, copies);
         choice->readings[input->index].broadcast |= k == 0 && mapped && repeats_base(node);
         if (k == 0 && node->op == RUSH_OP_UPDATE)
             demand(choice, input);
@@ -134,8 +156,8 @@ static void choose(chooser *choice, rush_node *node) {
                      (read->thin && read->site == MANY_SITES && !read->broadcast);
         placement->in_memory =
             placement->demanded || !can_be_inlined(node) ||
-            (!light && (read->site == MANY_SITES ||
-                        ++choice->readings[read->formula].length > LONGEST_FORMULA));
+            (!light && (read->site == MANY_SITES || (choice->readings[read->formula].length +=
+                                                     read->copies) > LONGEST_FORMULA));
         if (placement->in_memory)
             pass_on(choice, node, ++choice->site_count, node->index);
         else

@@ -72,6 +72,10 @@ static inline rush_placement *rush_placement_of(const rush_schedule *schedule,
 /* Whether kernels compute it, unless it is a view or the schedule makes none. */
 bool rush_is_fusible(const rush_node *node);
 
+/* The terms of a reduction so short that it is spelled out term by term, like a pointwise node.
+ * 0 for any other node. */
+int rush_spelled_terms(const rush_node *node);
+
 /* Decides which values lie in memory. The rest are computed where they are read. */
 void rush_choose_residents(rush_schedule *schedule);
 

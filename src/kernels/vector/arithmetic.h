@@ -113,3 +113,12 @@ RUSH_INLINE v_f64 v_select_f64(v_bool condition, v_f64 yes, v_f64 no) {
 RUSH_DEFINE_FLOAT_ARITHMETIC(f64, i64, 0x7FFFFFFFFFFFFFFF, v_cast_i64_i32)
 RUSH_DEFINE_INTEGER_ARITHMETIC(i64, u64, 63, v_cast_i64_i32)
 #endif
+
+/* An index that all lanes share is a scalar. */
+#define rush_index_add(a, b) ((rush_i64)((unsigned long long)(a) + (unsigned long long)(b)))
+#define rush_index_sub(a, b) ((rush_i64)((unsigned long long)(a) - (unsigned long long)(b)))
+#define rush_index_mul(a, b) ((rush_i64)((unsigned long long)(a) * (unsigned long long)(b)))
+#define rush_index_max(a, b) ((a) > (b) ? (a) : (b))
+#define rush_index_min(a, b) ((a) < (b) ? (a) : (b))
+#define rush_index_lt(a, b) ((a) < (b))
+#define rush_index_select(condition, yes, no) ((condition) ? (yes) : (no))

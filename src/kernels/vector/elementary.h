@@ -100,8 +100,9 @@ RUSH_INLINE v_f32 rush_less_ln2_times(v_f32 x, v_f32 k) {
     return RUSH_ADD_TIMES(f32, RUSH_ADD_TIMES(f32, x, k, -RUSH_LN2_F32), k, -RUSH_LN2_F32_REST);
 }
 
+/* At the lower limit the power of two is itself zero, so masked scores cause no slow underflow. */
 RUSH_INLINE v_f32 v_exp_f32(v_f32 x) {
-    x = RUSH_CLAMP(f32, x, -104, 89);
+    x = RUSH_CLAMP(f32, x, -176, 89);
     v_f32 rounded = RUSH_ADD_TIMES(f32, v_splat_f32(RUSH_ROUNDER_f32), x, RUSH_LOG2_E);
     v_f32 k = rounded - RUSH_ROUNDER_f32, r = rush_less_ln2_times(x, k);
     v_f32 power = RUSH_POLYNOMIAL_7(f32, r, 1, 1, 0.49999994f, 0.16666521f, 0.041668266f,

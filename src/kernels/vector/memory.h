@@ -86,7 +86,7 @@ RUSH_DEFINE_LANEWISE(64, i64)
 #define RUSH_FIRST_LANES(I, n) ((v_##I)(rush_lanes_##I < (n)))
 #endif
 
-/* Stride 1. AVX2's masked store is very slow on AMD, so there it is kept for the last vector. */
+/* Stride 1. AVX2's masked store is very slow on AMD, so there it is kept for an unknown n. */
 
 #if RUSH_AVX
 #define RUSH_DEFINE_RUN(bits, I)                                                                   \
@@ -97,8 +97,8 @@ RUSH_DEFINE_LANEWISE(64, i64)
     RUSH_INLINE void rush_store_run_##bits(void *p, int n, v_##I x) {                              \
         if (RUSH_AVX512 ? RUSH_KNOWN(n == RUSH_LANES) : !RUSH_RARELY(n != RUSH_LANES))             \
             *(rush_unaligned_##bits *)p = x;                                                       \
-        else if (RUSH_KNOWN(n == 1))                                                               \
-            *(rush_element_##bits *)p = x[0];                                                      \
+        else if (RUSH_AVX512 ? RUSH_KNOWN(n == 1) : __builtin_constant_p(n))                       \
+            __builtin_memcpy(p, &x, (unsigned)n * bits / 8);                                       \
         else                                                                                       \
             rush_store_masked_##bits(p, RUSH_FIRST_LANES(I, n), x);                                \
     }
@@ -285,6 +285,82 @@ RUSH_DEFINE_SPACED(64, i64)
 #define v_store_e4m3fnuz v_store_u8
 #define v_store_e5m2fnuz v_store_u8
 #define v_store_e8m0fnu v_store_u8
+
+/* Rows of 2 to 4 words, and a vector for each of their columns. */
+
+#define RUSH_EVEN_LANE(i) (2 * (i))
+#define RUSH_ODD_LANE(i) (2 * (i) + 1)
+
+RUSH_INLINE v_i32 rush_unzip(v_i32 a, v_i32 b, int odd) {
+    return odd ? __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_ODD_LANE, 0))
+               : __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_EVEN_LANE, 0));
+}
+
+RUSH_INLINE v_i32 v_load_column_of_2(const void *p, int n, int column) {
+    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 2, n);
+    const rush_unaligned_32 *rows = p;
+    return rush_unzip(rows[0], rows[1], column);
+}
+
+/* The column of each lane in the kth vector of rows of three. No column meets a lane twice. */
+RUSH_INLINE v_i32 rush_columns_of_3(int k) { return (rush_lanes_i32 + k * RUSH_LANES) % 3; }
+
+RUSH_INLINE v_i32 v_load_column_of_3(const void *p, int n, int column) {
+    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 3, n);
+    const rush_unaligned_32 *rows = p;
+    v_i32 merged = v_select_i32(rush_columns_of_3(0) == column, rows[0],
+                                v_select_i32(rush_columns_of_3(1) == column, rows[1], rows[2]));
+    return RUSH_PERMUTE(merged, (rush_lanes_i32 * 3 + column) & (RUSH_LANES - 1));
+}
+
+RUSH_INLINE v_i32 v_load_column_of_4(const void *p, int n, int column) {
+    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 4, n);
+    const rush_unaligned_32 *rows = p;
+    return rush_unzip(rush_unzip(rows[0], rows[1], column & 1),
+                      rush_unzip(rows[2], rows[3], column & 1), column >> 1);
+}
+
+#define RUSH_ZIPPED_LANE(i) ((i) / 2 + (i) % 2 * RUSH_LANES)
+#define RUSH_ZIP(a, b, first)                                                                      \
+    __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_ZIPPED_LANE, first))
+
+RUSH_OUTLINE void rush_store_some_rows(void *p, int n, const v_i32 *columns, int length) {
+    for (int k = 0; k < length; k++) rush_store_lanes_32((int *)p + k, length, n, columns[k]);
+}
+
+RUSH_INLINE void v_store_rows_of_2(void *p, int n, v_i32 a, v_i32 b) {
+    if (RUSH_RARELY(n != RUSH_LANES)) {
+        rush_store_some_rows(p, n, (v_i32[]){a, b}, 2);
+        return;
+    }
+    ((rush_unaligned_32 *)p)[0] = RUSH_ZIP(a, b, 0);
+    ((rush_unaligned_32 *)p)[1] = RUSH_ZIP(a, b, RUSH_LANES);
+}
+
+/* Element r of column k belongs in lane (3 r + k) % RUSH_LANES, and 11 is a third modulo 16. */
+RUSH_INLINE void v_store_rows_of_3(void *p, int n, v_i32 a, v_i32 b, v_i32 c) {
+    if (RUSH_RARELY(n != RUSH_LANES)) {
+        rush_store_some_rows(p, n, (v_i32[]){a, b, c}, 3);
+        return;
+    }
+    a = RUSH_PERMUTE(a, rush_lanes_i32 * 11 & (RUSH_LANES - 1));
+    b = RUSH_PERMUTE(b, (rush_lanes_i32 - 1) * 11 & (RUSH_LANES - 1));
+    c = RUSH_PERMUTE(c, (rush_lanes_i32 - 2) * 11 & (RUSH_LANES - 1));
+    RUSH_UNROLLED for (int k = 0; k < 3; k++) {
+        v_i32 column = rush_columns_of_3(k);
+        ((rush_unaligned_32 *)p)[k] = v_select_i32(column == 0, a, v_select_i32(column == 1, b, c));
+    }
+}
+
+RUSH_INLINE void v_store_rows_of_4(void *p, int n, v_i32 a, v_i32 b, v_i32 c, v_i32 d) {
+    if (RUSH_RARELY(n != RUSH_LANES)) {
+        rush_store_some_rows(p, n, (v_i32[]){a, b, c, d}, 4);
+        return;
+    }
+    v_store_rows_of_2(p, n, RUSH_ZIP(a, c, 0), RUSH_ZIP(b, d, 0));
+    v_store_rows_of_2((rush_unaligned_32 *)p + 2, n, RUSH_ZIP(a, c, RUSH_LANES),
+                      RUSH_ZIP(b, d, RUSH_LANES));
+}
 
 #if RUSH_HAS_64
 /* Scalar loads, since the gather instructions are slower than those on many processors. */

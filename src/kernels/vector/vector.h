@@ -13,6 +13,8 @@
  *   v_iota(first, step)               and v_first_i64(vector), which gives lane 0
  *   v_load_T(p, stride, n)            reads nothing outside the span of the n elements
  *   v_store_T(p, stride, n, vector)   writes nothing but the n elements
+ *   v_store_rows_of_K(p, n, v_i32...) n rows of K words, from K columns; K is 2, 3 or 4
+ *   v_load_column_of_K(p, n, k)       column k of such rows, as v_i32
  *   v_gather_T(p, offsets, n)         ignores the offsets of dead lanes
  *   v_prefetch(p, bytes)              fetches what lies that far beyond p, if anything does
  *   v_NAME_T(operands...)             each pointwise row of ir/ops.h, on the classes it lists
