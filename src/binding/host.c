@@ -1,5 +1,7 @@
 #include "binding/host.h"
 
+#include "binding/resizing.h"
+
 void rush_host_return(rush_python_host *host) {
     if (host->aside) PyEval_RestoreThread(host->aside);
     host->aside = NULL;
@@ -195,8 +197,14 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
     rush_status status = made == node->input_count
                              ? call_with(host, node->host, tensors, made, numbers, results, count)
                              : RUSH_HOST_FAILED;
+    bool resized = false;
+    for (int k = 0; k < made; k++)
+        resized |= node->host->writes[k] && rush_was_resized(tensors[k], &operands[k].array);
+    if (host->frame && (resized || status != RUSH_OK)) rush_mend_run(host->frame);
+    for (int k = 0; resized && status == RUSH_OK && k < count; k++)
+        Py_XDECREF((PyObject *)results[k].handle);
     while (made) Py_DECREF(tensors[--made]);
-    return status;
+    return resized ? RUSH_HOST_FAILED : status;
 }
 
 rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,

@@ -10,6 +10,7 @@ typedef struct {
     const rush_variant *variant;
     rush_attempt *attempt;
     PyObject *const *slots;
+    rush_frame *frame; /* NULL in a recording */
     int wrapped_calls;
     bool disturbed;
 } rush_python_host;
