@@ -1,13 +1,7 @@
 #include "runtime/inputs.h"
 
-static bool has_value(const rush_expr *expr, rush_number *values) {
-    for (int k = 0; k < 3 && expr->operands[k]; k++)
-        if (!has_value(expr->operands[k], values)) return false;
-    return !expr->operands[0] || rush_expr_evaluate(expr, values);
-}
-
 bool rush_evaluates_to(const rush_expr *expr, int64_t value, rush_number *values) {
-    return has_value(expr, values) && rush_value(expr, values).i == value;
+    return rush_expr_compute(expr, values) && rush_value(expr, values).i == value;
 }
 
 static void bind_free(const rush_dims *dims, const int64_t *numbers, rush_number *values) {
