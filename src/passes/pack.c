@@ -10,7 +10,8 @@ enum {
     MOST_CACHED = 1 << 18,
     /* Transformed filters are larger, and take time to make, so they need pixels to pay for it. */
     PIXELS_IF_FROZEN = 32,
-    PIXELS_OTHERWISE = 128,
+    PIXELS_IF_CACHED = 128,
+    PIXELS_OTHERWISE = 768,
 };
 
 static const rush_expr *from_end(const rush_dims *dims, int place) {
@@ -38,9 +39,12 @@ static int filter_form(const rush_node *convolution, bool frozen) {
     rush_dims_evaluate(&weights->sizes, NULL, sizes);
     if (sizes[0] < FEWEST_COLUMNS) return NOT_PACKED;
     double pixels = rush_typical_count(&convolution->sizes) / (double)sizes[0];
+    bool cached = 16 * sizes[0] * sizes[1] <= MOST_CACHED;
     if (sizes[2] == 3 && sizes[3] == 3 && attrs[0] == 1 && attrs[1] == 1 && attrs[4] == 1 &&
         attrs[5] == 1 && sizes[0] % RUSH_WINOGRAD_UNIT == 0 && sizes[1] % RUSH_WINOGRAD_UNIT == 0 &&
-        pixels >= (frozen ? PIXELS_IF_FROZEN : PIXELS_OTHERWISE))
+        pixels >= (frozen   ? PIXELS_IF_FROZEN
+                   : cached ? PIXELS_IF_CACHED
+                            : PIXELS_OTHERWISE))
         return RUSH_PACK_WINOGRAD;
     return frozen ? RUSH_PACK_FILTERS : NOT_PACKED;
 }
