@@ -308,3 +308,10 @@ def test_equal_and_allclose():
 @cases(ROUNDINGS)
 def test_generated_code_rounds_as_eager(function):
     check(function, [randn(2048) for _ in range(3)], backend="native")
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int64, torch.uint8], ids=str)
+def test_cross_products_round_as_in_eager(dtype, backend):
+    a, b = randn(2, 50, 3).abs().to(dtype)
+    check(torch.linalg.cross, (a, b), (a.t().contiguous().t(), b[:1]), backend=backend)

@@ -34,6 +34,7 @@ CASES = {
     "diagonal": ("ab #", lambda x, i: (x.diagonal(i), x.diagonal(i) + 1, x.tril(i), x.triu(i))),
     "diag_embed": ("ab", lambda x: (x.diag_embed(1), x.diag_embed(-2, 2, 0), x.trace())),
     "broadcast": ("ab ab b", lambda x, y, z: x * y + z),
+    "cross": ("a3 b3 3c", lambda x, y, z: (x.cross(y, 1), x.cross(z.t(), 1), z.cross(z + 1, 0))),
     "in_place": ("ab ab", lambda x, y: x.mul_(y)),
     "copy": ("ab b", lambda x, y: x.copy_(y)),
     "slice_write": ("ab # #", lambda x, i, j: x[i:j].fill_(2)),

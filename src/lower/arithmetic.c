@@ -177,6 +177,28 @@ static bool lower_pow(lowering *ctx) {
     return give(ctx, integer_power(ctx, base, rush_pin(ctx->trace, exponent).i));
 }
 
+/* Cross products ------------------------------------------------------------------------------- */
+
+static rush_node *component(lowering *ctx, rush_node *x, int dim, int number) {
+    return rush_narrow(ctx, x, dim, integer(ctx, number % 3), integer(ctx, 1));
+}
+
+static bool lower_cross(lowering *ctx) {
+    rush_node *a = operand(ctx, 0), *b = operand(ctx, 1), *parts[3];
+    int dim = dim_at(ctx, 2, a->sizes.rank);
+    if (!decide_equal(ctx, a->sizes.at[dim], integer(ctx, 3)) ||
+        !decide_equal(ctx, b->sizes.at[dim], integer(ctx, 3)))
+        return false;
+    for (int k = 0; k < 3; k++) {
+        rush_node *left = component(ctx, a, dim, k + 1), *right = component(ctx, b, dim, k + 2);
+        rush_node *other = mul(ctx, component(ctx, a, dim, k + 2), component(ctx, b, dim, k + 1));
+        parts[k] = rush_is_narrow(ctx->dtype)
+                       ? sub(ctx, rounded(ctx, mul(ctx, left, right)), rounded(ctx, other))
+                       : mul_add(ctx, left, right, neg(ctx, other));
+    }
+    return give(ctx, rush_concat(ctx->trace, parts, 3, dim));
+}
+
 const lowering_row rush_arithmetic_lowerings[] = {
     {"add", lower_add, BINARY, ADD},
     {"sub", lower_add, BINARY, SUBTRACT},
@@ -190,5 +212,6 @@ const lowering_row rush_arithmetic_lowerings[] = {
     {"remainder", lower_remainder, BINARY, SIGN_OF_DIVISOR},
     {"fmod", lower_remainder, BINARY, SIGN_OF_DIVIDEND},
     {"pow", lower_pow, BINARY, 0},
+    {"linalg_cross", lower_cross, 0, 0},
     {0},
 };
