@@ -32,6 +32,7 @@ rush_embed_prelude(src/cuda/device/prelude.h ${PROJECT_BINARY_DIR}/generated/cud
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)
 list(FILTER core_sources EXCLUDE REGEX "/src/binding/[^/]*$")
 add_library(rushlight STATIC ${core_sources})
+include(cmake/carry.cmake)
 find_package(Threads REQUIRED)
 target_link_libraries(rushlight PUBLIC m ${CMAKE_DL_LIBS} Threads::Threads)
 
