@@ -16,6 +16,7 @@ from rushlight import _core, _logs, _optimize, _private, _session
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
 from rushlight._guards import failed_guard
+from rushlight._joins import Apart, Joiner
 from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
 
@@ -89,6 +90,9 @@ class Capture:
         self.guesses: dict[tuple[str, int], int] = {}
         self.pins: dict[Any, set[str]] = {}
         self.weights = _optimize.Weights()
+        self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # by grad mode
+        self.apart: Apart = {}
+        self.may_stop = self.stopped = False  # recordings, once a loop has closed; the last one
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
         self.detached = self.warned = False
@@ -150,10 +154,16 @@ class Capture:
         if self.options.quiet and self.recordings > max(32, function._calls // CALLS_PER_RECORDING):
             raise Refusal("recording it so often is slower than running it as Python")
         recorded = settled = False
-        for _ in range(MOST_ATTEMPTS):
+        fruitless = 0
+        while fruitless < MOST_ATTEMPTS:
             outcome, variant, detail = miss
             if outcome == Outcome.DONE:
                 return True, detail
+            if outcome == Outcome.OPEN_EXIT and "arrivals" in detail:
+                self._check_room()
+                miss = function._attempt(call.values, call.keywords, call.log, detail["arrivals"])
+                fruitless += miss[0] == Outcome.OPEN_EXIT and "arrivals" in miss[2]
+                continue
             if outcome == Outcome.UNGUARDED and recorded:
                 # An import or a lazy lookup may have set something up, which happens only once.
                 guard = failed_guard(self.variants.pop())
@@ -161,7 +171,7 @@ class Capture:
                 if settled:
                     raise Refusal(f"{guard} changes by being read or recorded")
                 settled = True
-            if outcome == Outcome.FAILED and recorded:
+            if outcome == Outcome.FAILED and recorded and not self.stopped:
                 self._drop(variant)
                 raise Refusal("its native run fails a check where Python goes on")
             known = self.recordings
@@ -172,8 +182,23 @@ class Capture:
                     )
                 except Raised as error:
                     return False, str(error)
+            fruitless += not (self.stopped and self.recordings > known and not recorded)
             miss = function._attempt(call.values, call.keywords, call.log)
         raise Refusal("its recordings keep differing from its native runs")
+
+    def _check_room(self) -> None:
+        if sum(v.paths for v in self.variants) >= limits.paths:
+            raise Refusal(
+                f"it needs more than {limits.paths} paths (rushlight.limits.paths)"
+                + "".join(f"; {line}" for line in self.kept_apart()[:1])
+            )
+
+    def kept_apart(self) -> list[str]:
+        return [
+            f"paths stay apart at {file}:{line} because {reason}"
+            for (file, line), reasons in self.apart.items()
+            for reason in reasons
+        ]
 
     def _respond(self, call: Call, outcome: Outcome, variant: Any, detail: Any) -> bool:
         """Changes the programs so that the next attempt gets further. True for a new variant."""
@@ -192,8 +217,9 @@ class Capture:
                 self.given_up = Refusal(f"what {site} returns changes its form from call to call")
             self.guesses[site, number] = wrong | (sizes or _LAYOUT_VARIES)
             return False
-        if sum(v.paths for v in self.variants) >= limits.paths:
-            raise Refusal(f"it needs more than {limits.paths} paths (rushlight.limits.paths)")
+        self._check_room()
+        # Only a recording that goes all the way can meet the error that a run has foreseen.
+        self.may_stop = outcome != Outcome.FAILED
         extends = outcome == Outcome.OPEN_EXIT and not variant.running and variant in self.variants
         with _logs.recording(self, call, variant if extends else None):
             return self._record(call, variant if extends else None, detail if extends else {})
@@ -236,7 +262,12 @@ class Capture:
                     recording.undo()
                     variant, forced = None, {}
                     continue
+                forbidden = self.forbidden[_core.modes()[2]]
+                recording.allow_joins(Joiner(session, self.apart), forbidden, self.may_stop)
                 path = record(session, call, self.compile_backward)
+                self.stopped = recording.stopped
+                if path is Path.MISJOINED:
+                    self._retract(target, forbidden, recording.blamed)
                 if path is Path.ADDED:
                     return self._keep(recording, target) and not variant
                 # The variant cannot take this path, and its own paths are still good.
@@ -249,6 +280,14 @@ class Capture:
                 variant, level, forced = None, level + 1, {}
             finally:
                 recording.release()
+
+    def _retract(self, variant: _core.Variant, forbidden: set[int], site: int) -> None:
+        """Gives up a guess that joins have made, with the variant that rests on it."""
+        if site in forbidden and variant not in self.variants:
+            raise Refusal("its paths cannot be joined, and cannot be kept apart")
+        self._drop(variant)
+        forbidden.add(site)
+        self.pins.clear()
 
     def _keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
         if self.options.freeze and not self.weights.freeze(recording):

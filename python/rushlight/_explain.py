@@ -57,6 +57,8 @@ class Explanation:
     """The modules that run as programs although the function runs as Python."""
     fallback: str | None
     """Why the function has run as Python, if it has."""
+    apart: list[str]
+    """Why paths could not be joined, where they could not."""
     times: dict[int, float]
 
     def _steps(self, graphs: list[Graph], *kinds: str) -> list[Timed]:
@@ -116,6 +118,7 @@ class Explanation:
                 lines[-1] += ", whose guards these calls did not pass"
             else:
                 lines.extend(f"  {line}" for line in self._describe(graph))
+        lines.extend(self.apart)
         lines.extend(_section("Regions", self.regions))
         lines.append(f"Generated C: {len(self.code.splitlines())} lines, in .code")
         return "\n".join(lines)
@@ -212,6 +215,7 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
                 [Graph(*program) for program in programs],
                 [type(module).__name__ for module, region in regions if region._capture.variants],
                 capture.last_fallback,
+                capture.kept_apart(),
                 dict(times),
             )
 

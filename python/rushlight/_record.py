@@ -48,6 +48,7 @@ class Path(enum.IntEnum):
     ADDED = 0
     KNOWN = 1
     INCONSISTENT = 2
+    MISJOINED = 3
 
 
 @contextmanager
@@ -77,6 +78,11 @@ def _modes_kept(session: Session) -> Iterator[None]:
         torch.set_autocast_cache_enabled(cached)
 
 
+def _guard_autocast(session: Session) -> None:
+    if session.used_autocast or torch.is_autocast_enabled("cpu"):
+        session.recording.probe(None, torch.get_autocast_dtype, "cpu")
+
+
 def _run(session: Session, call: Call) -> Any:
     recording = session.recording
     values = recording.begin(call.values)
@@ -92,8 +98,7 @@ def _run(session: Session, call: Call) -> Any:
         OperatorMode(session),
     ):
         result = context.run(recording.run, call.make, values)
-    if session.used_autocast or torch.is_autocast_enabled("cpu"):
-        recording.probe(None, torch.get_autocast_dtype, "cpu")
+    _guard_autocast(session)
     if len(context) != len(session.outer_context) or any(
         context[v] is not x for v, x in session.outer_context.items()
     ):
@@ -127,8 +132,14 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
                 _gradients.give_history(session, outputs, compile_backward)
             effects = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]
             return Path(recording.finish(result, session.substitutes, tuple(effects)))
-    except Abort:
-        assert recording.refusal
+    except (Abort, Refusal):
+        if recording.stopped:
+            _guard_autocast(session)
+            return Path(recording.finish_early())
+        if recording.blamed:
+            return Path.MISJOINED
+        if not recording.refusal:
+            raise
         raise Refusal(*recording.refusal) from None
     finally:
         for tensor, old, _ in reversed(session.assigned_data):

@@ -64,7 +64,7 @@ def type_of(value: Any, /, *rest: Any) -> Any:
 
 def length(value: Any, /) -> Any:
     if growing := current().recording.length_of(value):
-        return growing[0] + growing[1]
+        return sum(growing)
     return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
 
 

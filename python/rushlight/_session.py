@@ -70,8 +70,10 @@ class Session:
         self.unrepeatable = self.unrepeatable or (reason, self.recording.origin())
 
     def nodes(self) -> list[Node]:
-        """The symbols that something still holds."""
-        return [node for reference in self.node_references if (node := reference())]
+        """The symbols that something still holds, and that no join has made void."""
+        kept = [(ref, node) for ref in self.node_references if (node := ref()) and node.id >= 0]
+        self.node_references = [reference for reference, _ in kept]
+        return [node for _, node in kept]
 
 
 class _Thread(threading.local):

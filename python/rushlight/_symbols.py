@@ -54,6 +54,7 @@ class Node:
             site = (recording.origin(), self.id)
             values = self.session.pins.setdefault(site, set())
             if len(values | {repr(self.example)}) > MOST_PINNED_VALUES:
+                recording.blame_number(self.id)
                 self.session.refuse_unless_it_raises(
                     f"it needs the plain value of a number that has taken more than "
                     f"{MOST_PINNED_VALUES} values; keep it in a tensor, or use rushlight.wrap"

@@ -1,5 +1,5 @@
 /* Writes recipes: how to make again, from a run's tensors and numbers, what the recording made. */
-#include "binding/recording.h"
+#include "binding/joins.h"
 
 enum { DEEPEST_OBJECT = 200 };
 
@@ -120,17 +120,31 @@ static int compose_number(rush_composer *composer, PyObject *object) {
                                             .detail = (int)expr->kind});
 }
 
-static bool is_constant(const rush_recording *recording, PyObject *object) {
+bool rush_is_lasting(const rush_recording *recording, PyObject *object) {
     const void *key;
     if (PyFunction_Check(object))
         return !rush_table_find(&recording->made_code, (uintptr_t)PyFunction_GET_CODE(object), NULL,
                                 NULL);
-    if (rush_bound_self(object, &key)) return false;
-    return rush_is_one_of(object, rush_lent.constant_types) ||
-           rush_is_one_of(object, rush_lent.value_types);
+    return !rush_bound_self(object, &key) && rush_is_one_of(object, rush_lent.constant_types);
+}
+
+/* A call of one of the joiner's functions, which turn a tape's rows into items again. */
+static int compose_unwinding(rush_composer *composer, PyObject *tape, const char *name,
+                             PyObject *arguments) {
+    rush_recording *recording = composer->recording;
+    rush_keep(recording, arguments);
+    if (rush_keep(recording, PyObject_GetAttr(tape, RUSH_NAME("exact"))) != Py_True)
+        return rush_blame(recording, rush_counter_site(tape));
+    PyObject *function = rush_keep(recording, PyObject_GetAttrString(recording->joining->joiner, name));
+    return !function || !arguments || rush_check_seals(recording) ? -1 :
+           compose_from_items(composer, RUSH_MAKE_CALL, function, arguments);
 }
 
 static int compose_new(rush_composer *composer, PyObject *object) {
+    PyObject *tape = rush_tape_in(composer->recording, object);
+    if (tape)
+        return remember(composer, &composer->made, object,
+                        compose_unwinding(composer, tape, "unwind", Py_BuildValue("(N)", PyList_AsTuple(object))));
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (PyTuple_Check(object))
         return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
@@ -160,7 +174,7 @@ static int compose_once(rush_composer *composer, PyObject *object) {
         step = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = reached->slot});
     else if (rush_is_tensor(object))
         step = compose_tensor(composer, object);
-    else if (is_constant(recording, object))
+    else if (rush_is_lasting(recording, object) || rush_is_one_of(object, rush_lent.value_types))
         step = add(composer, (rush_recipe_step){RUSH_MAKE_CONSTANT, .object = object});
     else
         return compose_new(composer, object);
@@ -216,7 +230,15 @@ static int compose_changes(rush_composer *composer, const rush_reached *containe
 }
 
 static int compose_appends(rush_composer *composer, const rush_reached *container) {
+    PyObject *tape = rush_tape_in(composer->recording, container->appended);
+    /* What a wrapped function is shown must be taken back again. */
+    if (tape && composer->callee->kind != RUSH_CALLEE_ENDING)
+        return rush_use_items(composer->recording, container->appended);
     for (Py_ssize_t k = 0; container->appended && k < Py_SIZE(container->appended); k++) {
+        if (PyList_GET_ITEM(container->appended, k) == tape) {
+            if (compose_unwinding(composer, tape, "extend", PyTuple_Pack(2, container->object, tape)) < 0) return -1;
+            continue;
+        }
         int operands[] = {compose(composer, container->object),
                           compose(composer, PyList_GET_ITEM(container->appended, k))};
         if (add(composer, (rush_recipe_step){RUSH_MAKE_APPEND, .changes_state = true, .count = 2,
@@ -224,6 +246,13 @@ static int compose_appends(rush_composer *composer, const rush_reached *containe
             return -1;
     }
     return 0;
+}
+
+PyObject *rush_written_value(const rush_write_note *write) {
+    PyObject *owner = write->owner->object;
+    return write->kind == RUSH_AT_CLASS
+               ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, write->key)
+               : rush_load(write->kind, owner, write->key);
 }
 
 int rush_compose_writes(rush_composer *composer) {
@@ -235,11 +264,8 @@ int rush_compose_writes(rush_composer *composer) {
     }
     for (int k = 0; k < recording->writes.count; k++) {
         const rush_write_note write = recording->writes.items[k];
-        PyObject *owner = write.owner->object;
         if (write.kind == RUSH_AT_ITEM && write.owner->expected) continue;
-        PyObject *value = write.kind == RUSH_AT_CLASS
-                              ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, write.key)
-                              : rush_load(write.kind, owner, write.key);
+        PyObject *value = rush_written_value(&write);
         int slot = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = write.owner->slot});
         if (compose_store(composer, write.kind, slot, write.key, rush_keep(recording, value),
                           true) < 0)

@@ -8,6 +8,14 @@ PyObject *rush_frame_function(PyFrameObject *frame) {
 #endif
 }
 
+PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot) {
+    return rush_slot_object(frame->f_frame->localsplus[slot]);
+}
+
+void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object) {
+    rush_set_slot(&frame->f_frame->localsplus[slot], object);
+}
+
 PyObject *rush_frame_globals(PyFrameObject *frame) { return frame->f_frame->f_globals; }
 
 PyObject *rush_frame_builtins(PyFrameObject *frame) { return frame->f_frame->f_builtins; }

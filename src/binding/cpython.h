@@ -32,7 +32,11 @@ typedef enum {
     RUSH_TESTS_TRUTH,      /* of operand 0 */
     RUSH_TESTS_IDENTITY,   /* of operands 0 and 1 */
     RUSH_ITERATES,         /* over operand 0, for bytecode alone to see */
-    RUSH_READS_OPERANDS,   /* hands them to C code that may look inside */
+    RUSH_BEGINS_LOOP, /* likewise, and replaces it by its iterator */
+    RUSH_ADVANCES, /* the iterator in operand 0 */
+    RUSH_BUILDS_LIST, /* a comprehension appends to operand 0 */
+    RUSH_COMPARES_FOR_TRUTH, /* operands 0 and 1, and tests the truth of the result */
+    RUSH_READS_OPERANDS, /* hands them to C code that may look inside */
     RUSH_CALLS,            /* operand 0 on the other operands */
     RUSH_CALLS_UNPACKED,   /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
     RUSH_MAKES_FUNCTION,   /* from the code in operand 0 */
@@ -56,9 +60,14 @@ typedef struct {
  * operands that were replaced and release the rest. */
 void rush_decode(PyFrameObject *frame, rush_instruction *next);
 void rush_resume(rush_instruction *next);
+PyObject *rush_operand_now(const rush_instruction *next, int number); /* a new reference */
 
 /* Asks for opcode events from a frame that has just been entered. */
 int rush_follow_frame(PyFrameObject *frame);
+
+/* A frame's slots are its variables and then its stack. An empty one gives NULL. */
+PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot); /* borrowed */
+void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object);
 
 /* Borrowed references. */
 PyObject *rush_frame_function(PyFrameObject *frame);

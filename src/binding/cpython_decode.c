@@ -28,7 +28,6 @@ static bool is_harmless(int opcode) {
     case BUILD_MAP:
     case BUILD_SLICE:
     case BUILD_STRING:
-    case LIST_APPEND:
     case SET_ADD:
     case MAP_ADD:
     case MATCH_MAPPING:
@@ -205,14 +204,16 @@ static meaning meaning_of(PyFrameObject *frame, int opcode, int argument) {
     case DICT_UPDATE:
     case DICT_MERGE:
     case GET_LEN:
-    case GET_ITER:
-    case GET_YIELD_FROM_ITER:
-    case FOR_ITER: return plain(RUSH_ITERATES, top, 1);
+    case GET_YIELD_FROM_ITER: return plain(RUSH_ITERATES, top, 1);
+    case GET_ITER: return plain(RUSH_BEGINS_LOOP, top, 1);
+    case FOR_ITER: return plain(RUSH_ADVANCES, top, 1);
+    case LIST_APPEND: return plain(RUSH_BUILDS_LIST, top - argument, 1);
+    case COMPARE_OP:
+        return plain(RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH : RUSH_READS_OPERANDS, top, 2);
     case UNARY_NEGATIVE:
     case UNARY_INVERT:
     case SET_UPDATE: return plain(RUSH_READS_OPERANDS, top, 1);
     case DELETE_SUBSCR:
-    case COMPARE_OP:
     case MATCH_KEYS: return plain(RUSH_READS_OPERANDS, top, 2);
     case MATCH_CLASS:
         return argument || PyTuple_GET_SIZE(rush_slot_object(top[-1])) ? UNSUPPORTED : HARMLESS;
@@ -252,6 +253,10 @@ void rush_decode(PyFrameObject *frame, rush_instruction *next) {
     }
     bool has_item = found.action == RUSH_STORES_ITEM || found.action == RUSH_TESTS_MEMBERSHIP;
     next->operands[-1] = has_item ? rush_slot_object(found.end[-2]) : NULL;
+}
+
+PyObject *rush_operand_now(const rush_instruction *next, int number) {
+    return Py_NewRef(rush_slot_object(*(rush_frame_slot *)next->places[number]));
 }
 
 void rush_resume(rush_instruction *next) {

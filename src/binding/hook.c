@@ -1,5 +1,5 @@
 /* The instruction hook: it sees each instruction of the function just before it runs. */
-#include "binding/recording.h"
+#include "binding/joins.h"
 
 /* In the order of Attention in python/rushlight/_treatment.py. */
 typedef enum { FOLLOWED, SKIPPED, UNRECORDED } attention;
@@ -19,12 +19,14 @@ static attention attention_for(rush_recording *recording, PyFrameObject *frame) 
 
 static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
     attention given = attention_for(recording, frame);
+ if (recording->joining) rush_note_frame(recording, frame);
     if (given == UNRECORDED) {
         recording->unrecorded = frame;
         recording->paused++;
     }
     if (given != FOLLOWED) return PyErr_Occurred() ? -1 : 0;
-    if (rush_follow_frame(frame)) return -1;
+    if (recording->joining && !recording->joining->first_frame) recording->joining->first_frame = frame;
+ if (rush_follow_frame(frame)) return -1;
     return recording->replays_only ? 0 : rush_enter_function(recording, rush_frame_function(frame));
 }
 
@@ -66,6 +68,7 @@ static int settle_truths(rush_recording *recording, PyObject **operands) {
 }
 
 static int iterate(rush_recording *recording, PyObject *object) {
+ if (rush_use_items(recording, object)) return -1;
     rush_reached *reached = rush_reached_of(recording, object);
     return reached && rush_is_container(object) ? rush_read_whole(recording, reached)
                                                 : rush_vet(recording, object);
@@ -120,8 +123,10 @@ static int load_through_super(rush_recording *recording, PyObject **operands, Py
 static int watch_action(rush_recording *recording, PyFrameObject *frame,
                         const rush_instruction *next) {
     PyObject **operands = next->operands;
-    if (next->action == RUSH_CALLS)
-        return rush_watch_call(recording, operands, operands + 1, next->count - 1);
+    if (next->action == RUSH_CALLS) {
+        int diverted = rush_divert_call(recording, frame, next);
+        return diverted ? RUSH_MIN(diverted, 0) : rush_watch_call(recording, operands, operands + 1, next->count - 1);
+    }
     if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
     if (recording->replays_only) return 0;
     switch (next->action) {
@@ -152,6 +157,11 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_TESTS_TRUTH: return rush_read_truth(recording, operands[0]);
     case RUSH_TESTS_IDENTITY: return settle_truths(recording, operands);
     case RUSH_ITERATES: return iterate(recording, operands[0]);
+    case RUSH_BEGINS_LOOP:
+        return iterate(recording, operands[0]) ? -1 : rush_roll_range(recording, frame, operands);
+    case RUSH_ADVANCES: return rush_vet(recording, operands[0]);
+    case RUSH_BUILDS_LIST: rush_note_growth(recording, operands[0]); return 0;
+    case RUSH_COMPARES_FOR_TRUTH:
     case RUSH_READS_OPERANDS:
         return fills_cached_property(frame) ? 0 : read_operands(recording, operands, next->count);
     case RUSH_MAKES_FUNCTION:
@@ -171,15 +181,28 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     }
 }
 
+/* A join may replace what is on the stack, so the operands are then read again. */
+static int join_before(rush_recording *recording, PyFrameObject *frame, rush_instruction *next) {
+    bool tests = next->action == RUSH_TESTS_TRUTH || next->action == RUSH_COMPARES_FOR_TRUTH;
+    if (!recording->joining || !(tests || next->action == RUSH_ADVANCES)) return 0;
+    int outcome = tests ? rush_join_at_test(recording, frame, next)
+                        : rush_join_at_loop(recording, frame, next->operands[0]);
+    for (int k = 0; k < next->count; k++) Py_SETREF(next->operands[k], rush_operand_now(next, k));
+    return outcome;
+}
+
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     if (!recording->replays_only && rush_check_memory(recording)) return -1;
     rush_instruction next;
     rush_decode(frame, &next);
+    recording->symbolic_on_right = false;
+    int outcome = join_before(recording, frame, &next);
     recording->symbolic_on_right =
-        next.action == RUSH_READS_OPERANDS && next.count == 2 &&
+        (next.action == RUSH_READS_OPERANDS || next.action == RUSH_COMPARES_FOR_TRUTH) && next.count == 2 &&
         Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
         Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
-    int outcome = watch_action(recording, frame, &next);
+    if (!outcome) outcome = watch_action(recording, frame, &next);
+ if (recording->joining) rush_expect_frame(recording->joining, &next);
     rush_resume(&next);
     return outcome;
 }

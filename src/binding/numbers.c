@@ -1,14 +1,17 @@
 /* Symbolic numbers as the Python layer sees them: each is the id of an expression. */
 #include "binding/host.h"
-#include "binding/recording.h"
+#include "binding/joins.h"
 
 bool rush_is_symbol(PyObject *object) { return rush_is_one_of(object, rush_lent.symbol_types); }
 
-static const rush_expr *expr_with_id(const rush_recording *recording, PyObject *id) {
+const rush_expr *rush_expr_with_id(rush_recording *recording, PyObject *id) {
     long number = PyLong_AsLong(id);
     if (recording->trace && number >= 0 && number < recording->trace->pool->all.count)
         return recording->trace->pool->all.items[number];
-    if (!PyErr_Occurred())
+    if (PyErr_Occurred()) return NULL;
+    if (recording->trace && recording->joining && recording->joining->last)
+        rush_blame(recording, recording->joining->last->site);
+    else
         PyErr_SetString(PyExc_RuntimeError, "a symbolic number has outlived its recording");
     return NULL;
 }
@@ -21,7 +24,7 @@ const rush_expr *rush_expr_of(rush_recording *recording, PyObject *object) {
     if (!rush_is_symbol(object)) return NULL;
     PyObject *node = PyObject_GetAttr(object, RUSH_NAME("node"));
     PyObject *id = node ? PyObject_GetAttr(node, RUSH_NAME("id")) : NULL;
-    const rush_expr *expr = id ? expr_with_id(recording, id) : NULL;
+    const rush_expr *expr = id ? rush_expr_with_id(recording, id) : NULL;
     Py_XDECREF(node);
     Py_XDECREF(id);
     return expr;
@@ -47,7 +50,7 @@ PyObject *rush_method_operate(rush_recording *recording, PyObject *arguments) {
     const rush_expr *operands[3] = {0};
     int count = 0;
     for (; count < 3 && ids[count]; count++)
-        if (!(operands[count] = expr_with_id(recording, ids[count]))) return NULL;
+        if (!(operands[count] = rush_expr_with_id(recording, ids[count]))) return NULL;
     rush_exprs *pool = recording->trace->pool;
     for (rush_expr_op op = 0; op < RUSH_EXPR_OP_COUNT; op++) {
         if (rush_expr_ops[op].operands != count || strcmp(rush_expr_ops[op].name, name) != 0)
@@ -61,7 +64,7 @@ PyObject *rush_method_operate(rush_recording *recording, PyObject *arguments) {
 
 /* constant(number): its id, or None if it does not fit 64 bits. */
 PyObject *rush_method_constant(rush_recording *recording, PyObject *number) {
-    if (!expr_with_id(recording, Py_False)) return NULL;
+    if (!rush_expr_with_id(recording, Py_False)) return NULL;
     const rush_expr *expr = rush_expr_of(recording, number);
     if (expr) return PyLong_FromLong(expr->id);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
@@ -69,7 +72,7 @@ PyObject *rush_method_constant(rush_recording *recording, PyObject *number) {
 
 /* example(id): its value in this run, or None if computing it fails. */
 PyObject *rush_method_example(rush_recording *recording, PyObject *id) {
-    const rush_expr *expr = expr_with_id(recording, id);
+    const rush_expr *expr = rush_expr_with_id(recording, id);
     rush_number value;
     if (!expr) return NULL;
     return rush_try_example(recording->trace, expr, &value) ? rush_number_object(expr->kind, value)
@@ -77,13 +80,13 @@ PyObject *rush_method_example(rush_recording *recording, PyObject *id) {
 }
 
 PyObject *rush_method_is_constant(rush_recording *recording, PyObject *id) {
-    const rush_expr *expr = expr_with_id(recording, id);
+    const rush_expr *expr = rush_expr_with_id(recording, id);
     return expr ? PyBool_FromLong(rush_is_constant(expr)) : NULL;
 }
 
 /* pin(id): its value, which the path then requires. For a truth value that is a decision. */
 PyObject *rush_method_pin(rush_recording *recording, PyObject *id) {
-    const rush_expr *expr = expr_with_id(recording, id);
+    const rush_expr *expr = rush_expr_with_id(recording, id);
     if (!expr) return NULL;
     rush_locate(recording);
     if (expr->kind == RUSH_TRUTH) return PyBool_FromLong(rush_decide(recording->trace, expr));
@@ -91,16 +94,16 @@ PyObject *rush_method_pin(rush_recording *recording, PyObject *id) {
 }
 
 PyObject *rush_method_require(rush_recording *recording, PyObject *id) {
-    const rush_expr *expr = expr_with_id(recording, id);
+    const rush_expr *expr = rush_expr_with_id(recording, id);
     if (!expr) return NULL;
     rush_require(recording->trace, expr);
     Py_RETURN_NONE;
 }
 
-static bool read_dims(const rush_recording *recording, PyObject *ids, rush_dims *dims) {
+static bool read_dims(rush_recording *recording, PyObject *ids, rush_dims *dims) {
     dims->rank = (int)RUSH_MIN(PyList_GET_SIZE(ids), RUSH_MAX_RANK);
     for (int d = 0; d < dims->rank; d++)
-        if (!(dims->at[d] = expr_with_id(recording, PyList_GET_ITEM(ids, d)))) return false;
+        if (!(dims->at[d] = rush_expr_with_id(recording, PyList_GET_ITEM(ids, d)))) return false;
     return true;
 }
 
@@ -111,7 +114,7 @@ PyObject *rush_method_contiguous(rush_recording *recording, PyObject *arguments)
     rush_dims sizes;
     rush_dims strides;
     if (!PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &size_ids, &PyList_Type, &stride_ids) ||
-        !expr_with_id(recording, Py_False) || !read_dims(recording, size_ids, &sizes) ||
+        !rush_expr_with_id(recording, Py_False) || !read_dims(recording, size_ids, &sizes) ||
         !read_dims(recording, stride_ids, &strides))
         return NULL;
     return PyLong_FromLong(rush_is_contiguous(recording->trace->pool, &sizes, &strides)->id);
@@ -123,7 +126,7 @@ PyObject *rush_method_draw(rush_recording *recording, PyObject *arguments) {
     PyObject *generator;
     PyObject *given = NULL;
     if (!PyArg_ParseTuple(arguments, "sO!|O", &name, rush_lent.Random, &generator, &given) ||
-        !expr_with_id(recording, Py_False))
+        !rush_expr_with_id(recording, Py_False))
         return NULL;
     int64_t number = rush_generator_number(recording, generator);
     const rush_expr *bound = given && number >= 0 ? rush_expr_of(recording, given) : NULL;

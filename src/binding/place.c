@@ -143,6 +143,13 @@ int rush_store(rush_place_kind kind, PyObject *owner, PyObject *key, PyObject *v
     }
 }
 
+PyObject *rush_numbered_item(PyObject *dict, int64_t number) {
+    PyObject *key = PyLong_FromLongLong(number);
+    PyObject *item = key ? PyDict_GetItem(dict, key) : NULL;
+    Py_XDECREF(key);
+    return item;
+}
+
 bool rush_same_contents(PyObject *a, PyObject *b) {
     if (!a || !b || Py_SIZE(a) != Py_SIZE(b)) return false;
     for (Py_ssize_t k = 0; k < Py_SIZE(a); k++)

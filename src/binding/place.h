@@ -31,6 +31,9 @@ int rush_append(PyObject *container, PyObject *item);
 bool rush_is_container(PyObject *object);
 Py_ssize_t rush_container_size(PyObject *container);
 
+/* Borrowed: what a dict has for that integer, or NULL. */
+PyObject *rush_numbered_item(PyObject *dict, int64_t number);
+
 /* Whether two lists from RUSH_AT_CONTENTS hold the very same objects. */
 bool rush_same_contents(PyObject *a, PyObject *b);
 

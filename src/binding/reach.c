@@ -1,6 +1,6 @@
 /* Adds probes as the function reaches objects, and decides what each one expects. */
 #include "binding/host.h"
-#include "binding/recording.h"
+#include "binding/joins.h"
 
 enum { MOST_PROBES = 200000 };
 
@@ -269,6 +269,8 @@ static int pin_standin(rush_recording *recording, PyObject *standin) {
     if (!rush_is_symbol(standin)) return 0;
     const rush_expr *expr = rush_expr_of(recording, standin);
     if (expr) rush_pin(recording->trace, expr);
+ /* The place is read only once in a recording, so a path below a join might miss the pin. */
+ if (recording->joining) recording->joining->suspended = true;
     return expr ? 0 : -1;
 }
 

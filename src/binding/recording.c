@@ -1,6 +1,7 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
 #include "binding/recording.h"
 
+#include "binding/joins.h"
 #include "binding/optimize.h"
 
 static _Thread_local rush_recording *current;
@@ -101,7 +102,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     rush_graph *graph = &recording->variant->program.graph;
     recording->variant->closed = true;
     recording->before.probes = recording->variant->guards.probes.count;
-    recording->before.inputs = graph->inputs.count;
+    recording->before.joins = recording->variant->joins.count;
+ recording->before.inputs = graph->inputs.count;
     recording->before.numbers = graph->numbers.count;
     recording->before.generators = graph->generators.count;
     recording->trace = rush_trace_new(graph);
@@ -252,6 +254,18 @@ static PyObject *outputs(rush_recording *recording, PyObject *arguments) {
     return rush_tuple_of_type(&PyTuple_Type, composer.tensors.items, composer.tensors.count);
 }
 
+rush_callee *rush_note_written_inputs(rush_recording *recording, rush_callee *callee) {
+    if (!callee) callee = rush_composer_for(recording, RUSH_CALLEE_ENDING).callee;
+    RUSH_LIST(int) written = {0};
+    for (int k = 0; k < recording->inputs.count; k++) {
+        if (recording->inputs.items[k].bumped) RUSH_PUSH(&callee->recipe.arena, written, k);
+        recording->inputs.items[k].bumped = false;
+    }
+    callee->written = written.items;
+    callee->written_count = written.count;
+    return callee;
+}
+
 static rush_handover hand_over(rush_composer *composer) {
     rush_recording *recording = composer->recording;
     rush_callee *ending = composer->callee;
@@ -269,19 +283,18 @@ static rush_handover hand_over(rush_composer *composer) {
             rush_table_add(&recording->arena, &handed, (uintptr_t)tensor->buffer, tensor);
     }
     RUSH_EACH (number, composer->numbers) RUSH_PUSH(&recording->arena, results.numbers, *number);
-    ending->written = RUSH_NEW(&ending->recipe.arena, int, recording->inputs.count);
-    for (int k = 0; k < recording->inputs.count; k++)
-        if (recording->inputs.items[k].bumped) ending->written[ending->written_count++] = k;
+    rush_note_written_inputs(recording, ending);
     return results;
 }
 
 /* The variant takes the callees that its new blocks use. */
-static void give_callees(rush_recording *recording, const rush_block *last) {
+static void give_callees(rush_recording *recording) {
     rush_variant *variant = recording->variant;
     variant->guards.shortcut.slot_count = 0;
     rush_table used = {0};
-    rush_table_add(&recording->arena, &used, (uintptr_t)last->host_data, last);
-    for (const rush_block *block = last; block->parent && !block->plan; block = block->parent) {
+    for (const rush_block *block = &variant->program.graph.root; (block = rush_block_next(block));) {
+        if (block->plan) continue;
+        if (block->host_data) rush_table_add(&recording->arena, &used, (uintptr_t)block->host_data, block);
         RUSH_EACH (node, block->nodes) {
             if ((*node)->host)
                 rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
@@ -300,6 +313,16 @@ static void give_callees(rush_recording *recording, const rush_block *last) {
     }
 }
 
+static PyObject *graft(rush_recording *recording, const rush_handover *results, rush_callee *ending) {
+    if (results && rush_check_seals(recording)) return NULL;
+ rush_path_outcome outcome = rush_trace_finish(recording->trace, results, ending);
+    recording->grafted = outcome == RUSH_PATH_ADDED || outcome == RUSH_PATH_MISJOINED;
+    if (outcome == RUSH_PATH_ADDED) give_callees(recording);
+    if (outcome == RUSH_PATH_MISJOINED)
+        recording->blamed = ((const rush_join *)recording->trace->misjoined->host_data)->site;
+    return PyLong_FromLong(outcome);
+}
+
 /* finish(result, substitutes, effects): joins the path to the variant, and returns a
  * rush_path_outcome. The effects are Deferred calls that each run makes for their own sake. */
 static PyObject *finish(rush_recording *recording, PyObject *arguments) {
@@ -312,24 +335,25 @@ static PyObject *finish(rush_recording *recording, PyObject *arguments) {
         rush_compose_writes(&composer))
         return NULL;
     rush_handover results = hand_over(&composer);
-    rush_path_outcome outcome = rush_trace_finish(recording->trace, &results, &recording->last);
-    if (outcome == RUSH_PATH_ADDED) {
-        recording->last->host_data = composer.callee;
-        give_callees(recording, recording->last);
-    }
-    return PyLong_FromLong(outcome);
+    return graft(recording, &results, composer.callee);
+}
+
+/* finish_early(): the same for a path that has stopped in a loop. */
+static PyObject *finish_early(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    return graft(recording, NULL, NULL);
 }
 
 /* undo(): puts back all that the run changed but the version counters, which it returns. */
 static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     rush_journal_undo(&recording->journal);
     rush_undo_writes(recording->undo);
-    if (recording->trace && !recording->last) {
+    if (recording->trace && !recording->grafted) {
         rush_graph *graph = recording->trace->graph;
         rush_guards *guards = &recording->variant->guards;
         rush_guards_truncate(guards, recording->before.probes);
         guards->tensors.count = graph->inputs.count = recording->before.inputs;
         graph->numbers.count = recording->before.numbers;
+ recording->variant->joins.count = recording->before.joins;
         graph->generators.count = recording->before.generators;
         recording->variant->closed = !graph->path_count;
     }
@@ -361,7 +385,8 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     recording->callees.count = 0;
     free(recording->journal.bytes);
     recording->journal = (rush_journal){0};
-    rush_arena_free(&recording->arena);
+    recording->joining = NULL;
+ rush_arena_free(&recording->arena);
     Py_CLEAR(recording->keep);
     recording->callees.items = NULL;
     Py_RETURN_NONE;
@@ -372,6 +397,11 @@ static void deallocate(rush_recording *recording) {
     Py_DECREF(Py_None);
     Py_XDECREF(recording->refusal);
     Py_TYPE(recording)->tp_free(recording);
+}
+
+/* Cleanup code may still run as the refusal unwinds the function, but must do nothing lasting. */
+static PyObject *call_on_host(rush_recording *recording, PyObject *arguments) {
+    return recording->refusal ? refuse(recording, Py_None) : rush_method_call_wrapped(recording, arguments);
 }
 
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
@@ -394,14 +424,18 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("generators", generators, METH_NOARGS),
                                 METHOD("outputs", outputs, METH_VARARGS),
                                 METHOD("finish", finish, METH_VARARGS),
-                                METHOD("undo", undo, METH_NOARGS),
+                                METHOD("finish_early", finish_early, METH_NOARGS),
+METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
+METHOD("blame", rush_method_blame, METH_O),
+METHOD("blame_number", rush_method_blame_number, METH_O),
+METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
                                 METHOD("weights", rush_method_weights, METH_NOARGS),
                                 METHOD("freeze", rush_method_freeze, METH_O),
                                 METHOD("tune", rush_method_tune, METH_O),
                                 METHOD("release", release, METH_NOARGS),
                                 METHOD("dispatch", rush_method_dispatch, METH_VARARGS),
-                                METHOD("call_on_host", rush_method_call_wrapped, METH_VARARGS),
+                                METHOD("call_on_host", call_on_host, METH_VARARGS),
                                 METHOD("operate", rush_method_operate, METH_VARARGS),
                                 METHOD("constant", rush_method_constant, METH_O),
                                 METHOD("example", rush_method_example, METH_O),
@@ -414,7 +448,9 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
 
 static PyMemberDef members[] = {
     {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
-    {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
+    {"stopped", T_BOOL, offsetof(rush_recording, stopped), READONLY, NULL},
+{"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},
+{"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
     {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},

@@ -26,7 +26,7 @@ typedef struct {
     PyObject *expected; /* once it is guarded whole: those contents with their stand-ins */
     PyObject *appended; /* until then: a list of what was appended */
     bool deep;          /* so is every container inside it */
-    bool entered;       /* a function whose code and closure are guarded */
+    bool entered; /* a function whose code and closure are guarded */
 } rush_reached;
 
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD rush_variant *variant;
     rush_trace *trace; /* NULL once the recording has ended */
-    rush_block *last;  /* the end of the path, once it is part of the variant */
+    bool grafted; /* the variant has taken the path, or a part of it */
     rush_arena arena;
     PyObject *keep;    /* a list of whatever the borrowed pointers here point to */
     PyObject *profile; /* by source: what earlier recordings saw there, and which parts varied */
@@ -61,7 +61,7 @@ typedef struct {
     int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
     int node_limit;
     struct {
-        int probes, inputs, numbers, generators;
+        int probes, inputs, numbers, generators, joins;
     } before; /* what the variant had */
 
     RUSH_LIST(rush_slot_state) slots;
@@ -90,6 +90,10 @@ typedef struct {
     bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
     bool made_proxies, operator_failed;
     PyObject *refusal; /* (reason, file, line) */
+
+    struct rush_joining *joining; /* NULL if it makes no joins */
+    bool stopped; /* the refusal only ends a path whose loop has closed */
+    uint64_t blamed; /* or it only asks for a recording without the guess at this site */
 } rush_recording;
 
 extern PyTypeObject rush_recording_type;
@@ -105,6 +109,9 @@ int rush_check_memory(rush_recording *recording);
 
 /* Takes over a new reference for as long as the recording lives, and returns it borrowed. */
 PyObject *rush_keep(rush_recording *recording, PyObject *object);
+
+/* Moves the inputs that have been written since the last join to a callee; a new one for NULL. */
+rush_callee *rush_note_written_inputs(rush_recording *recording, rush_callee *callee);
 
 /* Makes the innermost line of the user's code the origin of new nodes. */
 void rush_locate(rush_recording *recording);
@@ -139,7 +146,7 @@ int rush_read_whole(rush_recording *recording, rush_reached *container);
 int rush_read_size(rush_recording *recording, PyObject *object);
 int rush_read_truth(rush_recording *recording, PyObject *object);
 
-/* For a list that may keep growing: (its length before the call, how many items were appended).
+/* For a list that may keep growing: numbers that add up to its length.
  * For anything else None, and its size is guarded. */
 PyObject *rush_length_of(rush_recording *recording, PyObject *object);
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key);
@@ -193,6 +200,7 @@ int rush_generator_number(rush_recording *recording, PyObject *generator);
 /* numbers.c ------------------------------------------------------------------------------------ */
 
 bool rush_is_symbol(PyObject *object);
+const rush_expr *rush_expr_with_id(rush_recording *recording, PyObject *id);
 
 /* For a symbol or a plain number; NULL, perhaps with an exception, for anything else. */
 const rush_expr *rush_expr_of(rush_recording *recording, PyObject *object);
@@ -225,6 +233,11 @@ rush_composer rush_composer_for(rush_recording *recording, rush_callee_kind kind
 
 /* Makes the callee's recipe give `object`. */
 int rush_compose_result(rush_composer *composer, PyObject *object);
+
+/* Whether it is a class, a function or the like that the call has not made. */
+bool rush_is_lasting(const rush_recording *recording, PyObject *object);
+
+PyObject *rush_written_value(const rush_write_note *write); /* a new reference, or NULL */
 
 /* Adds the writes that turn the state before the call into the present one. */
 int rush_compose_writes(rush_composer *composer);

@@ -1,5 +1,5 @@
 /* What the function reads from and writes to containers and other places that it has reached. */
-#include "binding/recording.h"
+#include "binding/joins.h"
 
 enum { DEEPEST_NESTING = 100 };
 
@@ -158,8 +158,8 @@ static int probe_contents(rush_recording *recording, rush_reached *container) {
 
 int rush_read_whole(rush_recording *recording, rush_reached *container) {
     if (container->expected || PyTuple_Check(container->object)) return 0;
-    if (take_snapshot(recording, container)) return -1;
-    container->expected = rush_keep(recording, PySequence_List(container->original));
+    if (rush_use_items(recording, container->appended) || take_snapshot(recording, container)) return -1;
+ container->expected = rush_keep(recording, PySequence_List(container->original));
     if (!container->expected || probe_contents(recording, container) ||
         rush_note_place(recording->undo, RUSH_AT_CONTENTS, container->object, NULL))
         return -1;
@@ -174,13 +174,23 @@ static rush_reached *changing_container(const rush_recording *recording, PyObjec
 }
 
 int rush_read_size(rush_recording *recording, PyObject *object) {
+ if (rush_use_items(recording, object)) return -1;
     rush_reached *container = changing_container(recording, object);
     if (!container) return rush_is_container(object) ? 0 : rush_vet(recording, object);
     if (container->original) return rush_read_whole(recording, container);
     return rush_probe_size(recording, container->slot, rush_container_size(object));
 }
 
+/* A tape is one item that stands for several. */
+static PyObject *count_items(rush_recording *recording, PyObject *list, PyObject *before) {
+    Py_ssize_t count = list ? PyList_GET_SIZE(list) : 0;
+    PyObject *tape = rush_tape_in(recording, list);
+    return tape ? Py_BuildValue("OnN", before, count - 1, PyObject_GetAttr(tape, RUSH_NAME("position")))
+                : Py_BuildValue("On", before, count);
+}
+
 PyObject *rush_length_of(rush_recording *recording, PyObject *object) {
+    if (rush_tape_in(recording, object)) return count_items(recording, object, Py_False);
     rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
     if (!list) return rush_read_size(recording, object) ? NULL : Py_NewRef(Py_None);
     Py_ssize_t appended = list->appended ? PyList_GET_SIZE(list->appended) : 0;
@@ -191,10 +201,11 @@ PyObject *rush_length_of(rush_recording *recording, PyObject *object) {
                    : -1;
     if (slot < 0) return NULL;
     const rush_slot_state *length = &recording->slots.items[slot];
-    return Py_BuildValue("On", length->standin ? length->standin : length->value, appended);
+    return count_items(recording, list->appended, length->standin ? length->standin : length->value);
 }
 
 int rush_read_truth(rush_recording *recording, PyObject *object) {
+ if (rush_tape_in(recording, object)) return 0;
     rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
     if (!list || !PyList_GET_SIZE(object)) return rush_read_size(recording, object);
     if (list->appended) return 0;
@@ -206,11 +217,14 @@ int rush_read_truth(rush_recording *recording, PyObject *object) {
                : -1;
 }
 
-static bool is_among_appended(const rush_reached *list, PyObject *index) {
+/* Whether the index counts from the end, and stays among the items that come after any tape. */
+static bool is_near_end(const rush_recording *recording, PyObject *list, PyObject *index) {
     int overflow;
-    long place =
-        list->appended && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
-    return place < 0 && !overflow && place >= -PyList_GET_SIZE(list->appended);
+    long place = list && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
+    if (place >= 0 || overflow || place < -PyList_GET_SIZE(list)) return false;
+    const PyObject *tape = rush_tape_in(recording, list);
+    while (place < 0 && PyList_GET_ITEM(list, PyList_GET_SIZE(list) + place) != tape) place++;
+    return place == 0;
 }
 
 static bool is_plain_key(PyObject *key) {
@@ -221,6 +235,8 @@ static bool is_plain_key(PyObject *key) {
 }
 
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key) {
+    if (rush_tape_in(recording, container))
+        return is_near_end(recording, container, key) ? 0 : rush_use_items(recording, container);
     rush_reached *reached = changing_container(recording, container);
     if (!reached)
         return rush_vet(recording, container) || rush_vet(recording, key) ||
@@ -232,13 +248,14 @@ int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key
         (PyDict_GetItem(container, key) ||
          !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
         return rush_read_place(recording, RUSH_AT_ITEM, reached, key);
-    if (PyList_Check(container) && is_among_appended(reached, key)) return 0;
+    if (PyList_Check(container) && is_near_end(recording, reached->appended, key)) return 0;
     if (PyList_Check(container) && PyLong_CheckExact(key) && !reached->appended)
         return rush_read_place(recording, RUSH_AT_INDEX, reached, key);
     return rush_read_whole(recording, reached);
 }
 
 int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key) {
+ if (rush_use_items(recording, container)) return -1;
     rush_reached *reached = changing_container(recording, container);
     if (!reached)
         return rush_vet(recording, container) || rush_vet(recording, key) ||
@@ -252,14 +269,16 @@ int rush_write_item(rush_recording *recording, PyObject *container, PyObject *ke
 
 int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item) {
     rush_reached *reached = changing_container(recording, container);
-    if (!reached) return 0;
-    if (!reached->appended) {
+    rush_note_growth(recording, container);
+ if (!reached) return 0;
+ if (!reached->appended) {
         reached->appended = rush_keep(recording, PyList_New(0));
         if (!reached->appended || take_snapshot(recording, reached) ||
             rush_note_place(recording->undo, RUSH_AT_CONTENTS, container, NULL))
             return -1;
     }
-    return PyList_Append(reached->appended, item);
+    rush_note_growth(recording, reached->appended);
+ return PyList_Append(reached->appended, item);
 }
 
 static bool is_opaque(const rush_recording *recording, PyObject *object) {
@@ -291,7 +310,8 @@ static int expose(rush_recording *recording, PyObject *object, int depth) {
             PyObject_CheckBuffer(object) || PyIter_Check(object) || rush_is_tensor(object);
         return depth && holds_data ? rush_vet(recording, object) : 0;
     }
-    if (depth == DEEPEST_NESTING)
+    if (rush_use_items(recording, object)) return -1;
+ if (depth == DEEPEST_NESTING)
         return rush_refuse(recording, "it uses containers nested more than %d deep",
                            DEEPEST_NESTING);
     rush_reached *reached = rush_reached_of(recording, object);

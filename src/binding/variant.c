@@ -1,5 +1,5 @@
 /* The steady call: guards, the run, and the result. */
-#include "binding/host.h"
+#include "binding/journey.h"
 
 void rush_callee_free(rush_callee *callee) {
     rush_recipe_clear(&callee->recipe);
@@ -34,19 +34,22 @@ PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *s
 }
 
 /* Autograd notices by these counters that a tensor it saved has been overwritten. */
-static int bump_versions(const rush_frame *frame, const rush_callee *ending) {
-    if (!ending->written_count) return 0;
-    PyObject *tensors = PyTuple_New(ending->written_count);
+static int bump_versions(const rush_frame *frame, const rush_callee *ending, bool *written) {
+    int count = written ? frame->program->graph.inputs.count : 0;
+    for (int k = 0; written && k < ending->written_count; k++) written[ending->written[k]] = false;
+    if (!ending->written_count && !(count && memchr(written, true, (size_t)count))) return 0;
+    PyObject *tensors = PyList_New(ending->written_count);
     for (int k = 0; tensors && k < ending->written_count; k++)
-        PyTuple_SET_ITEM(tensors, k,
-                         Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
+        PyList_SET_ITEM(tensors, k, Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
+    for (int k = 0; tensors && k < count; k++)
+        if (written[k] && PyList_Append(tensors, frame->inputs[k].handle)) Py_CLEAR(tensors);
     PyObject *done = tensors ? PyObject_CallOneArg(rush_lent.increment_version, tensors) : NULL;
     Py_XDECREF(tensors);
     Py_XDECREF(done);
     return done ? 0 : -1;
 }
 
-static PyObject *build_result(const rush_frame *frame, PyObject *const *slots) {
+static PyObject *build_result(const rush_frame *frame, const rush_journey *journey) {
     const rush_callee *ending = frame->block->host_data;
     const rush_handover *results = &frame->block->results;
     rush_number *numbers = rush_scratch_take(
@@ -65,29 +68,11 @@ static PyObject *build_result(const rush_frame *frame, PyObject *const *slots) {
         if (!tensors[made]) break;
     }
     PyObject *result = NULL;
-    if (made == results->tensors.count && bump_versions(frame, ending) == 0)
+    if (made == results->tensors.count && bump_versions(frame, ending, journey->written) == 0)
         result =
-            rush_follow_recipe(&ending->recipe, &(rush_ingredients){slots, tensors, numbers, NULL});
+            rush_follow_recipe(&ending->recipe, &(rush_ingredients){journey->host.slots, tensors, numbers, NULL});
     while (made) Py_DECREF(tensors[--made]);
     return result;
-}
-
-/* The next recording takes these for its own, so that it departs exactly where the run stopped,
- * even if eager rounds the other way. */
-static PyObject *numbers_read(const rush_frame *frame) {
-    PyObject *numbers = PyDict_New();
-    for (const rush_block *block = frame->block; numbers && block; block = block->parent) {
-        RUSH_EACH (node, block->nodes) {
-            const rush_expr *symbol = (*node)->binds;
-            if ((*node)->op != RUSH_OP_ITEM || symbol->kind == RUSH_INT || !numbers) continue;
-            PyObject *key = PyLong_FromLongLong(symbol->value.i);
-            PyObject *value = rush_number_object(symbol->kind, frame->values[symbol->id]);
-            if (!key || !value || PyDict_SetItem(numbers, key, value)) Py_CLEAR(numbers);
-            Py_XDECREF(key);
-            Py_XDECREF(value);
-        }
-    }
-    return numbers;
 }
 
 static PyObject *wrong_guess(const rush_frame *frame) {
@@ -98,10 +83,9 @@ static PyObject *wrong_guess(const rush_frame *frame) {
                          sizes ? frame->wrong_sizes : 0);
 }
 
-static rush_call_outcome explain_exit(const rush_frame *frame, const rush_python_host *host,
-                                      rush_status status, PyObject **detail) {
+static rush_call_outcome explain_exit(const rush_frame *frame, const rush_journey *journey, rush_status status, PyObject **detail) {
     if (status == RUSH_OPEN_EXIT) {
-        *detail = numbers_read(frame);
+        *detail = rush_journey_route(journey, frame);
         return *detail ? RUSH_CALL_OPEN_EXIT : RUSH_CALL_DONE;
     }
     if (status == RUSH_WRONG_GUESS) {
@@ -109,9 +93,9 @@ static rush_call_outcome explain_exit(const rush_frame *frame, const rush_python
         return *detail ? RUSH_CALL_MISGUESSED : RUSH_CALL_DONE;
     }
     /* Python will meet an ordinary error again, at its proper place. Ctrl-C must not be lost. */
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return RUSH_CALL_DONE;
+    if (journey->interrupted || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return RUSH_CALL_DONE;
     PyErr_Clear();
-    return host->disturbed ? RUSH_CALL_DISTURBED : RUSH_CALL_FAILED;
+    return journey->host.disturbed ? RUSH_CALL_DISTURBED : RUSH_CALL_FAILED;
 }
 
 static bool fits_call(const rush_variant *variant, const rush_attempt *attempt) {
@@ -120,26 +104,40 @@ static bool fits_call(const rush_variant *variant, const rush_attempt *attempt) 
     return rush_equal_values(variant->keywords, attempt->keywords);
 }
 
+static rush_call_outcome run(rush_frame *frame, rush_journey *journey, PyObject **result) {
+    PyObject *arrivals = journey->host.attempt->arrivals;
+    if (arrivals && (size_t)PyBytes_GET_SIZE(arrivals) == sizeof(int64_t) * (size_t)journey->host.variant->joins.count) {
+        journey->numbers = PyDict_New();
+        journey->checkpoints = PyDict_New();
+        if (journey->numbers && journey->checkpoints)
+            journey->last_arrivals = (const int64_t *)PyBytes_AS_STRING(arrivals);
+    }
+    rush_status status = rush_journey_begin(journey) ? rush_run(frame) : RUSH_NO_MEMORY;
+    rush_host_return(&journey->host);
+    rush_call_outcome outcome =
+        status == RUSH_OK ? RUSH_CALL_DONE : explain_exit(frame, journey, status, result);
+    if (status == RUSH_OK) *result = build_result(frame, journey);
+    Py_XDECREF(journey->numbers);
+    Py_XDECREF(journey->checkpoints);
+    return outcome;
+}
+
 rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt,
                                     PyObject **result) {
     *result = NULL;
     if (!fits_call(variant, attempt) || !rush_same_modes(variant->modes, rush_current_modes()) ||
         rush_guards_fail_again(&variant->guards, attempt->arguments))
         return RUSH_CALL_UNGUARDED;
-    rush_python_host host = rush_host_for(variant, attempt, NULL);
-    rush_frame *frame = rush_frame_take(&variant->program, &host.services);
+    rush_journey journey = {.host = rush_host_for(variant, attempt, NULL)};
+    rush_frame *frame = rush_frame_take(&variant->program, &journey.host.services);
     size_t count = (size_t)variant->guards.probes.count;
     PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
     rush_slots slots = {values, values ? values + count : NULL, 0};
-    host.slots = values;
+    journey.host.slots = values;
     variant->running++;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
-    if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false)) {
-        rush_status status = rush_run(frame);
-        rush_host_return(&host);
-        outcome = status == RUSH_OK ? RUSH_CALL_DONE : explain_exit(frame, &host, status, result);
-        if (status == RUSH_OK) *result = build_result(frame, values);
-    }
+    if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false))
+        outcome = run(frame, &journey, result);
     while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
     variant->running--;
@@ -147,6 +145,7 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
 }
 
 static int traverse(rush_variant *variant, visitproc visit, void *arg) {
+ Py_VISIT(variant->named);
     RUSH_EACH (probe, variant->guards.probes) {
         Py_VISIT(probe->key);
         Py_VISIT(probe->expected);
@@ -159,6 +158,7 @@ static int traverse(rush_variant *variant, visitproc visit, void *arg) {
 
 static int clear(rush_variant *variant) {
     variant->closed = true;
+ Py_CLEAR(variant->named);
     while (variant->callees.count)
         rush_callee_free(variant->callees.items[--variant->callees.count]);
     rush_guards_truncate(&variant->guards, 0);
@@ -169,6 +169,7 @@ static void deallocate(rush_variant *variant) {
     PyObject_GC_UnTrack(variant);
     clear(variant);
     Py_XDECREF(variant->keywords);
+ Py_XDECREF(variant->forbidden);
     rush_guards_clear(&variant->guards);
     rush_program_clear(&variant->program);
     Py_TYPE(variant)->tp_free(variant);

@@ -8,7 +8,7 @@ typedef enum {
     RUSH_CALLEE_OPERATOR, /* of PyTorch, or any call that undo can take back */
     RUSH_CALLEE_OBSERVER, /* runs once per call and changes nothing that the function reads */
     RUSH_CALLEE_WRAPPED,  /* runs once per call and may do anything */
-    RUSH_CALLEE_ENDING,   /* no call: how a path builds its result */
+    RUSH_CALLEE_ENDING,   /* no call: how a path builds its result, or what it wrote before a jump */
 } rush_callee_kind;
 
 /* The host's side of a HOST node, or of a path's end. */
@@ -27,6 +27,10 @@ typedef struct {
     PyObject_HEAD rush_program program;
     rush_guards guards;
     RUSH_LIST(rush_callee *) callees;
+    RUSH_LIST(struct rush_join *) joins;
+    rush_table widened; /* the sites of the numbers that have differed at one */
+ PyObject *named; /* a list of the objects whose addresses those hold */
+    PyObject *forbidden; /* the sites where its recordings make no guess: see binding/joins.h */
     Py_ssize_t positional;
     PyObject *keywords; /* a tuple of names, or NULL */
     rush_modes modes;
@@ -46,12 +50,13 @@ typedef struct {
     Py_ssize_t positional;
     PyObject *keywords;
     PyObject *log; /* what the wrapped calls that have already run returned; NULL while none has */
+ PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
 } rush_attempt;
 
 typedef enum {
     RUSH_CALL_DONE,       /* with a result, or with an exception that is the user's */
     RUSH_CALL_UNGUARDED,  /* the guards do not hold */
-    RUSH_CALL_OPEN_EXIT,  /* the detail holds the numbers that the run read, by symbol */
+    RUSH_CALL_OPEN_EXIT,  /* the detail is a route: see binding/journey.h */
     RUSH_CALL_FAILED,     /* eager is expected to raise */
     RUSH_CALL_MISGUESSED, /* the detail is (site, result, wrong sizes) */
     RUSH_CALL_DISTURBED,  /* a wrapped function changed what the guards had read */

@@ -9,6 +9,7 @@ static void begin_block(rush_trace *trace, rush_block *parent) {
     block->origin = trace->origin;
     RUSH_PUSH(&trace->arena, trace->state->path, block);
     trace->state->first_bound_here = INT_MAX;
+ trace->state->leg.length++;
 }
 
 rush_trace *rush_trace_new(rush_graph *graph) {
@@ -16,12 +17,17 @@ rush_trace *rush_trace_new(rush_graph *graph) {
     trace->graph = graph;
     trace->pool = &graph->exprs;
     trace->state = RUSH_NEW(&trace->arena, struct rush_trace_state, 1);
-    begin_block(trace, &graph->root);
+    rush_begin_leg(trace, &graph->root, 0);
     return trace;
 }
 
 void rush_trace_free(rush_trace *trace) {
-    RUSH_EACH (block, trace->state->path) rush_block_free(*block);
+    RUSH_EACH (block, trace->state->path) {
+        if (!(*block)->id) rush_block_free(*block);
+    }
+    RUSH_EACH (join, trace->state->joins) {
+        if (!(*join)->id) rush_block_free(*join);
+    }
     rush_arena_free(&trace->arena);
     free(trace);
 }
@@ -34,6 +40,48 @@ static rush_fact *fact_about(rush_trace *trace, const rush_expr *expr) {
 
 void rush_set_example(rush_trace *trace, const rush_expr *variable, rush_number value) {
     *fact_about(trace, variable) = (rush_fact){value, RUSH_EXAMPLE_KNOWN, false};
+    if (variable->op == RUSH_EXPR_SYMBOL)
+        RUSH_PUSH(&trace->arena, trace->state->leg.examples, (rush_binding){variable, value});
+}
+
+/* What one way into a join has decided does not hold for the others. */
+static void forget_facts(rush_trace *trace) {
+    for (int id = 0; id < trace->state->facts.count; id++) {
+        rush_fact *fact = &trace->state->facts.items[id];
+        fact->decided = false;
+        if (trace->pool->all.items[id]->newest_symbol >= 0) fact->state = RUSH_EXAMPLE_UNKNOWN;
+    }
+}
+
+void rush_restore_examples(rush_trace *trace, const rush_leg *leg) {
+    forget_facts(trace);
+    RUSH_EACH (example, leg->examples)
+        *fact_about(trace, example->symbol) = (rush_fact){example->value, RUSH_EXAMPLE_KNOWN, false};
+}
+
+void rush_begin_leg(rush_trace *trace, rush_block *start, int parameters) {
+    forget_facts(trace);
+    trace->compactions = (rush_table){0};
+    trace->state->leg = (rush_leg){.start = start};
+    trace->state->symbol_count = parameters;
+    /* The count goes back to what it was when the path last came by here. */
+    int *count = rush_table_find(&trace->state->counts, (uintptr_t)start, NULL, NULL);
+    if (count)
+        trace->state->node_count = *count;
+    else
+        rush_table_add(&trace->arena, &trace->state->counts, (uintptr_t)start,
+                       rush_arena_copy(&trace->arena, &trace->state->node_count, sizeof *count));
+    begin_block(trace, start);
+}
+
+rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data) {
+    rush_store_inputs(trace);
+    rush_block *last = rush_current_block(trace);
+    RUSH_EACH (window, results->tensors) RUSH_PUSH(&last->arena, last->results.tensors, *window);
+    RUSH_EACH (number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
+    last->host_data = host_data;
+    RUSH_PUSH(&trace->arena, trace->state->legs, trace->state->leg);
+    return last;
 }
 
 bool rush_try_example(rush_trace *trace, const rush_expr *expr, rush_number *out) {

@@ -34,7 +34,8 @@ typedef struct rush_trace {
     rush_exprs *pool;
     rush_origin origin;     /* given to new nodes */
     rush_table compactions; /* by mask: its NONZERO, so that all of its uses share one size */
-    struct rush_trace_state *state;
+    const rush_block *misjoined; /* after RUSH_PATH_MISJOINED: the join */
+ struct rush_trace_state *state;
 } rush_trace;
 
 rush_trace *rush_trace_new(rush_graph *graph);
@@ -78,20 +79,20 @@ void rush_fence(rush_trace *trace);
 /* How many effects the trace holds. A lowering that has added one can no longer decline. */
 int rush_effect_count(const rush_trace *trace);
 
-int rush_trace_node_count(const rush_trace *trace);
+int rush_trace_node_count(const rush_trace *trace); /* with each turn of a loop counted once */
 int rush_trace_symbol_count(const rush_trace *trace);
 
 typedef enum {
     RUSH_PATH_ADDED,
     RUSH_PATH_KNOWN,        /* the graph had all of it */
     RUSH_PATH_INCONSISTENT, /* a known block was recorded differently */
+ RUSH_PATH_MISJOINED, /* the same below a join, or a void value was used; the graph is spoilt */
 } rush_path_outcome;
 
-/* Ends the path and joins it to the graph where it departs from the known ones. Call
- * rush_store_inputs before taking the results' windows. If it is added, `*last` is its last block.
- */
+/* Ends the path and adds it to the graph where it departs from the known ones. Call
+ * rush_store_inputs before taking the results' windows. With no results it ends at its last jump. */
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
-                                    rush_block **last);
+                                    void *host_data);
 
 /* Tensors -------------------------------------------------------------------------------------- */
 

@@ -1,0 +1,74 @@
+"""The Python layer's side of joins: what src/binding/joins.c asks about the thread and the code."""
+
+from __future__ import annotations
+
+import contextvars
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rushlight import _core, _loops
+from rushlight._bytecode import Role, flow_of
+from rushlight._session import Session
+from rushlight._tensors import SymbolicTensor
+
+Apart = dict[tuple[str, int], dict[str, None]]  # by file and line: reasons, in order
+
+
+class Joiner:
+    Counter, RangeIterator, Tape = _loops.Counter, _loops.RangeIterator, _loops.Tape
+    rolled = staticmethod(_loops.rolled)
+    unwind, extend = staticmethod(_loops.unwind), staticmethod(_loops.extend)
+
+    def __init__(self, session: Session, apart: Apart) -> None:
+        self.session, self.apart, self.nodes = session, apart, session.nodes
+
+    def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
+        return flow_of(code).state(offset, role)
+
+    def test_at(self, code: types.CodeType, offset: int) -> int:
+        return flow_of(code).test(offset)
+
+    def range_at(self, code: types.CodeType, offset: int, site: int) -> Callable[..., Any] | None:
+        feeds_loop = flow_of(code).feeds_loop(offset)
+        return types.MethodType(_loops.symbolic_range, site) if feeds_loop else None
+
+    def reader_of(self, function: Any, site: int) -> Callable[..., Any] | None:
+        reader = _loops.reader_of(function)
+        return reader and (lambda *args, **kwargs: self.or_blame(site, reader, *args, **kwargs))
+
+    def wind(self, items: list[Any], place: int, site: int, exact: bool) -> None:
+        self.or_blame(site, _loops.wind, items, place, site, exact)
+
+    def or_blame(self, site: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An error here is not the user's own, which a recording without the tape will meet."""
+        try:
+            return function(*args, **kwargs)
+        except Exception:  # noqa: BLE001
+            self.session.recording.blame(site)
+
+    def thread_state(self) -> tuple[Any, ...] | str:
+        """What the rest of the call depends on apart from its objects, or why it cannot be told."""
+        session = self.session
+        if session.unrepeatable:
+            return session.unrepeatable[0]
+        if session.assigned_data:
+            return "it has assigned to a tensor's .data"
+        if session.detached and session.saved:
+            return "it has saved tensors for a backward pass"
+        for older, standin in session.standins.values():
+            if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):
+                return "the sizes of an input are pinned"
+        outer = session.outer_context
+        variables = [
+            (variable, value)
+            for variable, value in contextvars.copy_context().items()
+            if variable not in outer or outer[variable] is not value
+        ]
+        flags = session.hooked, session.freed_graph, session.kept_graph, session.made_generators
+        return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
+
+    def keep_apart(self, reason: str) -> None:
+        self.apart.setdefault(self.session.recording.origin(), {})[reason] = None

@@ -1,0 +1,161 @@
+/* Which instructions are places to join. Below a join the answer may depend only on what has
+ * happened since, or a known block would not be recorded alike again. */
+#include "binding/joins.h"
+
+/* In the order of Test in python/rushlight/_bytecode.py. */
+typedef enum { ERROR_TEST, BRANCH_TEST, LOOP_TEST } test_kind;
+
+enum {
+    MOST_UNJOINED_TESTS = 3, /* a few paths are cheap, and fuse better than joined ones */
+    MOST_UNLIKE_TURNS = 16,
+};
+
+static bool can_join(const rush_recording *recording) {
+    return recording->joining && !recording->joining->suspended && !recording->refusal &&
+           !recording->operator_failed;
+}
+
+static PyObject *code_of(PyFrameObject *frame) {
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    return code;
+}
+
+/* What a tested value depends on, from the least to the most recent. */
+typedef enum { ON_NOTHING, ON_INPUTS, ON_PARAMETERS, ON_DATA } dependence;
+
+static dependence dependence_of(rush_recording *recording, PyObject *value) {
+    if (rush_is_tensor(value)) return ON_DATA;
+    const rush_expr *expr = rush_is_symbol(value) ? rush_expr_of(recording, value) : NULL;
+    if (!expr) return ON_NOTHING;
+    if (expr->newest_symbol < 0) return ON_INPUTS;
+    return expr->newest_symbol < recording->joining->parameter_count ? ON_PARAMETERS : ON_DATA;
+}
+
+static bool is_repeated(rush_recording *recording, uint64_t site) {
+    rush_table *sites = &recording->joining->test_sites;
+    if (rush_table_find(sites, site, NULL, NULL)) return true;
+    rush_table_add(&recording->arena, sites, site, sites);
+    return false;
+}
+
+int rush_join_at_test(rush_recording *recording, PyFrameObject *frame, const rush_instruction *next) {
+    if (!can_join(recording)) return 0;
+    rush_joining *joining = recording->joining;
+    dependence depends = ON_NOTHING;
+    for (int k = 0; k < next->count; k++) {
+        dependence more = dependence_of(recording, next->operands[k]);
+        depends = RUSH_MAX(depends, more);
+    }
+    if (PyErr_Occurred()) return -1;
+    if (depends == ON_NOTHING) return 0;
+    PyObject *answer =
+        PyObject_CallMethod(joining->joiner, "test_at", "Oi", code_of(frame), PyFrame_GetLasti(frame));
+    if (!answer) return -1;
+    test_kind kind = (test_kind)PyLong_AsLong(answer);
+    Py_DECREF(answer);
+    if (kind == ERROR_TEST || (kind == BRANCH_TEST && depends == ON_INPUTS)) return 0;
+    uint64_t site = rush_site_of(frame);
+    bool wanted = is_repeated(recording, site) || kind == LOOP_TEST ||
+                  joining->tests >= MOST_UNJOINED_TESTS || (joining->last && depends == ON_DATA);
+    int made = 0;
+    if (wanted && !rush_is_forbidden(recording, site) && rush_meet(recording, frame, &made) < 0)
+        return -1;
+    is_repeated(recording, site);
+    joining->tests++;
+    return 0;
+}
+
+static bool is_symbolic(PyObject *iterator, PyObject *name) {
+    PyObject *number = PyObject_GetAttr(iterator, name);
+    Py_XDECREF(number);
+    return number && rush_is_symbol(number);
+}
+
+int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, PyObject *iterator) {
+    rush_joining *joining = recording->joining;
+    if (!joining || !Py_IS_TYPE(iterator, (PyTypeObject *)joining->RangeIterator)) return 0;
+    int *made = rush_table_find(&joining->tallies, (uintptr_t)iterator, NULL, NULL);
+    if (!made) {
+        made = RUSH_NEW(&recording->arena, int, 1);
+        rush_table_add(&recording->arena, &joining->tallies,
+                       (uintptr_t)rush_keep(recording, Py_NewRef(iterator)), made);
+    }
+    bool joins = can_join(recording) && !rush_is_forbidden(recording, rush_site_of(frame));
+    int outcome = joins ? rush_meet(recording, frame, made) : 1;
+    if (outcome < 0) return -1;
+    /* A loop that does not close is better unrolled with plain numbers. */
+    bool stays_open = outcome ? is_symbolic(iterator, RUSH_NAME("position")) ||
+                                    is_symbolic(iterator, RUSH_NAME("stop"))
+                              : *made > MOST_UNLIKE_TURNS;
+    return stays_open ? rush_blame(recording, rush_counter_site(iterator)) : 0;
+}
+
+/* Takes over the reference; None leaves the operand as it is. Returns 1 if it has replaced it. */
+static int replace(PyObject **operand, PyObject *replacement) {
+    if (!replacement) return -1;
+    if (replacement != Py_None) Py_SETREF(*operand, Py_NewRef(replacement));
+    Py_DECREF(replacement);
+    return replacement != Py_None;
+}
+
+int rush_roll_range(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
+    /* The stack and the decoded instruction are then the iterator's only holders. */
+    bool private_iterator = Py_IS_TYPE(*operand, &PyRangeIter_Type) && Py_REFCNT(*operand) == 2;
+    if (!can_join(recording) || !(PyRange_Check(*operand) || private_iterator)) return 0;
+    uint64_t site = rush_site_of(frame);
+    if (rush_is_forbidden(recording, site)) return 0;
+    PyObject *rolled = PyObject_CallMethod(recording->joining->joiner, "rolled", "KO", site, *operand);
+    return replace(operand, rolled) < 0 ? -1 : 0;
+}
+
+int rush_divert_call(rush_recording *recording, PyFrameObject *frame, const rush_instruction *next) {
+    if (!recording->joining || next->count < 2) return 0;
+    PyObject **operands = next->operands;
+    PyObject *joiner = recording->joining->joiner;
+    PyObject *tape = rush_tape_in(recording, operands[1]);
+    if (tape && rush_check_seals(recording)) return -1;
+    if (tape)
+        return replace(operands, PyObject_CallMethod(joiner, "reader_of", "OK", operands[0],
+                                                     rush_counter_site(tape)));
+    bool symbolic = false;
+    for (int k = 1; operands[0] == (PyObject *)&PyRange_Type && k < next->count; k++)
+        symbolic |= rush_is_symbol(operands[k]) || rush_is_tensor(operands[k]);
+    if (!symbolic || !can_join(recording) || rush_is_forbidden(recording, rush_site_of(frame)))
+        return 0;
+    return replace(operands, PyObject_CallMethod(joiner, "range_at", "OiK", code_of(frame),
+                                                 PyFrame_GetLasti(frame), rush_site_of(frame)));
+}
+
+static PyObject *code_behind(PyObject *callable) {
+    if (PyMethod_Check(callable)) callable = PyMethod_GET_FUNCTION(callable);
+    if (!PyFunction_Check(callable) && !PyType_Check(callable))
+        callable = rush_type_lookup(Py_TYPE(callable), RUSH_NAME("__call__"));
+    return callable && PyFunction_Check(callable) ? PyFunction_GET_CODE(callable) : NULL;
+}
+
+void rush_expect_frame(rush_joining *joining, const rush_instruction *next) {
+    joining->expected_code = NULL;
+    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
+        joining->expected_code = code_behind(next->operands[0]);
+    if (next->action == RUSH_ADVANCES && PyGen_CheckExact(next->operands[0])) {
+        joining->expected_code = PyObject_GetAttr(next->operands[0], RUSH_NAME("gi_code"));
+        Py_XDECREF(joining->expected_code);
+    }
+}
+
+void rush_note_frame(rush_recording *recording, PyFrameObject *frame) {
+    rush_joining *joining = recording->joining;
+    bool *plain = rush_table_find(&joining->plain_frames, (uintptr_t)frame, NULL, NULL);
+    if (!plain) {
+        plain = RUSH_NEW(&recording->arena, bool, 1);
+        rush_table_add(&recording->arena, &joining->plain_frames, (uintptr_t)frame, plain);
+    }
+    *plain = joining->expected_code == code_of(frame);
+    joining->expected_code = NULL;
+}
+
+bool rush_was_called_plainly(const rush_joining *joining, const PyFrameObject *frame) {
+    const bool *plain = rush_table_find(&joining->plain_frames, (uintptr_t)frame, NULL, NULL);
+    return plain && *plain;
+}

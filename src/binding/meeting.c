@@ -1,0 +1,227 @@
+/* Finds or makes the join for a fingerprint, jumps to it, and gives Python the join's symbols. */
+#include "binding/joins.h"
+
+enum {
+    TURNS_BEFORE_STOPPING = 32, /* enough to meet the likely sides of a loop's branches */
+    USUAL_COPIES = 8,           /* of a join: a loop's first turns often differ from the rest */
+};
+
+typedef struct {
+    rush_fingerprint print;
+    rush_recording *recording;
+    uint64_t hash;
+    const rush_expr **renamed; /* by held number; NULL if it can only be a parameter */
+} meeting;
+
+static bool has_same_words(const meeting *work, const rush_join *join) {
+    const rush_passage *passage = &work->print.passage;
+    return join->hash == work->hash && join->word_count == passage->words.count &&
+           memcmp(join->words, passage->words.items, sizeof(uint64_t) * (size_t)join->word_count) == 0;
+}
+
+static bool covers(const meeting *work, const rush_join *join) {
+    for (int k = 0; k < work->print.numbers.count; k++)
+        if (join->numbers[k] ? join->numbers[k] != work->renamed[k]
+                             : !rush_can_replace(&work->print.numbers.items[k].holder))
+            return false;
+    return true;
+}
+
+/* The oldest, so that the answer for a state stays the same while joins are added. */
+static rush_join *find_join(const meeting *work) {
+    RUSH_EACH (join, work->recording->variant->joins) {
+        if (has_same_words(work, *join) && covers(work, *join)) return *join;
+    }
+    return NULL;
+}
+
+/* A variable that has differed at one join will do so at the others, so they need not wait. */
+static bool has_differed(const meeting *work, int number) {
+    rush_variant *variant = work->recording->variant;
+    uint64_t site = work->print.numbers.items[number].holder.site;
+    if (rush_table_find(&variant->widened, site, NULL, NULL)) return true;
+    RUSH_EACH (join, variant->joins) {
+        if (!has_same_words(work, *join) || (*join)->numbers[number] == work->renamed[number]) continue;
+        rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
+        return true;
+    }
+    return false;
+}
+
+/* What each number is at a new join, or NULL for a parameter. */
+static const rush_expr **choose_parameters(meeting *work) {
+    rush_fingerprint *print = &work->print;
+    const rush_expr **numbers = RUSH_NEW(&print->passage.arena, const rush_expr *, print->numbers.count);
+    for (int k = 0; k < print->numbers.count; k++) {
+        const rush_held_number *held = &print->numbers.items[k];
+        bool replaceable = rush_can_replace(&held->holder);
+        if (!replaceable && !work->renamed[k]) {
+            rush_obstruct(print, "%U holds a number that varies where it cannot be replaced", held->label);
+            return NULL;
+        }
+        bool widens = replaceable && (held->holder.counts || has_differed(work, k)) &&
+                      !rush_is_forbidden(work->recording, held->holder.site);
+        numbers[k] = widens ? NULL : work->renamed[k];
+    }
+    return numbers;
+}
+
+static int keep_apart(const meeting *work, PyObject *reason) {
+    PyObject *done = reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart", "N", reason)
+                            : NULL;
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+static PyObject *first_difference(const meeting *work, const rush_join *join) {
+    const rush_fingerprint *print = &work->print;
+    if (has_same_words(work, join)) {
+        for (int k = 0; k < print->numbers.count; k++)
+            if (join->numbers[k] && join->numbers[k] != work->renamed[k])
+                return print->numbers.items[k].label;
+    }
+    int k = 0;
+    while (k < print->parts.count - 1 && k < join->part_count &&
+           join->parts[k].hash == print->parts.items[k].hash)
+        k++;
+    return print->parts.items[k].label;
+}
+
+static int explain_another_copy(const meeting *work) {
+    int copies = 0;
+    const rush_join *latest = NULL;
+    RUSH_EACH (join, work->recording->variant->joins) {
+        if ((*join)->position != work->print.position) continue;
+        copies++;
+        latest = *join;
+    }
+    if (copies < USUAL_COPIES) return 0;
+    return keep_apart(work, PyUnicode_FromFormat("%U differs from path to path",
+                                                 first_difference(work, latest)));
+}
+
+static void add_parameters(meeting *work, const rush_expr *const *numbers) {
+    rush_fingerprint *print = &work->print;
+    rush_passage *passage = &print->passage;
+    uint64_t *sites =
+        RUSH_NEW(&work->recording->arena, uint64_t, passage->arguments.count + print->numbers.count);
+    for (int k = 0; k < passage->arguments.count; k++)
+        sites[k] = rush_guess_behind(work->recording, passage->arguments.items[k]);
+    for (int k = 0; k < print->numbers.count; k++) {
+        const rush_held_number *held = &print->numbers.items[k];
+        if (numbers[k]) continue;
+        sites[passage->arguments.count] = held->expr->newest_symbol < 0 || held->holder.counts
+                                              ? held->holder.site
+                                              : rush_guess_behind(work->recording, held->expr);
+        rush_passage_add_number(work->recording->trace, passage, held->expr);
+    }
+    work->recording->joining->sites = sites;
+    work->recording->joining->parameter_count = passage->parameters.count;
+}
+
+#define COPY_LIST(arena, list) rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count)
+
+static rush_join *make_join(meeting *work, const rush_expr **numbers) {
+    rush_fingerprint *print = &work->print;
+    rush_variant *variant = work->recording->variant;
+    if (PyList_SetSlice(variant->named, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, print->named) ||
+        explain_another_copy(work))
+        return NULL;
+    rush_block *block = rush_trace_new_join(work->recording->trace, &print->passage);
+    rush_join *join = block->host_data = RUSH_NEW(&block->arena, rush_join, 1);
+    *join = (rush_join){.block = block,
+                        .number = variant->joins.count,
+                        .site = rush_site_of(print->frames.items[0]),
+                        .hash = work->hash,
+                        .position = print->position,
+                        .words = COPY_LIST(&block->arena, print->passage.words),
+                        .word_count = print->passage.words.count,
+                        .numbers = (const rush_expr **)rush_arena_copy(
+                            &block->arena, (const void *)numbers, sizeof(void *) * (size_t)print->numbers.count),
+                        .parts = COPY_LIST(&block->arena, print->parts),
+                        .part_count = print->parts.count};
+    RUSH_PUSH(&variant->guards.arena, variant->joins, join);
+    return join;
+}
+
+/* Symbols that the fingerprint has no parameter for are dead, and any use of one is caught. */
+static int rename_symbol(meeting *work, PyObject *node) {
+    rush_recording *recording = work->recording;
+    PyObject *id = rush_print_borrow(&work->print, PyObject_GetAttr(node, RUSH_NAME("id")));
+    const rush_expr *expr = id ? rush_expr_with_id(recording, id) : NULL;
+    if (!expr || expr->newest_symbol < 0) return expr ? 0 : -1;
+    expr = rush_passage_rename(recording->trace, &work->print.passage, expr);
+    id = rush_print_borrow(&work->print, PyLong_FromLong(expr ? expr->id : -1));
+    PyObject *example = expr ? rush_print_borrow(&work->print, rush_example_of(recording, expr)) : Py_None;
+    return !id || !example || PyObject_SetAttr(node, RUSH_NAME("id"), id) ||
+                   (expr && PyObject_SetAttr(node, RUSH_NAME("example"), example))
+               ? -1
+               : 0;
+}
+
+static int give_symbols(meeting *work, const rush_join *join) {
+    rush_fingerprint *print = &work->print;
+    PyObject *nodes =
+        rush_print_borrow(print, PyObject_CallMethod(work->recording->joining->joiner, "nodes", NULL));
+    for (Py_ssize_t k = 0; nodes && k < PyList_GET_SIZE(nodes); k++)
+        if (rename_symbol(work, PyList_GET_ITEM(nodes, k))) return -1;
+    int parameter = print->passage.parameters.count;
+    for (int k = print->numbers.count - 1; nodes && k >= 0; k--) {
+        if (join->numbers[k]) continue;
+        PyObject *symbol = rush_print_borrow(
+            print, rush_present_number(work->recording, print->passage.parameters.items[--parameter]));
+        if (!symbol || rush_replace_held(print, &print->numbers.items[k].holder, symbol)) return -1;
+    }
+    return nodes ? 0 : -1;
+}
+
+/* Native runs can go round a loop that has closed, and will say what else there is to record. */
+static int stop_if_closed(rush_recording *recording, const rush_join *join) {
+    rush_joining *joining = recording->joining;
+    if (!joining->may_stop || joining->jumps <= joining->known_jumps) return 0;
+    int *arrivals = rush_table_find(&joining->tallies, (uintptr_t)join, NULL, NULL);
+    if (!arrivals) {
+        arrivals = RUSH_NEW(&recording->arena, int, 1);
+        rush_table_add(&recording->arena, &joining->tallies, (uintptr_t)join, arrivals);
+    }
+    if (++*arrivals < TURNS_BEFORE_STOPPING) return 0;
+    recording->stopped = true;
+    return rush_refuse(recording, "its loop has closed");
+}
+
+static int jump(meeting *work, int *made) {
+    rush_fingerprint *print = &work->print;
+    rush_recording *recording = work->recording;
+    rush_passage *passage = &print->passage;
+    work->hash = rush_hash_bytes(0, passage->words.items, sizeof(uint64_t) * (size_t)passage->words.count);
+    work->renamed = RUSH_NEW(&passage->arena, const rush_expr *, print->numbers.count);
+    for (int k = 0; k < print->numbers.count; k++)
+        work->renamed[k] = rush_passage_rename(recording->trace, passage, print->numbers.items[k].expr);
+    rush_join *join = find_join(work);
+    const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
+    if (!numbers || rush_check_seals(recording)) return -1;
+    add_parameters(work, numbers);
+    *made += !join;
+    if (!join && !(join = make_join(work, numbers))) return -1;
+    rush_trace_jump(recording->trace, passage, join->block, rush_note_written_inputs(recording, NULL));
+    rush_joining *joining = recording->joining;
+    joining->last = join;
+    joining->tests = 0;
+    joining->test_sites = (rush_table){0};
+    return rush_follow_route(print, join) || give_symbols(work, join) || stop_if_closed(recording, join)
+               ? -1
+               : 0;
+}
+
+int rush_meet(rush_recording *recording, PyFrameObject *frame, int *made) {
+    rush_locate(recording);
+    for (;;) {
+        meeting work = {.recording = recording};
+        bool failed = rush_take_fingerprint(&work.print, recording, frame) || jump(&work, made);
+        int outcome = failed ? -1 : rush_wind_tapes(&work.print);
+        bool obstructed = failed && work.print.obstacle && !PyErr_Occurred() &&
+                          !keep_apart(&work, Py_NewRef(work.print.obstacle));
+        rush_release_fingerprint(&work.print);
+        if (outcome <= 0) return obstructed ? 1 : outcome;
+    }
+}

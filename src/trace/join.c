@@ -1,0 +1,172 @@
+#include "trace/join.h"
+
+#include "trace/state.h"
+
+/* A longer chain of operations is passed as one number. */
+enum { DEEPEST_RENAMING = 200 };
+
+void rush_passage_add_word(rush_passage *passage, uint64_t word) {
+    RUSH_PUSH(&passage->arena, passage->words, word);
+}
+
+static const rush_expr *add_parameter(rush_trace *trace, rush_passage *passage,
+                                      const rush_expr *argument, bool is_size) {
+    const rush_expr *parameter = rush_variable(trace->pool, RUSH_EXPR_SYMBOL,
+                                               passage->parameters.count, argument->kind, is_size);
+    RUSH_PUSH(&passage->arena, passage->arguments, argument);
+    RUSH_PUSH(&passage->arena, passage->parameters, parameter);
+    return parameter;
+}
+
+const rush_expr *rush_passage_add_number(rush_trace *trace, rush_passage *passage,
+                                         const rush_expr *argument) {
+    return add_parameter(trace, passage, argument, false);
+}
+
+static const rush_expr *rebuild(rush_exprs *pool, rush_expr_op op, const rush_expr *const *operands) {
+    if (op == RUSH_EXPR_IF) return rush_expr_if(pool, operands[0], operands[1], operands[2]);
+    return operands[1] ? rush_expr2(pool, op, operands[0], operands[1])
+                       : rush_expr1(pool, op, operands[0]);
+}
+
+/* If it `adopts`, a symbol that is not a parameter yet becomes one. */
+static const rush_expr *rename_expr(rush_trace *trace, rush_passage *passage, const rush_expr *expr,
+                                    bool adopts, int depth) {
+    if (expr->newest_symbol < 0) return expr;
+    const rush_expr *renamed = rush_table_find(&passage->renamed, (uintptr_t)expr, NULL, NULL);
+    if (renamed) return renamed;
+    if (!adopts && (expr->op == RUSH_EXPR_SYMBOL || depth == DEEPEST_RENAMING)) return NULL;
+    const rush_expr *operands[3] = {0};
+    for (int k = 0; k < 3 && expr->operands[k]; k++)
+        if (!(operands[k] = rename_expr(trace, passage, expr->operands[k], adopts, depth + 1)))
+            return NULL;
+    renamed = operands[0] ? rebuild(trace->pool, expr->op, operands)
+                          : add_parameter(trace, passage, expr, expr->kind == RUSH_INT && expr->low >= 0);
+    rush_table_add(&passage->arena, &passage->renamed, (uintptr_t)expr, renamed);
+    return renamed;
+}
+
+const rush_expr *rush_passage_rename(rush_trace *trace, rush_passage *passage,
+                                     const rush_expr *expr) {
+    return rename_expr(trace, passage, expr, false, 0);
+}
+
+static void rename_dims(rush_trace *trace, rush_passage *passage, rush_dims *dims) {
+    for (int d = 0; d < dims->rank; d++)
+        dims->at[d] = rename_expr(trace, passage, dims->at[d], true, 0);
+}
+
+static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, rush_buffer buffer) {
+    rename_dims(trace, passage, &buffer.sizes);
+    rename_dims(trace, passage, &buffer.strides);
+    return buffer;
+}
+
+static rush_tensor renamed_tensor(rush_trace *trace, rush_passage *passage, rush_tensor tensor) {
+    rename_dims(trace, passage, &tensor.sizes);
+    rename_dims(trace, passage, &tensor.strides);
+    rename_dims(trace, passage, &tensor.map.sizes);
+    rename_dims(trace, passage, &tensor.map.start);
+    tensor.offset = rename_expr(trace, passage, tensor.offset, true, 0);
+    for (int d = 0; d < tensor.map.sizes.rank; d++)
+        if (tensor.map.axis[d] != RUSH_NO_AXIS)
+            tensor.map.step[d] = rename_expr(trace, passage, tensor.map.step[d], true, 0);
+    return tensor;
+}
+
+static void describe_dims(rush_passage *passage, const rush_dims *dims) {
+    rush_passage_add_word(passage, (uint64_t)dims->rank);
+    for (int d = 0; d < dims->rank; d++) rush_passage_add_word(passage, (uint64_t)dims->at[d]->id);
+}
+
+static void describe_buffer(rush_trace *trace, rush_passage *passage, rush_buffer *buffer) {
+    rush_passage_add_word(passage, (uint64_t)buffer->input);
+    if (buffer->input >= 0) return;
+    const int *place = rush_table_find(&passage->known_buffers, (uintptr_t)buffer, NULL, NULL);
+    rush_passage_add_word(passage, (uint64_t)(place ? *place : passage->buffers.count));
+    if (place) return;
+    rush_table_add(&passage->arena, &passage->known_buffers, (uintptr_t)buffer,
+                   rush_arena_copy(&passage->arena, &passage->buffers.count, sizeof(int)));
+    RUSH_PUSH(&passage->arena, passage->buffers, buffer);
+    rush_buffer renamed = renamed_buffer(trace, passage, *buffer);
+    rush_passage_add_word(passage, renamed.dtype);
+    describe_dims(passage, &renamed.sizes);
+    describe_dims(passage, &renamed.strides);
+}
+
+bool rush_passage_add_tensor(rush_trace *trace, rush_passage *passage, rush_tensor *tensor) {
+    if (tensor->buffer->escaped) return false;
+    describe_buffer(trace, passage, tensor->buffer);
+    if (!rush_table_find(&passage->known_tensors, (uintptr_t)tensor, NULL, NULL)) {
+        rush_table_add(&passage->arena, &passage->known_tensors, (uintptr_t)tensor, tensor);
+        RUSH_PUSH(&passage->arena, passage->tensors, tensor);
+    }
+    rush_tensor renamed = renamed_tensor(trace, passage, *tensor);
+    rush_passage_add_word(passage, renamed.dtype << 3 | renamed.flat << 2 | renamed.conjugated << 1 |
+                                       renamed.negated);
+    rush_passage_add_word(passage, (uint64_t)renamed.offset->id);
+    describe_dims(passage, &renamed.sizes);
+    describe_dims(passage, &renamed.strides);
+    describe_dims(passage, &renamed.map.start);
+    for (int d = 0; d < renamed.map.sizes.rank; d++) {
+        int axis = renamed.map.axis[d];
+        rush_passage_add_word(passage, (uint64_t)axis);
+        if (axis != RUSH_NO_AXIS) rush_passage_add_word(passage, (uint64_t)renamed.map.step[d]->id);
+    }
+    return true;
+}
+
+rush_block *rush_trace_new_join(rush_trace *trace, rush_passage *passage) {
+    rush_block *join = rush_block_new(&trace->graph->root);
+    join->is_join = true;
+    join->origin = trace->origin;
+    RUSH_PUSH(&trace->arena, trace->state->joins, join);
+    for (int64_t k = 0; k < passage->parameters.count; k++)
+        rush_block_append(join, &(rush_node){.op = RUSH_OP_NUMBER_ARGUMENT,
+                                             .binds = passage->parameters.items[k],
+                                             .attrs = &k,
+                                             .attr_count = 1,
+                                             .origin = trace->origin});
+    for (int64_t k = 0; k < passage->buffers.count; k++) {
+        rush_buffer buffer = renamed_buffer(trace, passage, *passage->buffers.items[k]);
+        rush_block_append(join, &(rush_node){.op = RUSH_OP_ARGUMENT,
+                                             .dtype = buffer.dtype,
+                                             .sizes = buffer.sizes,
+                                             .strides = buffer.strides,
+                                             .attrs = &k,
+                                             .attr_count = 1,
+                                             .origin = trace->origin});
+    }
+    trace->state->node_count += join->nodes.count;
+    return join;
+}
+
+static void end_with_jump(rush_trace *trace, const rush_passage *passage, rush_block *join,
+                          void *host_data) {
+    rush_handover arguments = {0};
+    RUSH_EACH (each, passage->buffers) {
+        rush_node *value = (*each)->value;
+        /* A join may overwrite its arguments, and the host may still hold these. */
+        if (value->op == RUSH_OP_RESULT || value->op == RUSH_OP_WRITTEN)
+            value = rush_tensor_new(trace, value, &(*each)->strides)->buffer->value;
+        RUSH_PUSH(&trace->arena, arguments.tensors,
+                  rush_tensor_window(trace, rush_tensor_adopt(trace, value)));
+    }
+    RUSH_EACH (number, passage->arguments) RUSH_PUSH(&trace->arena, arguments.numbers, *number);
+    rush_end_leg(trace, &arguments, host_data)->jump = join;
+}
+
+void rush_trace_jump(rush_trace *trace, rush_passage *passage, rush_block *join, void *host_data) {
+    end_with_jump(trace, passage, join, host_data);
+    int count = passage->arguments.count;
+    rush_number *examples = RUSH_NEW(&passage->arena, rush_number, count);
+    for (int k = 0; k < count; k++) examples[k] = rush_example(trace, passage->arguments.items[k]);
+    RUSH_EACH (tensor, passage->tensors) **tensor = renamed_tensor(trace, passage, **tensor);
+    for (int k = 0; k < passage->buffers.count; k++) {
+        rush_buffer *buffer = passage->buffers.items[k];
+        *buffer = renamed_buffer(trace, passage, *buffer);
+        buffer->value = join->nodes.items[count + k];
+    }
+    rush_begin_leg(trace, join, count);
+    for (int k = 0; k < count; k++) rush_set_example(trace, passage->parameters.items[k], examples[k]);
+}
