@@ -39,6 +39,7 @@ class Treatment(enum.IntEnum):
     GETS_ATTRIBUTE = 8
     SETS_ATTRIBUTE = 9
     GETS_DICT = 10
+    COUNTS = 11  # its replacement guards a size, and C code may call it on what is guarded whole
 
 
 T = Treatment
@@ -187,7 +188,7 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("builtins", "int"): (T.READS, use.to_int),
     ("builtins", "float"): (T.READS, use.to_float),
     ("builtins", "bool"): (T.MEASURES, use.to_bool),
-    ("builtins", "len"): (T.FOLLOWED, use.length),
+    ("builtins", "len"): (T.COUNTS, use.length),
     ("builtins", "type"): (T.FOLLOWED, use.type_of),
     ("builtins", "id"): (T.FOLLOWED, use.identity),
     ("builtins", "locals"): (T.FOLLOWED, use.local_variables),

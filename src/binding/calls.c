@@ -15,6 +15,7 @@ typedef enum {
     GETS_ATTRIBUTE,
     SETS_ATTRIBUTE,
     GETS_DICT,
+    COUNTS,
 } treatment_kind;
 
 typedef struct {
@@ -63,7 +64,8 @@ static int vet_callbacks(rush_recording *recording, PyObject *const *arguments, 
         const treatment *how = treatment_of(recording, callback, key);
         if (!how || (self && rush_expose(recording, self))) return -1;
         bool harmless = how->kind == READS || how->kind == MEASURES || how->kind == GETS_ITEM ||
-                        how->kind == CALLS_BACK || (how->kind == FOLLOWED && !how->replacement);
+                        how->kind == COUNTS || how->kind == CALLS_BACK ||
+                        (how->kind == FOLLOWED && !how->replacement);
         if (!harmless) return refuse_call(recording, callback);
     }
     return 0;
@@ -81,7 +83,7 @@ static int apply(rush_recording *recording, treatment_kind kind, PyObject *const
     if (kind == GETS_DICT && count)
         return rush_read_attribute(recording, arguments[0], RUSH_NAME("__dict__"));
     if (kind == CALLS_BACK && vet_callbacks(recording, arguments, count)) return -1;
-    if (kind == FOLLOWED) return 0;
+    if (kind == FOLLOWED || kind == COUNTS) return 0;
     switch (count >= 2 ? kind : READS) {
     case APPENDS: return rush_note_append(recording, arguments[0], arguments[1]);
     case GETS_ITEM: return rush_read_item(recording, arguments[0], arguments[1]);

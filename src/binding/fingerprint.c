@@ -54,6 +54,19 @@ static int print_slot(rush_fingerprint *print, const frame_state *state, PyObjec
                              (rush_holder){.frame = state->frame, .slot = slot, .site = site});
 }
 
+static int print_stack(rush_fingerprint *print, const frame_state *state, bool iterators) {
+    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(state->stack); k++) {
+        PyObject *slot = PyList_GET_ITEM(state->stack, k);
+        PyObject *entry = rush_frame_slot_at(state->frame, (int)PyLong_AsLong(slot));
+        if ((entry && PyIter_Check(entry)) != iterators) continue;
+        rush_print_word(print, (uint64_t)k);
+        if (print_slot(print, state, slot)) return -1;
+    }
+    rush_print_word(print, UINT64_MAX);
+    return 0;
+}
+
+/* The instruction, and how far the loops around it have come. */
 static int print_position(rush_fingerprint *print, PyFrameObject *frame, rush_frame_role role,
                           frame_state *state) {
     PyObject *code = rush_print_borrow(print, (PyObject *)PyFrame_GetCode(frame));
@@ -69,20 +82,19 @@ static int print_position(rush_fingerprint *print, PyFrameObject *frame, rush_fr
         rush_print_address(print, code) || rush_print_address(print, rush_frame_globals(frame)))
         return -1;
     rush_print_word(print, (uint64_t)instruction);
-    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(state->stack); k++)
-        if (print_slot(print, state, PyList_GET_ITEM(state->stack, k))) return -1;
-    return 0;
+    return print_stack(print, state, true);
 }
 
-static int print_locals(rush_fingerprint *print, const frame_state *state, bool as_parts) {
+static int print_values(rush_fingerprint *print, const frame_state *state, bool as_parts) {
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(state->locals); k++) {
         PyObject *const *pair = PySequence_Fast_ITEMS(PyList_GET_ITEM(state->locals, k));
-        if ((as_parts &&
-             begin_part(print, PyUnicode_FromFormat("%U in %U", pair[1], state->code->co_qualname))) ||
+        if ((as_parts && begin_part(print, PyUnicode_FromFormat("%U in %U", pair[1],
+                                                                state->code->co_qualname))) ||
             print_slot(print, state, pair[0]))
             return -1;
     }
-    return 0;
+    if (as_parts && begin_part(print, PyUnicode_FromString("an unfinished expression"))) return -1;
+    return print_stack(print, state, false);
 }
 
 int rush_print_generator(rush_fingerprint *print, PyObject *generator) {
@@ -96,7 +108,7 @@ int rush_print_generator(rush_fingerprint *print, PyObject *generator) {
         return rush_obstruct(print, "%U holds a generator that is running", print->label);
     frame_state state;
     return print_position(print, (PyFrameObject *)frame, RUSH_FRAME_SUSPENDED, &state) ||
-                   print_locals(print, &state, false)
+                   print_values(print, &state, false)
                ? -1
                : 0;
 }
@@ -120,14 +132,14 @@ static int print_frames(rush_fingerprint *print) {
     int count = print->frames.count;
     frame_state *states = RUSH_NEW(&print->passage.arena, frame_state, count);
     rush_print_word(print, (uint64_t)count);
-    if (begin_part(print, PyUnicode_FromString("an unfinished expression or loop"))) return -1;
+    if (begin_part(print, PyUnicode_FromString("the iterator of a loop"))) return -1;
     for (int k = 0; k < count; k++)
-        if (print_position(print, print->frames.items[k], k ? RUSH_FRAME_CALLING : RUSH_FRAME_RUNNING,
-                           &states[k]))
+        if (print_position(print, print->frames.items[k],
+                           k ? RUSH_FRAME_CALLING : RUSH_FRAME_RUNNING, &states[k]))
             return -1;
     print->position = hash_words_from(print, 0);
     for (int k = 0; k < count; k++)
-        if (print_locals(print, &states[k], true)) return -1;
+        if (print_values(print, &states[k], true)) return -1;
     return 0;
 }
 
@@ -139,8 +151,9 @@ static uint64_t site_of(const rush_fingerprint *print, const rush_reached *owner
 static int print_container(rush_fingerprint *print, const rush_reached *container) {
     PyObject *object = container->object;
     if (container->expected
-            ? rush_same_contents(rush_print_borrow(print, rush_load(RUSH_AT_CONTENTS, object, NULL)),
-                                 container->expected)
+            ? rush_same_contents(
+                  rush_print_borrow(print, rush_load(RUSH_AT_CONTENTS, object, NULL)),
+                  container->expected)
             : !container->appended)
         return 0;
     if (begin_part(print, PyUnicode_FromFormat("a %s that it changes", Py_TYPE(object)->tp_name)))
@@ -165,7 +178,8 @@ static int print_write(rush_fingerprint *print, const rush_write_note *write) {
                           .site = write->key ? rush_hash(site, (uint64_t)PyObject_Hash(write->key))
                                              : site};
     return rush_print_object(print, write->key, (rush_holder){0}) ||
-                   rush_print_object(print, rush_print_borrow(print, rush_written_value(write)), holder)
+                   rush_print_object(print, rush_print_borrow(print, rush_written_value(write)),
+                                     holder)
                ? -1
                : 0;
 }
@@ -193,7 +207,8 @@ static int print_thread(rush_fingerprint *print) {
                : 0;
 }
 
-int rush_take_fingerprint(rush_fingerprint *print, rush_recording *recording, PyFrameObject *frame) {
+int rush_take_fingerprint(rush_fingerprint *print, rush_recording *recording,
+                          PyFrameObject *frame) {
     *print = (rush_fingerprint){recording, .named = PyList_New(0), .borrowed = PyList_New(0)};
     return !print->named || !print->borrowed || list_frames(print, frame) || print_frames(print) ||
                    print_older_objects(print) || print_thread(print)

@@ -1,6 +1,6 @@
-/* A fingerprint describes all that the rest of a call can depend on: its frames, the objects that it
- * has made, and what it has written to older ones. Older objects are named by their guards' slots.
- * Numbers are listed apart, since a join may turn them into parameters. */
+/* A fingerprint describes all that the rest of a call can depend on: its frames, the objects that
+ * it has made, and what it has written to older ones. Older objects are named by their guards'
+ * slots. Numbers are listed apart, since a join may turn them into parameters. */
 #ifndef RUSH_BINDING_FINGERPRINT_H
 #define RUSH_BINDING_FINGERPRINT_H
 
@@ -39,7 +39,7 @@ typedef struct {
     RUSH_LIST(rush_held_number) numbers;
     RUSH_LIST(PyObject *) tensors, lists; /* that the call has made */
     RUSH_LIST(rush_part) parts;
-    uint64_t position;  /* a hash of the frames' instructions and stacks alone */
+    uint64_t position;  /* a hash of the frames' instructions and iterators alone */
     PyObject *named;    /* a list of the objects that words give by their address */
     PyObject *borrowed; /* a list of whatever else the pointers here point to */
     PyObject *obstacle; /* why there is no fingerprint */

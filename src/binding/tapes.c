@@ -3,24 +3,28 @@
 #include "binding/joins.h"
 
 rush_growth *rush_growing_list(const rush_recording *recording, const PyObject *list) {
-    return recording->joining ? rush_table_find(&recording->joining->lists, (uintptr_t)list, NULL, NULL)
-                              : NULL;
+    return recording->joining
+               ? rush_table_find(&recording->joining->lists, (uintptr_t)list, NULL, NULL)
+               : NULL;
 }
 
 void rush_note_growth(rush_recording *recording, PyObject *list) {
     rush_joining *joining = recording->joining;
     if (!joining || !joining->last || recording->variant->level != RUSH_LEVEL_SYMBOLIC ||
-        !PyList_CheckExact(list) || rush_reached_of(recording, list) || rush_growing_list(recording, list))
+        !PyList_CheckExact(list) || rush_reached_of(recording, list) ||
+        rush_growing_list(recording, list))
         return;
     rush_growth growth = {.site = rush_site_of(PyEval_GetFrame())};
     if (rush_is_forbidden(recording, growth.site)) return;
-    rush_table_add(&recording->arena, &joining->lists, (uintptr_t)rush_keep(recording, Py_NewRef(list)),
+    rush_table_add(&recording->arena, &joining->lists,
+                   (uintptr_t)rush_keep(recording, Py_NewRef(list)),
                    rush_arena_copy(&recording->arena, &growth, sizeof growth));
 }
 
 static Py_ssize_t place_of_tape(const rush_recording *recording, PyObject *list) {
     Py_ssize_t place = 0;
-    while (!Py_IS_TYPE(PyList_GET_ITEM(list, place), (PyTypeObject *)recording->joining->Tape)) place++;
+    while (!Py_IS_TYPE(PyList_GET_ITEM(list, place), (PyTypeObject *)recording->joining->Tape))
+        place++;
     return place;
 }
 
@@ -62,12 +66,14 @@ static void carry_seals(const rush_fingerprint *print) {
     joining->seals.count = kept;
 }
 
-/* An older list is not walked itself, and must end in the same items as its list of appended ones. */
+/* An older list is not walked itself, and must end in the same items as its list of appended ones.
+ */
 static int mirror_appended(rush_recording *recording) {
     RUSH_EACH (each, recording->containers) {
         const rush_reached *older = *each;
         if (older->appended && !older->expected && PyList_Check(older->object) &&
-            PyList_SetSlice(older->object, Py_SIZE(older->original), PY_SSIZE_T_MAX, older->appended))
+            PyList_SetSlice(older->object, Py_SIZE(older->original), PY_SSIZE_T_MAX,
+                            older->appended))
             return -1;
     }
     return 0;
@@ -106,7 +112,8 @@ static bool is_alone(const rush_fingerprint *print, PyObject *item, const rush_t
     const rush_buffer *buffer = tensor->buffer;
     return buffer->input < 0 && rush_count_holders(print, buffer) == 1 &&
            !Py_IS_TYPE(item, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
-           rush_dims_equal(&tensor->strides, &strides) && !rush_is_sealed(print->recording, buffer) &&
+           rush_dims_equal(&tensor->strides, &strides) &&
+           !rush_is_sealed(print->recording, buffer) &&
            rush_dims_product(print->recording->trace->pool, &buffer->sizes) ==
                rush_dims_product(print->recording->trace->pool, &tensor->sizes);
 }
@@ -115,11 +122,12 @@ static void seal(rush_recording *recording, const rush_buffer *buffer, uint64_t 
     if (buffer->input >= 0)
         recording->joining->input_taped_at = site;
     else if (!rush_is_sealed(recording, buffer))
-        RUSH_PUSH(&recording->arena, recording->joining->seals, (rush_seal){buffer, buffer->value, site});
+        RUSH_PUSH(&recording->arena, recording->joining->seals,
+                  (rush_seal){buffer, buffer->value, site});
 }
 
-/* Where a new tape goes: before the like items at the end. The first of them is often the input that
- * a loop starts from, and then stays as it is. */
+/* Where a new tape goes: before the like items at the end. The first of them is often the input
+ * that a loop starts from, and then stays as it is. */
 static Py_ssize_t place_for_tape(rush_recording *recording, PyObject *list, const row_form *form) {
     Py_ssize_t place = PyList_GET_SIZE(list) - 1;
     while (place && has_form(recording, PyList_GET_ITEM(list, place - 1), form)) place--;
@@ -134,7 +142,8 @@ static int wind(const rush_fingerprint *print, PyObject *list, rush_growth *grow
     if (last < 0 || rush_table_find(&print->iterated, (uintptr_t)list, NULL, NULL) ||
         !form_of(recording, PyList_GET_ITEM(list, last), &form))
         return 0;
-    Py_ssize_t place = growth->taped ? place_of_tape(recording, list) : place_for_tape(recording, list, &form);
+    Py_ssize_t place =
+        growth->taped ? place_of_tape(recording, list) : place_for_tape(recording, list, &form);
     if (place + (Py_ssize_t)growth->taped * 2 > last) return 0;
     bool exact = true;
     for (Py_ssize_t k = place + 1; growth->taped && k < last; k++) {
@@ -147,8 +156,8 @@ static int wind(const rush_fingerprint *print, PyObject *list, rush_growth *grow
     }
     growth->taped = true;
     recording->paused--;
-    PyObject *done = PyObject_CallMethod(recording->joining->joiner, "wind", "OnKi", list, place,
-                                         growth->site, exact);
+    PyObject *done = PyObject_CallMethod(recording->joining->joiner, "wind", "OnKO", list, place,
+                                         growth->site, exact ? Py_True : Py_False);
     recording->paused++;
     Py_XDECREF(done);
     return done ? 1 : -1;
