@@ -2,7 +2,7 @@
  * A draw is an effect, so everything that can decline comes before it. */
 #include <math.h>
 
-#include "lower/lowering.h"
+#include "lower/gpu.h"
 
 /* The tensor that a draw fills. */
 typedef struct {
@@ -64,6 +64,9 @@ static rush_node *draw(lowering *ctx, const canvas *target, sampler how) {
                       .expr_count = !!how.parameters[0] + !!how.parameters[1],
                       .attrs = attrs,
                       .attr_count = RUSH_COUNT_OF(attrs)};
+    rush_node *values =
+        ctx->call->gpu ? rush_draw_on_gpu(ctx, &node) : rush_emit(ctx->trace, &node);
+    if (!values) return NULL;
     rush_map map = rush_blank_map(ctx, &target->sizes, 1);
     const rush_expr *step = integer(ctx, 1);
     for (int k = target->sizes.rank - 1; k >= 0; k--) {
@@ -72,7 +75,7 @@ static rush_node *draw(lowering *ctx, const canvas *target, sampler how) {
         map.step[dim] = step;
         step = times(ctx, step, target->sizes.at[dim]);
     }
-    return rush_view(ctx->trace, rush_emit(ctx->trace, &node), &map);
+    return rush_view(ctx->trace, values, &map);
 }
 
 static bool give_drawn(lowering *ctx, rush_node *values) {
@@ -99,7 +102,7 @@ static bool lower_uniform(lowering *ctx) {
 static rush_node *draw_normal(lowering *ctx, const canvas *target, const rush_expr *mean) {
     const rush_expr *deviation = real_named(ctx, "std", 1);
     rush_need(ctx, not_negative(ctx, deviation));
-    bool is_serial = !decide(ctx, target->is_contiguous);
+    bool is_serial = !ctx->call->gpu && !decide(ctx, target->is_contiguous);
     return draw(ctx, target, (sampler){RUSH_OP_NORMAL, ctx->dtype, {mean, deviation}, is_serial});
 }
 

@@ -1,5 +1,5 @@
 /* The driver: finds an operator's row, and derives its in-place, out= and foreach forms. */
-#include "lower/lowering.h"
+#include "lower/gpu.h"
 
 #define AS_TABLE(family) rush_##family##_lowerings,
 static const lowering_row *const families[] = {LOWERING_FAMILIES(AS_TABLE)};
@@ -88,6 +88,7 @@ static bool accepts(rush_trace *trace, const application *app) {
     const rush_aten_call *call = &app->call;
     unsigned traits = app->row->traits;
     if (call->views_only && !(traits & (ALIASES | ALLOCATES))) return false;
+    if (call->elsewhere && !(traits & ALIASES)) return false;
     if ((traits & RANDOM) && (call->quirks & RUSH_QUIRK_OTHER_DRAWS)) return false;
     for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++)
         if (!accepts_arg(trace, app, arg, arg->written)) return false;
@@ -205,7 +206,9 @@ static bool compute(rush_trace *trace, application *app) {
     for (int k = 0; app->targets && k < call->result_count; k++)
         for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++)
             need_no_overlap(ctx, &app->targets[k], arg, app->row->traits & OPERAND_COUNT);
-    if (ctx->declined || !app->row->lower(ctx) || ctx->declined) return false;
+    if (ctx->declined) return false;
+    if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined)
+        return false;
     if (ctx->results.count != call->result_count) return false;
     for (int k = 0; k < call->result_count; k++)
         if (!settle_result(app, k)) return false;

@@ -44,6 +44,12 @@ typedef struct {
     const rush_expr *number;
 } rush_result;
 
+/* What eager's results on a GPU depend on. */
+typedef struct rush_gpu_traits {
+    int64_t resident_threads; /* how many threads its largest draws run */
+    bool inverts_in_f64;      /* a Python number that a tensor is divided by */
+} rush_gpu_traits;
+
 typedef struct {
     const char *name;     /* "add_" */
     const char *overload; /* "Tensor", or "" */
@@ -54,6 +60,8 @@ typedef struct {
     rush_dtype default_dtype;
     unsigned quirks; /* rush_quirk bits */
     bool views_only; /* leave everything that computes to the host */
+    bool elsewhere;  /* some tensor is not on the program's device, so it cannot even allocate */
+    const rush_gpu_traits *gpu; /* NULL on the CPU; examples there have no data, masks excepted */
 } rush_aten_call;
 
 /* Where this build of PyTorch differs from what the lowerings model. */
