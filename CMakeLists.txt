@@ -47,6 +47,9 @@ foreach(isa IN LISTS isas)
   add_library(simd_${isa} OBJECT ${simd_sources})
   target_compile_definitions(simd_${isa} PRIVATE RUSH_ISA=${isa})
   target_compile_options(simd_${isa} PRIVATE ${flags_${isa}})
+  if(RUSH_FUZZ) # tracing their unrolled loops takes minutes to build, and guides nothing
+    target_compile_options(simd_${isa} PRIVATE -fno-sanitize=fuzzer-no-link)
+  endif()
   target_sources(rushlight PRIVATE $<TARGET_OBJECTS:simd_${isa}>)
 endforeach()
 

@@ -33,7 +33,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _declared_names(guards: Guards) -> list[dict[int, str]]:
-    """The user's names for the inputs, numbers and generators, where the text form can have them."""
+    """The user's names for inputs, numbers and generators, where the text form can have them."""
     numbers = {
         int(expr[1:]): name
         for expr, name in guards.number_names.items()

@@ -84,14 +84,19 @@ static rush_status refuse_block(const rush_block *block, rush_purpose purpose, r
     return RUSH_OK;
 }
 
-rush_status rush_module_plan(const rush_module *module, const rush_options *options,
-                             rush_purpose purpose, rush_program *program,
-                             rush_annotations *annotations, rush_error *error) {
+rush_status rush_module_copy(const rush_module *module, const rush_options *options,
+                             rush_graph *graph, rush_annotations *annotations, rush_error *error) {
     rush_text_source source = module->source;
     source.locates = true;
     source.most_elements = options->most_elements;
+    return rush_parse_graph(&source, graph, annotations, error);
+}
+
+rush_status rush_module_plan(const rush_module *module, const rush_options *options,
+                             rush_purpose purpose, rush_program *program,
+                             rush_annotations *annotations, rush_error *error) {
     rush_graph *graph = &program->graph;
-    rush_status status = rush_parse_graph(&source, graph, annotations, error);
+    rush_status status = rush_module_copy(module, options, graph, annotations, error);
     for (rush_block *block = &graph->root; status == RUSH_OK && (block = rush_block_next(block));)
         status = refuse_block(block, purpose, error);
     if (status != RUSH_OK) return status;

@@ -1,5 +1,6 @@
 /* A variant's inputs, blocks and nodes, as they were recorded. */
 #include "binding/report.h"
+#include "ir/open_sides.h"
 
 static PyObject *expr_texts(const rush_expr *const *exprs, int count) {
     PyObject *texts = PyList_New(0);
@@ -51,26 +52,6 @@ static PyObject *node_row(const rush_node *node) {
         rush_origin_row(node->origin));
 }
 
-/* Whether every run enters one of `ways`, given that the first `known` conditions of each hold.
- * Ways that part at a decision ask the same questions before it, so they form a binary tree. */
-static bool cover_all(rush_exprs *pool, rush_block **ways, int count, int known) {
-    for (int k = 0; k < count; k++)
-        if (ways[k]->conditions.count == known) return true;
-    if (count < 2) return false;
-    const rush_expr *question = ways[0]->conditions.items[known];
-    const rush_expr *answers[] = {question, rush_expr1(pool, RUSH_EXPR_NOT, question)};
-    rush_block **side = (rush_block **)rush_allocate(sizeof(void *) * (size_t)count);
-    bool covered = true;
-    for (int answer = 0; covered && answer < 2; answer++) {
-        int taken = 0;
-        for (int k = 0; k < count; k++)
-            if (ways[k]->conditions.items[known] == answers[answer]) side[taken++] = ways[k];
-        covered = cover_all(pool, side, taken, known + 1);
-    }
-    free((void *)side);
-    return covered;
-}
-
 static PyObject *pinned_conditions(const rush_block *block) {
     PyObject *pins = PyList_New(0);
     RUSH_EACH (condition, block->conditions) {
@@ -83,15 +64,14 @@ static PyObject *pinned_conditions(const rush_block *block) {
     return pins;
 }
 
-static PyObject *block_row(rush_exprs *pool, const rush_block *block) {
+static PyObject *block_row(const rush_block *block) {
     PyObject *nodes = PyList_New(0);
     RUSH_EACH (node, block->nodes) rush_add_row(&nodes, node_row(*node));
     PyObject *successors = PyList_New(0);
     RUSH_EACH (next, block->successors) rush_add_row(&successors, PyLong_FromLong((*next)->id));
     PyObject *results = PyList_New(0);
     RUSH_EACH (window, block->results.tensors) rush_add_row(&results, name_of(window->value));
-    bool open =
-        !block->returns && !cover_all(pool, block->successors.items, block->successors.count, 0);
+    bool open = rush_each_open_side(block, NULL, NULL);
     return Py_BuildValue("iiNNNNNNNN", block->id, block->parent ? block->parent->id : -1,
                          expr_texts(block->conditions.items, block->conditions.count),
                          pinned_conditions(block), rush_origin_row(block->origin), nodes,
@@ -101,7 +81,6 @@ static PyObject *block_row(rush_exprs *pool, const rush_block *block) {
 
 PyObject *rush_method_blocks(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     PyObject *rows = PyList_New(0);
-    EACH_BLOCK (block, variant)
-        rush_add_row(&rows, block_row(&variant->program.graph.exprs, block));
+    EACH_BLOCK (block, variant) rush_add_row(&rows, block_row(block));
     return rows;
 }

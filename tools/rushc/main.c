@@ -24,9 +24,10 @@ static const char USAGE[] =
     "  check    check the graph, and say what it holds\n"
     "  opt      write the graph after each pass\n"
     "             --pass simplify|schedule|codegen   after that one alone\n"
-    "  emit     write the graph as a program that stands alone\n"
-    "             --target TARGET   the language: c\n"
-    "             --name NAME       the prefix of its functions\n"
+    "  emit     write the graph as a C program that stands alone, or as CUDA kernels\n"
+    "             --target c|cuda   (c)\n"
+    "             --name NAME       the prefix of the C functions (graph)\n"
+    "             --header FILE     write NAME.h there, and not into the source\n"
     "  run      run the graph, and write its results and the inputs that it stores\n"
     "  bench    time the graph; inputs that are not given are made up\n"
     "             -i, --input FILE       tensors and numbers by name, as safetensors; may be "
@@ -88,14 +89,21 @@ static rush_status check_command(const request *asked, rush_module *module, rush
     return RUSH_OK;
 }
 
-static const struct option OPTIONS[] = {
-    {"output", required_argument, NULL, 'o'},  {"input", required_argument, NULL, 'i'},
-    {"set", required_argument, NULL, 's'},     {"seed", required_argument, NULL, 'S'},
-    {"calls", required_argument, NULL, 'C'},   {"threads", required_argument, NULL, 'T'},
-    {"backend", required_argument, NULL, 'B'}, {"most-jumps", required_argument, NULL, 'J'},
-    {"pass", required_argument, NULL, 'P'},    {"target", required_argument, NULL, 'L'},
-    {"name", required_argument, NULL, 'N'},    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},       {0}};
+static const struct option OPTIONS[] = {{"output", required_argument, NULL, 'o'},
+                                        {"input", required_argument, NULL, 'i'},
+                                        {"set", required_argument, NULL, 's'},
+                                        {"seed", required_argument, NULL, 'S'},
+                                        {"calls", required_argument, NULL, 'C'},
+                                        {"threads", required_argument, NULL, 'T'},
+                                        {"backend", required_argument, NULL, 'B'},
+                                        {"most-jumps", required_argument, NULL, 'J'},
+                                        {"pass", required_argument, NULL, 'P'},
+                                        {"target", required_argument, NULL, 'L'},
+                                        {"name", required_argument, NULL, 'N'},
+                                        {"header", required_argument, NULL, 'H'},
+                                        {"help", no_argument, NULL, 'h'},
+                                        {"version", no_argument, NULL, 'V'},
+                                        {0}};
 
 typedef struct {
     const char *name;
@@ -103,11 +111,10 @@ typedef struct {
     const char *options; /* the letters of those that it takes */
 } command_row;
 
-static const command_row COMMANDS[] = {{"print", print_command, "o"},
-                                       {"check", check_command, "o"},
-                                       {"opt", opt_command, "oP"},
-                                       {"run", run_command, "oisSCTBJ"},
-                                       {"bench", bench_command, "oisSCTBJ"}};
+static const command_row COMMANDS[] = {
+    {"print", print_command, "o"},    {"check", check_command, "o"},
+    {"opt", opt_command, "oP"},       {"emit", emit_command, "oLNH"},
+    {"run", run_command, "oisSCTBJ"}, {"bench", bench_command, "oisSCTBJ"}};
 
 static _Noreturn void misuse(const char *before, const char *word, const char *after) {
     (void)fprintf(stderr, "rushc: %s%s%s\nTry 'rushc --help'.\n", before, word, after);
@@ -150,6 +157,7 @@ static void take_option(request *asked, int letter) {
     case 'P': asked->pass = optarg; break;
     case 'L': asked->target = optarg; break;
     case 'N': asked->name = optarg; break;
+    case 'H': asked->header = optarg; break;
     case 'B':
         asked->options.interpret = strcmp(optarg, "reference") == 0;
         if (!asked->options.interpret && strcmp(optarg, "native") != 0)

@@ -7,7 +7,7 @@
 typedef RUSH_LIST(const char *) word_list;
 
 typedef struct {
-    const char *graph, *output, *target, *name, *pass;
+    const char *graph, *output, *target, *name, *header, *pass;
     word_list inputs, settings;
     rush_options options;
     uint64_t seed;
@@ -20,7 +20,7 @@ typedef struct {
 typedef rush_status command(const request *asked, rush_module *module, rush_writer *out,
                             rush_error *error);
 
-command opt_command, run_command, bench_command;
+command opt_command, emit_command, run_command, bench_command;
 
 /* Whether `text` is all of a decimal integer. */
 bool read_integer(const char *text, int64_t *value);

@@ -1,0 +1,6 @@
+file(GLOB fuzzers CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS fuzzers)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE rushlight -fsanitize=fuzzer)
+endforeach()
