@@ -54,11 +54,25 @@ static int print_slot(rush_fingerprint *print, const frame_state *state, PyObjec
                              (rush_holder){.frame = state->frame, .slot = slot, .site = site});
 }
 
-static int print_stack(rush_fingerprint *print, const frame_state *state, bool iterators) {
+/* In `total += ...` the variable is dead, and its value waits on the stack. */
+static PyObject *label_of_entry(const frame_state *state, const PyObject *entry) {
+    PyObject *names = PyCode_GetVarnames(state->code);
+    PyObject *name = RUSH_NAME("an unfinished expression");
+    for (int slot = 0; names && entry && slot < PyTuple_GET_SIZE(names); slot++)
+        if (rush_frame_slot_at(state->frame, slot) == entry) name = PyTuple_GET_ITEM(names, slot);
+    PyObject *label =
+        names ? PyUnicode_FromFormat("%U in %U", name, state->code->co_qualname) : NULL;
+    Py_XDECREF(names);
+    return label;
+}
+
+static int print_stack(rush_fingerprint *print, const frame_state *state, bool iterators,
+                       bool as_parts) {
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(state->stack); k++) {
         PyObject *slot = PyList_GET_ITEM(state->stack, k);
         PyObject *entry = rush_frame_slot_at(state->frame, (int)PyLong_AsLong(slot));
         if ((entry && PyIter_Check(entry)) != iterators) continue;
+        if (as_parts && begin_part(print, label_of_entry(state, entry))) return -1;
         rush_print_word(print, (uint64_t)k);
         if (print_slot(print, state, slot)) return -1;
     }
@@ -82,7 +96,7 @@ static int print_position(rush_fingerprint *print, PyFrameObject *frame, rush_fr
         rush_print_address(print, code) || rush_print_address(print, rush_frame_globals(frame)))
         return -1;
     rush_print_word(print, (uint64_t)instruction);
-    return print_stack(print, state, true);
+    return print_stack(print, state, true, false);
 }
 
 static int print_values(rush_fingerprint *print, const frame_state *state, bool as_parts) {
@@ -93,8 +107,7 @@ static int print_values(rush_fingerprint *print, const frame_state *state, bool 
             print_slot(print, state, pair[0]))
             return -1;
     }
-    if (as_parts && begin_part(print, PyUnicode_FromString("an unfinished expression"))) return -1;
-    return print_stack(print, state, false);
+    return print_stack(print, state, false, as_parts);
 }
 
 int rush_print_generator(rush_fingerprint *print, PyObject *generator) {

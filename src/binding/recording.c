@@ -1,10 +1,15 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
 #include "binding/recording.h"
 
+<<<<<<< ours
 #include "binding/joins.h"
+    =======
+#include "binding/resizing.h"
+
+    >>>>>>> theirs
 #include "binding/optimize.h"
 
-static _Thread_local rush_recording *current;
+    static _Thread_local rush_recording *current;
 
 rush_recording *rush_active_recording(void) {
     return current && !current->paused && !current->replays_only ? current : NULL;
@@ -103,7 +108,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     recording->variant->closed = true;
     recording->before.probes = recording->variant->guards.probes.count;
     recording->before.joins = recording->variant->joins.count;
- recording->before.inputs = graph->inputs.count;
+    recording->before.inputs = graph->inputs.count;
     recording->before.numbers = graph->numbers.count;
     recording->before.generators = graph->generators.count;
     recording->trace = rush_trace_new(graph);
@@ -292,9 +297,11 @@ static void give_callees(rush_recording *recording) {
     rush_variant *variant = recording->variant;
     variant->guards.shortcut.slot_count = 0;
     rush_table used = {0};
-    for (const rush_block *block = &variant->program.graph.root; (block = rush_block_next(block));) {
+    for (const rush_block *block = &variant->program.graph.root;
+         (block = rush_block_next(block));) {
         if (block->plan) continue;
-        if (block->host_data) rush_table_add(&recording->arena, &used, (uintptr_t)block->host_data, block);
+        if (block->host_data)
+            rush_table_add(&recording->arena, &used, (uintptr_t)block->host_data, block);
         RUSH_EACH (node, block->nodes) {
             if ((*node)->host)
                 rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
@@ -313,9 +320,10 @@ static void give_callees(rush_recording *recording) {
     }
 }
 
-static PyObject *graft(rush_recording *recording, const rush_handover *results, rush_callee *ending) {
+static PyObject *graft(rush_recording *recording, const rush_handover *results,
+                       rush_callee *ending) {
     if (results && rush_check_seals(recording)) return NULL;
- rush_path_outcome outcome = rush_trace_finish(recording->trace, results, ending);
+    rush_path_outcome outcome = rush_trace_finish(recording->trace, results, ending);
     recording->grafted = outcome == RUSH_PATH_ADDED || outcome == RUSH_PATH_MISJOINED;
     if (outcome == RUSH_PATH_ADDED) give_callees(recording);
     if (outcome == RUSH_PATH_MISJOINED)
@@ -345,6 +353,7 @@ static PyObject *finish_early(rush_recording *recording, PyObject *Py_UNUSED(not
 
 /* undo(): puts back all that the run changed but the version counters, which it returns. */
 static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    rush_mend_recording(recording);
     rush_journal_undo(&recording->journal);
     rush_undo_writes(recording->undo);
     if (recording->trace && !recording->grafted) {
@@ -353,7 +362,7 @@ static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
         rush_guards_truncate(guards, recording->before.probes);
         guards->tensors.count = graph->inputs.count = recording->before.inputs;
         graph->numbers.count = recording->before.numbers;
- recording->variant->joins.count = recording->before.joins;
+        recording->variant->joins.count = recording->before.joins;
         graph->generators.count = recording->before.generators;
         recording->variant->closed = !graph->path_count;
     }
@@ -386,7 +395,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     free(recording->journal.bytes);
     recording->journal = (rush_journal){0};
     recording->joining = NULL;
- rush_arena_free(&recording->arena);
+    rush_arena_free(&recording->arena);
     Py_CLEAR(recording->keep);
     recording->callees.items = NULL;
     Py_RETURN_NONE;
@@ -401,7 +410,8 @@ static void deallocate(rush_recording *recording) {
 
 /* Cleanup code may still run as the refusal unwinds the function, but must do nothing lasting. */
 static PyObject *call_on_host(rush_recording *recording, PyObject *arguments) {
-    return recording->refusal ? refuse(recording, Py_None) : rush_method_call_wrapped(recording, arguments);
+    return recording->refusal ? refuse(recording, Py_None)
+                              : rush_method_call_wrapped(recording, arguments);
 }
 
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
@@ -425,10 +435,10 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("outputs", outputs, METH_VARARGS),
                                 METHOD("finish", finish, METH_VARARGS),
                                 METHOD("finish_early", finish_early, METH_NOARGS),
-METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
-METHOD("blame", rush_method_blame, METH_O),
-METHOD("blame_number", rush_method_blame_number, METH_O),
-METHOD("undo", undo, METH_NOARGS),
+                                METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
+                                METHOD("blame", rush_method_blame, METH_O),
+                                METHOD("blame_number", rush_method_blame_number, METH_O),
+                                METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
                                 METHOD("weights", rush_method_weights, METH_NOARGS),
                                 METHOD("freeze", rush_method_freeze, METH_O),
@@ -449,8 +459,8 @@ METHOD("undo", undo, METH_NOARGS),
 static PyMemberDef members[] = {
     {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
     {"stopped", T_BOOL, offsetof(rush_recording, stopped), READONLY, NULL},
-{"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},
-{"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
+    {"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},
+    {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
     {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},

@@ -40,7 +40,8 @@ static int bump_versions(const rush_frame *frame, const rush_callee *ending, boo
     if (!ending->written_count && !(count && memchr(written, true, (size_t)count))) return 0;
     PyObject *tensors = PyList_New(ending->written_count);
     for (int k = 0; tensors && k < ending->written_count; k++)
-        PyList_SET_ITEM(tensors, k, Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
+        PyList_SET_ITEM(tensors, k,
+                        Py_NewRef((PyObject *)frame->inputs[ending->written[k]].handle));
     for (int k = 0; tensors && k < count; k++)
         if (written[k] && PyList_Append(tensors, frame->inputs[k].handle)) Py_CLEAR(tensors);
     PyObject *done = tensors ? PyObject_CallOneArg(rush_lent.increment_version, tensors) : NULL;
@@ -69,8 +70,8 @@ static PyObject *build_result(const rush_frame *frame, const rush_journey *journ
     }
     PyObject *result = NULL;
     if (made == results->tensors.count && bump_versions(frame, ending, journey->written) == 0)
-        result =
-            rush_follow_recipe(&ending->recipe, &(rush_ingredients){journey->host.slots, tensors, numbers, NULL});
+        result = rush_follow_recipe(
+            &ending->recipe, &(rush_ingredients){journey->host.slots, tensors, numbers, NULL});
     while (made) Py_DECREF(tensors[--made]);
     return result;
 }
@@ -83,7 +84,8 @@ static PyObject *wrong_guess(const rush_frame *frame) {
                          sizes ? frame->wrong_sizes : 0);
 }
 
-static rush_call_outcome explain_exit(const rush_frame *frame, const rush_journey *journey, rush_status status, PyObject **detail) {
+static rush_call_outcome explain_exit(const rush_frame *frame, const rush_journey *journey,
+                                      rush_status status, PyObject **detail) {
     if (status == RUSH_OPEN_EXIT) {
         *detail = rush_journey_route(journey, frame);
         return *detail ? RUSH_CALL_OPEN_EXIT : RUSH_CALL_DONE;
@@ -93,7 +95,8 @@ static rush_call_outcome explain_exit(const rush_frame *frame, const rush_journe
         return *detail ? RUSH_CALL_MISGUESSED : RUSH_CALL_DONE;
     }
     /* Python will meet an ordinary error again, at its proper place. Ctrl-C must not be lost. */
-    if (journey->interrupted || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return RUSH_CALL_DONE;
+    if (journey->interrupted || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
+        return RUSH_CALL_DONE;
     PyErr_Clear();
     return journey->host.disturbed ? RUSH_CALL_DISTURBED : RUSH_CALL_FAILED;
 }
@@ -106,7 +109,8 @@ static bool fits_call(const rush_variant *variant, const rush_attempt *attempt) 
 
 static rush_call_outcome run(rush_frame *frame, rush_journey *journey, PyObject **result) {
     PyObject *arrivals = journey->host.attempt->arrivals;
-    if (arrivals && (size_t)PyBytes_GET_SIZE(arrivals) == sizeof(int64_t) * (size_t)journey->host.variant->joins.count) {
+    if (arrivals && (size_t)PyBytes_GET_SIZE(arrivals) ==
+                        sizeof(int64_t) * (size_t)journey->host.variant->joins.count) {
         journey->numbers = PyDict_New();
         journey->checkpoints = PyDict_New();
         if (journey->numbers && journey->checkpoints)
@@ -133,7 +137,12 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
     size_t count = (size_t)variant->guards.probes.count;
     PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
     rush_slots slots = {values, values ? values + count : NULL, 0};
+<<<<<<< ours
     journey.host.slots = values;
+=======
+    host.slots = values;
+    host.frame = frame;
+>>>>>>> theirs
     variant->running++;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
     if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false))
@@ -145,7 +154,7 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
 }
 
 static int traverse(rush_variant *variant, visitproc visit, void *arg) {
- Py_VISIT(variant->named);
+    Py_VISIT(variant->named);
     RUSH_EACH (probe, variant->guards.probes) {
         Py_VISIT(probe->key);
         Py_VISIT(probe->expected);
@@ -158,7 +167,7 @@ static int traverse(rush_variant *variant, visitproc visit, void *arg) {
 
 static int clear(rush_variant *variant) {
     variant->closed = true;
- Py_CLEAR(variant->named);
+    Py_CLEAR(variant->named);
     while (variant->callees.count)
         rush_callee_free(variant->callees.items[--variant->callees.count]);
     rush_guards_truncate(&variant->guards, 0);
@@ -169,7 +178,7 @@ static void deallocate(rush_variant *variant) {
     PyObject_GC_UnTrack(variant);
     clear(variant);
     Py_XDECREF(variant->keywords);
- Py_XDECREF(variant->forbidden);
+    Py_XDECREF(variant->forbidden);
     rush_guards_clear(&variant->guards);
     rush_program_clear(&variant->program);
     Py_TYPE(variant)->tp_free(variant);
