@@ -150,9 +150,11 @@ def _paths(graph: Graph) -> list[str]:
         if block.id:
             condition = graph.condition(block)
             test = condition and f" if {condition} at {_where(block)}"
-            routes[block.id] = [*routes[block.parent], f"b{block.id}{test}"]
+            name = f"join b{block.id}" if block.is_join else f"b{block.id}"
+            routes[block.id] = [*routes[block.parent], name + test]
         if block.open or not block.successors:
-            lines.append(" -> ".join([*routes[block.id], "open" if block.open else "return"]))
+            end = "open" if block.open else f"jump b{block.jump}" if block.jump else "return"
+            lines.append(" -> ".join([*routes[block.id], end]))
     return lines
 
 

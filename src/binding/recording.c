@@ -1,15 +1,11 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
 #include "binding/recording.h"
 
-<<<<<<< ours
 #include "binding/joins.h"
-    =======
+#include "binding/optimize.h"
 #include "binding/resizing.h"
 
-    >>>>>>> theirs
-#include "binding/optimize.h"
-
-    static _Thread_local rush_recording *current;
+static _Thread_local rush_recording *current;
 
 rush_recording *rush_active_recording(void) {
     return current && !current->paused && !current->replays_only ? current : NULL;

@@ -137,12 +137,8 @@ rush_call_outcome rush_variant_call(rush_variant *variant, rush_attempt *attempt
     size_t count = (size_t)variant->guards.probes.count;
     PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
     rush_slots slots = {values, values ? values + count : NULL, 0};
-<<<<<<< ours
     journey.host.slots = values;
-=======
-    host.slots = values;
-    host.frame = frame;
->>>>>>> theirs
+    journey.host.frame = frame;
     variant->running++;
     rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
     if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false))
