@@ -58,6 +58,7 @@ rush_array rush_frame_input(rush_frame *frame, int number) {
 /* Once a loop has saved more than there is to overwrite, one whole copy serves for the rest. */
 static bool bound_journal(rush_frame *frame) {
     rush_journal *journal = &frame->journal;
+    if (frame->program->device) return true; /* the host keeps what is saved there */
     if (journal->complete || journal->used < RUSH_MAX(frame->journal_bound, SHORT_JOURNAL))
         return true;
     bool measured = frame->journal_bound;
