@@ -47,6 +47,11 @@ void rush_export_example(const rush_export *export, rush_writer *out);
 char *rush_export_weights(const rush_export *export, size_t *size, rush_error *error);
 char *rush_export_saved_calls(const rush_export *export, size_t *size, rush_error *error);
 
+/* Fails unless an instance with these weights can make every example call. It writes to the
+ * examples' arguments where the function does. */
+rush_status rush_export_rehearse(const rush_export *export, const void *weights, size_t size,
+                                 rush_error *error);
+
 /* A bare program: its inputs and numbers become arguments, and its generators begin at seed 0.
  * It needs no weights. If `header` is NULL, the source begins with it. */
 rush_status rush_export_program(const rush_program *program, const char *name,

@@ -254,6 +254,7 @@ static void put_launch(printer *print, rush_launch *const *each) {
     put_origin(print, launch->kernel->origin);
     put_real(print, "cost", launch->kernel->cost);
     PUT_NUMBER(print, launch->kernel, vector_loop);
+    PUT_NUMBER(print, launch->kernel, by_columns);
     close_struct(print);
     rush_put(&print->tables, ",\n");
     PUT_EXPR(print, launch, rows);

@@ -69,8 +69,10 @@ rush_standalone *rush_standalone_new(const rush_interface *interface) {
     instance->programs = RUSH_NEW(&instance->arena, rush_program, interface->variants.count);
     for (int k = 0; k < interface->fields.count; k++)
         instance->contents[k] = interface->fields.items[k].start;
-    for (int k = 0; k < interface->variants.count; k++)
+    for (int k = 0; k < interface->variants.count; k++) {
         instance->programs[k] = *interface->variants.items[k].program;
+        instance->programs[k].spare = NULL;
+    }
     return instance;
 }
 

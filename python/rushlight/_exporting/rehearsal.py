@@ -1,0 +1,181 @@
+"""Runs the examples, to record their paths and to learn eager's results, and then undoes them."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from rushlight import _core, _private
+from rushlight._capture import Capture, Options, Outcome
+from rushlight._exporting.examples import Examples, copy_of
+from rushlight._exporting.places import (
+    ABSENT,
+    Places,
+    Unexportable,
+    endings_of,
+    load,
+    survey,
+    writes_of,
+)
+from rushlight._exporting.recipes import check_ending
+from rushlight._exporting.trees import Route, leaves
+from rushlight._guards import Expect, Guards
+from rushlight._record import Call, Refusal
+from rushlight._startup import start
+
+
+class Outcomes(NamedTuple):
+    """Of one eager call, by leaf."""
+
+    arguments: dict[Route, Any]
+    results: dict[Route, Any]
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+
+
+class _Snapshot:
+    """What each thing held when a path first reached it, which is before any could change it."""
+
+    def __init__(self) -> None:
+        self.undo: dict[Any, Callable[[], object]] = {}
+
+    def _save_tensor(self, tensor: torch.Tensor) -> None:
+        if not tensor.is_inference() and id(tensor) not in self.undo:
+            versions = [(tensor, _private.version_of(tensor))]
+            self.undo[id(tensor)] = lambda: _private.set_versions(versions)
+        memory = _bytes_of(tensor)
+        if (key := ("memory", memory.data_ptr(), len(memory))) not in self.undo:
+            saved = memory.clone()
+            # Weights may lie in a file that is mapped for reading alone.
+            self.undo[key] = lambda: torch.equal(memory, saved) or memory.copy_(saved)
+
+    def _save_generator(self, generator: Any) -> None:
+        if isinstance(generator, random.Random):
+            words = random.Random.getstate(generator)
+            self.undo.setdefault(id(generator), lambda: random.Random.setstate(generator, words))
+        else:
+            state = generator.get_state()
+            self.undo.setdefault(id(generator), lambda: generator.set_state(state))
+
+    def _save_place(self, owner: Any, kind: int, key: Any) -> None:
+        old = load(kind, owner, key)
+        value = () if old is ABSENT else (old,)
+        self.undo.setdefault(
+            (id(owner), kind, key), lambda: _core.store_place(kind, owner, key, *value)
+        )
+
+    def cover(self, variant: _core.Variant, call: Call) -> None:
+        """While the variant's guards hold."""
+        guards, places = Guards(variant, call.values[0]), Places(set())
+        slots = places.of_probes(guards.probes, call.values)
+        for probe, place in zip(guards.probes, slots, strict=True):
+            if probe.expectation == Expect.TENSOR:
+                self._save_tensor(place.value)
+            if probe.expectation == Expect.GENERATOR:
+                self._save_generator(place.value)
+        for ending in endings_of(variant):
+            check_ending(ending, guards)
+            for _, write in writes_of(ending, places, slots):
+                self._save_place(write.owner.value, write.kind, write.key)
+
+    def restore(self) -> None:
+        for undo in reversed(self.undo.values()):
+            undo()
+
+
+class _ExportCapture(Capture):
+    """Looks at each new path before it runs."""
+
+    def __init__(self, snapshot: _Snapshot) -> None:
+        super().__init__(Options(fullgraph=True), start)
+        self.snapshot = snapshot
+
+    def new_variant(self, call: Call, level: int) -> _core.Variant:
+        return _core.make_standalone(super().new_variant(call, level))
+
+    def _keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
+        if problem := _core.why_not_standalone(variant):
+            raise Unexportable(problem)
+        self.snapshot.cover(variant, self.call)
+        return super()._keep(recording, variant)
+
+    def run(self, function: _core.Function, call: Call) -> str | None:
+        """Gives what the function raises, if it does. It never falls back to Python."""
+        self.call = call
+        miss = function._attempt(*call)
+        try:
+            done, raised = (
+                (True, None) if miss[0] == Outcome.DONE else self._capture(function, call, miss)
+            )
+        except Refusal as refusal:
+            where = " at {}:{}".format(*refusal.origin) if refusal.origin else ""
+            raise Unexportable(f"it cannot be captured{where}: {refusal.reason}") from None
+        return None if done else raised
+
+
+class Rehearsal:
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+        self.snapshot = _Snapshot()
+        self.capture = _ExportCapture(self.snapshot)
+        self.function = _core.Function(examples.fn, self.capture, self.capture.variants)
+        self.trains = False
+
+    def grad_mode(self) -> contextlib.AbstractContextManager[Any]:
+        return torch.enable_grad() if self.trains else torch.no_grad()
+
+    @contextlib.contextmanager
+    def _undone(self) -> Iterator[None]:
+        try:
+            with self.grad_mode():
+                yield
+        finally:
+            self.snapshot.restore()
+
+    def _run_examples(self) -> str | None:
+        self.capture.variants.clear()
+        with self._undone():
+            for number, call in enumerate(self.examples.fresh_calls()):
+                if raised := self.capture.run(self.function, call):
+                    return f"example {number} raises {raised}"
+        return None
+
+    def _free_numbers(self) -> bool:
+        """Makes a number that is an argument, or that a path updates, symbolic from the start."""
+        variants, profile = self.capture.variants, self.capture.profile
+        freed = False
+        for variant, slots in zip(
+            variants, survey(variants, self.examples.outline)[1], strict=True
+        ):
+            for source, place in zip(_core.probe_sources(variant), slots, strict=True):
+                if place.varies and type(profile.get(source)) in (int, float):
+                    profile[source], freed = None, True
+        return freed
+
+    def record(self) -> list[_core.Variant]:
+        """A later round knows from its first call on what varies, and so needs fewer variants."""
+        problem = self._run_examples()
+        if problem and torch.is_grad_enabled():  # it may call backward()
+            self.trains = True
+            problem = self._run_examples()
+        again = len(self.capture.variants) > 1
+        while not problem and (self._free_numbers() or again):
+            problem, again = self._run_examples(), False
+        if problem:
+            raise Unexportable(problem)
+        return self.capture.variants
+
+    def run_eagerly(self) -> list[Outcomes]:
+        outcomes = []
+        with self._undone():
+            for call in self.examples.fresh_calls():
+                results = {route: copy_of(leaf) for route, leaf in leaves(call.make())}
+                arguments = self.examples.leaves_of(call)
+                outcomes.append(Outcomes({k: copy_of(v) for k, v in arguments.items()}, results))
+        return outcomes
