@@ -183,10 +183,11 @@ static rush_node *gelu_curve(lowering *ctx, rush_node *x) {
     return tanh_of(ctx, scaled(ctx, GELU_OUTER, cubic));
 }
 
-static bool lower_gelu(lowering *ctx) {
-    rush_node *x = operand(ctx, 0);
-    return give(ctx, mul(ctx, scaled(ctx, 0.5, x), one_plus(ctx, gelu_curve(ctx, x))));
+rush_node *rush_gelu(lowering *ctx, rush_node *x) {
+    return mul(ctx, scaled(ctx, 0.5, x), one_plus(ctx, gelu_curve(ctx, x)));
 }
+
+static bool lower_gelu(lowering *ctx) { return give(ctx, rush_gelu(ctx, operand(ctx, 0))); }
 
 static bool lower_gelu_backward(lowering *ctx) {
     rush_node *x = operand(ctx, 1), *curve = gelu_curve(ctx, x), *squared = square(ctx, x);

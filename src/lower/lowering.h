@@ -78,6 +78,8 @@ struct lowering {
     X(indexing)                                                                                    \
     X(sorting)                                                                                     \
     X(product)                                                                                     \
+    X(convolution)                                                                                 \
+    X(layer)                                                                                       \
     X(normalization)                                                                               \
     X(activation)                                                                                  \
     X(loss)                                                                                        \
@@ -260,8 +262,15 @@ void rush_order_of_result(rush_trace *trace, const rush_aten_call *call, const r
 
 /* Pieces that several families share ----------------------------------------------------------- */
 
+/* Decides whether the size is beyond a limit, unless the graph may have no host calls. */
+bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit);
+
 rush_node *rush_lerp(lowering *ctx, rush_node *start, rush_node *end, rush_node *weight);
 rush_node *rush_sign_of(lowering *ctx, rush_node *x);
+rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b);
+rush_node *rush_softmax_over(lowering *ctx, rush_node *x, uint32_t dims);
+rush_node *rush_standardized(lowering *ctx, rush_node *x, uint32_t dims); /* by the call's eps */
+rush_node *rush_gelu(lowering *ctx, rush_node *x);
 rush_node *rush_sigmoid(lowering *ctx, rush_node *x);
 rush_node *rush_log_sigmoid(lowering *ctx, rush_node *x);
 

@@ -7,14 +7,25 @@
 
 enum { SOFTMAX, LOG_SOFTMAX, SAFE_SOFTMAX };
 
+static rush_node *less_peak(lowering *ctx, rush_node *x, uint32_t dims) {
+    return sub(ctx, x, reduce(ctx, RUSH_OP_GREATEST, x, dims));
+}
+
+rush_node *rush_softmax_over(lowering *ctx, rush_node *x, uint32_t dims) {
+    rush_node *powers = exp_of(ctx, less_peak(ctx, x, dims));
+    return mul(ctx, powers, reciprocal(ctx, sum_over(ctx, powers, dims)));
+}
+
 static bool lower_softmax(lowering *ctx) {
     rush_node *x = operand(ctx, 0);
     uint32_t dims = 1U << dim_at(ctx, 1, x->sizes.rank);
-    rush_node *peak = reduce(ctx, RUSH_OP_GREATEST, x, dims), *shifted = sub(ctx, x, peak);
-    rush_node *powers = exp_of(ctx, shifted), *total = sum_over(ctx, powers, dims);
-    if (ctx->variant == LOG_SOFTMAX) return give(ctx, sub(ctx, shifted, log_of(ctx, total)));
-    rush_node *result = mul(ctx, powers, reciprocal(ctx, total));
+    if (ctx->variant == LOG_SOFTMAX) {
+        rush_node *shifted = less_peak(ctx, x, dims);
+        return give(ctx, sub(ctx, shifted, log_of(ctx, sum_over(ctx, exp_of(ctx, shifted), dims))));
+    }
+    rush_node *result = rush_softmax_over(ctx, x, dims);
     if (ctx->variant == SOFTMAX) return give(ctx, result);
+    rush_node *peak = reduce(ctx, RUSH_OP_GREATEST, x, dims);
     return give(ctx, zero_where(ctx, eq(ctx, peak, constant(ctx, -INFINITY)), result));
 }
 
@@ -144,14 +155,26 @@ static bool layer_scope(lowering *ctx, int position, scope *over) {
     return decide(ctx, positive(ctx, element_count(ctx, &inner)));
 }
 
+static statistics statistics_over(lowering *ctx, rush_node *x, uint32_t dims) {
+    rush_node *mean = rush_mean_over(ctx, x, dims);
+    return (statistics){mean, inverse_deviation(ctx, variance_about(ctx, x, mean, dims)), false};
+}
+
+static rush_node *standardized_by(lowering *ctx, rush_node *x, statistics found) {
+    return mul(ctx, sub(ctx, x, found.mean), found.inverse_deviation);
+}
+
+rush_node *rush_standardized(lowering *ctx, rush_node *x, uint32_t dims) {
+    return standardized_by(ctx, x, statistics_over(ctx, x, dims));
+}
+
 static bool lower_layer_norm(lowering *ctx) {
     scope over;
     if (!layer_scope(ctx, 0, &over)) return false;
-    rush_node *x = operand(ctx, 0), *mean = rush_mean_over(ctx, x, over.dims);
-    rush_node *centred = sub(ctx, x, mean);
-    rush_node *scale = inverse_deviation(ctx, rush_mean_over(ctx, square(ctx, centred), over.dims));
-    return give(ctx, affine(ctx, &over, mul(ctx, centred, scale), 2)) && give(ctx, mean) &&
-           give(ctx, scale);
+    rush_node *x = operand(ctx, 0);
+    const statistics found = statistics_over(ctx, x, over.dims);
+    return give(ctx, affine(ctx, &over, standardized_by(ctx, x, found), 2)) &&
+           give(ctx, found.mean) && give(ctx, found.inverse_deviation);
 }
 
 /* A statistic that the forward operator returned, in the sizes that its reduction gave it. */

@@ -1,4 +1,4 @@
-/* Matrix products, convolution and attention. */
+/* Matrix products and attention. */
 #include <math.h>
 
 #include "lower/lowering.h"
@@ -9,7 +9,7 @@
 /* Beyond this many scores per head eager's tiled gradient beats one that stores them all. */
 #define MOST_STORED_SCORES (256 * 256)
 
-static bool host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
+bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
     return !ctx->trace->graph->standalone && !decide(ctx, at_most(ctx, size, integer(ctx, limit)));
 }
 
@@ -19,7 +19,7 @@ static rush_node *transposed(lowering *ctx, rush_node *x) {
     return rush_move_dim(ctx, x, x->sizes.rank - 1, x->sizes.rank - 2);
 }
 
-static rush_node *matmul(lowering *ctx, rush_node *a, rush_node *b) {
+rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
     int last = a->sizes.rank - 1;
     rush_dims right = a->sizes, sizes = a->sizes;
     right.at[last - 1] = a->sizes.at[last];
@@ -42,9 +42,9 @@ static rush_node *product_at(lowering *ctx, int position) {
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
     const rush_expr *products =
         times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
-    if (rush_is_narrow(ctx->dtype) && host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
+    if (rush_is_narrow(ctx->dtype) && rush_host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
         return NULL;
-    return rush_drop_dims(ctx, matmul(ctx, a, b), is_vector ? 1U << 1 : 0);
+    return rush_drop_dims(ctx, rush_matmul_of(ctx, a, b), is_vector ? 1U << 1 : 0);
 }
 
 static bool lower_mm(lowering *ctx) { return give(ctx, product_at(ctx, 0)); }
@@ -69,63 +69,6 @@ static bool lower_dot(lowering *ctx) {
     rush_node *a = operand(ctx, 0), *b = operand(ctx, 1);
     return rush_decide_same_sizes(ctx, &a->sizes, &b->sizes) &&
            give(ctx, rush_drop_dims(ctx, sum_over(ctx, mul(ctx, a, b), 1), 1));
-}
-
-/* Convolution ---------------------------------------------------------------------------------- */
-
-enum { BIAS = 2, STRIDE, PADDING, DILATION, IS_TRANSPOSED, GROUPS = 8 };
-
-static const rush_expr *convolved_size(lowering *ctx, const rush_expr *size,
-                                       const rush_expr *kernel, int64_t stride, int64_t padding,
-                                       int64_t dilation) {
-    const rush_expr *one = integer(ctx, 1);
-    const rush_expr *reach = times(ctx, integer(ctx, dilation), minus(ctx, kernel, one));
-    const rush_expr *room = minus(ctx, plus(ctx, size, integer(ctx, 2 * padding - 1)), reach);
-    if (!decide(ctx, both(ctx, not_negative(ctx, room), positive(ctx, size)))) ctx->declined = true;
-    return plus(ctx, quotient(ctx, room, integer(ctx, stride)), one);
-}
-
-/* A signal in one dimension is an image of one row. */
-static bool lower_convolution(lowering *ctx) {
-    rush_node *x = input(ctx, 0), *weights = input(ctx, 1);
-    int spatial = x->sizes.rank - 2;
-    if (ctx->dtype != RUSH_F32 || spatial < 1 || spatial > 2 || flag_at(ctx, IS_TRANSPOSED))
-        return false;
-    if (spatial == 1) {
-        x = rush_insert_dim(ctx, x, 2, integer(ctx, 1));
-        weights = rush_insert_dim(ctx, weights, 2, integer(ctx, 1));
-    }
-    int64_t attrs[] = {1, 1, 0, 0, 1, 1, pinned(ctx, rush_arg_at(ctx, GROUPS))};
-    const rush_expr *groups = integer(ctx, attrs[6]), *filters = weights->sizes.at[0];
-    if (!decide(ctx, positive(ctx, element_count(ctx, &weights->sizes))) ||
-        !decide_equal(ctx, x->sizes.at[1], times(ctx, weights->sizes.at[1], groups)) ||
-        !decide_equal(ctx, modulo(ctx, filters, groups), integer(ctx, 0)))
-        return false;
-    rush_dims sizes = {4, {x->sizes.at[0], filters, integer(ctx, 1)}};
-    for (int k = 2 - spatial; k < 2; k++) {
-        for (int position = STRIDE; position <= DILATION; position++)
-            attrs[2 * (position - STRIDE) + k] = setting_at(ctx, position, k + spatial - 2);
-        sizes.at[2 + k] = convolved_size(ctx, x->sizes.at[2 + k], weights->sizes.at[2 + k],
-                                         attrs[k], attrs[2 + k], attrs[4 + k]);
-    }
-    if (ctx->declined) return false;
-    rush_node node = {.op = RUSH_OP_CONVOLUTION,
-                      .dtype = RUSH_F32,
-                      .sizes = sizes,
-                      .inputs = (rush_node *[]){x, weights},
-                      .input_count = 2,
-                      .attrs = attrs,
-                      .attr_count = RUSH_COUNT_OF(attrs)};
-    if (spatial == 2)
-        node.strides =
-            rush_layout_like(ctx->trace, ctx->call, &sizes, &ctx->call->results[0].example);
-    rush_node *result = rush_emit(ctx->trace, &node);
-    if (has(ctx, BIAS)) {
-        rush_node *bias = operand(ctx, BIAS);
-        if (!rush_decide_same_sizes(ctx, &bias->sizes, &(rush_dims){1, {filters}})) return false;
-        result = add(ctx, result, rush_along(ctx, bias, 1, 4));
-    }
-    return give(ctx, rush_drop_dims(ctx, result, spatial == 1 ? 1U << 2 : 0));
 }
 
 /* Attention ------------------------------------------------------------------------------------ */
@@ -189,7 +132,7 @@ enum { QUERY_DIM = 3, KEY_DIM };
 
 static rush_node *scores_of(lowering *ctx, const attention *problem) {
     rush_node *keys = transposed(ctx, shared_in_group(ctx, problem, problem->key));
-    rush_node *scores = matmul(ctx, by_group(ctx, problem, problem->query), keys);
+    rush_node *scores = rush_matmul_of(ctx, by_group(ctx, problem, problem->query), keys);
     scores = mul(ctx, scores, value_of(ctx, problem->scale));
     if (problem->mask) scores = add(ctx, scores, by_group(ctx, problem, problem->mask));
     if (!problem->is_causal) return scores;
@@ -230,7 +173,7 @@ static bool lower_attention_backward(lowering *ctx) {
     const rush_dims *sizes = &problem.query->sizes;
     rush_dims row_sizes = {3, {sizes->at[BATCH], sizes->at[HEADS], sizes->at[POSITIONS]}};
     const rush_expr *per_head = times(ctx, sizes->at[POSITIONS], problem.key->sizes.at[POSITIONS]);
-    if (host_is_quicker(ctx, per_head, MOST_STORED_SCORES)) return false;
+    if (rush_host_is_quicker(ctx, per_head, MOST_STORED_SCORES)) return false;
     rush_node *gradient = by_group(ctx, &problem, expand(ctx, input(ctx, 0), sizes));
     rush_node *output = by_group(ctx, &problem, expand(ctx, input(ctx, 4), sizes));
     rush_node *totals = by_group(ctx, &problem, expand(ctx, input(ctx, 5), &row_sizes));
@@ -240,13 +183,14 @@ static bool lower_attention_backward(lowering *ctx) {
 
     totals = rush_insert_dim(ctx, totals, KEY_DIM, integer(ctx, 1));
     rush_node *weights = exp_of(ctx, sub(ctx, scores_of(ctx, &problem), totals));
-    rush_node *of_weights = matmul(ctx, gradient, transposed(ctx, value));
+    rush_node *of_weights = rush_matmul_of(ctx, gradient, transposed(ctx, value));
     rush_node *expected = sum_over(ctx, mul(ctx, gradient, output), 1U << KEY_DIM);
     rush_node *of_scores =
         mul(ctx, mul(ctx, weights, sub(ctx, of_weights, expected)), value_of(ctx, problem.scale));
-    return give(ctx, rush_reshape(ctx->trace, matmul(ctx, of_scores, key), sizes)) &&
-           give(ctx, summed_in_group(ctx, matmul(ctx, transposed(ctx, of_scores), query))) &&
-           give(ctx, summed_in_group(ctx, matmul(ctx, transposed(ctx, weights), gradient)));
+    return give(ctx, rush_reshape(ctx->trace, rush_matmul_of(ctx, of_scores, key), sizes)) &&
+           give(ctx,
+                summed_in_group(ctx, rush_matmul_of(ctx, transposed(ctx, of_scores), query))) &&
+           give(ctx, summed_in_group(ctx, rush_matmul_of(ctx, transposed(ctx, weights), gradient)));
 }
 
 const lowering_row rush_product_lowerings[] = {
@@ -258,7 +202,6 @@ const lowering_row rush_product_lowerings[] = {
     {"addmv", lower_addmm, FLOATS_ONLY, 0},
     {"dot", lower_dot, 0, 0},
     {"vdot", lower_dot, 0, 0},
-    {"convolution", lower_convolution, 0, 0},
     {"_scaled_dot_product_flash_attention_for_cpu", lower_attention, 0, 0},
     {"_scaled_dot_product_flash_attention_for_cpu_backward", lower_attention_backward, 0, 0},
     {0},

@@ -1,0 +1,110 @@
+"""Transposed convolution, the gradients of convolution, and layers that are one operator."""
+
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import rushlight
+from against_eager import check, close, randn
+from helpers import ramp
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def settings_for(seed):
+    stream = random.Random(seed)
+    rank = stream.choice([1, 2, 2])
+    stride = [stream.randint(1, 3) for _ in range(rank)]
+    return {
+        "stride": stride,
+        "padding": [stream.randint(0, 3) for _ in stride],
+        "dilation": [stream.randint(1, 2) if step == 1 else 1 for step in stride],
+    }, [stream.randint(1, 4) for _ in stride]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_transposed_convolution(seed):
+    settings, taps = settings_for(seed)
+    settings["output_padding"] = [seed % step for step in settings["stride"]]
+    groups = 1 + seed % 2
+    operator = [functional.conv_transpose1d, functional.conv_transpose2d][len(taps) - 1]
+
+    def function(x, weights, bias):
+        return operator(x, weights, bias, groups=groups, **settings) + 0.0
+
+    check(function, (ramp(2, 4, *[9, 8][: len(taps)]), ramp(4, 3, *taps), ramp(3 * groups)))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_gradients_of_convolution(seed):
+    settings, taps = settings_for(seed)
+    operator = [functional.conv1d, functional.conv2d][len(taps) - 1]
+
+    def function(x, weights, bias):
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, weights, bias)]
+        y = operator(*leaves, **settings)
+        gradients = torch.autograd.grad(y, leaves[seed % 3 == 0 :], y.detach().sign())
+        return [gradient + 0.0 for gradient in gradients]
+
+    check(function, (ramp(2, 3, *[9, 8][: len(taps)]), ramp(5, 3, *taps), ramp(5)))
+
+
+def test_gradients_of_convolution_are_as_accurate_as_eager():
+    def gradients(x, weights, given):
+        return torch.ops.aten.convolution_backward(
+            given, x, weights, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1, [True, True, False]
+        )[:2]
+
+    arguments = randn(16, 16, 24, 24), randn(32, 16, 3, 3), randn(16, 32, 24, 24)
+    exact = gradients(*(tensor.double() for tensor in arguments))
+    ours, theirs = rushlight.compile(gradients)(*arguments), gradients(*arguments)
+    for true, our, their in zip(exact, ours, theirs, strict=True):
+        assert (our - true).norm() <= 2 * (their - true).norm()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="eager has no such operator")
+@pytest.mark.parametrize(
+    "options", [{}, {"bias": False, "bidirectional": True, "batch_first": True}]
+)
+@torch.no_grad()
+def test_lstm(options):
+    model = nn.LSTM(5, 7, 2, **options).eval()
+    check(lambda x: model(x), (randn(4, 3, 5),), (randn(4, 3, 5),), compare=close)
+
+
+def masks_for(batch, length):
+    hidden = torch.rand(batch, length) < 0.3
+    hidden[0] = True
+    return [(None, None), (None, hidden), (torch.ones(length, length).triu(1) / 2, None)]
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@torch.no_grad()
+def test_encoder_layer(norm_first, activation):
+    model = nn.TransformerEncoderLayer(
+        12, 2, 20, activation=activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for parameter in model.parameters():
+        parameter.normal_(std=0.4)
+    calls = [(randn(3, n, 12), *masks) for n in (5, 6) for masks in masks_for(3, n)]
+    check(lambda *arguments: model(*arguments), *calls, compare=close)
+
+
+@pytest.mark.parametrize("options", [{}, {"need_weights": False}, {"average_attn_weights": False}])
+@torch.no_grad()
+def test_multi_head_attention(options):
+    model = nn.MultiheadAttention(12, 2, batch_first=True).eval()
+
+    def function(x, hidden):
+        return model(x, x, x, key_padding_mask=hidden, **options)
+
+    check(
+        function, *[(randn(3, 5, 12), hidden) for _, hidden in masks_for(3, 5)[:2]], compare=close
+    )
