@@ -1,7 +1,7 @@
 """The lowerings against eager, on the samples of PyTorch's own OpInfo database.
 
 A sample is used if all of its ATen calls have a lowering. By default a seeded slice runs;
-RUSH_LONG_TESTS=1 runs every operator, dtype and sample.
+RUSH_LONG_TESTS=1 runs every operator and dtype, with more samples.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 import rushlight
-from against_eager import assert_call_matches, close, copy_of
+from against_eager import assert_call_matches, close, copy_of, outcome_of
 from rushlight import _core
 
 IS_LONG = bool(os.environ.get("RUSH_LONG_TESTS"))
@@ -134,6 +134,10 @@ def close_when_flat(actual, expected):
     close(actual.flatten(), expected.flatten())
 
 
+def ignore_contents(actual, expected):
+    pass
+
+
 def run_samples(function, samples, backend="reference"):
     """Returns how many samples needed no host call."""
     compared = lowered = 0
@@ -194,6 +198,22 @@ def test_in_place(op, dtype):
     run_samples(as_function(op, op.inplace_variant), samples_of(op, dtype))
 
 
+def with_out(function, arguments, step):
+    """Adds an `out` whose elements lie `step` apart. None unless the result is one tensor."""
+    result = outcome_of(function, arguments, seed=0).result
+    if not isinstance(result, torch.Tensor) or result.layout != torch.strided:
+        return None
+    out = result.new_ones(*result.shape, step)[..., 0]
+    return arguments[0], arguments[1] | {"out": out}
+
+
+@cases(40, (torch.float32, torch.int64), lambda op: op.supports_out and op.name in LOWERED)
+def test_out(op, dtype):
+    function, samples = as_function(op), samples_of(op, dtype)
+    calls = [with_out(function, arguments, 1 + k % 2) for k, arguments in enumerate(samples)]
+    run_samples(function, filter(None, calls))
+
+
 @cases(150, (torch.float32, torch.bfloat16), lambda op: op.supports_autograd)
 def test_gradients(op, dtype):
     if op.name == "cov":
@@ -219,10 +239,8 @@ def test_one_compiled_function_serves_valid_and_invalid_samples(op, dtype):
             compiled, function, arguments, close_or_as_accurate(function, arguments)
         )
     for error in invalid:
-        if "out" in error.sample_input.kwargs:
-            continue  # eager may resize it before it raises, which leaves uninitialised memory
+        # Eager may resize an `out` before it raises, which leaves uninitialised memory.
+        compare = ignore_contents if "out" in error.sample_input.kwargs else close_when_flat
         # Some are invalid because they are sparse, on another device or the like.
         with contextlib.suppress(rushlight.FallbackWarning):
-            assert_call_matches(
-                compiled, function, arguments_of(error.sample_input), close_when_flat
-            )
+            assert_call_matches(compiled, function, arguments_of(error.sample_input), compare)
