@@ -38,7 +38,7 @@ STATEMENTS = {
         "{t} = ({t} * 2 + {n}) % 7",
         "{t} = torch.randint(7, (4,)).float()",
         "{t} = {t}.flip(0)",
-        "{t} = torch.special.i0({t} * 0) + {t} % 5",
+        "{t} = torch.special.i0({t} * 0).round() + {t} % 5",
         "{t} = {t}[{t} > 1].sum() % 7 + {t} * 0",
     ],
     "aliases": ["{t} = {t}", "{t} = {t}.view(4)", "{t}, b = b, a", "{t} = x", "{t} = {t}.clone()"],

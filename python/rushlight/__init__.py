@@ -5,12 +5,15 @@ from rushlight._capture import limits
 from rushlight._core import VERSION as __version__
 from rushlight._errors import CaptureError, FallbackWarning, VerificationError
 from rushlight._explain import Explanation, explain, trace
+from rushlight._exporting import Exported, ExportError, export
 from rushlight._followed import wrap
 from rushlight._graph import Graph
 
 __all__ = [
     "CaptureError",
     "Explanation",
+    "ExportError",
+    "Exported",
     "FallbackWarning",
     "Graph",
     "Stats",
@@ -18,6 +21,7 @@ __all__ = [
     "__version__",
     "compile",
     "explain",
+    "export",
     "limits",
     "reset",
     "stats",

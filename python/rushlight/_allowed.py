@@ -179,6 +179,7 @@ QUESTIONS = (
     "_is_",
     "_has_",
     "_cuda_get",
+    "_cuda_is",
     "_accelerator_get",
     "_accelerator_is",
     "_profiler_enabled",
@@ -223,7 +224,7 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("Random", "seed"): (T.FOLLOWED, use.seed_python),
     **{
         ("Generator", name): (T.FOLLOWED, use.on_generator(getattr(torch.Generator, name)))
-        for name in ("manual_seed", "get_state", "set_state", "initial_seed")
+        for name in "manual_seed get_state set_state initial_seed get_offset set_offset".split()
     },
     # The recording's own modes must not change what the function does.
     **{

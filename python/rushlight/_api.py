@@ -68,7 +68,13 @@ def compile(
         raise ValueError(f"unknown mode {mode!r}; choose one of {', '.join(map(repr, _MODES))}")
     tunes = mode is not None and mode.startswith("max-autotune")
     options = Options(
-        fullgraph, dynamic, _BACKENDS[backend], disable, freeze=bool(freeze), tunes=tunes
+        fullgraph,
+        dynamic,
+        _BACKENDS[backend],
+        disable,
+        freeze=bool(freeze),
+        tunes=tunes,
+        uses_graphs=mode in ("reduce-overhead", "max-autotune"),
     )
 
     def decorate(target: Any) -> Any:

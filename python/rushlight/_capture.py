@@ -13,6 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight import _core, _logs, _optimize, _private, _session
+from rushlight._cuda import Fusion, NeedsGpu
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
 from rushlight._guards import failed_guard
@@ -47,6 +48,7 @@ class Options:
     quiet: bool = False  # for regions and backward passes, which the user did not ask for by name
     freeze: bool = False
     tunes: bool = False
+    uses_graphs: bool = False  # on CUDA
 
 
 class Outcome(enum.IntEnum):
@@ -95,6 +97,7 @@ class Capture:
         self.may_stop = self.stopped = False  # recordings, once a loop has closed; the last one
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
+        self.fusion = Fusion(self)
         self.detached = self.warned = False
         self.given_up: Refusal | None = None
         self.last_fallback: str | None = None
@@ -246,7 +249,7 @@ class Capture:
             self.variants.remove(variant)
 
     def _record(self, call: Call, variant: _core.Variant | None, forced: dict[int, Any]) -> bool:
-        level = variant.level if variant else 0
+        level, gpu = variant.level if variant else 0, None
         while True:
             target = variant or self.new_variant(call, level)
             dynamic = -1 if self.options.dynamic is None else int(self.options.dynamic)
@@ -263,15 +266,22 @@ class Capture:
                     variant, forced = None, {}
                     continue
                 forbidden = self.forbidden[_core.modes()[2]]
-                recording.allow_joins(Joiner(session, self.apart), forbidden, self.may_stop)
+                self.fusion.prepare(session, target, gpu)
+                on_gpu = _core.home_of(target)  # where each path is checked by how its call ends
+                may_stop = self.may_stop and not on_gpu
+                recording.allow_joins(Joiner(session, self.apart), forbidden, may_stop)
                 path = record(session, call, self.compile_backward)
                 self.stopped = recording.stopped
                 if path is Path.MISJOINED:
                     self._retract(target, forbidden, recording.blamed)
+                if path is Path.ADDED and on_gpu:
+                    return self.fusion.keep(session, target, call) and not variant
                 if path is Path.ADDED:
                     return self._keep(recording, target) and not variant
                 # The variant cannot take this path, and its own paths are still good.
                 variant, forced = None, {}
+            except NeedsGpu as need:
+                variant, forced, gpu = None, {}, need.gpu
             except NeedsDetachedInputs:
                 self.detached = True
             except Raised:

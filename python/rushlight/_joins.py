@@ -46,7 +46,7 @@ class Joiner:
         """An error here is not the user's own, which a recording without the tape will meet."""
         try:
             return function(*args, **kwargs)
-        except Exception:  # noqa: BLE001
+        except Exception:
             self.session.recording.blame(site)
 
     def thread_state(self) -> tuple[Any, ...] | str:

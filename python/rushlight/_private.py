@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ dispatch_rule_lookup = torch._library.simple_registry.find_torch_dispatch_rule._
 operators_file: str = torch._ops.__file__
 FunctionTable = type(_C._VariableFunctions)
 TensorBase = _C.TensorBase
+AUTOCAST_KEYS = [name for name in _Key.__members__ if name.startswith("Autocast")]
 COMPILED_CALL = "_compiled_call_impl"
 TORCH_COMPILE_KEYWORDS = frozenset(inspect.signature(torch.compile).parameters)
 AUTOGRAD_MEMBERS = frozenset(
@@ -59,13 +61,27 @@ def keys_of(tensor: torch.Tensor) -> int:
     return int(_C._dispatch_keys(tensor).raw_repr())
 
 
+def backend_bits(name: str) -> int:
+    dense, sparse = (_C.DispatchKeySet(getattr(_Key, key)) for key in (name, f"Sparse{name}"))
+    return int(dense.raw_repr() & sparse.raw_repr())
+
+
 def functionality_bits(*names: str) -> int:
     """The bits that stand for these dispatch keys, without those for their back ends."""
-    backend = _C.DispatchKeySet(_Key.CPU).raw_repr() & _C.DispatchKeySet(_Key.SparseCPU).raw_repr()
     bits = 0
     for name in names:
         bits |= _C.DispatchKeySet(getattr(_Key, name)).raw_repr()
-    return int(bits & ~backend)
+    return int(bits & ~backend_bits("CPU"))
+
+
+def index_getter(device_type: str) -> Callable[[], int]:
+    """Gives the index of this thread's current device of that type."""
+    return _C._cuda_getDevice if device_type == "cuda" else _C._accelerator_getDeviceIndex  # type: ignore[no-any-return]
+
+
+def stream_getter(index: int) -> Callable[[], int]:
+    """Gives the address of this thread's current stream on a GPU, without a Python frame."""
+    return functools.partial(_C._cuda_getCurrentRawStream, index)
 
 
 def foreign_modes() -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rushlight import _core, _followed, _gradients, _private
+from rushlight import _core, _devices, _followed, _gradients, _private
 from rushlight._errors import Abort
 from rushlight._interrupts import interrupts_deferred
 from rushlight._modes import FunctionMode, OperatorMode
@@ -93,6 +93,7 @@ def _run(session: Session, call: Call) -> Any:
     with (
         _modes_kept(session),
         _private.view_replay(),
+        torch.autograd.set_multithreading_enabled(False),  # a device has its own autograd thread
         _gradients.saving(session),
         FunctionMode(session),
         OperatorMode(session),
@@ -135,6 +136,8 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
     except (Abort, Refusal):
         if recording.stopped:
             _guard_autocast(session)
+            with _in_session(session):
+                _devices.note_ending([], [])
             return Path(recording.finish_early())
         if recording.blamed:
             return Path.MISJOINED

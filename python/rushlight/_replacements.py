@@ -168,7 +168,9 @@ def on_generator(method: Function) -> Function:
 
     def replacement(generator: Any, *args: Any) -> Any:
         result = call_undoable(method, (generator, *args), generator)
-        return generator if method.__name__ in ("manual_seed", "set_state") else result
+        return (
+            generator if method.__name__ in ("manual_seed", "set_state", "set_offset") else result
+        )
 
     return replacement
 
@@ -176,10 +178,8 @@ def on_generator(method: Function) -> Function:
 def make_generator(device: Any = "cpu") -> Any:
     """Each call of the program gets a new one, which it takes in like an argument."""
     session = current()
-    if torch.device(device).type != "cpu":
-        session.recording.refuse("it makes a generator that is not on the CPU")
     session.made_generators += 1
-    return session.recording.probe(None, _generator_maker(session.made_generators))
+    return session.recording.probe(None, _generator_maker(session.made_generators), device)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _allowed, _core, _followed, _private, _treatment
+from rushlight import _allowed, _core, _devices, _followed, _private, _treatment
 from rushlight._errors import Abort
 from rushlight._operators import describe_call
 from rushlight._session import Deferred
@@ -135,19 +135,25 @@ def _layouts() -> dict[str, int]:
         raise RuntimeError("this build of PyTorch lays out its tensors in an unknown way")
     bits = _private.functionality_bits
     autograd = bits("AutogradCPU", "AutogradOther", "ADInplaceOrView")
-    optional = autograd | bits("AutocastCPU", "Conjugate", "Negative")
+    autocast = bits(*_private.AUTOCAST_KEYS)
+    optional = autograd | autocast | bits("Conjugate", "Negative")
+    backends = _private.backend_bits("CPU") | _private.backend_bits("Meta")
+    backends = (1 << backends.bit_length()) - 1  # Meta is the last
     return {
         "keys_at": _offset_of(_word(_private.keys_of(tensor)), start, 192, "a tensor's keys"),
         "storage_at": _offset_of(
             _word(_private.address(tensor.untyped_storage())), start, 64, "a tensor's storage"
         ),
         "generator_at": _generator_offset(),
-        "plain_keys": _private.keys_of(tensor) & ~optional,
+        "plain_keys": _private.keys_of(tensor) & ~(optional | backends),
+        "backend_keys": backends,
+        "cpu_keys": _private.backend_bits("CPU"),
+        "meta_keys": _private.backend_bits("Meta"),
         "optional_keys": optional,
         "conjugate_keys": bits("Conjugate"),
         "negative_keys": bits("Negative"),
         "autograd_keys": autograd,
-        "autocast_keys": bits("AutocastCPU"),
+        "autocast_keys": autocast,
     }
 
 
@@ -193,6 +199,8 @@ def _settings() -> types.SimpleNamespace:
         Deferred=Deferred,
         Abort=Abort,
         deque=collections.deque,
+        devices=_devices,
+        cpu=torch.device("cpu"),
         default_generator=torch.default_generator,
         default_dtype=torch.get_default_dtype,
         increment_version=_private.increment_version,

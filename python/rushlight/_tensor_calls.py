@@ -229,8 +229,9 @@ def _get_item(session: Session, func: Handler, tensor: Any, index: Any, /) -> An
 
 @_handles("__setitem__")
 def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: Any, /) -> None:
-    if is_symbol(value):
-        value = torch.scalar_tensor(value, dtype=tensor.dtype)
+    # PyTorch would put a number on the CPU, which takes the write out of a GPU's kernels.
+    if is_symbol(value) or (tensor.is_cuda and type(value) in (bool, int, float)):
+        value = torch.scalar_tensor(value, dtype=tensor.dtype, device=tensor.device)
     tensor, index = _apply_symbols(session, tensor, index)
     indices = index if type(index) is tuple else (index,)
     if (

@@ -66,6 +66,7 @@ def strided_view(
 ) -> torch.Tensor:
     """A view of another dtype or with other lazy bits. `offset` counts from base's start."""
     start = base.storage_offset() * base.element_size() // dtype.itemsize
-    view = torch.empty(0, dtype=dtype).set_(base.untyped_storage(), start + offset, sizes, strides)
+    view = torch.empty(0, dtype=dtype, device=base.device)
+    view.set_(base.untyped_storage(), start + offset, sizes, strides)
     view = view.conj() if conjugated else view
     return _private.negated(view) if negated else view

@@ -1,6 +1,6 @@
 /* One ATen call of a recording: it is run for real, and then lowered or left to the host. */
+#include "binding/devices.h"
 #include "binding/host.h"
-#include "binding/recording.h"
 #include "reference/scalar.h"
 #include "trace/build.h"
 
@@ -16,6 +16,7 @@ typedef struct {
     PyObject *operator, *about, *args, *kwargs;
     long traits;
     bool writes_input;
+    PyObject *device; /* NULL, or the torch.device besides the CPU that the call involves */
     rush_aten_call call;
     rush_host_spec spec;
     PyObject *operands; /* a list of every tensor among the arguments */
@@ -30,12 +31,38 @@ static bool is_named(const dispatch *work, const char *name) {
     return work->traits & ATEN && strcmp(work->call.name, name) == 0;
 }
 
+static bool is_elsewhere(const dispatch *work, PyObject *tensor) {
+    return rush_tensor_device(rush_real_tensor(tensor)) != work->recording->variant->guards.home;
+}
+
+/* Points `array` at a copy of the tensor in the CPU's memory, unless it lies there already. */
+static bool bring_to_cpu(dispatch *work, PyObject *tensor, rush_array *array) {
+    if (!rush_tensor_device(tensor)) return true;
+    PyObject *copy = rush_ask_devices(work->recording, "copy_to_cpu", "(O)", tensor);
+    return copy && rush_tensor_array(copy, array);
+}
+
+/* The host makes it again in each run, since the program's constants lie on its own device. */
+static rush_tensor *literal_elsewhere(dispatch *work, PyObject *object) {
+    rush_recording *recording = work->recording;
+    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_OPERATOR);
+    rush_host_spec spec = {.name = "torch.tensor", .site = RUSH_NAME("torch.tensor")};
+    PyObject *call = rush_ask_devices(recording, "literal_call", "(O)", object);
+    PyObject *leaves = call ? rush_keep(recording, Py_BuildValue("[O]", object)) : NULL;
+    if (!leaves || rush_compose_result(&composer, call) ||
+        rush_emit_host_results(&composer, &spec, rush_emit_host_call(&composer, &spec), leaves))
+        return NULL;
+    return rush_tensor_of(recording, object);
+}
+
 /* A tensor that C++ made without dispatching, from numbers that the guards cover. */
 static rush_tensor *literal_tensor(dispatch *work, PyObject *object) {
     rush_array array;
     if (!rush_keys_are_plain(rush_tensor_keys(object)) || !rush_tensor_array(object, &array) ||
         (array.rank && !is_named(work, "lift_fresh")))
         return NULL;
+    if (is_elsewhere(work, object)) return literal_elsewhere(work, object);
+    if (!bring_to_cpu(work, object, &array)) return NULL;
     rush_exprs *pool = work->trace->pool;
     rush_node node = {.op = RUSH_OP_CONSTANT,
                       .dtype = array.dtype,
@@ -63,7 +90,7 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
     if (!arg->tensor) arg->tensor = literal_tensor(work, object);
     if (!arg->tensor)
         return rush_refuse(work->recording,
-                           "%s gets a tensor that is not a plain strided CPU tensor, or whose "
+                           "%s gets a tensor that is not a plain strided tensor, or whose "
                            "origin was not recorded",
                            work->spec.name);
     if (writes && (rush_prepare_write(work->recording, arg->tensor) ||
@@ -72,6 +99,7 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
     if (arg->written && arg->tensor->buffer->input >= 0)
         work->writes_input = work->recording->inputs.items[arg->tensor->buffer->input].bumped =
             true;
+    work->call.elsewhere |= is_elsewhere(work, object);
     arg->example = RUSH_NEW(&work->arena, rush_array, 1);
     return PyList_Append(work->operands, object);
 }
@@ -105,8 +133,11 @@ static int convert(dispatch *work, PyObject *object, rush_arg *arg, bool writes)
 
 static int convert_generator(dispatch *work, PyObject *object, rush_arg *arg) {
     arg->kind = RUSH_ARG_GENERATOR;
-    arg->generator = rush_generator_number(
-        work->recording, object == Py_None ? rush_lent.default_generator : object);
+    PyObject *generator = object == Py_None ? rush_lent.default_generator : object;
+    if (work->device)
+        generator =
+            rush_ask_devices(work->recording, "generator_for", "(OO)", work->device, object);
+    arg->generator = generator ? rush_generator_number(work->recording, generator) : -1;
     if (arg->generator < 0) return -1;
     RUSH_PUSH(&work->arena, work->spec.generators, arg->generator);
     /* The mode gets another Python object for the generator than the one that the guards reached.
@@ -117,6 +148,32 @@ static int convert_generator(dispatch *work, PyObject *object, rush_arg *arg) {
             guards->probes.items[slot].number == arg->generator)
             rush_alias_reached(work->recording, object, slot);
     return 0;
+}
+
+/* Borrowed: the first device, or tensor on one, that is not the CPU. */
+static PyObject *first_off_cpu(PyObject *object) {
+    if (rush_is_tensor(object))
+        return rush_tensor_device(rush_real_tensor(object)) ? rush_real_tensor(object) : NULL;
+    if (PyObject_TypeCheck(object, (PyTypeObject *)PyTuple_GET_ITEM(rush_lent.placement_types, 0)))
+        return rush_equal_values(object, rush_lent.cpu) ? NULL : object;
+    PyObject *found = NULL;
+    PyObject *value;
+    for (Py_ssize_t position = 0;
+         !found && PyDict_Check(object) && PyDict_Next(object, &position, NULL, &value);)
+        found = first_off_cpu(value);
+    for (Py_ssize_t k = 0;
+         !found && (PyList_Check(object) || PyTuple_Check(object)) && k < Py_SIZE(object); k++)
+        found = first_off_cpu(PySequence_Fast_ITEMS(object)[k]);
+    return found;
+}
+
+static int meet_device(dispatch *work) {
+    PyObject *found = first_off_cpu(work->kwargs);
+    if (!found) found = first_off_cpu(work->args);
+    if (!found) return 0;
+    PyObject *device = rush_ask_devices(work->recording, "meet", "(O)", found);
+    work->device = device == Py_None ? NULL : device;
+    return device ? 0 : -1;
 }
 
 static int convert_arguments(dispatch *work) {
@@ -141,6 +198,12 @@ static int convert_arguments(dispatch *work) {
     if (work->traits & RANDOM && !work->spec.generators.count) {
         args[count] = (rush_arg){.name = "generator"};
         if (convert_generator(work, Py_None, &args[count++])) return -1;
+    }
+    /* Some operators on a device take their seeds from the CPU's generator. */
+    if (work->traits & RANDOM && work->device) {
+        int number = rush_generator_number(work->recording, rush_lent.default_generator);
+        if (number < 0) return -1;
+        RUSH_PUSH(&work->arena, work->spec.generators, number);
     }
     work->call.args = args;
     work->call.arg_count = count;
@@ -209,11 +272,17 @@ static int follow_resize(dispatch *work, PyObject *object, rush_arg *arg) {
 
 /* `*next` counts the operands, which were listed in this same order. */
 static int read_examples(dispatch *work, rush_arg *args, int count, Py_ssize_t *next) {
+    bool indexes = work->call.gpu && !work->call.elsewhere && strstr(work->call.name, "index");
     for (int k = 0; k < count; k++) {
         if (read_examples(work, (rush_arg *)args[k].items, args[k].count, next)) return -1;
         if (args[k].kind != RUSH_ARG_TENSOR) continue;
         PyObject *object = PyList_GET_ITEM(work->operands, (*next)++);
-        rush_tensor_array(rush_real_tensor(object), (rush_array *)args[k].example);
+        rush_array *example = (rush_array *)args[k].example;
+        rush_tensor_array(rush_real_tensor(object), example);
+        if (work->device) example->data = NULL;
+        if (indexes && example->dtype == RUSH_BOOL && strcmp(args[k].name, "indices") == 0 &&
+            !bring_to_cpu(work, rush_real_tensor(object), example))
+            return -1;
         if (follow_resize(work, object, &args[k])) return -1;
     }
     return 0;
@@ -240,6 +309,7 @@ static bool describe_results(dispatch *work) {
                 : !rush_keys_are_plain(rush_tensor_keys(leaf)) ||
                       !rush_tensor_array(leaf, &result->example))
             return false;
+        work->call.elsewhere |= result->kind == RUSH_ARG_TENSOR && is_elsewhere(work, leaf);
     }
     return true;
 }
@@ -375,7 +445,8 @@ static int record_host_call(dispatch *work) {
     for (int k = 0; k < PyList_GET_SIZE(fresh); k++) {
         PyObject *leaf = PyList_GET_ITEM(fresh, k);
         /* C++ wants plain numbers back. */
-        const rush_expr *expr = rush_is_symbol(leaf) ? rush_expr_of(recording, leaf) : NULL;
+        bool pins = rush_is_symbol(leaf) && !is_named(work, "_local_scalar_dense");
+        const rush_expr *expr = pins ? rush_expr_of(recording, leaf) : NULL;
         leaf = expr ? rush_number_object(expr->kind, rush_pin(work->trace, expr)) : Py_NewRef(leaf);
         if (replace_leaf(work, places[k], leaf)) return -1;
     }
@@ -383,6 +454,7 @@ static int record_host_call(dispatch *work) {
 }
 
 static int record_item(dispatch *work) {
+    if (work->call.elsewhere) return record_host_call(work);
     const rush_tensor *tensor = work->call.args[0].tensor;
     if (rush_class_of(tensor->dtype) == RUSH_CLASS_OPAQUE || tensor->negated)
         return rush_refuse(work->recording, "it reads a number of type %s",
@@ -390,7 +462,9 @@ static int record_item(dispatch *work) {
     rush_number example = work->call.results[0].example_number;
     PyObject *symbol =
         rush_keep(work->recording, PyLong_FromLong(rush_trace_symbol_count(work->trace)));
-    PyObject *forced = symbol ? PyDict_GetItem(work->recording->forced, symbol) : NULL;
+    /* A run on a GPU is checked against its recording, which so takes nothing on its word. */
+    PyObject *forced =
+        symbol && !work->call.gpu ? PyDict_GetItem(work->recording->forced, symbol) : NULL;
     rush_kind kind;
     rush_number number;
     if (forced && rush_read_number(forced, &kind, &number) &&
@@ -422,6 +496,10 @@ static int record(dispatch *work, int64_t first) {
     Py_ssize_t next = 0;
     if (read_examples(work, (rush_arg *)work->call.args, work->call.arg_count, &next)) return -1;
     bool describable = describe_results(work);
+    bool blank = describable && work->traits & ATEN && strstr(work->call.name, "empty");
+    if (blank && work->call.gpu &&
+        !rush_ask_devices(work->recording, "mark_blank", "(O)", PyList_GET_ITEM(work->leaves, 0)))
+        return -1;
     if (work->traits & RESIZES) return present_results(work);
     if (work->traits & CHANGES_LAYOUT) return record_layout_change(work, first);
     if (is_named(work, "_local_scalar_dense")) return record_item(work);
@@ -455,7 +533,7 @@ static int vet_history(dispatch *work) {
 }
 
 static PyObject *run_and_record(dispatch *work) {
-    if (convert_arguments(work) || vet_history(work)) return NULL;
+    if (meet_device(work) || convert_arguments(work) || vet_history(work)) return NULL;
     int64_t first = 0;
     if (work->traits & (CHANGES_LAYOUT | RESIZES)) {
         PyObject *object = PyList_GET_ITEM(work->operands, 0);
@@ -498,11 +576,14 @@ PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
     PyObject *default_dtype = work.about ? PyObject_CallNoArgs(rush_lent.default_dtype) : NULL;
     PyObject *result = NULL;
     if (default_dtype && work.operands && work.leaves && work.spec.written) {
+        const rush_guards *guards = &recording->variant->guards;
         work.traits = PyLong_AsLong(PyTuple_GET_ITEM(work.about, TRAITS));
         work.call = (rush_aten_call){.name = text_at(work.about, NAME),
                                      .overload = text_at(work.about, OVERLOAD),
                                      .default_dtype = (rush_dtype)rush_dtype_of(default_dtype),
-                                     .quirks = rush_quirks,
+                                     .quirks = guards->gpu ? rush_quirks & RUSH_QUIRK_FP8_OVERFLOW
+                                                           : rush_quirks,
+                                     .gpu = guards->gpu,
                                      .views_only = recording->variant->host_only};
         work.spec.site = PyTuple_GET_ITEM(work.about, LABEL);
         work.spec.name = text_at(work.about, LABEL);

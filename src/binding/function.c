@@ -56,9 +56,9 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     values[0] = function->original;
     for (Py_ssize_t k = 0; k < count; k++) values[k + 1] = arguments[k];
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
-    rush_attempt attempt = {values, PyVectorcall_NARGS(flags), keywords, NULL, NULL};
- PyObject *result = NULL;
- void *event = rush_profiler_enter(function->original);
+    rush_attempt attempt = {values, PyVectorcall_NARGS(flags), .keywords = keywords};
+    PyObject *result = NULL;
+    void *event = rush_profiler_enter(function->original);
     if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE)
         result = PyObject_CallMethod(function->capture, "miss", "ONONN", self,
                                      rush_tuple_of_type(&PyTuple_Type, values, count + 1),
@@ -70,12 +70,13 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     return result;
 }
 
-/* attempt(values, keywords, log[, arrivals]): (outcome, variant, detail), where the detail may be the result.
+/* attempt(values, keywords, log[, arrivals]): (outcome, variant, detail), where the detail may be
+ * the result.
  */
 static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     PyObject *values;
     rush_attempt attempt = {0};
- if (!PyArg_ParseTuple(arguments, "O!OO!|S", &PyTuple_Type, &values, &attempt.keywords,
+    if (!PyArg_ParseTuple(arguments, "O!OO!|S", &PyTuple_Type, &values, &attempt.keywords,
                           &PyList_Type, &attempt.log, &attempt.arrivals))
         return NULL;
     if (!PyTuple_Check(attempt.keywords)) attempt.keywords = NULL;

@@ -106,9 +106,11 @@ static bool take_tensor(checker *check, int number, PyObject *tensor) {
     rush_array array;
     if (rush_tensor_keys(tensor) != guard->keys || !rush_tensor_array(tensor, &array) ||
         !has_layout(guard, &frame->program->graph.inputs.items[number], &array, frame->values) ||
-        rush_requires_grad(tensor) != guard->requires_grad)
+        rush_requires_grad(tensor) != guard->requires_grad ||
+        (guard->device && rush_tensor_device(tensor) != guard->device))
         return false;
-    frame->inputs[number] = (rush_cell){array.data, tensor, false};
+    frame->inputs[number] =
+        (rush_cell){guard->device == check->guards->home ? array.data : NULL, tensor, false};
     if (!check->guards->any_written) return true;
     const char *begin;
     const char *end;
@@ -131,8 +133,10 @@ static bool take_number(const checker *check, int number, PyObject *value) {
 }
 
 static bool take_generator(const checker *check, int number, PyObject *value) {
-    bool python = check->frame->program->graph.generators.items[number] == RUSH_PYTHON_GENERATOR;
-    void *state = python ? (void *)rush_random_state(value) : (void *)rush_generator_state(value);
+    rush_generator_kind kind = check->frame->program->graph.generators.items[number];
+    void *state = kind == RUSH_PYTHON_GENERATOR ? (void *)rush_random_state(value)
+                                                : (void *)rush_generator_state(value);
+    if (kind == RUSH_DEVICE_GENERATOR) state = state ? NULL : value;
     check->frame->generators[number].state = state;
     return state;
 }

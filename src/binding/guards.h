@@ -43,6 +43,7 @@ typedef struct {
 typedef struct {
     int slot;
     uint64_t keys;
+    int device; /* the keys tell its type, but not its index */
     bool requires_grad;
     bool gapless; /* the strides follow from the sizes, in `order` */
     int order[RUSH_MAX_RANK];
@@ -60,7 +61,9 @@ typedef struct rush_guards {
     RUSH_LIST(rush_tensor_guard) tensors; /* by input */
     rush_table may_overlap;               /* pairs of inputs whose writes are kept in step */
     bool any_written;
-    int last_failure; /* the probe that failed last is likely to fail next */
+    int home;                          /* the device that the program's own code works on */
+    const struct rush_gpu_traits *gpu; /* NULL if that is the CPU */
+    int last_failure;                  /* the probe that failed last is likely to fail next */
 } rush_guards;
 
 /* The values of one call's probes. Both arrays have room for all of them. */

@@ -1,10 +1,41 @@
 #include "binding/host.h"
 
+#include "binding/devices.h"
+#include "binding/recycle.h"
 #include "binding/resizing.h"
 
 void rush_host_return(rush_python_host *host) {
     if (host->aside) PyEval_RestoreThread(host->aside);
     host->aside = NULL;
+}
+
+void rush_host_finish(rush_python_host *host, rush_status status) {
+    rush_host_return(host);
+    if (status != RUSH_OK) rush_restore_saved(&host->saved);
+    Py_CLEAR(host->saved);
+    Py_CLEAR(host->wholly_saved);
+}
+
+/* A loop may write for ever, but one whole copy of a tensor serves for the rest of the run. */
+static bool save(rush_host *services, const rush_operand *region) {
+    enum { MOST_PARTS = 32 };
+    rush_python_host *host = (rush_python_host *)services;
+    rush_host_return(host);
+    if (!host->saved || PyList_GET_SIZE(host->saved) < MOST_PARTS)
+        return rush_save_region(&host->saved, region);
+    if (!host->wholly_saved && !(host->wholly_saved = PySet_New(NULL))) return false;
+    Py_ssize_t known = PySet_GET_SIZE(host->wholly_saved);
+    PyObject *key = PyLong_FromVoidPtr(region->handle);
+    bool added = key && PySet_Add(host->wholly_saved, key) == 0;
+    Py_XDECREF(key);
+    return added && (PySet_GET_SIZE(host->wholly_saved) == known ||
+                     rush_save_tensor(&host->saved, region->handle));
+}
+
+static bool save_generator(rush_host *services, void *generator) {
+    rush_python_host *host = (rush_python_host *)services;
+    rush_host_return(host);
+    return rush_save_generator(&host->saved, generator);
 }
 
 static void step_aside(rush_host *services) {
@@ -13,8 +44,10 @@ static void step_aside(rush_host *services) {
 }
 
 static void *allocate(rush_host *services, rush_array *shape) {
-    rush_host_return((rush_python_host *)services);
-    return rush_new_tensor(shape);
+    rush_python_host *host = (rush_python_host *)services;
+    rush_host_return(host);
+    int home = host->variant->guards.home;
+    return home ? rush_new_tensor_on(shape, home) : rush_recycled_tensor(shape);
 }
 
 static void release(rush_host *services, void *handle) {
@@ -51,7 +84,7 @@ bool rush_read_number(PyObject *object, rush_kind *kind, rush_number *number) {
 
 static bool read_leaf(PyObject *leaf, rush_returned *returned) {
     returned->handle = rush_is_tensor(leaf) ? leaf : NULL;
-    returned->device = 0;
+    returned->device = returned->handle ? rush_tensor_device(leaf) : 0;
     if (!returned->handle) return rush_read_number(leaf, &returned->kind, &returned->number);
     return rush_keys_are_plain(rush_tensor_keys(leaf)) && rush_tensor_array(leaf, &returned->array);
 }
@@ -97,7 +130,7 @@ static PyObject *call_operator(const rush_callee *callee, const rush_ingredients
     return result;
 }
 
-static PyObject *generators_of(const rush_python_host *host) {
+PyObject *rush_generators_of(const rush_python_host *host) {
     PyObject *generators = PyList_New(0);
     for (int slot = 0; generators && slot < host->variant->guards.probes.count; slot++)
         if (host->variant->guards.probes.items[slot].expects == RUSH_EXPECT_GENERATOR &&
@@ -138,7 +171,7 @@ static PyObject *call_once(rush_python_host *host, const rush_callee *callee, Py
     if (!attempt->log || (watched && !places)) return NULL;
     PyObject *result = PyObject_CallFunction(
         rush_lent.run_logged, "OiONN", attempt->log, number, call,
-        rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count), generators_of(host));
+        rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count), rush_generators_of(host));
     if (result && places && !rush_places_unchanged(places)) {
         host->disturbed = true;
         take_back(places, attempt->log, number);
@@ -175,6 +208,8 @@ static rush_status call_with(rush_python_host *host, const rush_host_call *call,
     if (operator || rush_equal_values(PyTuple_GET_ITEM(result, 0), callee->outline))
         status = take_leaves(operator ? result : PyTuple_GET_ITEM(result, 1), tensors, call,
                              tensor_count, results, count);
+    for (int k = 0; status == RUSH_OK && k < count; k++)
+        if (results[k].device != host->variant->guards.home) results[k].array.data = NULL;
     Py_DECREF(result);
     return status;
 }
@@ -212,7 +247,9 @@ rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attemp
     return (rush_python_host){.services = {.allocate = allocate,
                                            .release = release,
                                            .call = call,
-                                           .step_aside = step_aside},
+                                           .step_aside = step_aside,
+                                           .save = save,
+                                           .save_generator = save_generator},
                               .variant = variant,
                               .attempt = attempt,
                               .slots = slots};

@@ -13,6 +13,8 @@ typedef struct {
     rush_frame *frame; /* NULL in a recording */
     int wrapped_calls;
     bool disturbed;
+    bool raises;                    /* the exception that ended the run is for the user */
+    PyObject *saved, *wholly_saved; /* see binding/devices.h */
 } rush_python_host;
 
 rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
@@ -21,12 +23,18 @@ rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attemp
 /* Takes the GIL back if the run has released it. */
 void rush_host_return(rush_python_host *host);
 
+/* That, and after a run that failed, the undo of what the journal does not hold. */
+void rush_host_finish(rush_python_host *host, rush_status status);
+
 /* Brings Python's state up to date, calls, and takes those writes back again. Returns (outline,
  * leaves). The attempt's log sees to it that the function itself runs only once. */
 PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee,
                             PyObject *const *tensors, int tensor_count, const rush_number *numbers);
 
 PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting);
+
+/* A new list of the generators that the guards have reached. */
+PyObject *rush_generators_of(const rush_python_host *host);
 
 /* Appends the leaves of nested lists and tuples, None excepted. */
 int rush_flatten_result(PyObject *result, PyObject *leaves);

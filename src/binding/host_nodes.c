@@ -94,18 +94,17 @@ static rush_tensor *tensor_result(rush_composer *composer, const rush_host_spec 
     uint64_t keys = rush_tensor_keys(leaf);
     if (!Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Tensor) || !rush_keys_are_plain(keys) ||
         !rush_tensor_array(leaf, &array)) {
-        rush_refuse(recording, "%s gives a tensor that is not a plain strided CPU tensor",
-                    spec->name);
+        rush_refuse(recording, "%s gives a tensor that is not a plain strided tensor", spec->name);
         return NULL;
     }
     long wrong = wrong_guesses(recording, spec->site, number);
-    int64_t attrs[] = {number, 0};
+    int64_t attrs[] = {number, 0, rush_tensor_device(leaf)};
     rush_node node = {.op = RUSH_OP_RESULT,
                       .dtype = array.dtype,
                       .inputs = &call,
                       .input_count = 1,
                       .attrs = attrs,
-                      .attr_count = 2,
+                      .attr_count = attrs[2] ? 3 : 2,
                       .sizes = rush_constant_dims(trace->pool, array.sizes, array.rank),
                       .strides = rush_constant_dims(trace->pool, array.strides, array.rank)};
     bool gapless = rush_is_gapless(trace->pool, &node.sizes, &node.strides);
@@ -126,6 +125,7 @@ static rush_tensor *tensor_result(rush_composer *composer, const rush_host_spec 
     tensor->conjugated = rush_keys_conjugated(keys);
     tensor->negated = rush_keys_negated(keys);
     tensor->buffer->escaped = !gapless || composer->callee->kind != RUSH_CALLEE_OPERATOR;
+    if (attrs[2] != recording->variant->guards.home) tensor->buffer->abroad = (int)attrs[2] + 1;
     *pins |= wrong & LAYOUT_VARIES || !gapless;
     return tensor;
 }

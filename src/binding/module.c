@@ -1,4 +1,6 @@
 /* The extension module rushlight._core. python/rushlight/_core.pyi lists what it offers. */
+#include "binding/devices.h"
+#include "binding/export.h"
 #include "binding/function.h"
 #include "binding/recording.h"
 #include "codegen/cache.h"
@@ -88,9 +90,11 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._co
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &rush_function_type) ||
+    if (module && (PyModule_AddFunctions(module, rush_device_functions) ||
+                   PyModule_AddType(module, &rush_function_type) ||
                    PyModule_AddType(module, &rush_variant_type) ||
                    PyModule_AddType(module, &rush_recording_type) ||
+                   PyModule_AddFunctions(module, rush_export_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||
                    PyModule_AddStringConstant(module, "DTYPE_NAMES", RUSH_DTYPES(AS_TORCH_NAME))))
         Py_CLEAR(module);

@@ -1,4 +1,5 @@
 /* Adds probes as the function reaches objects, and decides what each one expects. */
+#include "binding/devices.h"
 #include "binding/host.h"
 #include "binding/joins.h"
 
@@ -123,21 +124,16 @@ static void expect_number(rush_recording *recording, rush_probe *probe, PyObject
     rush_set_example(recording->trace, rush_graph_add_number(graph, kind, false), number);
 }
 
-static bool is_python_generator(PyObject *object) {
-    return PyObject_TypeCheck(object, (PyTypeObject *)rush_lent.Random);
-}
-
 static void expect_object(rush_recording *recording, rush_probe *probe, PyObject *value) {
     probe->expects = RUSH_EXPECT_TYPE;
     probe->expected = (PyObject *)Py_TYPE(value);
     probe->distinct =
         !PyTuple_Check(value) && !PyMethod_Check(value) && probe->kind != RUSH_AT_CONTENTS;
-    bool python = is_python_generator(value);
-    if (python ||
-        (Py_IS_TYPE(value, (PyTypeObject *)rush_lent.Generator) && rush_generator_state(value))) {
+    int kind = rush_generator_kind_of(value);
+    if (kind >= 0) {
         probe->expects = RUSH_EXPECT_GENERATOR;
-        probe->number = rush_graph_add_generator(
-            recording->trace->graph, python ? RUSH_PYTHON_GENERATOR : RUSH_TORCH_GENERATOR);
+        probe->number =
+            rush_graph_add_generator(recording->trace->graph, (rush_generator_kind)kind);
         RUSH_PUSH(&recording->arena, recording->generators, NULL);
     }
 }
@@ -219,19 +215,6 @@ static int visit_members(rush_recording *recording, PyObject *object, const char
     return 0;
 }
 
-static int visit_generator(rush_recording *recording, int number, PyObject *generator) {
-    bool python = is_python_generator(generator);
-    void *state =
-        python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
-    recording->generators.items[number] = state;
-    if (rush_journal_save_bytes(&recording->journal, state,
-                                python ? sizeof(rush_python_generator)
-                                       : sizeof(rush_torch_generator)))
-        return 0;
-    PyErr_NoMemory();
-    return -1;
-}
-
 /* What must happen once per recording, whether the probe is new or an earlier path made it. */
 static int visit(rush_recording *recording, int slot, bool replaceable) {
     if (recording->slots.items[slot].visited) return 0;
@@ -250,7 +233,7 @@ static int visit(rush_recording *recording, int slot, bool replaceable) {
         return symbol ? 0 : -1;
     }
     case RUSH_EXPECT_TENSOR: return rush_visit_input(recording, probe.number, value);
-    case RUSH_EXPECT_GENERATOR: return visit_generator(recording, probe.number, value);
+    case RUSH_EXPECT_GENERATOR: return rush_visit_generator(recording, probe.number, value);
     case RUSH_EXPECT_TYPE:
         if (PyMethod_Check(value))
             return visit_members(recording, value, (const char *[]){"__func__", "__self__", NULL});
@@ -269,8 +252,8 @@ static int pin_standin(rush_recording *recording, PyObject *standin) {
     if (!rush_is_symbol(standin)) return 0;
     const rush_expr *expr = rush_expr_of(recording, standin);
     if (expr) rush_pin(recording->trace, expr);
- /* The place is read only once in a recording, so a path below a join might miss the pin. */
- if (recording->joining) recording->joining->suspended = true;
+    /* The place is read only once in a recording, so a path below a join might miss the pin. */
+    if (recording->joining) recording->joining->suspended = true;
     return expr ? 0 : -1;
 }
 

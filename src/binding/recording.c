@@ -1,6 +1,7 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
 #include "binding/recording.h"
 
+#include "binding/devices.h"
 #include "binding/joins.h"
 #include "binding/optimize.h"
 #include "binding/resizing.h"
@@ -336,7 +337,7 @@ static PyObject *finish(rush_recording *recording, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO!O", &result, &PyDict_Type, &composer.substitutes,
                           &effects) ||
         rush_compose_result(&composer, effects) || rush_compose_result(&composer, result) ||
-        rush_compose_writes(&composer))
+        rush_compose_writes(&composer) || rush_note_ending(&composer))
         return NULL;
     rush_handover results = hand_over(&composer);
     return graft(recording, &results, composer.callee);
@@ -351,6 +352,7 @@ static PyObject *finish_early(rush_recording *recording, PyObject *Py_UNUSED(not
 static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     rush_mend_recording(recording);
     rush_journal_undo(&recording->journal);
+    rush_restore_saved(&recording->saved);
     rush_undo_writes(recording->undo);
     if (recording->trace && !recording->grafted) {
         rush_graph *graph = recording->trace->graph;
@@ -392,6 +394,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     recording->journal = (rush_journal){0};
     recording->joining = NULL;
     rush_arena_free(&recording->arena);
+    Py_CLEAR(recording->saved);
     Py_CLEAR(recording->keep);
     recording->callees.items = NULL;
     Py_RETURN_NONE;

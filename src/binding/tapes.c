@@ -84,12 +84,14 @@ typedef struct {
     rush_dtype dtype;
     rush_dims sizes;
     const rush_tensor *tensor; /* NULL for a number */
+    int device;
 } row_form;
 
 static bool form_of(rush_recording *recording, PyObject *item, row_form *form) {
     const rush_tensor *tensor = rush_is_tensor(item) ? rush_tensor_of(recording, item) : NULL;
     if (tensor) {
-        *form = (row_form){tensor->dtype, tensor->sizes, tensor};
+        *form = (row_form){tensor->dtype, tensor->sizes, tensor,
+                           rush_tensor_device(rush_real_tensor(item))};
         PyObject *attributes = rush_instance_dict(item);
         return !rush_requires_grad(item) && !tensor->conjugated && !tensor->negated &&
                !(attributes && PyDict_GET_SIZE(attributes)) && tensor->sizes.rank < RUSH_MAX_RANK;
@@ -103,7 +105,8 @@ static bool form_of(rush_recording *recording, PyObject *item, row_form *form) {
 static bool has_form(rush_recording *recording, PyObject *item, const row_form *wanted) {
     row_form form;
     return form_of(recording, item, &form) && form.dtype == wanted->dtype &&
-           !form.tensor == !wanted->tensor && rush_dims_equal(&form.sizes, &wanted->sizes);
+           form.device == wanted->device && !form.tensor == !wanted->tensor &&
+           rush_dims_equal(&form.sizes, &wanted->sizes);
 }
 
 /* Whether a row-major copy is as good as the item itself, to whoever gets the list. */

@@ -1,5 +1,5 @@
 /* Which of the trace's tensors each Python tensor is, and the inputs among them. */
-#include "binding/recording.h"
+#include "binding/devices.h"
 
 #define ALL_DIMS ((1U << RUSH_MAX_RANK) - 1)
 
@@ -91,6 +91,7 @@ int rush_add_input(rush_recording *recording, int slot, PyObject *tensor) {
                  Py_IS_TYPE(tensor, (PyTypeObject *)rush_lent.Parameter);
     if (!plain || !rush_keys_are_plain(guard.keys) || !rush_tensor_array(tensor, &array)) return -1;
     guard.requires_grad = rush_requires_grad(tensor);
+    guard.device = rush_tensor_device(tensor);
     rush_trace *trace = recording->trace;
     rush_guards *guards = &recording->variant->guards;
     variation seen = note_variation(recording, guards->probes.items[slot].source, &array);
@@ -192,6 +193,8 @@ int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
     /* The next check then takes it for moved, and compares it with the others. */
     guards->tensors.items[number].begin = guards->tensors.items[number].end = NULL;
     share_with_others(recording, number);
+    if (guards->tensors.items[number].device)
+        return rush_save_tensor(&recording->saved, input->object) ? 0 : -1;
     if (rush_journal_save(&recording->journal, &input->memory)) return 0;
     PyErr_NoMemory();
     return -1;
@@ -246,15 +249,12 @@ PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_te
 }
 
 int rush_generator_number(rush_recording *recording, PyObject *generator) {
-    bool python = PyObject_TypeCheck(generator, (PyTypeObject *)rush_lent.Random);
-    const void *state =
-        python ? (void *)rush_random_state(generator) : (void *)rush_generator_state(generator);
+    const void *state = rush_generator_identity(generator);
     if (state == rush_generator_state(rush_lent.default_generator) &&
         !rush_reach_constant(recording, rush_lent.default_generator))
         return -1;
     for (int k = 0; state && k < recording->generators.count; k++)
         if (recording->generators.items[k] == state) return k;
-    return rush_refuse(
-        recording, "it draws from a generator that it has made itself, or that is not on the CPU; "
-                   "make the generator once, outside, and seed it inside");
+    return rush_refuse(recording, "it draws from a generator that it has made itself; "
+                                  "make the generator once, outside, and seed it inside");
 }

@@ -11,7 +11,7 @@ unsigned rush_quirks;
 /* A handle is the address of an at::Tensor, which is one pointer and opens the Python object. */
 typedef void *const *tensor_handle;
 
-enum { SCALAR_TYPES = 64, CPU = 0 };
+enum { SCALAR_TYPES = 64, INDEX_BITS = 8 };
 
 /* A local dispatch key set holds its difference from PyTorch's default. */
 typedef struct {
@@ -25,6 +25,8 @@ static struct {
     int (*get_strides)(tensor_handle, int64_t **);
     int (*get_dtype)(tensor_handle, int32_t *);
     int (*get_storage_offset)(tensor_handle, int64_t *);
+    int (*get_device_type)(tensor_handle, int32_t *);
+    int (*get_device_index)(tensor_handle, int32_t *);
     int (*empty_strided)(int64_t, const int64_t *, const int64_t *, int32_t, int32_t, int32_t,
                          tensor_handle *);
     int (*reinterpret)(tensor_handle, int64_t, const int64_t *, const int64_t *, int64_t,
@@ -38,6 +40,7 @@ static struct {
 
     uint64_t keys_at, storage_at, generator_at, generator_kind;
     uint64_t plain_keys, optional_keys, conjugate_keys, negative_keys, autograd_keys, autocast_keys;
+    uint64_t backend_keys, cpu_keys, meta_keys;
     PyGetSetDef *requires_grad;
     int32_t scalar_type[RUSH_DTYPE_COUNT];
     int8_t dtype[SCALAR_TYPES];
@@ -58,7 +61,17 @@ const void *rush_tensor_storage(PyObject *tensor) {
 }
 
 bool rush_keys_are_plain(uint64_t keys) {
-    return (keys & ~torch.optional_keys) == torch.plain_keys;
+    return (keys & ~(torch.optional_keys | torch.backend_keys)) == torch.plain_keys &&
+           !(keys & torch.meta_keys);
+}
+
+int rush_tensor_device(PyObject *tensor) {
+    if ((rush_tensor_keys(tensor) & torch.backend_keys) == torch.cpu_keys) return 0;
+    int32_t type = 0;
+    int32_t index = 0;
+    torch.get_device_type(handle_of(tensor), &type);
+    torch.get_device_index(handle_of(tensor), &index);
+    return type << INDEX_BITS | (uint8_t)index;
 }
 
 bool rush_keys_conjugated(uint64_t keys) { return keys & torch.conjugate_keys; }
@@ -102,10 +115,13 @@ static PyObject *adopt_handle(tensor_handle handle) {
     return tensor;
 }
 
-PyObject *rush_new_tensor(rush_array *shape) {
+PyObject *rush_new_tensor(rush_array *shape) { return rush_new_tensor_on(shape, 0); }
+
+PyObject *rush_new_tensor_on(rush_array *shape, int device) {
     tensor_handle handle;
+    int32_t index = device ? device & ((1 << INDEX_BITS) - 1) : -1;
     if (torch.empty_strided(shape->rank, shape->sizes, shape->strides,
-                            torch.scalar_type[shape->dtype], CPU, -1, &handle))
+                            torch.scalar_type[shape->dtype], device >> INDEX_BITS, index, &handle))
         return PyErr_NoMemory();
     torch.get_data_ptr(handle, (void **)&shape->data);
     return adopt_handle(handle);
@@ -162,6 +178,8 @@ rush_torch_generator *rush_generator_state(PyObject *generator) {
     return (rush_torch_generator *)((char *)*handle_of(generator) + torch.generator_at);
 }
 
+void *rush_generator_address(PyObject *generator) { return *handle_of(generator); }
+
 static local_keys *thread_keys(void) {
     static _Thread_local local_keys *keys;
     if (!keys) keys = dlsym(torch.library, LOCAL_KEYS);
@@ -211,6 +229,8 @@ static int find_functions(const char *extension) {
                      {"aoti_torch_get_strides", (void *)&torch.get_strides},
                      {"aoti_torch_get_dtype", (void *)&torch.get_dtype},
                      {"aoti_torch_get_storage_offset", (void *)&torch.get_storage_offset},
+                     {"aoti_torch_get_device_type", (void *)&torch.get_device_type},
+                     {"aoti_torch_get_device_index", (void *)&torch.get_device_index},
                      {"aoti_torch_empty_strided", (void *)&torch.empty_strided},
                      {"aoti_torch__reinterpret_tensor", (void *)&torch.reinterpret},
                      {"aoti_torch_delete_tensor_object", (void *)&torch.delete_tensor},
@@ -242,6 +262,9 @@ static int read_settings(PyObject *settings) {
                  {"storage_at", &torch.storage_at},
                  {"generator_at", &torch.generator_at},
                  {"plain_keys", &torch.plain_keys},
+                 {"backend_keys", &torch.backend_keys},
+                 {"cpu_keys", &torch.cpu_keys},
+                 {"meta_keys", &torch.meta_keys},
                  {"optional_keys", &torch.optional_keys},
                  {"conjugate_keys", &torch.conjugate_keys},
                  {"negative_keys", &torch.negative_keys},

@@ -16,7 +16,7 @@
     X(constant_types) X(value_types) X(placement_types) X(plain_types) X(array_types)             \
     X(symbol_types) X(attention_for) X(library_folders) X(deque) X(treatment_of) X(make_number)   \
     X(make_tensor) X(describe_operator) X(marked_dims) X(run_logged) X(rebuilder_of) \
-    X(tensor_members)
+    X(tensor_members) X(devices) X(cpu)
 /* clang-format on */
 
 #define AS_FIELD(name) PyObject *name;
@@ -47,20 +47,23 @@ static inline bool rush_is_tensor(PyObject *object) {
 /* The tensor's dispatch keys: its device, layout, lazy bits and so on. */
 uint64_t rush_tensor_keys(PyObject *tensor);
 
-/* Whether such a tensor is plain strided CPU memory, perhaps with lazy bits. */
+/* Whether such a tensor is plain strided memory on some device, perhaps with lazy bits. */
 bool rush_keys_are_plain(uint64_t keys);
 bool rush_keys_conjugated(uint64_t keys);
 bool rush_keys_negated(uint64_t keys);
 
 /* False if it has more dimensions, or another dtype, than an array can. The keys must be plain. */
 bool rush_tensor_array(PyObject *tensor, rush_array *array);
+/* A number for the tensor's device and its index. The CPU is 0. */
+int rush_tensor_device(PyObject *tensor);
 const void *rush_tensor_storage(PyObject *tensor);
 int64_t rush_tensor_storage_offset(PyObject *tensor);
 bool rush_requires_grad(PyObject *tensor);
 
-/* New tensors; NULL with an exception on failure. The first sets `shape->data`. A view's offset
+/* New tensors; NULL with an exception on failure. The first two set `shape->data`. A view's offset
  * counts from `base`'s first element, and only one that is `lasting` shares its version counter. */
-PyObject *rush_new_tensor(rush_array *shape);
+PyObject *rush_new_tensor(rush_array *shape); /* on the CPU */
+PyObject *rush_new_tensor_on(rush_array *shape, int device);
 PyObject *rush_new_view(PyObject *base, const rush_array *shape, int64_t offset, bool conjugated,
                         bool negated, bool lasting);
 
@@ -69,6 +72,7 @@ int rush_dtype_of(PyObject *dtype);
 
 /* NULL unless it is a CPU generator. */
 rush_torch_generator *rush_generator_state(PyObject *generator);
+void *rush_generator_address(PyObject *generator); /* of the C++ object, on any device */
 
 /* The thread's modes, which decide what an operator does. */
 typedef struct {

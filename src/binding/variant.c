@@ -1,5 +1,7 @@
 /* The steady call: guards, the run, and the result. */
+#include "binding/devices.h"
 #include "binding/journey.h"
+#include "binding/recycle.h"
 
 void rush_callee_free(rush_callee *callee) {
     rush_recipe_clear(&callee->recipe);
@@ -95,7 +97,8 @@ static rush_call_outcome explain_exit(const rush_frame *frame, const rush_journe
         return *detail ? RUSH_CALL_MISGUESSED : RUSH_CALL_DONE;
     }
     /* Python will meet an ordinary error again, at its proper place. Ctrl-C must not be lost. */
-    if (journey->interrupted || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
+    if (journey->interrupted || journey->host.raises ||
+        (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)))
         return RUSH_CALL_DONE;
     PyErr_Clear();
     return journey->host.disturbed ? RUSH_CALL_DISTURBED : RUSH_CALL_FAILED;
@@ -117,10 +120,13 @@ static rush_call_outcome run(rush_frame *frame, rush_journey *journey, PyObject 
             journey->last_arrivals = (const int64_t *)PyBytes_AS_STRING(arrivals);
     }
     rush_status status = rush_journey_begin(journey) ? rush_run(frame) : RUSH_NO_MEMORY;
-    rush_host_return(&journey->host);
+    rush_host_finish(&journey->host, status);
     rush_call_outcome outcome =
         status == RUSH_OK ? RUSH_CALL_DONE : explain_exit(frame, journey, status, result);
-    if (status == RUSH_OK) *result = build_result(frame, journey);
+    if (status == RUSH_OK)
+        *result = journey->host.attempt->rehearses
+                      ? rush_rehearsal_result(frame, rush_generators_of(&journey->host))
+                      : build_result(frame, journey);
     Py_XDECREF(journey->numbers);
     Py_XDECREF(journey->checkpoints);
     return outcome;
@@ -177,6 +183,7 @@ static void deallocate(rush_variant *variant) {
     Py_XDECREF(variant->forbidden);
     rush_guards_clear(&variant->guards);
     rush_program_clear(&variant->program);
+    rush_drop_recycled();
     Py_TYPE(variant)->tp_free(variant);
 }
 

@@ -8,7 +8,7 @@ typedef enum {
     RUSH_CALLEE_OPERATOR, /* of PyTorch, or any call that undo can take back */
     RUSH_CALLEE_OBSERVER, /* runs once per call and changes nothing that the function reads */
     RUSH_CALLEE_WRAPPED,  /* runs once per call and may do anything */
-    RUSH_CALLEE_ENDING,   /* no call: how a path builds its result, or what it wrote before a jump */
+    RUSH_CALLEE_ENDING, /* no call: how a path builds its result, or what it wrote before a jump */
 } rush_callee_kind;
 
 /* The host's side of a HOST node, or of a path's end. */
@@ -28,8 +28,8 @@ typedef struct {
     rush_guards guards;
     RUSH_LIST(rush_callee *) callees;
     RUSH_LIST(struct rush_join *) joins;
-    rush_table widened; /* the sites of the numbers that have differed at one */
- PyObject *named; /* a list of the objects whose addresses those hold */
+    rush_table widened;  /* the sites of the numbers that have differed at one */
+    PyObject *named;     /* a list of the objects whose addresses those hold */
     PyObject *forbidden; /* the sites where its recordings make no guess: see binding/joins.h */
     Py_ssize_t positional;
     PyObject *keywords; /* a tuple of names, or NULL */
@@ -50,7 +50,8 @@ typedef struct {
     Py_ssize_t positional;
     PyObject *keywords;
     PyObject *log; /* what the wrapped calls that have already run returned; NULL while none has */
- PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
+    PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
+    bool rehearses;     /* see binding/rehearsal.c */
 } rush_attempt;
 
 typedef enum {

@@ -23,7 +23,8 @@ const rush_expr *rush_passage_add_number(rush_trace *trace, rush_passage *passag
     return add_parameter(trace, passage, argument, false);
 }
 
-static const rush_expr *rebuild(rush_exprs *pool, rush_expr_op op, const rush_expr *const *operands) {
+static const rush_expr *rebuild(rush_exprs *pool, rush_expr_op op,
+                                const rush_expr *const *operands) {
     if (op == RUSH_EXPR_IF) return rush_expr_if(pool, operands[0], operands[1], operands[2]);
     return operands[1] ? rush_expr2(pool, op, operands[0], operands[1])
                        : rush_expr1(pool, op, operands[0]);
@@ -40,8 +41,9 @@ static const rush_expr *rename_expr(rush_trace *trace, rush_passage *passage, co
     for (int k = 0; k < 3 && expr->operands[k]; k++)
         if (!(operands[k] = rename_expr(trace, passage, expr->operands[k], adopts, depth + 1)))
             return NULL;
-    renamed = operands[0] ? rebuild(trace->pool, expr->op, operands)
-                          : add_parameter(trace, passage, expr, expr->kind == RUSH_INT && expr->low >= 0);
+    renamed = operands[0]
+                  ? rebuild(trace->pool, expr->op, operands)
+                  : add_parameter(trace, passage, expr, expr->kind == RUSH_INT && expr->low >= 0);
     rush_table_add(&passage->arena, &passage->renamed, (uintptr_t)expr, renamed);
     return renamed;
 }
@@ -89,7 +91,7 @@ static void describe_buffer(rush_trace *trace, rush_passage *passage, rush_buffe
                    rush_arena_copy(&passage->arena, &passage->buffers.count, sizeof(int)));
     RUSH_PUSH(&passage->arena, passage->buffers, buffer);
     rush_buffer renamed = renamed_buffer(trace, passage, *buffer);
-    rush_passage_add_word(passage, renamed.dtype);
+    rush_passage_add_word(passage, (uint64_t)buffer->abroad << 8 | renamed.dtype);
     describe_dims(passage, &renamed.sizes);
     describe_dims(passage, &renamed.strides);
 }
@@ -102,8 +104,8 @@ bool rush_passage_add_tensor(rush_trace *trace, rush_passage *passage, rush_tens
         RUSH_PUSH(&passage->arena, passage->tensors, tensor);
     }
     rush_tensor renamed = renamed_tensor(trace, passage, *tensor);
-    rush_passage_add_word(passage, renamed.dtype << 3 | renamed.flat << 2 | renamed.conjugated << 1 |
-                                       renamed.negated);
+    rush_passage_add_word(passage, renamed.dtype << 3 | renamed.flat << 2 |
+                                       renamed.conjugated << 1 | renamed.negated);
     rush_passage_add_word(passage, (uint64_t)renamed.offset->id);
     describe_dims(passage, &renamed.sizes);
     describe_dims(passage, &renamed.strides);
@@ -146,8 +148,9 @@ static void end_with_jump(rush_trace *trace, const rush_passage *passage, rush_b
     rush_handover arguments = {0};
     RUSH_EACH (each, passage->buffers) {
         rush_node *value = (*each)->value;
-        /* A join may overwrite its arguments, and the host may still hold these. */
-        if (value->op == RUSH_OP_RESULT || value->op == RUSH_OP_WRITTEN)
+        /* A join may overwrite its arguments, and the host may still hold these. No kernel
+         * touches what lies abroad. */
+        if (!(*each)->abroad && (value->op == RUSH_OP_RESULT || value->op == RUSH_OP_WRITTEN))
             value = rush_tensor_new(trace, value, &(*each)->strides)->buffer->value;
         RUSH_PUSH(&trace->arena, arguments.tensors,
                   rush_tensor_window(trace, rush_tensor_adopt(trace, value)));
@@ -168,5 +171,6 @@ void rush_trace_jump(rush_trace *trace, rush_passage *passage, rush_block *join,
         buffer->value = join->nodes.items[count + k];
     }
     rush_begin_leg(trace, join, count);
-    for (int k = 0; k < count; k++) rush_set_example(trace, passage->parameters.items[k], examples[k]);
+    for (int k = 0; k < count; k++)
+        rush_set_example(trace, passage->parameters.items[k], examples[k]);
 }

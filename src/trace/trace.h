@@ -16,6 +16,7 @@ typedef struct {
     bool dirty;   /* an input whose memory is behind `value` */
     bool escaped; /* the host may hold on to it, so it must keep its contents and its memory */
     bool shared;  /* an input whose memory overlaps another's */
+    int abroad;   /* for a host's result that is not on the program's device: its own, plus 1 */
 } rush_buffer;
 
 typedef struct {
@@ -32,10 +33,10 @@ typedef struct rush_trace {
     rush_arena arena; /* for anything that is needed only while recording */
     rush_graph *graph;
     rush_exprs *pool;
-    rush_origin origin;     /* given to new nodes */
-    rush_table compactions; /* by mask: its NONZERO, so that all of its uses share one size */
+    rush_origin origin;          /* given to new nodes */
+    rush_table compactions;      /* by mask: its NONZERO, so that all of its uses share one size */
     const rush_block *misjoined; /* after RUSH_PATH_MISJOINED: the join */
- struct rush_trace_state *state;
+    struct rush_trace_state *state;
 } rush_trace;
 
 rush_trace *rush_trace_new(rush_graph *graph);
@@ -86,11 +87,12 @@ typedef enum {
     RUSH_PATH_ADDED,
     RUSH_PATH_KNOWN,        /* the graph had all of it */
     RUSH_PATH_INCONSISTENT, /* a known block was recorded differently */
- RUSH_PATH_MISJOINED, /* the same below a join, or a void value was used; the graph is spoilt */
+    RUSH_PATH_MISJOINED, /* the same below a join, or a void value was used; the graph is spoilt */
 } rush_path_outcome;
 
 /* Ends the path and adds it to the graph where it departs from the known ones. Call
- * rush_store_inputs before taking the results' windows. With no results it ends at its last jump. */
+ * rush_store_inputs before taking the results' windows. With no results it ends at its last jump.
+ */
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
                                     void *host_data);
 
