@@ -19,15 +19,6 @@ typedef struct {
     int item_count;     /* of the list that is being written */
 } printer;
 
-static void spell_list(rush_speller *speller, const char *before, const rush_dims *dims) {
-    rush_put(speller->out, "%s[", before);
-    for (int d = 0; d < dims->rank; d++) {
-        if (d) rush_put(speller->out, ", ");
-        rush_spell(speller, dims->at[d], RUSH_BINDS_IF);
-    }
-    rush_put(speller->out, "]");
-}
-
 static void spell_coordinate(rush_speller *speller, const rush_node *node, int axis) {
     const rush_map *map = node->map;
     const char *plus = "";
@@ -67,7 +58,7 @@ void rush_print_expr(rush_writer *out, const rush_expr *expr) {
 }
 
 void rush_print_type(rush_writer *out, rush_dtype dtype, const rush_dims *sizes) {
-    spell_list(FOR_REPORT(out), rush_dtype_name(dtype), sizes);
+    rush_spell_list(FOR_REPORT(out), rush_dtype_name(dtype), sizes);
 }
 
 void rush_print_map(rush_writer *out, const rush_node *node) { spell_map(FOR_REPORT(out), node); }
@@ -94,13 +85,13 @@ static void put_numbers(printer *print, const char *opening, const rush_expr *co
 }
 
 static void put_strides(printer *print, const rush_dims *strides, const rush_dims *usual) {
-    if (!rush_dims_equal(strides, usual)) spell_list(&print->speller, " strides ", strides);
+    if (!rush_dims_equal(strides, usual)) rush_spell_list(&print->speller, " strides ", strides);
 }
 
 static void put_layout(printer *print, rush_dtype dtype, const rush_dims *sizes,
                        const rush_dims *strides) {
     rush_dims row_major = rush_dense_strides(&print->graph->exprs, sizes, NULL);
-    spell_list(&print->speller, rush_dtype_name(dtype), sizes);
+    rush_spell_list(&print->speller, rush_dtype_name(dtype), sizes);
     put_strides(print, strides, &row_major);
 }
 

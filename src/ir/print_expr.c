@@ -265,6 +265,15 @@ void rush_spell_factor(rush_speller *speller, const rush_expr *expr) {
                                                                             : RUSH_BINDS_SIGN);
 }
 
+void rush_spell_list(rush_speller *speller, const char *before, const rush_dims *dims) {
+    rush_put(speller->out, "%s[", before);
+    for (int d = 0; d < dims->rank; d++) {
+        if (d) rush_put(speller->out, ", ");
+        rush_spell(speller, dims->at[d], RUSH_BINDS_IF);
+    }
+    rush_put(speller->out, "]");
+}
+
 /* Chains of floats can be as long as the program, so `missing` serves as the stack. */
 void rush_define_missing(rush_speller *speller, rush_writer *out) {
     rush_writer *outer = speller->out;

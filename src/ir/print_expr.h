@@ -50,6 +50,9 @@ void rush_spell(rush_speller *speller, const rush_expr *expr, rush_binding least
 /* As it may follow `i0 * `. */
 void rush_spell_factor(rush_speller *speller, const rush_expr *expr);
 
+/* In square brackets. */
+void rush_spell_list(rush_speller *speller, const char *before, const rush_dims *dims);
+
 /* Writes a `let` line to `out` for each missing expression, in the last block of the path. */
 void rush_define_missing(rush_speller *speller, rush_writer *out);
 

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "passes/prepare.h"
 #include "text/parse.h"
 
 static int by_block_and_symbol(const void *first, const void *second) {
@@ -64,11 +65,9 @@ static void require_in(rush_graph *graph, rush_block *block, pending *work) {
     }
     if (has_more_before(work, first_symbol))
         require_before(work, first_symbol, insert_above(graph, block));
-    __typeof__(block->nodes) nodes = block->nodes;
-    block->nodes = (__typeof__(nodes)){0};
+    rush_nodes nodes = rush_take_nodes(block);
     RUSH_EACH (node, nodes) {
-        (*node)->index = block->nodes.count;
-        RUSH_PUSH(&block->arena, block->nodes, *node);
+        rush_put_back(*node);
         if ((*node)->binds) require_before(work, (*node)->binds->newest_symbol + 1, block);
     }
 }

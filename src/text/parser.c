@@ -212,14 +212,16 @@ int rush_parse_declared(rush_parser *parser, rush_sense sense) {
 
 static const char *types_of(rush_parser *parser, const rush_node *node) {
     rush_writer out = {0};
+    rush_speller speller = {
+        .out = &out, .names = &parser->annotations->names, .budget = RUSH_LONGEST_REPORTED};
     rush_put(&out, " (here");
     for (int k = 0; k < RUSH_MIN(node->input_count, MOST_TYPES_SHOWN); k++) {
         rush_put(&out, k ? ", " : " ");
-        rush_print_type(&out, node->inputs[k]->dtype, &node->inputs[k]->sizes);
+        rush_spell_list(&speller, rush_dtype_name(node->inputs[k]->dtype), &node->inputs[k]->sizes);
     }
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) {
         rush_put(&out, "%s", node->input_count ? " to " : " ");
-        rush_print_type(&out, node->dtype, &node->sizes);
+        rush_spell_list(&speller, rush_dtype_name(node->dtype), &node->sizes);
     }
     rush_put(&out, ")");
     const char *text = rush_arena_text(&parser->line_arena, out.text);

@@ -9,6 +9,7 @@ foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE rushlight ${CMOCKA})
+  target_compile_definitions(${name} PRIVATE GRAPHS="${PROJECT_SOURCE_DIR}/tests/graphs")
   if(name MATCHES "^test_isa_")
     foreach(isa IN LISTS isas)
       add_test(NAME ${name}_${isa} COMMAND ${name})
@@ -27,5 +28,10 @@ if(RUSH_SANITIZE)
                          "RUSHLIGHT_ISA=${isa};CC=${CMAKE_C_COMPILER} -fsanitize=address")
   endforeach()
 endif()
+
+add_test(NAME test_installed
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_installed.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
+set_tests_properties(test_installed PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
+                     "CC=${CMAKE_C_COMPILER};LDFLAGS=$<$<BOOL:${RUSH_SANITIZE}>:-fsanitize=address$<COMMA>undefined>")
 
 add_subdirectory(vector)

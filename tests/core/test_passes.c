@@ -1,113 +1,114 @@
-/* Folding, common subexpressions and dead code, as seen in the body that gets scheduled. */
-#include "tiny_host.h"
+/* Each graph in tests/graphs/passes says in its comments what must become of it:
+ *
+ *     # simplify 2: TEXT   `rushc opt --pass simplify` has TEXT twice; with no count, at least once
+ *     # schedule 2: TEXT   the same for that pass
+ *     # result: ARRAY      the next result of a run, native or interpreted
+ *     # stored: ARRAY      the next input that the graph stores to, after that run
+ *     # fails: TEXT        the run fails, and its message has TEXT
+ *
+ * In a run each number is 3, and each input holds 1, 2, 3 and so on. */
+#include "api/passes.h"
+#include "reference/scalar.h"
+#include "text_rig.h"
 
-static int count_of(const test_rig *rig, rush_op op) {
-    const rush_block *body = rig->program.graph.root.successors.items[0]->plan->body.block;
-    int count = 0;
-    RUSH_EACH (node, body->nodes) count += (*node)->op == op;
-    return count;
+/* Moves `*at` to what follows the next comment that begins with `word`, and copies that. */
+static const char *next_claim(rush_arena *arena, const char **at, const char *word) {
+    char lead[32];
+    (void)snprintf(lead, sizeof lead, "\n# %s", word);
+    const char *found = strstr(*at, lead);
+    if (!found) return NULL;
+    *at = found + strlen(lead);
+    size_t length = strcspn(*at, "\n");
+    return memcpy(rush_arena_take(arena, length + 1), *at, length);
 }
 
-static void small_constant_work_is_folded(void **state) {
-    test_rig *rig = *state;
-    rush_trace *trace = begin(rig);
-    rush_node *numbers = rush_cast(trace, rush_iota(trace, whole(rig, 5)), RUSH_F32);
-    rush_node *squares = rush_binary(trace, RUSH_OP_MUL, numbers, numbers);
-    FINISH(rig, rush_unary(trace, RUSH_OP_SQRT, squares),
-           rush_reduce(trace, RUSH_OP_SUM, squares, 1));
-    assert_int_equal(count_of(rig, RUSH_OP_SQRT) + count_of(rig, RUSH_OP_SUM), 0);
-
-    /* The caller owns each result, so writing to one must not reach the constant. */
-    for (int call = 0; call < 2; call++) {
-        assert_int_equal(run_on(rig, NULL, 0), RUSH_OK);
-        ASSERT_FLOATS(result(rig, 0).data, 0, 1, 2, 3, 4);
-        ASSERT_FLOATS(result(rig, 1).data, 30);
-        memset(result(rig, 0).data, 0xff, 5 * sizeof(float));
+static void check_pass(rush_arena *arena, const rush_module *module, rush_program *program,
+                       const char *name, rush_pass_printer *print) {
+    rush_writer out = {0};
+    print(&out, program, &module->annotations.names);
+    for (const char *at = module->source.text, *claim; (claim = next_claim(arena, &at, name));) {
+        char *text;
+        long wanted = strtol(claim, &text, 10), count = 0;
+        for (const char *hit = out.text; (hit = strstr(hit, text + 2)); hit++) count++;
+        if (text == claim ? !count : count != wanted)
+            fail_msg("wanted %s%s, and found %ld in\n%s", name, claim, count, out.text);
     }
+    free(out.text);
 }
 
-static void large_or_symbolic_work_is_not_folded(void **state) {
-    test_rig *rig = *state;
-    const rush_expr *size = rush_graph_add_number(&rig->program.graph, RUSH_INT, true);
-    rig->numbers[0] = 5;
-    rush_trace *trace = begin(rig);
-    FINISH(rig, rush_reduce(trace, RUSH_OP_SUM, rush_iota(trace, whole(rig, 1 << 20)), 1),
-           rush_reduce(trace, RUSH_OP_SUM, rush_iota(trace, size), 1));
-    assert_int_equal(count_of(rig, RUSH_OP_SUM), 2);
+static void bind_counting(rush_arena *arena, rush_instance *instance, int place) {
+    const rush_input *input = &instance->program.graph.inputs.items[place];
+    rush_array array = {.dtype = input->dtype, .rank = input->sizes.rank};
+    rush_dims_evaluate(&input->sizes, NULL, array.sizes);
+    array.data = rush_arena_take(arena, (size_t)rush_lay_out_rows(&array));
+    for (int64_t k = 0; k < rush_array_count(&array); k++)
+        rush_element_write(rush_element_at(&array, k), array.dtype,
+                           rush_element_cast((rush_number){.i = k + 1}, RUSH_I64, array.dtype));
+    bind_array(instance, instance->annotations.names.inputs.items[place], array);
 }
 
-static void equal_work_is_done_once_for_separate_results(void **state) {
-    test_rig *rig = *state;
-    declare(rig, RUSH_F32, vector(rig, 3));
-    rush_trace *trace = begin(rig);
-    rush_node *x = load(rig, 0);
-    FINISH(rig, rush_unary(trace, RUSH_OP_SQRT, x), rush_unary(trace, RUSH_OP_SQRT, x));
-    assert_int_equal(count_of(rig, RUSH_OP_SQRT), 1);
-    float squares[] = {1, 4, 9};
-    assert_int_equal(RUN(rig, squares), RUSH_OK);
-    assert_ptr_not_equal(result(rig, 0).data, result(rig, 1).data);
-    ASSERT_FLOATS(result(rig, 0).data, 1, 2, 3);
-    ASSERT_FLOATS(result(rig, 1).data, 1, 2, 3);
+static void check_run(rush_arena *arena, const rush_module *module, bool native) {
+    const char *text = module->source.text, *at = text, *claim;
+    rush_instance *instance;
+    assert_ok(
+        rush_instance_new(module, &(rush_options){.interpret = !native}, &instance, &last_error));
+    RUSH_EACH (name, module->annotations.names.numbers) set_integer(instance, *name, 3);
+    for (int k = 0; k < module->graph.inputs.count; k++) bind_counting(arena, instance, k);
+    rush_status status = rush_instance_run(instance, &last_error);
+    if ((claim = next_claim(arena, &at, "fails: ")))
+        assert_fails(status ? RUSH_CHECK_FAILED : RUSH_OK, RUSH_CHECK_FAILED, claim);
+    else
+        assert_ok(status);
+    int count = 0;
+    for (at = text; (claim = next_claim(arena, &at, "result: ")); count++)
+        assert_array(rush_instance_result(instance, count), claim);
+    assert_null(rush_instance_result(instance, count));
+    at = text;
+    for (int k = 0; k < module->graph.inputs.count; k++)
+        if (instance->inputs[k].stored)
+            assert_array(&instance->inputs[k].given, next_claim(arena, &at, "stored: "));
+    rush_instance_free(instance);
 }
 
-static void work_that_differs_only_in_a_detail_is_kept_apart(void **state) {
-    test_rig *rig = *state;
-    declare(rig, RUSH_F32, matrix(rig, 2, 2));
-    rush_trace *trace = begin(rig);
-    rush_node *x = load(rig, 0);
-    rush_node *zero = rush_fill(trace, RUSH_F32, rush_real(trace->pool, 0.0));
-    rush_node *negative_zero = rush_fill(trace, RUSH_F32, rush_real(trace->pool, -0.0));
-    FINISH(rig, rush_binary(trace, RUSH_OP_COPYSIGN, x, zero),
-           rush_binary(trace, RUSH_OP_COPYSIGN, x, negative_zero),
-           rush_reduce(trace, RUSH_OP_SUM, x, 1), rush_reduce(trace, RUSH_OP_SUM, x, 2));
-    assert_int_equal(count_of(rig, RUSH_OP_COPYSIGN), 2);
-    assert_int_equal(count_of(rig, RUSH_OP_SUM), 2);
+static void check_graph(const char *path) {
+    rush_module *module;
+    rush_arena arena = {0};
+    rush_program program = {0};
+    rush_annotations annotations;
+    assert_ok(rush_module_read(path, &module, &last_error));
+    assert_ok(rush_module_plan(module, &(rush_options){0}, RUSH_TO_INSPECT, &program, &annotations,
+                               &last_error));
+    check_pass(&arena, module, &program, "simplify", rush_print_simplified);
+    check_pass(&arena, module, &program, "schedule", rush_print_scheduled);
+    const char *text = module->source.text;
+    bool runs =
+        strstr(text, "\n# result") || strstr(text, "\n# stored") || strstr(text, "\n# fails");
+    for (int native = 0; runs && native < 2; native++) check_run(&arena, module, native);
+    rush_program_clear(&program);
+    rush_module_free(module);
+    rush_arena_free(&arena);
 }
 
-static void dead_work_is_dropped_but_its_checks_are_not(void **state) {
-    test_rig *rig = *state;
-    declare(rig, RUSH_F32, vector(rig, 2));
-    rush_trace *trace = begin(rig);
-    rush_node *x = load(rig, 0);
-    rush_reduce(trace, RUSH_OP_SUM, rush_unary(trace, RUSH_OP_EXP, x), 1);
-    rush_check(trace, with(rig, RUSH_OP_LT, x, 5));
-    FINISH(rig, x);
-    assert_int_equal(count_of(rig, RUSH_OP_EXP) + count_of(rig, RUSH_OP_SUM), 0);
-    float too_large[] = {1, 5};
-    assert_int_equal(RUN(rig, too_large), RUSH_CHECK_FAILED);
+static void each_graph_becomes_what_it_says(void **state) {
+    (void)state;
+    each_file(GRAPHS "/passes/*.rush", check_graph);
 }
 
-static void draws_are_never_merged_or_dropped(void **state) {
-    test_rig *rig = *state;
-    begin(rig);
-    uniform(rig, 1);
-    rush_node *second = uniform(rig, 1), *third = uniform(rig, 1);
-    FINISH(rig, third, second);
-    assert_int_equal(count_of(rig, RUSH_OP_UNIFORM), 3);
-    assert_int_equal(run_on(rig, NULL, 0), RUSH_OK);
-    /* torch.manual_seed(0); torch.rand(3) */
-    ASSERT_FLOATS(result(rig, 1).data, 0.7682217955589294F);
-    ASSERT_FLOATS(result(rig, 0).data, 0.08847743272781372F);
-}
-
-static void a_huge_empty_is_never_filled_or_merged(void **state) {
-    test_rig *rig = *state;
-    rush_trace *trace = begin(rig);
-    rush_dims sizes = matrix(rig, 1 << 20, 1 << 20);
-    FINISH(rig, rush_empty(trace, RUSH_E4M3FN, &sizes), rush_empty(trace, RUSH_E4M3FN, &sizes));
-    const rush_plan *plan = rig->program.graph.root.successors.items[0]->plan;
-    assert_int_equal(plan->steps.count, 2);
-    RUSH_EACH (step, plan->steps) assert_int_equal(step->kind, RUSH_STEP_ALLOCATE);
+static void writing_to_a_result_does_not_reach_a_folded_constant(void **state) {
+    (void)state;
+    rush_instance *instance =
+        instance_of(parsed("rush 1\n%c: f32[2] = constant [4, 9]\n%r = sqrt %c\nreturn %r"), false);
+    for (int call = 0; call < 2; call++) {
+        assert_ok(rush_instance_run(instance, &last_error));
+        assert_array(rush_instance_result(instance, 0), "f32[2] [2.0, 3.0]");
+        memset(rush_instance_result(instance, 0)->data, 0xff, 2 * sizeof(float));
+    }
+    rush_instance_free(instance);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST_BOTH(small_constant_work_is_folded),
-        REFERENCE_TEST(large_or_symbolic_work_is_not_folded),
-        TEST_BOTH(equal_work_is_done_once_for_separate_results),
-        REFERENCE_TEST(work_that_differs_only_in_a_detail_is_kept_apart),
-        TEST_BOTH(dead_work_is_dropped_but_its_checks_are_not),
-        TEST_BOTH(draws_are_never_merged_or_dropped),
-        NATIVE_TEST(a_huge_empty_is_never_filled_or_merged)};
+        cmocka_unit_test(each_graph_becomes_what_it_says),
+        cmocka_unit_test(writing_to_a_result_does_not_reach_a_folded_constant)};
     return cmocka_run_group_tests(tests, make_cache, remove_cache);
 }
