@@ -96,6 +96,7 @@ static void choose_kernel(convolution_job *job) {
         job->pixels = DEPTHWISE_PIXELS;
         job->span = sizes[RUSH_CHANNEL];
         job->slice = plan->input->strides[RUSH_CHANNEL] == 1 ? 32 : 16;
+        if (rush_is_square_in_place(plan)) job->slice = job->span;
     } else if (2 * plan->filters <= RUSH_MAX(lanes, 8)) {
         job->convolve = RUSH_FOR_THIS_CPU(rush_convolve_planes);
         job->pixels = PLANE_PIXELS;

@@ -67,6 +67,13 @@ const int64_t *rush_pixel_offsets(const rush_taps *window, const rush_box *box);
 rush_matrix rush_pixel_rows(const rush_convolution_plan *plan, const rush_box *box, float *spare);
 void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, rush_matrix rows);
 
+/* The commonest depthwise convolution needs no window, whose copy would take longer than it. */
+static inline bool rush_is_square_in_place(const rush_convolution_plan *plan) {
+    return plan->y.taps == 3 && plan->x.taps == 3 && plan->y.dilation * plan->x.dilation == 1 &&
+           plan->input->strides[RUSH_CHANNEL] == 1 && plan->result->strides[RUSH_CHANNEL] == 1 &&
+           plan->result->sizes[RUSH_CHANNEL] % plan->kernels->lanes == 0;
+}
+
 /* Returns false when there is no scratch memory. The bits do not depend on the box. */
 typedef bool rush_convolver(const rush_convolution_plan *plan, const rush_box *box);
 

@@ -93,6 +93,14 @@ static void depthwise(void **state) {
     for (int i = 0; i < 150; i++)
         check_in_any_layout(
             (convolution_case){pick_size(3), pick(1, 50), 1, 1, pick_axis(), pick_axis()});
+    for (int i = 0; i < 40; i++)
+        check_convolution((convolution_case){pick(1, 2),
+                                             16 * pick(1, 9),
+                                             1,
+                                             1,
+                                             {pick(1, 30), 3, pick(1, 3), pick(0, 3), 1},
+                                             {pick(1, 30), 3, pick(1, 3), pick(0, 3), 1}},
+                          CHANNELS_LAST, pick_layout(SCATTERED), CHANNELS_LAST);
 }
 
 static void filters_of_one_tap(void **state) {

@@ -4,7 +4,11 @@
 #include "kernels/simd/product_lanes.h"
 #include "support/scratch.h"
 
-enum { TILE_PIXELS = 8, TAP_RUN = 64 /* the terms that are summed before they join the total */ };
+enum {
+    TILE_PIXELS = 8,
+    TAP_RUN = 64, /* the terms that are summed before they join the total */
+    SQUARE = 9    /* the taps of a 3 x 3 filter, which all fit in registers */
+};
 
 /* At most one vector of channels. The weights have a row for each tap. */
 typedef struct {
@@ -36,17 +40,79 @@ TEMPLATE void convolve_pixels(channel_slice s, int64_t first, int count) {
     }
 }
 
+/* rows[r] is the input that row r of the taps meets. Only a `careful` pixel may reach past it. */
+TEMPLATE vec square_at(const float *const *rows, const int64_t *pitches, const vec *weights,
+                       int64_t x, int64_t width, bool careful) {
+    vec sums[3] = {{0}};
+    UNROLLED for (int tap = 0; tap < SQUARE; tap++) {
+        const int r = tap / 3;
+        const int64_t column = x + tap % 3;
+        const bool inside = !careful || (column >= 0 && column < width);
+        sums[r] = multiply_add(inside ? load(rows[r] + column * pitches[r]) : (vec){0},
+                               weights[tap], sums[r]);
+    }
+    return sums[0] + sums[1] + sums[2];
+}
+
+/* One vector of channels along a row of results. */
+static void convolve_row(const rush_convolution_plan *plan, const float *image, int64_t y,
+                         int64_t first, int64_t end, const float *packed, int64_t weight_pitch,
+                         float *result) {
+    static const float zeros[LANES];
+    const int64_t *sizes = plan->input->sizes, *strides = plan->input->strides;
+    const int64_t width = sizes[RUSH_X], stride = plan->x.stride;
+    const int64_t result_pitch = plan->result->strides[RUSH_X];
+    const float *rows[3];
+    int64_t pitches[3];
+    vec weights[SQUARE];
+    UNROLLED for (int tap = 0; tap < SQUARE; tap++) weights[tap] =
+        load(packed + tap * weight_pitch);
+    UNROLLED for (int r = 0; r < 3; r++) {
+        const int64_t row = y * plan->y.stride - plan->y.padding + r;
+        const bool inside = row >= 0 && row < sizes[RUSH_Y];
+        rows[r] = inside ? image + row * strides[RUSH_Y] : zeros;
+        pitches[r] = inside ? strides[RUSH_X] : 0;
+    }
+    int64_t x = first * stride - plan->x.padding;
+    for (int64_t i = first; i < end; i++, x += stride)
+        store(result + i * result_pitch, x >= 0 && x + 2 < width
+                                             ? square_at(rows, pitches, weights, x, width, false)
+                                             : square_at(rows, pitches, weights, x, width, true));
+}
+
+static void convolve_in_place(const rush_convolution_plan *plan, const rush_box *box,
+                              const float *packed, int64_t weight_pitch) {
+    const int64_t *first = box->first, *count = box->count;
+    const int64_t *from = plan->input->strides, *to = plan->result->strides;
+    for (int64_t image = first[RUSH_IMAGE]; image < first[RUSH_IMAGE] + count[RUSH_IMAGE];
+         image++) {
+        const float *input =
+            (const float *)plan->input->data + image * from[RUSH_IMAGE] + first[RUSH_CHANNEL];
+        float *result = (float *)plan->result->data + image * to[RUSH_IMAGE] + first[RUSH_CHANNEL];
+        for (int64_t y = first[RUSH_Y]; y < first[RUSH_Y] + count[RUSH_Y]; y++)
+            for (int64_t c = 0; c < count[RUSH_CHANNEL]; c += LANES)
+                convolve_row(plan, input + c, y, first[RUSH_X], first[RUSH_X] + count[RUSH_X],
+                             packed + c, weight_pitch, result + y * to[RUSH_Y] + c);
+    }
+}
+
 bool RUSH_PER_ISA(rush_convolve_depthwise)(const rush_convolution_plan *plan, const rush_box *box) {
-    rush_taps window;
-    if (!rush_open_window(&window, plan, box, RUSH_WINDOW_CHANNELS_LAST)) return false;
-    const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
     const int64_t channels = box->count[RUSH_CHANNEL], pitch = rush_round_up(channels, LANES);
-    float *packed = rush_scratch_take(sizeof(float) * (size_t)(pitch * (plan->depth + pixels)));
-    if (!pixel_offsets || !packed) return false;
-    rush_matrix sums = rush_pixel_rows(plan, box, packed + pitch * plan->depth);
+    float *packed = rush_scratch_take(sizeof(float) * (size_t)(pitch * plan->depth));
+    if (!packed) return false;
     rush_matrix weights = rush_transposed(corner(&plan->weights, box->first[RUSH_CHANNEL], 0));
     memset(packed, 0, sizeof(float) * (size_t)(pitch * plan->depth));
     plan->kernels->copy(&(rush_matrix){packed, pitch, 1}, &weights, plan->depth, channels);
+    if (rush_is_square_in_place(plan)) {
+        convolve_in_place(plan, box, packed, pitch);
+        return true;
+    }
+    rush_taps window;
+    if (!rush_open_window(&window, plan, box, RUSH_WINDOW_CHANNELS_LAST)) return false;
+    const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
+    float *spare = rush_scratch_take(sizeof(float) * (size_t)(pitch * pixels));
+    if (!pixel_offsets || !spare) return false;
+    rush_matrix sums = rush_pixel_rows(plan, box, spare);
     for (int64_t c = 0; c < pitch; c += LANES) {
         channel_slice slice = {window.data + c, packed + c,     element(&sums, 0, c),
                                pixel_offsets,   window.offsets, pitch,

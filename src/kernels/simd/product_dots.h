@@ -9,6 +9,7 @@
 enum {
     DOT_ROWS = REGISTERS == 32 ? 4 : 3,
     DOT_COLUMNS = 4,
+    LONE_ROW_COLUMNS = 8, /* enough sums to hide the latency of a multiply-add */
     MOST_DOTS = 16,
     DOT_RUN = 64 * LANES, /* the terms that are summed before they join the total */
 };
@@ -43,7 +44,7 @@ TEMPLATE void add_dot_run(vec *totals, const real *const *a, const real *const *
 }
 
 TEMPLATE void dot_tile(const rush_product *p, int64_t row, int64_t column, int rows, int columns) {
-    const real *a[DOT_ROWS], *b[DOT_COLUMNS];
+    const real *a[DOT_ROWS], *b[LONE_ROW_COLUMNS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = element(&p->a, row + i, 0);
     UNROLLED for (int j = 0; j < columns; j++) b[j] = element(&p->b, 0, column + j);
     const int64_t ahead = row == 0 && p->n * p->k > BLOCK ? 2 * DOT_COLUMNS * p->b.across : 0;
@@ -71,6 +72,8 @@ TEMPLATE void dot_tiles(const rush_product *p, int64_t column, int columns) {
 
 static void dot_contiguous_rows(const rush_product *p) {
     int64_t column = 0;
+    for (; p->m == 1 && column + LONE_ROW_COLUMNS <= p->n; column += LONE_ROW_COLUMNS)
+        dot_tile(p, 0, column, 1, LONE_ROW_COLUMNS);
     for (; column + DOT_COLUMNS <= p->n; column += DOT_COLUMNS) dot_tiles(p, column, DOT_COLUMNS);
     for (; column < p->n; column++) dot_tiles(p, column, 1);
 }
