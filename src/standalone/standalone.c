@@ -280,19 +280,19 @@ static rush_standalone_status run_to_an_end(rush_standalone *instance,
     return RUSH_STANDALONE_FAIL(error, NO_MEMORY, "there is not enough memory for the call");
 }
 
-/* The first guard that fails, or NULL. */
-static const rush_tie *bind_all(const rush_standalone *instance,
-                                const rush_interface_variant *variant, rush_frame *frame) {
-    RUSH_EACH (guard, variant->guards) {
-        if (!binds(instance, guard, frame)) return guard;
-    }
-    RUSH_EACH (guard, variant->guards) {
+/* Each guard is asked twice: for its kind of value, and once all are bound, for a tensor's layout.
+ * Returns how many of those questions hold before one fails. */
+static int bind_all(const rush_standalone *instance, const rush_ties *guards, rush_frame *frame) {
+    for (int k = 0; k < guards->count; k++)
+        if (!binds(instance, &guards->items[k], frame)) return k;
+    for (int k = 0; k < guards->count; k++) {
+        const rush_tie *guard = &guards->items[k];
         if (guard->kind == RUSH_TIE_TENSOR &&
             !rush_input_fits(&frame->program->graph.inputs.items[guard->number],
                              &instance->contents[guard->field].array, frame->values))
-            return guard;
+            return guards->count + k;
     }
-    return NULL;
+    return 2 * guards->count;
 }
 
 static rush_standalone_status check_overlaps(const rush_standalone *instance,
@@ -331,20 +331,22 @@ rush_standalone_status rush_standalone_call(rush_standalone *instance, rush_erro
     rush_standalone_status status = check_arguments(instance, error);
     if (status != RUSH_STANDALONE_OK) return status;
     const rush_tie *misfit = NULL;
-    ptrdiff_t most_held = -1;
+    double best_share = -1;
     for (int k = 0; k < instance->interface->variants.count; k++) {
         const rush_interface_variant *variant = &instance->interface->variants.items[k];
+        const rush_ties *guards = &variant->guards;
         rush_frame *frame = rush_frame_take(&instance->programs[k], &plain_host);
-        const rush_tie *failed = bind_all(instance, variant, frame);
-        if (!failed) status = check_overlaps(instance, variant, error);
-        if (!failed && status == RUSH_STANDALONE_OK)
+        int held = bind_all(instance, guards, frame);
+        bool fits = held == 2 * guards->count;
+        if (fits) status = check_overlaps(instance, variant, error);
+        if (fits && status == RUSH_STANDALONE_OK)
             status = run_to_an_end(instance, variant, frame, error);
         rush_frame_close(frame);
-        if (!failed && (status == RUSH_STANDALONE_OK || status == RUSH_STANDALONE_NO_MEMORY))
+        if (fits && (status == RUSH_STANDALONE_OK || status == RUSH_STANDALONE_NO_MEMORY))
             return status;
-        if (failed && failed - variant->guards.items > most_held) {
-            most_held = failed - variant->guards.items;
-            misfit = failed;
+        if (!fits && (double)held / guards->count > best_share) {
+            best_share = (double)held / guards->count;
+            misfit = &guards->items[held % guards->count];
         }
     }
     return misfit && status == RUSH_STANDALONE_OK ? describe_misfit(instance, misfit, error)
