@@ -129,6 +129,32 @@ def test_explain_makes_one_real_call_and_closes_a_branch_with_both_sides() -> No
     assert not reports[-1].graphs[-1].blocks[1].open
 
 
+def halve(x: Tensor) -> Tensor:
+    while x.sum() > 1:
+        x = x / 2
+    return -x if x[0] < 0 else x
+
+
+def test_a_loop_shows_as_a_join_and_jumps(
+    logs: Callable[[str], None], caplog: pytest.LogCaptureFixture
+) -> None:
+    logs("recompiles")
+    explain = rushlight.explain(halve)
+    explain(torch.tensor([1e6, 1.0]))
+    caplog.clear()
+    report = explain(torch.tensor([-1.0, 1e6]))
+    assert re.search(r"it had recorded not s\d+, and now s\d+$", caplog.text.strip())
+    graph = report.graphs[-1]
+    joins = {row.name: row.args for row in graph.rows() if row.opcode == "join"}
+    jumps = [row for row in graph.rows() if row.opcode == "jump"]
+    assert len(jumps) > len(joins) > 0
+    for jump in jumps:
+        assert len(jump.args) == len(joins[jump.target])
+        assert any(path.endswith(f"jump {jump.target}") for path in report.paths)
+        assert f"{jump.name.removesuffix('.end')} -> {jump.target} " in graph.to_dot()
+        assert f"b0 -> {jump.target} " not in graph.to_dot()
+
+
 def test_explain_gives_each_kernel_its_lines_its_time_and_its_code() -> None:
     report = rushlight.explain(Walker().step)(torch.ones(64))
     assert all(step.seconds is not None for step in report.kernels)

@@ -26,7 +26,8 @@ def _text(words: str) -> str:
 
 
 def _cells(block: Block, steps: Sequence[Step]) -> Iterator[str]:
-    ending = "" if block.successors else ", returns"
+    returns = not (block.successors or block.jump or block.open)
+    ending = ", a join" if block.is_join else ", returns" if returns else ""
     yield f'<td colspan="3" align="left"><b>b{block.id}{ending}</b></td>'
     for step in steps:
         for work in step.works:
@@ -51,6 +52,9 @@ def draw(
             rows = "".join(f"<tr>{row}</tr>" for row in _cells(block, steps_by_block[number]))
             table = f'<table cellborder="0" cellspacing="0" cellpadding="4">{rows}</table>'
             lines.append(f"b{number} [label=<{table}>]")
+        if block.jump:
+            lines.append(f'b{number} -> b{block.jump} [style=bold, label=" jump"]')
+        if number and not block.is_join:
             label = conditions[number] and f"{conditions[number]}, {source_lines([block.origin])}"
             lines.append(f"b{block.parent} -> b{number} [label=< {_text(label.rstrip(', '))}>]")
         if block.open:

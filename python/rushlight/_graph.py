@@ -32,6 +32,11 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def _as_key(place: str) -> str:
+    """`self.layers[0].weight` as a `state_dict` has it."""
+    return re.sub(r"\[(\d+)\]", r".\1", place).removeprefix("self.")
+
+
 def _declared_names(guards: Guards) -> list[dict[int, str]]:
     """The user's names for inputs, numbers and generators, where the text form can have them."""
     numbers = {
@@ -40,6 +45,11 @@ def _declared_names(guards: Guards) -> list[dict[int, str]]:
         if re.fullmatch(r"n\d+", expr) and not re.search(r"\.(size|stride)\(\d+\)$", name)
     }
     groups = [guards.input_names, numbers, guards.generator_names]
+    shared = Counter(_as_key(name) for group in groups for name in group.values())
+    groups = [
+        {k: name if shared[_as_key(name)] > 1 else _as_key(name) for k, name in group.items()}
+        for group in groups
+    ]
     uses = Counter(name for group in groups for name in group.values())
 
     def is_fit(name: str) -> bool:
@@ -110,18 +120,26 @@ class Graph:
         return Row(opcode, node.name, target, self._operands(node.inputs, node.numbers), kwargs)
 
     def _block_rows(self, block: Block) -> Iterator[Row]:
-        ways = [self.blocks[number] for number in block.successors]
-        if block.id and len(self.blocks) > 2:
-            yield Row("block", f"b{block.id}", "", (), {})
-        yield from (self._node_row(n) for n in block.nodes if n.name not in self._shorthands)
-        if not ways:
-            results = self._operands(block.result_tensors, block.result_numbers)
-            yield Row("output", "output", "output", results, {})
+        name = f"b{block.id}"
+        ways = [self.blocks[k] for k in block.successors if not self.blocks[k].is_join]
+        if block.is_join:
+            parameters = tuple(node.name for node in block.nodes)
+            yield Row("join", name, "", parameters, {n.name: n.type for n in block.nodes if n.type})
+        else:
+            if block.id and len(self.blocks) > 2:
+                yield Row("block", name, "", (), {})
+            yield from (self._node_row(n) for n in block.nodes if n.name not in self._shorthands)
+        tensors = self._operands(block.result_tensors, [])
+        numbers = self._operands([], block.result_numbers)
+        if block.jump:
+            yield Row("jump", f"{name}.end", f"b{block.jump}", (*numbers, *tensors), {})
         elif block.open or len(ways) > 1:
             sides = {f"b{way.id}": self.condition(way) or "otherwise" for way in ways}
-            first, *_ = sides.values()
+            first = next(iter(sides.values()), "")
             args = (*sides, *["open"] * block.open)
-            yield Row("branch", f"b{block.id}.end", first, args, sides if len(ways) > 1 else {})
+            yield Row("branch", f"{name}.end", first, args, sides if len(ways) > 1 else {})
+        elif not ways:
+            yield Row("output", "output", "output", (*tensors, *numbers), {})
 
     def rows(self) -> list[Row]:
         return [row for block in self.blocks.values() for row in self._block_rows(block)]

@@ -44,14 +44,16 @@ def graph_break(problem: str) -> None:
         _write("graph_breaks", problem)
 
 
-def _new_path(variant: _core.Variant, known_blocks: int, function: Any) -> str:
-    """Where the newest path parts from the others. Blocks are numbered as they are added."""
+def _new_path(variant: _core.Variant, known: set[int], function: Any) -> str:
+    """Where the newest path parts from the `known` blocks."""
     blocks, guards = {block.id: block for block in blocks_of(variant)}, Guards(variant, function)
-    new = blocks[known_blocks]
-    ways = [blocks[number] for number in blocks[new.parent].successors]
-    *old, now = (guards.named(" and ".join(way.conditions)) for way in ways)
+    added = (block for block in blocks.values() if block.id not in known and not block.is_join)
+    new = min(added, key=lambda block: block.id)
+    ways = [blocks[number] for number in blocks[new.parent].successors if number in known]
+    tests = (guards.named(" and ".join(way.conditions)) for way in [new, *ways] if not way.is_join)
+    now, *old = tests
     where = source_lines([new.origin]) or "its start"
-    return f"a new path at {where}: it had recorded {'; '.join(old)}, and now {now}"
+    return f"a new path at {where}: it had recorded {'; '.join(old) or 'none'}, and now {now}"
 
 
 @contextmanager
@@ -68,13 +70,13 @@ def recording(capture: Capture, call: Call, extended: _core.Variant | None) -> I
         for variant in capture.variants
         if not extended
     ]
-    known_blocks = len(extended.blocks()) if extended else 0
+    known_blocks = {block.id for block in blocks_of(extended)} if extended else set()
     known_guards = len(extended.guards()) if extended else 0
     known_kernels = {body for variant in capture.variants for body in variant.kernels()}
     yield
     if capture.recordings < number:
         return
-    if extended and extended in capture.variants and len(extended.blocks()) > known_blocks:
+    if extended and extended in capture.variants and len(extended.blocks()) > len(known_blocks):
         variant, reasons = extended, [_new_path(extended, known_blocks, function)]
     else:
         variant, known_guards = capture.variants[-1], 0

@@ -72,11 +72,12 @@ static PyObject *block_row(const rush_block *block) {
     PyObject *results = PyList_New(0);
     RUSH_EACH (window, block->results.tensors) rush_add_row(&results, name_of(window->value));
     bool open = rush_each_open_side(block, NULL, NULL);
-    return Py_BuildValue("iiNNNNNNNN", block->id, block->parent ? block->parent->id : -1,
+    return Py_BuildValue("iiNNNNNNNNNi", block->id, block->parent ? block->parent->id : -1,
                          expr_texts(block->conditions.items, block->conditions.count),
                          pinned_conditions(block), rush_origin_row(block->origin), nodes,
                          successors, PyBool_FromLong(open), results,
-                         expr_texts(block->results.numbers.items, block->results.numbers.count));
+                         expr_texts(block->results.numbers.items, block->results.numbers.count),
+                         PyBool_FromLong(block->is_join), block->jump ? block->jump->id : 0);
 }
 
 PyObject *rush_method_blocks(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {

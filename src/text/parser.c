@@ -47,8 +47,8 @@ void rush_limit(rush_parser *parser, int64_t count, int64_t most, const char *th
 }
 
 bool rush_spells(rush_token token, const char *text) {
-    return token.length && strncmp(token.text, text, (size_t)token.length) == 0 &&
-           !text[token.length];
+    return token.length && *token.text == *text &&
+           strncmp(token.text, text, (size_t)token.length) == 0 && !text[token.length];
 }
 
 rush_token rush_take(rush_parser *parser) {

@@ -5,7 +5,7 @@
 #include "ir/literals.h"
 
 static bool begins_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
+    return *text == *start && strncmp(text, start, strlen(start)) == 0;
 }
 
 rush_tokens rush_tokens_of(const char *text, size_t size) {

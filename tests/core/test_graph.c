@@ -64,9 +64,8 @@ static void a_malformed_path_is_not_planned(void **state) {
     declare(rig, RUSH_I32, vector(rig, 4));
     rush_trace *trace = begin(rig);
     rush_unary(trace, RUSH_OP_SQRT, load(rig, 0));
-    rush_block *last;
     rush_error error;
-    assert_int_equal(rush_trace_finish(trace, &(rush_handover){0}, &last), RUSH_PATH_ADDED);
+    assert_int_equal(rush_trace_finish(trace, &(rush_handover){0}, NULL), RUSH_PATH_ADDED);
     assert_int_equal(rush_program_plan(&rig->program, &error), RUSH_BAD_GRAPH);
     assert_non_null(strstr(error.message, "sqrt of i32"));
 }

@@ -194,8 +194,7 @@ static inline rush_path_outcome finish_path(test_rig *rig, rush_node *const *res
         RUSH_PUSH(&trace->arena, handover.tensors,
                   rush_tensor_window(trace, rush_tensor_new(trace, *results, &strides)));
     }
-    rush_block *last = NULL;
-    rush_path_outcome outcome = rush_trace_finish(trace, &handover, &last);
+    rush_path_outcome outcome = rush_trace_finish(trace, &handover, NULL);
     rush_trace_free(trace);
     rig->trace = NULL;
     rush_error error;
