@@ -1,5 +1,6 @@
 """A loop whose state recurs is one native loop, whatever its trip count."""
 
+import itertools
 import random
 import signal
 import types
@@ -166,6 +167,13 @@ def a_rare_late_branch(x):
     return x
 
 
+def an_endless_count(x):
+    for k in itertools.count(3, 2):
+        x = x + k
+        if x[0] > 50_000:
+            return x, k
+
+
 def a_swap(x):
     a, b, m, n = x + 0, x + 1, 0.5, 1.5
     for _ in range(101):
@@ -184,6 +192,7 @@ def a_swap(x):
         a_comprehension,
         a_chain_that_repeats_items,
         a_rare_late_branch,
+        an_endless_count,
         a_swap,
     ],
 )
@@ -391,3 +400,13 @@ run(torch.ones(256), 500_000)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
 """
     assert int(run_python("-c", program)) < 5000  # kilobytes; each turn writes two
+
+
+def test_a_loop_over_plain_numbers_leaves_nothing_to_run():
+    def function(x):
+        total = 0
+        for k in range(1000):
+            total += k * k
+        return x + total
+
+    assert len(rushlight.trace(function, X).blocks) == 2

@@ -22,6 +22,7 @@ from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
 
 MOST_ATTEMPTS = 16
+MOST_FORKING_CALLS = 24
 CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
 _NO_COMPILER, _NO_MEMORY = 3, 4  # of rush_status
 _LAYOUT_VARIES = 1 << 12  # in src/binding/host_nodes.c
@@ -94,6 +95,7 @@ class Capture:
         self.weights = _optimize.Weights()
         self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # by grad mode
         self.apart: Apart = {}
+        self.forks, self.forking, self.explodes = 0, (0, 0), False
         self.may_stop = self.stopped = False  # recordings, once a loop has closed; the last one
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
@@ -185,16 +187,25 @@ class Capture:
                     )
                 except Raised as error:
                     return False, str(error)
+            if self.recordings > known:
+                self._note_forks(self.forks, function)
             fruitless += not (self.stopped and self.recordings > known and not recorded)
             miss = function._attempt(call.values, call.keywords, call.log)
         raise Refusal("its recordings keep differing from its native runs")
 
     def _check_room(self) -> None:
-        if sum(v.paths for v in self.variants) >= limits.paths:
+        if self.explodes or sum(v.paths for v in self.variants) >= limits.paths:
             raise Refusal(
                 f"it needs more than {limits.paths} paths (rushlight.limits.paths)"
                 + "".join(f"; {line}" for line in self.kept_apart()[:1])
             )
+
+    def _note_forks(self, forks: int, function: _core.Function) -> None:
+        """Foresees the limit, where call after call has had room for more new paths than that."""
+        calls, run = self.forking
+        outgrows = forks > limits.paths.bit_length() and not self.options.fullgraph
+        self.forking = function._calls, (run * (function._calls <= calls + 1) + 1) * outgrows
+        self.explodes = self.forking[1] >= MOST_FORKING_CALLS
 
     def kept_apart(self) -> list[str]:
         return [
@@ -271,7 +282,7 @@ class Capture:
                 may_stop = self.may_stop and not on_gpu
                 recording.allow_joins(Joiner(session, self.apart), forbidden, may_stop)
                 path = record(session, call, self.compile_backward)
-                self.stopped = recording.stopped
+                self.stopped, self.forks = recording.stopped, recording.forks
                 if path is Path.MISJOINED:
                     self._retract(target, forbidden, recording.blamed)
                 if path is Path.ADDED and on_gpu:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +13,7 @@ from rushlight._session import current
 from rushlight._symbols import is_symbol
 
 LONGEST_UNROLLED = 32
+_FURTHEST = 1 << 62  # so that no sum of two bounds leaves 64 bits
 
 
 class Counter:
@@ -39,11 +42,16 @@ class RangeIterator(Counter):
 
 
 def rolled(site: int, source: Any) -> RangeIterator | None:
-    """For a range, or an iterator over one that nothing else holds."""
-    if type(source) is not range:
+    """For a range, or for an iterator over one or an `itertools.count` that nothing else holds."""
+    if type(source) is itertools.count:
+        if not (found := re.fullmatch(r"count\((-?\d+)(?:, (-?[1-9]\d*))?\)", repr(source))):
+            return None
+        start, step = int(found[1]), int(found[2] or 1)
+        source = range(start, (_FURTHEST - 1) * (1 if step > 0 else -1), step)
+    elif type(source) is not range:
         _, (whole,), done = source.__reduce__()
         source = whole[done:]
-    fits = max(abs(source.start), abs(source.stop), abs(source.step)) < 1 << 62
+    fits = max(abs(source.start), abs(source.stop), abs(source.step)) < _FURTHEST
     if not fits or len(source) <= LONGEST_UNROLLED:
         return None
     return RangeIterator(site, source.start, source.stop, source.step)

@@ -39,7 +39,8 @@ static bool is_repeated(rush_recording *recording, uint64_t site) {
     return false;
 }
 
-int rush_join_at_test(rush_recording *recording, PyFrameObject *frame, const rush_instruction *next) {
+int rush_join_at_test(rush_recording *recording, PyFrameObject *frame,
+                      const rush_instruction *next) {
     if (!can_join(recording)) return 0;
     rush_joining *joining = recording->joining;
     dependence depends = ON_NOTHING;
@@ -49,8 +50,8 @@ int rush_join_at_test(rush_recording *recording, PyFrameObject *frame, const rus
     }
     if (PyErr_Occurred()) return -1;
     if (depends == ON_NOTHING) return 0;
-    PyObject *answer =
-        PyObject_CallMethod(joining->joiner, "test_at", "Oi", code_of(frame), PyFrame_GetLasti(frame));
+    PyObject *answer = PyObject_CallMethod(joining->joiner, "test_at", "Oi", code_of(frame),
+                                           PyFrame_GetLasti(frame));
     if (!answer) return -1;
     test_kind kind = (test_kind)PyLong_AsLong(answer);
     Py_DECREF(answer);
@@ -59,8 +60,10 @@ int rush_join_at_test(rush_recording *recording, PyFrameObject *frame, const rus
     bool wanted = is_repeated(recording, site) || kind == LOOP_TEST ||
                   joining->tests >= MOST_UNJOINED_TESTS || (joining->last && depends == ON_DATA);
     int made = 0;
-    if (wanted && !rush_is_forbidden(recording, site) && rush_meet(recording, frame, &made) < 0)
-        return -1;
+    int outcome =
+        wanted && !rush_is_forbidden(recording, site) ? rush_meet(recording, frame, &made) : 1;
+    if (outcome < 0) return -1;
+    recording->forks += outcome || made;
     is_repeated(recording, site);
     joining->tests++;
     return 0;
@@ -72,22 +75,35 @@ static bool is_symbolic(PyObject *iterator, PyObject *name) {
     return number && rush_is_symbol(number);
 }
 
+typedef struct {
+    int first_node;
+    int joins; /* that were made at its head */
+} loop_tally;
+
+static loop_tally *tally_of(rush_recording *recording, PyObject *iterator) {
+    rush_table *tallies = &recording->joining->tallies;
+    loop_tally *tally = rush_table_find(tallies, (uintptr_t)iterator, NULL, NULL);
+    if (tally) return tally;
+    tally = RUSH_NEW(&recording->arena, loop_tally, 1);
+    tally->first_node = rush_trace_node_count(recording->trace);
+    rush_table_add(&recording->arena, tallies, (uintptr_t)rush_keep(recording, Py_NewRef(iterator)),
+                   tally);
+    return tally;
+}
+
 int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, PyObject *iterator) {
     rush_joining *joining = recording->joining;
     if (!joining || !Py_IS_TYPE(iterator, (PyTypeObject *)joining->RangeIterator)) return 0;
-    int *made = rush_table_find(&joining->tallies, (uintptr_t)iterator, NULL, NULL);
-    if (!made) {
-        made = RUSH_NEW(&recording->arena, int, 1);
-        rush_table_add(&recording->arena, &joining->tallies,
-                       (uintptr_t)rush_keep(recording, Py_NewRef(iterator)), made);
-    }
+    loop_tally *tally = tally_of(recording, iterator);
+    bool symbolic =
+        is_symbolic(iterator, RUSH_NAME("position")) || is_symbolic(iterator, RUSH_NAME("stop"));
+    /* A loop that has only computed with plain numbers costs a native run nothing if unrolled. */
+    if (!symbolic && tally->first_node == rush_trace_node_count(recording->trace)) return 0;
     bool joins = can_join(recording) && !rush_is_forbidden(recording, rush_site_of(frame));
-    int outcome = joins ? rush_meet(recording, frame, made) : 1;
+    int outcome = joins ? rush_meet(recording, frame, &tally->joins) : 1;
     if (outcome < 0) return -1;
     /* A loop that does not close is better unrolled with plain numbers. */
-    bool stays_open = outcome ? is_symbolic(iterator, RUSH_NAME("position")) ||
-                                    is_symbolic(iterator, RUSH_NAME("stop"))
-                              : *made > MOST_UNLIKE_TURNS;
+    bool stays_open = outcome ? symbolic : tally->joins > MOST_UNLIKE_TURNS;
     return stays_open ? rush_blame(recording, rush_counter_site(iterator)) : 0;
 }
 
@@ -101,15 +117,19 @@ static int replace(PyObject **operand, PyObject *replacement) {
 
 int rush_roll_range(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
     /* The stack and the decoded instruction are then the iterator's only holders. */
-    bool private_iterator = Py_IS_TYPE(*operand, &PyRangeIter_Type) && Py_REFCNT(*operand) == 2;
+    bool private_iterator =
+        Py_REFCNT(*operand) == 2 && (Py_IS_TYPE(*operand, &PyRangeIter_Type) ||
+                                     strcmp(Py_TYPE(*operand)->tp_name, "itertools.count") == 0);
     if (!can_join(recording) || !(PyRange_Check(*operand) || private_iterator)) return 0;
     uint64_t site = rush_site_of(frame);
     if (rush_is_forbidden(recording, site)) return 0;
-    PyObject *rolled = PyObject_CallMethod(recording->joining->joiner, "rolled", "KO", site, *operand);
+    PyObject *rolled =
+        PyObject_CallMethod(recording->joining->joiner, "rolled", "KO", site, *operand);
     return replace(operand, rolled) < 0 ? -1 : 0;
 }
 
-int rush_divert_call(rush_recording *recording, PyFrameObject *frame, const rush_instruction *next) {
+int rush_divert_call(rush_recording *recording, PyFrameObject *frame,
+                     const rush_instruction *next) {
     if (!recording->joining || next->count < 2) return 0;
     PyObject **operands = next->operands;
     PyObject *joiner = recording->joining->joiner;

@@ -39,19 +39,20 @@ typedef struct rush_joining {
 
     const rush_join *last;
     int64_t jumps, known_jumps;
-    int tests;              /* since the last join */
-    rush_table test_sites;  /* of those */
-    rush_table tallies;     /* arrivals by join, and new joins by iterator */
-    uint64_t *sites;        /* by parameter of the last join: the guess behind it, or 0 */
+    int tests;             /* since the last join */
+    rush_table test_sites; /* of those */
+    rush_table tallies;    /* by join and by RangeIterator */
+    uint64_t *sites;       /* by parameter of the last join: the guess behind it, or 0 */
     int parameter_count;
 
-    rush_table lists; /* that have been appended to below a join */
+    rush_table lists; /* that have been appended to since the first join or rolled loop */
     RUSH_LIST(rush_seal) seals;
     uint64_t input_taped_at;
 } rush_joining;
 
 /* joins.c: the hook's side. Each may replace the instruction's operands. */
-int rush_join_at_test(rush_recording *recording, PyFrameObject *frame, const rush_instruction *next);
+int rush_join_at_test(rush_recording *recording, PyFrameObject *frame,
+                      const rush_instruction *next);
 int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, PyObject *iterator);
 int rush_roll_range(rush_recording *recording, PyFrameObject *frame, PyObject **operand);
 /* Returns 1 if it has replaced the callable by one that needs no watching. */
@@ -70,7 +71,7 @@ int rush_meet(rush_recording *recording, PyFrameObject *frame, int *made);
 uint64_t rush_site_of(PyFrameObject *frame);
 uint64_t rush_counter_site(PyObject *counter);
 bool rush_is_forbidden(const rush_recording *recording, uint64_t site);
-int rush_blame(rush_recording *recording, uint64_t site); /* returns -1 */
+int rush_blame(rush_recording *recording, uint64_t site);                           /* returns -1 */
 uint64_t rush_guess_behind(const rush_recording *recording, const rush_expr *expr); /* or 0 */
 PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_blame(rush_recording *recording, PyObject *site);
@@ -85,7 +86,8 @@ typedef struct {
 rush_growth *rush_growing_list(const rush_recording *recording, const PyObject *list);
 void rush_note_growth(rush_recording *recording, PyObject *list);
 PyObject *rush_tape_in(const rush_recording *recording, PyObject *list); /* or NULL */
-/* For any use of a list but appending, measuring, stacking, handing on and reading its last item. */
+/* For any use of a list but appending, measuring, stacking, handing on and reading its last item.
+ */
 int rush_use_items(rush_recording *recording, PyObject *list);
 bool rush_is_sealed(const rush_recording *recording, const rush_buffer *buffer);
 int rush_check_seals(rush_recording *recording);

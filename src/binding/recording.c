@@ -459,6 +459,7 @@ static PyMemberDef members[] = {
     {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
     {"stopped", T_BOOL, offsetof(rush_recording, stopped), READONLY, NULL},
     {"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},
+    {"forks", T_INT, offsetof(rush_recording, forks), READONLY, NULL},
     {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
     {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},

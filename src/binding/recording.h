@@ -26,7 +26,7 @@ typedef struct {
     PyObject *expected; /* once it is guarded whole: those contents with their stand-ins */
     PyObject *appended; /* until then: a list of what was appended */
     bool deep;          /* so is every container inside it */
-    bool entered; /* a function whose code and closure are guarded */
+    bool entered;       /* a function whose code and closure are guarded */
 } rush_reached;
 
 typedef struct {
@@ -51,7 +51,7 @@ typedef struct {
 typedef struct {
     PyObject_HEAD rush_variant *variant;
     rush_trace *trace; /* NULL once the recording has ended */
-    bool grafted; /* the variant has taken the path, or a part of it */
+    bool grafted;      /* the variant has taken the path, or a part of it */
     rush_arena arena;
     PyObject *keep;    /* a list of whatever the borrowed pointers here point to */
     PyObject *profile; /* by source: what earlier recordings saw there, and which parts varied */
@@ -92,7 +92,8 @@ typedef struct {
     PyObject *refusal; /* (reason, file, line) */
 
     struct rush_joining *joining; /* NULL if it makes no joins */
-    bool stopped; /* the refusal only ends a path whose loop has closed */
+    int forks;                    /* tests that have led to no join that was there already */
+    bool stopped;                 /* the refusal only ends a path whose loop has closed */
     uint64_t blamed; /* or it only asks for a recording without the guess at this site */
 } rush_recording;
 

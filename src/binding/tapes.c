@@ -10,9 +10,9 @@ rush_growth *rush_growing_list(const rush_recording *recording, const PyObject *
 
 void rush_note_growth(rush_recording *recording, PyObject *list) {
     rush_joining *joining = recording->joining;
-    if (!joining || !joining->last || recording->variant->level != RUSH_LEVEL_SYMBOLIC ||
-        !PyList_CheckExact(list) || rush_reached_of(recording, list) ||
-        rush_growing_list(recording, list))
+    if (!joining || !(joining->last || joining->tallies.count) ||
+        recording->variant->level != RUSH_LEVEL_SYMBOLIC || !PyList_CheckExact(list) ||
+        rush_reached_of(recording, list) || rush_growing_list(recording, list))
         return;
     rush_growth growth = {.site = rush_site_of(PyEval_GetFrame())};
     if (rush_is_forbidden(recording, growth.site)) return;

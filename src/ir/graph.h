@@ -61,7 +61,8 @@ typedef struct rush_block {
     rush_arena arena;
     int id, depth;
     struct rush_block *parent;
-    RUSH_LIST(const rush_expr *) conditions; /* on symbols that earlier blocks bind */
+    RUSH_LIST(const rush_expr *) conditions;  /* on symbols that earlier blocks bind */
+    RUSH_LIST(rush_origin) condition_origins; /* one for each, if it was recorded */
     RUSH_LIST(rush_node *) nodes;
     RUSH_LIST(struct rush_block *) successors;
     bool returns, is_join;

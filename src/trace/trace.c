@@ -9,7 +9,7 @@ static void begin_block(rush_trace *trace, rush_block *parent) {
     block->origin = trace->origin;
     RUSH_PUSH(&trace->arena, trace->state->path, block);
     trace->state->first_bound_here = INT_MAX;
- trace->state->leg.length++;
+    trace->state->leg.length++;
 }
 
 rush_trace *rush_trace_new(rush_graph *graph) {
@@ -56,7 +56,8 @@ static void forget_facts(rush_trace *trace) {
 void rush_restore_examples(rush_trace *trace, const rush_leg *leg) {
     forget_facts(trace);
     RUSH_EACH (example, leg->examples)
-        *fact_about(trace, example->symbol) = (rush_fact){example->value, RUSH_EXAMPLE_KNOWN, false};
+        *fact_about(trace, example->symbol) =
+            (rush_fact){example->value, RUSH_EXAMPLE_KNOWN, false};
 }
 
 void rush_begin_leg(rush_trace *trace, rush_block *start, int parameters) {
@@ -129,6 +130,7 @@ bool rush_decide(rush_trace *trace, const rush_expr *condition) {
     rush_block *block = rush_current_block(trace);
     if (!block->conditions.count) block->origin = trace->origin;
     RUSH_PUSH(&block->arena, block->conditions, condition);
+    RUSH_PUSH(&block->arena, block->condition_origins, trace->origin);
     return holds;
 }
 
