@@ -66,7 +66,7 @@ if(RUSH_PYTHON)
   install(TARGETS _core DESTINATION rushlight)
 endif()
 
-if(RUSH_FUZZ)
+if(RUSH_FUZZ OR RUSH_TESTS)
   add_subdirectory(tests/fuzz)
 endif()
 

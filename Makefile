@@ -1,6 +1,7 @@
 # Everything is installed into .venv and built under build/.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+FUZZ_FLAGS ?= -max_total_time=600 -max_len=4096 -timeout=20 -artifact_prefix=build/fuzz/
 
 VENV := .venv
 BIN := $(VENV)/bin
@@ -12,7 +13,7 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include python src tools -name __pycache__ -prune -o -print)
 C_FILES := $(shell find examples include src tests tools -name '*.[ch]')
 
-.PHONY: install demo bench test test-python test-core lint lint-c lint-python format cmocka clean
+.PHONY: install demo bench test test-python test-core fuzz lint lint-c lint-python format cmocka clean
 .NOTPARALLEL:
 
 install: $(VENV)/.rushlight
@@ -33,6 +34,16 @@ test-core: $(VENV)/.build-tools cmocka
 		-DRUSH_TESTS=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1"
 	$(BIN)/cmake --build build/sanitized --parallel $(JOBS)
 	$(BIN)/ctest --test-dir build/sanitized --parallel $(JOBS) --output-on-failure
+
+# Needs Clang. What a fuzzer finds is left in build/fuzz.
+fuzz: $(VENV)/.build-tools
+	$(BIN)/cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang \
+		-DRUSH_FUZZ=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1"
+	$(BIN)/cmake --build build/fuzz --parallel $(JOBS)
+	mkdir -p build/fuzz/graphs build/fuzz/weights
+	build/fuzz/tests/fuzz/fuzz_graph $(FUZZ_FLAGS) build/fuzz/graphs tests/graphs
+	build/fuzz/rushc run tests/graphs/passes/fold_small.rush -o build/fuzz/weights/first
+	build/fuzz/tests/fuzz/fuzz_weights $(FUZZ_FLAGS) build/fuzz/weights
 
 lint: lint-python lint-c
 

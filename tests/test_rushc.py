@@ -1,29 +1,17 @@
 """What str(graph) writes, as rushc reads and runs it."""
 
-import os
 import random
-import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 from torch import nn
 
 import rushlight
+from rushc_command import run_as_text, rushc
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-RUSHC = shutil.which("rushc", path=sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"])
-
-
-def rushc(*words, text=None, status=0):
-    assert RUSHC, "rushc is installed with the package"
-    done = subprocess.run([RUSHC, *map(str, words)], input=text, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
-    assert not (status and done.stdout)
-    return done.stderr if status else done.stdout
 
 
 def graphs_after(fn, calls, **options):
@@ -106,13 +94,6 @@ def test_a_training_step_survives_print_parse_print():
         assert rushc("print", "-", text=str(graph)) == str(graph)
 
 
-def run_as_text(graph, tensors, folder, *options):
-    save_file(tensors, folder / "in.safetensors")
-    files = ("-i", folder / "in.safetensors", "-o", folder / "out.safetensors")
-    rushc("run", "-", *files, *options, text=str(graph))
-    return load_file(folder / "out.safetensors")
-
-
 @pytest.mark.parametrize("fn", [sampler, selector, updater, halver])
 def test_rushc_computes_what_eager_does(fn, tmp_path):
     random.seed(0)
@@ -187,7 +168,8 @@ def test_emitted_c_stands_alone(tmp_path):
             newton_instance *instance;
             newton_results out;
             newton_arguments in = {.squares = {(double[]){9, 2}, {2}}};
-            if (newton_new(NULL, &instance, NULL) || newton_call(instance, &in, &out, NULL)) return 1;
+            if (newton_new(NULL, &instance, NULL)) return 1;
+            if (newton_call(instance, &in, &out, NULL)) return 2;
             printf("%.6f %.6f", out.result_0.data[0], out.result_0.data[1]);
         }""")
     subprocess.run(["cc", "-std=c11", "newton.c", "main.c", "-lm"], cwd=tmp_path, check=True)
