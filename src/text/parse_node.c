@@ -467,6 +467,14 @@ static void gather_operands(rush_parser *parser, draft *line) {
     node->attr_count = line->attrs.count;
 }
 
+/* Kernels have no form for these. */
+static bool changes_nothing(const rush_node *node) {
+    bool converts = node->op == RUSH_OP_CAST || node->op == RUSH_OP_BITCAST;
+    return (converts || rush_op_is(node->op, RUSH_REDUCES)) &&
+           node->dtype == node->inputs[0]->dtype &&
+           rush_dims_equal(&node->sizes, &node->inputs[0]->sizes);
+}
+
 static rush_node *add_line(rush_parser *parser, draft *line) {
     rush_node *node = &line->node;
     if (rush_op_binds(node->op)) complete_symbol(parser, line);
@@ -493,7 +501,12 @@ static rush_node *add_line(rush_parser *parser, draft *line) {
         break;
     default: break;
     }
-    return rush_add_node(parser, line->at, node);
+    rush_node *added = rush_add_node(parser, line->at, node);
+    if (changes_nothing(added)) {
+        added->op = RUSH_OP_COPY;
+        added->attr_count = 0;
+    }
+    return added;
 }
 
 void rush_parse_node(rush_parser *parser) {
