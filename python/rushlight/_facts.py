@@ -44,8 +44,8 @@ class Block(NamedTuple):
     open: bool  # some run could find no successor to enter
     result_tensors: list[str]
     result_numbers: list[str]
-    is_join: bool = False  # only jumps enter it, and its nodes are its parameters
-    jump: int = 0  # the join that gets its results, if it does not return them
+    is_join: bool  # only jumps enter it, and its nodes are its parameters
+    jump: int  # the join that gets its results, or 0
 
 
 class Work(NamedTuple):
