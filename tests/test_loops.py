@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import rushlight
 from helpers import ramp, same_as_eager
 
 
@@ -62,3 +63,12 @@ def test_large_transposed_operands_and_counts(compile):
 
     b = ramp(260, 300)
     yield compile(mixed)(ramp(300, 260), b), b
+
+
+def test_an_optimizer_updates_each_parameter_in_one_kernel():
+    parameter = torch.nn.Parameter(torch.ones(777))
+    parameter.grad = torch.ones(777)
+    explain = rushlight.explain(torch.optim.Adam([parameter]).step)
+    for _ in range(4):
+        steps = explain().graphs[-1].steps
+    assert sum("777" in work.summary() for step in steps for work in step.works) == 1

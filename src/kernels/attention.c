@@ -10,7 +10,7 @@
 #include "support/threads.h"
 
 enum { BATCH, HEAD, ROW, COLUMN };
-static const double NANOSECONDS_PER_VECTOR_TERM = 0.2, NANOSECONDS_PER_BYTE = 0.01;
+static const double NANOSECONDS_PER_VECTOR_TERM = 0.2, NANOSECONDS_PER_BYTE = 0.02;
 
 typedef struct {
     const rush_array *q, *k, *v, *mask, *result;

@@ -21,7 +21,7 @@ enum {
 };
 /* A tile only one vector wide needs a load for each multiply-add. */
 static const double LOAD_BOUND = 1.5;
-static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.01;
+static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.02;
 
 /* A large b that meets few rows of a is read in place, this many of its rows side by side. */
 enum { FEW_ROWS = 16, STREAMED_RUN = 16, STREAMED_BYTES = 256 << 10 };

@@ -1,7 +1,7 @@
 /* Rewrites that keep a large kernel's lanes full and its loads contiguous. */
 #include "passes/prepare.h"
 
-enum { WORTH_TRANSPOSING = 1 << 16, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
+enum { WORTH_TRANSPOSING = 1 << 14, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
 
 /* The long dimension along which its elements are neighbours, or -1. */
 static int contiguous_dim(const rush_node *node) {

@@ -1,5 +1,7 @@
 /* Orders a body's work into steps. A formula joins an earlier kernel over the same loops when that
  * saves a trip through memory. */
+#include <limits.h>
+
 #include "schedule/schedule.h"
 
 enum {
@@ -78,12 +80,30 @@ static bool would_slow(const rush_kernel *wide, const rush_kernel *narrow) {
            rush_typical_count(&narrow->extents) > SMALL_COUNT;
 }
 
+/* The long loop along which it writes neighbouring elements, or -1. */
+static int writing_loop(const rush_kernel *kernel) {
+    RUSH_EACH (store, kernel->statements) {
+        for (int d = 0; store->op == RUSH_OP_STORE && d < kernel->extents.rank; d++)
+            if (rush_is(store->strides.at[d], 1) &&
+                rush_typical(kernel->extents.at[d]) >= RUSH_MOST_LANES)
+                return d;
+    }
+    return -1;
+}
+
+/* Whichever loop the lanes took, one of the two would write them one by one. */
+static bool write_across(const rush_kernel *a, const rush_kernel *b) {
+    int first = writing_loop(a), second = writing_loop(b);
+    return first >= 0 && second >= 0 && first != second;
+}
+
 static bool should_join(const fuser *fuse, const rush_kernel *formula, int step) {
     const rush_kernel *kernel = fuse->schedule->steps.items[step].kernel;
     if (!kernel || !loops_agree(kernel, formula) ||
         kernel->statements.count + formula->statements.count > LONGEST_KERNEL)
         return false;
-    if (would_slow(kernel, formula) || would_slow(formula, kernel)) return false;
+    if (would_slow(kernel, formula) || would_slow(formula, kernel) || write_across(kernel, formula))
+        return false;
     bool shares = false;
     RUSH_EACH (statement, formula->statements) {
         if (!statement->memory) continue;
@@ -208,25 +228,74 @@ static void place_node(fuser *fuse, rush_node *node) {
     }
 }
 
-static void note_symbolic(void *symbolic, const rush_expr *expr) {
-    *(bool *)symbolic |= expr->newest_symbol >= 0;
+static void note_newest(void *newest, const rush_expr *expr) {
+    *(int *)newest = RUSH_MAX(*(int *)newest, expr->newest_symbol);
 }
 
-/* Small draws go first, so that they do not cut the kernels that read them in two. */
-static void place_early_draws(fuser *fuse) {
-    bool passed_binding = false; /* a draw on a GPU binds symbols, which must keep their order */
-    RUSH_EACH (each, fuse->schedule->body->block->nodes) {
-        rush_node *node = *each;
-        passed_binding |= node->binds && !rush_op_is(node->op, RUSH_GPU_ONLY);
-        if (!rush_op_is(node->op, RUSH_EFFECT)) continue;
-        bool symbolic = false;
-        rush_node_each_expr(node, note_symbolic, &symbolic);
-        if (!rush_op_is(node->op, RUSH_DRAWS) || node->input_count ||
-            (node->binds && passed_binding) || symbolic ||
-            rush_typical_count(&node->sizes) > SMALL_COUNT)
-            return;
-        place_node(fuse, node);
+static int newest_symbol_in(const rush_node *node) {
+    int newest = -1;
+    rush_node_each_expr(node, note_newest, &newest);
+    return newest;
+}
+
+static bool is_small_draw(const rush_node *node) {
+    return rush_op_is(node->op, RUSH_DRAWS) && !node->input_count && newest_symbol_in(node) < 0 &&
+           rush_typical_count(&node->sizes) <= SMALL_COUNT &&
+           (!node->binds || rush_op_is(node->op, RUSH_GPU_ONLY));
+}
+
+/* A counter, its value as a number, or a condition on numbers. */
+static bool is_bookkeeping(const rush_node *node) {
+    switch (node->op) {
+    case RUSH_OP_REQUIRE:
+    case RUSH_OP_ITEM: return true;
+    case RUSH_OP_LOAD:
+    case RUSH_OP_PARAMETER:
+    case RUSH_OP_CONSTANT:
+    case RUSH_OP_FILL: return !node->sizes.rank;
+    default: return rush_op_is(node->op, RUSH_POINTWISE) && !node->sizes.rank;
     }
+}
+
+/* Marks the bookkeeping that leads from the block's start to a number or a condition. */
+static bool *find_bookkeeping(rush_arena *arena, const rush_block *block) {
+    bool *possible = RUSH_NEW(arena, bool, block->nodes.count);
+    bool *found = RUSH_NEW(arena, bool, block->nodes.count);
+    int unbound = INT_MAX; /* symbols are bound in order, so the first that must wait stops all */
+    RUSH_EACH (each, block->nodes) {
+        const rush_node *node = *each;
+        bool early = is_bookkeeping(node) && newest_symbol_in(node) < unbound &&
+                     (!node->binds || unbound == INT_MAX);
+        for (int k = 0; k < node->input_count; k++) early &= possible[node->inputs[k]->index];
+        possible[node->index] = early;
+        if (node->binds && !early) unbound = RUSH_MIN(unbound, node->binds->newest_symbol);
+        if (node->op == RUSH_OP_RESULT && node->attrs[1]) unbound = -1;
+    }
+    for (int i = block->nodes.count - 1; i >= 0; i--) {
+        const rush_node *node = block->nodes.items[i];
+        found[i] |= possible[i] && rush_op_is(node->op, RUSH_NO_TENSOR);
+        for (int k = 0; found[i] && k < node->input_count; k++)
+            found[node->inputs[k]->index] = true;
+    }
+    return found;
+}
+
+/* Small draws and an optimizer's bookkeeping go first. Where they stand they would cut the kernels
+ * around them in two, and a condition that fails would have to undo the writes before it. */
+static void place_early(fuser *fuse) {
+    const rush_block *block = fuse->schedule->body->block;
+    rush_arena arena = {0};
+    const bool *bookkeeping = find_bookkeeping(&arena, block);
+    bool passed_effect = false, passed_binding = false;
+    RUSH_EACH (each, block->nodes) {
+        rush_node *node = *each;
+        bool early = bookkeeping[node->index] ||
+                     (!passed_effect && is_small_draw(node) && !(node->binds && passed_binding));
+        if (early && rush_placement_of(fuse->schedule, node)->in_memory) place_node(fuse, node);
+        passed_effect |= !early && rush_op_is(node->op, RUSH_EFFECT);
+        passed_binding |= !early && node->binds;
+    }
+    rush_arena_free(&arena);
 }
 
 static void note_read(rush_schedule *schedule, rush_node *node, int step) {
@@ -262,7 +331,7 @@ static void drop_unread_stores(rush_schedule *schedule, rush_kernel *kernel) {
 
 void rush_fuse(rush_schedule *schedule) {
     fuser fuse = {.schedule = schedule};
-    place_early_draws(&fuse);
+    place_early(&fuse);
     RUSH_EACH (node, schedule->body->block->nodes) {
         const rush_placement *placement = rush_placement_of(schedule, *node);
         if (placement->in_memory && placement->ready < 0) place_node(&fuse, *node);
