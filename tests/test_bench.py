@@ -282,6 +282,8 @@ def test_an_earlier_output_is_a_baseline_and_names_stay_text(file: Path, capsys:
         ("mine.py --accuracy --performance", "not allowed with"),
         ("mine.py --accuracy --plot out.png", "--plot is for --performance"),
         ("mine.py --training --freezing", "--freezing is for --inference"),
+        ("mine.py --backend eager --autotune", "--autotune is for"),
+        ("mine.py --pretrained", "takes no file"),
         ("mine.py --backend eager --dynamic-shapes", "--dynamic-shapes"),
         ("mine.py --backend mine.py:absent", "no function 'absent'"),
         ("mine.py --backend rushlite", "did you mean rushlight"),

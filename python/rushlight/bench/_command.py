@@ -14,7 +14,7 @@ from rushlight.bench._flags import earlier_output, settings_from
 from rushlight.bench._settings import Result, Settings, UsageError
 from rushlight.bench._table import outcome, print_summary
 from rushlight.bench._worker import run_apart
-from rushlight.bench._workloads import Workload, built_in, find
+from rushlight.bench._workloads import PRETRAINED, Workload, built_in, find
 
 
 def _is_chosen(name: str, flags: argparse.Namespace) -> bool:
@@ -27,7 +27,7 @@ def _is_chosen(name: str, flags: argparse.Namespace) -> bool:
 
 def _jobs(flags: argparse.Namespace, settings: Settings) -> list[tuple[Workload, Settings]]:
     training = True if flags.training else False if flags.inference else None
-    workloads = find(flags.files or built_in(training))
+    workloads = find([PRETRAINED] if flags.pretrained else flags.files or built_in(training))
     jobs = []
     for workload in workloads:
         if _is_chosen(workload.name, flags):

@@ -15,15 +15,16 @@ from torch import nn
 
 import rushlight
 from rushlight._private import tree_flatten
+from rushlight.bench._onnx import check_onnx, onnx_engine
 from rushlight.bench._settings import Settings, UsageError
 from rushlight.bench._timing import Calls
 from rushlight.bench._workloads import Workload, load
 
 Engine = Callable[[Any], Any]
 
-FREEZABLE = ("rushlight", "inductor")
+TUNABLE = ("rushlight", "inductor")
 _BEHIND_DYNAMO = "dynamo-rushlight"
-_OWN_NAMES = ("eager", "rushlight", "inductor", _BEHIND_DYNAMO)
+_OWN_NAMES = ("eager", "rushlight", "inductor", "onnxruntime", _BEHIND_DYNAMO)
 
 
 def is_custom(name: str) -> bool:
@@ -41,6 +42,8 @@ def _custom_engine(name: str) -> Engine:
 def check_engine(name: str) -> None:
     if is_custom(name):
         _custom_engine(name)
+    elif name == "onnxruntime":
+        check_onnx()
     elif name not in _OWN_NAMES and name not in torch.compiler.list_backends(exclude_tags=()):
         close = difflib.get_close_matches(name, _OWN_NAMES, 1)
         raise UsageError(
@@ -56,7 +59,12 @@ def engine_named(name: str, settings: Settings) -> Engine:
     if name == "eager":
         return lambda fn: fn
     if name == "rushlight":
-        return functools.partial(rushlight.compile, dynamic=dynamic, freeze=settings.freezing)
+        mode = "max-autotune" if settings.autotune else None
+        return functools.partial(
+            rushlight.compile, dynamic=dynamic, mode=mode, freeze=settings.freezing
+        )
+    if name == "onnxruntime":
+        return onnx_engine
     if is_custom(name):
         return _custom_engine(name)
     if name == _BEHIND_DYNAMO:
@@ -64,7 +72,8 @@ def engine_named(name: str, settings: Settings) -> Engine:
 
         return lambda fn: torch.compile(fn, backend=compile_graph, dynamic=dynamic)
     # Inductor draws from a stream of its own unless it is told to follow eager.
-    options: Any = {"fallback_random": settings.accuracy} if name == "inductor" else None
+    options: Any = {"fallback_random": settings.accuracy, "max_autotune": settings.autotune}
+    options = options if name == "inductor" else None
     return lambda fn: torch.compile(fn, backend=name, dynamic=dynamic, options=options)
 
 

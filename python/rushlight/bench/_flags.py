@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from rushlight.bench._engines import FREEZABLE, check_engine, is_custom
+from rushlight.bench._engines import TUNABLE, check_engine, is_custom
 from rushlight.bench._settings import Settings, UsageError
 
 _TIMING_FLAGS = ("repeat", "iterations_per_run", "baseline", "plot")
@@ -48,6 +48,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--amp", action=switch, help="run under torch.autocast")
 
     add = parser.add_argument
+    add("--pretrained", action=switch, help="download and run published models, not the suite")
     add("--only", metavar="NAME", help="just the workload of this name")
     add("-k", "--filter", type=_pattern, action="append", metavar="REGEX", help="those that match")
     add("-x", "--exclude", type=_pattern, action="append", metavar="REGEX", help="leave these out")
@@ -61,11 +62,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--backend",
         default="rushlight",
         metavar="ENGINE",
-        help="rushlight (the default), inductor, eager, dynamo-rushlight, another back end of "
-        "torch.compile, or FILE.py:FUNCTION",
+        help="rushlight (the default), inductor, eager, onnxruntime, dynamo-rushlight, another "
+        "back end of torch.compile, or FILE.py:FUNCTION",
     )
     add("--baseline", help="the engine to compare with (eager), or an earlier --output")
     add("--freezing", action=switch, help="promise the engines that weights do not change")
+    add("--autotune", action=switch, help="compile with mode=max-autotune")
     add("--dynamic-shapes", action=switch, help="compile with dynamic=True")
     add("--cold-start-latency", action=switch, help="start each workload with empty caches")
     add("--timeout", type=_count, default=1200, metavar="SECONDS", help="for a workload (1200)")
@@ -92,14 +94,19 @@ def settings_from(flags: argparse.Namespace) -> Settings:
     engines = (flags.backend, baseline)
     for engine in engines:
         check_engine(engine)
-    if flags.freezing and not any(engine in FREEZABLE for engine in engines):
-        raise UsageError(f"--freezing is for {' and '.join(FREEZABLE)}")
+    for name in ("freezing", "autotune"):
+        if getattr(flags, name) and not any(engine in TUNABLE for engine in engines):
+            raise UsageError(f"--{name} is for {' and '.join(TUNABLE)}")
+    if flags.pretrained and flags.files:
+        raise UsageError("--pretrained names workloads of its own, so it takes no file")
     if flags.dynamic_shapes and all(name == "eager" or is_custom(name) for name in engines):
         raise UsageError(f"{flags.backend} cannot take --dynamic-shapes")
-    same = "accuracy backend device dtype batch_size amp freezing dynamic_shapes randomize_input"
+    same = "accuracy backend device dtype batch_size amp freezing autotune"
     return Settings(
         **{name: getattr(flags, name) for name in same.split()},
         baseline=baseline,
+        dynamic_shapes=flags.dynamic_shapes,
+        randomize_input=flags.randomize_input,
         repeat=flags.repeat or Settings.repeat,
         iterations_per_run=flags.iterations_per_run,
         threads=flags.threads,

@@ -8,6 +8,7 @@ import time
 from typing import NamedTuple
 
 import torch
+from torch import nn
 
 from rushlight.bench import _memory
 from rushlight.bench._engines import Instance, build, engine_named, is_custom
@@ -32,7 +33,7 @@ def _warm_up(workload: Workload, settings: Settings, engine_name: str) -> Warmed
     engine = engine_named(engine_name, settings)
     # What an engine imports and probes once in a process is not this workload's cost.
     if not is_custom(engine_name):
-        engine(lambda x: x.cos() * 3)(torch.ones(33, device=settings.device))
+        engine(nn.Tanhshrink().eval())(torch.ones(33, device=settings.device))
     before = _memory.in_use(settings.device)
     original, calls = build(workload, settings)
     inputs = randomized(calls, 0)[0] if settings.randomize_input else calls

@@ -20,6 +20,7 @@ class Settings:
     batch_size: int | None = None
     amp: bool = False
     freezing: bool = False
+    autotune: bool = False
     dynamic_shapes: bool = False
     randomize_input: bool = False
     repeat: int = 30

@@ -17,6 +17,7 @@ from rushlight.bench._settings import Settings, UsageError, one_line
 
 PREFIX = "bench_"
 _SUITE = Path(__file__).with_name("suite")
+PRETRAINED = _SUITE / "pretrained.py"
 _TRAINABLE = ("huggingface", "models", "training")
 
 
@@ -104,6 +105,7 @@ def find(paths: list[Path]) -> list[Workload]:
 def built_in(training: bool | None) -> list[Path]:
     """The files of the suite that suit a mode; with no mode, all of them."""
     files = [file for file in sorted(_SUITE.glob("*.py")) if not file.name.startswith("_")]
+    files.remove(PRETRAINED)
     if not importlib.util.find_spec("transformers"):
         files = [file for file in files if file.stem != "huggingface"]
     if training:
