@@ -200,8 +200,8 @@ class Fusion:
         fusion.warns = False
         for count in (300, 5 * gpu.resident_threads):
             draw(count, torch.Generator(gpu.device).manual_seed(0x5EED << 32 | count))
-        if fusion.rejection:
-            give_up(f"for random draws, {fusion.rejection}")
+        if not any(map(_core.home_of, draw._capture.variants)):
+            give_up(f"for random draws, {fusion.rejection or draw._capture.last_fallback}")
         return not failure
 
 

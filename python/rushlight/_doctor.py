@@ -56,22 +56,24 @@ def _cache(folder: str) -> Finding:
     return "ok", folder
 
 
-def _trial() -> Finding:
+def _trial(device: str) -> Finding:
     def noisy_norm(x: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
-        return (x + torch.randn(x.shape, generator=generator)).square().sum().sqrt()
+        return (
+            (x + torch.randn(x.shape, generator=generator, device=x.device)).square().sum().sqrt()
+        )
 
-    compiled, x = compile(noisy_norm, fullgraph=True), torch.linspace(0, 1, 100)
+    compiled, x = compile(noisy_norm, fullgraph=True), torch.linspace(0, 1, 100, device=device)
     began = time.perf_counter()
     with warnings.catch_warnings():
         warnings.simplefilter("error", FallbackWarning)
         try:
-            got = compiled(x, torch.Generator().manual_seed(1))
+            got = compiled(x, torch.Generator(device).manual_seed(1))
         except (CaptureError, FallbackWarning) as error:
             return "FAIL", str(error)
     seconds = time.perf_counter() - began
     if stats(compiled).eager_calls:
         return "note", "RUSHLIGHT_DISABLE is set, so nothing is compiled"
-    if not torch.allclose(got, noisy_norm(x, torch.Generator().manual_seed(1))):
+    if not torch.allclose(got, noisy_norm(x, torch.Generator(device).manual_seed(1))):
         return "FAIL", "a compiled function gives another result than eager"
     return "ok", f"a small function compiles in {seconds:.2f} s and agrees with eager"
 
@@ -90,7 +92,9 @@ def doctor() -> int:
     for quirk, name in _PROBES.items():
         unusual = "note", "differs in this PyTorch, which keeps the operators that depend on it"
         findings[f"probe: {name}"] = unusual if quirk in quirks else ("ok", "as expected")
-    findings["trial"] = _trial()
+    findings["trial"] = _trial("cpu")
+    if torch.cuda.is_available():
+        findings["trial on CUDA"] = _trial("cuda")
     findings["cache"] = _cache(folder)
     rows = [(verdict, name, words) for name, (verdict, words) in findings.items()]
     print(*aligned(rows), sep="\n")

@@ -24,7 +24,8 @@ def _state_of(generator: Any) -> Any:
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """Copies on the CPU, each small enough to take little memory."""
     if tensor.numel() <= _LARGEST_PIECE:
-        yield tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().view(-1)
+        dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        yield dense.as_strided((dense.numel(),), (1,))
         return
     for half in tensor.detach().chunk(2, tensor.shape.index(max(tensor.shape))):
         yield from _pieces(half)

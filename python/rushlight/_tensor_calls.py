@@ -105,7 +105,7 @@ def _plain_number(session: Session, func: Handler, tensor: Any, /) -> Any:
 def _to_list(session: Session, func: Handler, tensor: Any, /) -> Any:
     if not tensor.ndim:
         return read_number(session, func, tensor)
-    return [_to_list(session, func, row) for row in tensor.detach().unbind()]
+    return [_to_list(session, func, row) for row in tensor.detach().cpu().unbind()]
 
 
 @_handles("numpy")
@@ -263,12 +263,12 @@ def _plain_data(data: Any) -> Any:
     return real(example(data))
 
 
-def _assemble(data: Any, dtype: torch.dtype) -> torch.Tensor:
+def _assemble(data: Any, like: torch.Tensor) -> torch.Tensor:
     if isinstance(data, (list, tuple)):
-        return torch.stack([_assemble(item, dtype) for item in data])
+        return torch.stack([_assemble(item, like) for item in data])
     if isinstance(data, torch.Tensor):
-        return data.detach().reshape(()).to(dtype)
-    return torch.scalar_tensor(data, dtype=dtype)
+        return data.detach().reshape(()).to(like.device, like.dtype)
+    return torch.scalar_tensor(data, dtype=like.dtype, device=like.device)
 
 
 @_handles("tensor as_tensor asarray new_tensor")
@@ -282,7 +282,7 @@ def _literal(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
     like = session.recording.unrecorded(
         lambda: func(*plain, **{k: _plain_data(v) for k, v in kwargs.items()})
     )
-    made = _assemble(data, like.dtype).reshape(like.shape).to(like.device, copy=True)
+    made = _assemble(data, like).reshape(like.shape).clone()
     return made.requires_grad_(like.requires_grad)
 
 
@@ -310,6 +310,8 @@ def _dropout(_: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> A
         return func(tensor, p, train)
     if not train:
         return tensor
+    if not tensor.is_cpu:  # there eager has a kernel of its own, which draws otherwise
+        return func(tensor, pinned(p), train)
     noise = _with_floats(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
     return tensor.mul_(noise) if func.__name__ == "dropout_" else tensor * noise
 

@@ -16,13 +16,15 @@ static bool find(const char *library_name, const char *name, void *place, rush_e
 
 bool rush_cuda_find_functions(const char *nvrtc, rush_error *error) {
 #define FIND(name, ending, ...)                                                                    \
-    found = found && find(library, #name #ending, (void *)&rush_cuda.name, error);
+    found = found && find(library, #name #ending, (void *)&functions.name, error);
+    rush_cuda_functions functions;
     bool found = true;
     const char *library = "libcuda.so.1";
     RUSH_DRIVER_FUNCTIONS(FIND)
     library = nvrtc;
     RUSH_NVRTC_FUNCTIONS(FIND)
 #undef FIND
+    if (found) rush_cuda = functions;
     return found;
 }
 

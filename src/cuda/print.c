@@ -53,10 +53,14 @@ static token argument(printer *print, const rush_expr *number) {
     return made;
 }
 
-/* Constant integers are part of the code, where they simplify addresses and divisions. */
+/* Constants are part of the code: many GPUs are slow to divide by an argument, or to round one. */
 static token number(printer *print, const rush_expr *expr) {
-    bool fixed = rush_is_constant(expr) && expr->kind != RUSH_REAL;
-    return fixed ? literal(expr->value.i) : argument(print, expr);
+    if (!rush_is_constant(expr)) return argument(print, expr);
+    if (expr->kind != RUSH_REAL) return literal(expr->value.i);
+    token made;
+    (void)snprintf(made.text, sizeof made.text, "bitcast<f64>(0x%016" PRIx64 "ULL)",
+                   (uint64_t)expr->value.i);
+    return made;
 }
 
 static int pointer(printer *print, const rush_statement *access) {

@@ -1,4 +1,4 @@
-/* Prints a kernel as CUDA. As in C, the text depends on the loops alone. */
+/* Prints a kernel as CUDA. The text depends on the loops and their constants alone. */
 #ifndef RUSH_CUDA_PRINT_H
 #define RUSH_CUDA_PRINT_H
 

@@ -65,5 +65,5 @@ template <class To, class From> DEVICE To cast(From value) { return (To)value; }
 /* clang-format on */
 
 /* As in eager, a float reaches u8 by way of i64, so that a negative one wraps. */
-template <> __device__ __forceinline__ u8 cast<u8, f32>(f32 value) { return (u8)(i64)value; }
-template <> __device__ __forceinline__ u8 cast<u8, f64>(f64 value) { return (u8)(i64)value; }
+template <> DEVICE u8 cast<u8, f32>(f32 value) { return (u8)(i64)value; }
+template <> DEVICE u8 cast<u8, f64>(f64 value) { return (u8)(i64)value; }

@@ -3,7 +3,7 @@
 #include <assert.h>
 #endif
 
-#define DEVICE static __device__ __forceinline__
+#define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK) void
 
 enum { BLOCK = 256, WARP = 32 };
@@ -34,9 +34,7 @@ template <class T> DEVICE T load(const char *memory, i64 element) {
     return ((const T *)memory)[element];
 }
 
-template <> __device__ __forceinline__ bool load<bool>(const char *memory, i64 element) {
-    return memory[element] != 0;
-}
+template <> DEVICE bool load<bool>(const char *memory, i64 element) { return memory[element] != 0; }
 
 template <class T> DEVICE void store(char *memory, i64 element, T value) {
     ((T *)memory)[element] = value;

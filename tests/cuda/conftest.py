@@ -1,0 +1,15 @@
+import pytest
+import torch
+
+from rushlight import _cuda
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a CUDA GPU, or the pretended one")
+
+
+@pytest.fixture(autouse=True)
+def on_a_gpu(monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU; tests/test_cuda.py runs it on a pretended one")
+    monkeypatch.setattr(_cuda, "failure", None)

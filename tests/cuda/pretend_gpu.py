@@ -1,0 +1,72 @@
+"""A pytest plugin that gives a CPU build of PyTorch two GPUs, built by `build` into a folder.
+
+Rushlight itself is not told: it finds the driver's double where it would find the driver.
+"""
+
+import ctypes
+import os
+import subprocess
+import types
+from pathlib import Path
+
+import eager_draws
+import torch
+
+HERE = Path(__file__).parent
+VERSION = "99.0"  # of CUDA, so that no real NVRTC has the double's name
+driver = devices = None
+stream = 0
+
+
+def build(folder):
+    """Returns the environment in which the plugin can be loaded."""
+    home = Path(torch.__file__).parent
+    root = HERE.parents[1]
+    commands = {
+        "libcuda.so.1": [
+            "driver.cpp",
+            "-O1",
+            "-U_FORTIFY_SOURCE",
+            f"-I{root}/include",
+            f"-I{root}/src",
+        ],
+        "pretend_torch.so": [
+            *("pretend_torch.cpp", f"-I{home}/include", f"-L{home}/lib"),
+            *("-ltorch_cpu", "-lc10", f"-Wl,-rpath,{home}/lib"),
+        ],
+    }
+    common = ["c++", "-std=c++20", "-w", "-shared", "-fPIC"]
+    compilers = [
+        subprocess.Popen([*common, *arguments, "-o", folder / name], cwd=HERE)
+        for name, arguments in commands.items()
+    ]
+    assert not any([compiler.wait() for compiler in compilers])
+    (folder / "libnvrtc.so.99").symlink_to("libcuda.so.1")
+    return {
+        "DOUBLE_FOLDER": folder,
+        "DOUBLE_EMULATION": HERE / "emulation.hpp",
+        "LD_LIBRARY_PATH": folder,
+        "PYTHONPATH": os.pathsep.join([str(HERE), *filter(None, [os.getenv("PYTHONPATH")])]),
+    }
+
+
+def pytest_configure():
+    global driver, devices
+    driver = ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    driver.double_last_stream.restype = ctypes.c_size_t
+    devices = ctypes.CDLL("pretend_torch.so")
+
+    torch.version.cuda = VERSION
+    torch._C._cuda_getDevice = lambda: devices.pretend_current_device()
+    torch._C._cuda_setDevice = lambda index: devices.pretend_set_device(index)
+    torch._C._cuda_getCurrentRawStream = lambda index: stream
+    torch.cuda._initialized = True
+    torch.cuda.is_available = lambda: True
+    torch.cuda.is_bf16_supported = lambda *_, **__: True
+    torch.cuda.device_count = torch.cuda.random.device_count = lambda: 2
+    torch.cuda.get_device_properties = lambda: types.SimpleNamespace(
+        multi_processor_count=2, max_threads_per_multi_processor=768
+    )
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.default_generators = tuple(torch.Generator(f"cuda:{index}") for index in range(2))
+    eager_draws.register()
