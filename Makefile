@@ -13,7 +13,8 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include python src tools -name __pycache__ -prune -o -print)
 C_FILES := $(shell find examples include src tests tools -name '*.[ch]')
 
-.PHONY: install demo bench test test-python test-core fuzz lint lint-c lint-python format cmocka clean
+.PHONY: install demo bench test test-python test-gpu test-core fuzz lint lint-c lint-python format \
+	cmocka clean
 .NOTPARALLEL:
 
 install: $(VENV)/.rushlight
@@ -28,6 +29,16 @@ test: test-python test-core
 
 test-python: install $(VENV)/.dev-tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Needs an NVIDIA GPU. RACE is the start of a command that still lacks its baseline.
+RACE = $(BIN)/rushlight bench benchmarks/gpu_race.py -d cuda \
+	--backend benchmarks/gpu_race.py:with_graphs --baseline
+
+test-gpu: install $(VENV)/.dev-tools
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
+	$(BIN)/python -m pytest -m gpu tests/cuda $(PYTEST_FLAGS)
+	$(RACE) eager
+	$(RACE) benchmarks/gpu_race.py:inductor_autotuned
 
 test-core: $(VENV)/.build-tools cmocka
 	$(BIN)/cmake -S . -B build/sanitized -G Ninja --log-level=WARNING \
