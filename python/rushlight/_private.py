@@ -31,6 +31,7 @@ read_item = torch.ops.aten._local_scalar_dense.default
 AccumulateGrad = _C._functions.AccumulateGrad
 OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops._OpNamespace)
 dispatch_rule_lookup = torch._library.simple_registry.find_torch_dispatch_rule.__code__
+start_cuda = torch.cuda._lazy_init.__code__
 operators_file: str = torch._ops.__file__
 FunctionTable = type(_C._VariableFunctions)
 TensorBase = _C.TensorBase

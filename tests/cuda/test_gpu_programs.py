@@ -95,12 +95,14 @@ def test_seeding_and_making_generators_inside(compile):
         yield draw(gpu(3), seed), default_state()
 
 
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
 @same_as_eager
-def test_the_default_generator_may_also_be_an_argument(compile):
+def test_the_default_generator_may_also_be_an_argument(compile, device):
+    default = torch.cuda.default_generators[0] if device == "cuda" else torch.default_generator
     draw = compile(
-        lambda g: torch.rand(2, device="cuda", generator=g) + torch.rand(2, device="cuda")
+        lambda g: torch.rand(2, device=device, generator=g) + torch.rand(2, device=device)
     )
-    for g in (torch.cuda.default_generators[0], generator(1), torch.cuda.default_generators[0]):
+    for g in (default, torch.Generator(device).manual_seed(1), default):
         yield draw(g), g, default_state()
 
 
