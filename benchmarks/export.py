@@ -120,7 +120,7 @@ def main():
             except rushlight.CaptureError as error:
                 print(f"{workload.name:36}{error}")
                 continue
-        remark = "" if agrees else "  (over so many calls its results drift from eager's)"
+        remark = "" if agrees else "  its example FAILS"
         print(f"{workload.name:36}{python:12.1f}{c:12.1f}{c / python:12.2f}{remark}", flush=True)
 
 

@@ -203,6 +203,17 @@ def many_coin_flips():
 
 
 @case(STATE)
+def chaos():
+    own = types.SimpleNamespace(angle=torch.rand(5, 40).t())
+
+    def step(x):
+        own.angle = 20 * own.angle.sin() + x
+        return own.angle / 20
+
+    return step, vectors(5)
+
+
+@case(STATE)
 def every_dtype():
     def step(x):
         kinds = (torch.float16, torch.bfloat16, torch.float64, torch.float8_e4m3fn, torch.int8)

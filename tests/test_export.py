@@ -194,6 +194,8 @@ def test_untaken_sides_are_listed_with_the_users_lines(tmp_path):
     def step(x, limit, flag):
         if limit > 3:
             x = x * 2
+        if limit < 9:
+            x = x * 3
         previous, own.last = own.last, x.sum()
         if x.sum() > 100:
             x = -x
@@ -203,12 +205,12 @@ def test_untaken_sides_are_listed_with_the_users_lines(tmp_path):
     first = step.__code__.co_firstlineno
     sides = {(side.line - first, side.condition) for side in done.untaken}
     assert {side.file for side in done.untaken} == {__file__}
-    assert {line for line, _ in sides} == {0, 1, 4}
+    assert {line for line, _ in sides} == {0, 1, 3, 6}
     assert (0, "where flag is False as the call begins") in sides
     assert (0, "where own.last is a computed tensor as the call begins") in sides
     assert any(line == 1 and "limit" in condition for line, condition in sides)
     assert "if x.sum() > 100:" in str(done)
-    assert f"test_export.py:{first + 4}: where" in (tmp_path / "step.h").read_text()
+    assert f"test_export.py:{first + 6}: where" in (tmp_path / "step.h").read_text()
 
     both = [(torch.ones(2),), (torch.ones(2) * 1000,)]
     assert not rushlight.export(lambda x: -x if x.sum() > 100 else x, both, tmp_path).untaken

@@ -241,9 +241,23 @@ static void compare_result(rush_writer *out, const port *each) {
     compare(out, each, "wanted", "results->");
 }
 
+static rush_blank list_saved_state(const rush_export *export) {
+    const rush_interface *interface = &export->interface;
+    rush_blank blank = {"state", {0}};
+    for (int k = rush_first_state(interface); k < interface->fields.count; k++) {
+        bool saved = false;
+        RUSH_EACH (call, export->examples) saved |= call->wanted[k].holds != RUSH_HOLDS_MARK;
+        if (!saved) continue;
+        rush_put_c_string(&blank.text, interface->fields.items[k].name);
+        rush_put(&blank.text, ",\n        ");
+    }
+    return blank;
+}
+
 void rush_export_example(const rush_export *export, rush_writer *out) {
     const char *name = export->interface.name;
     rush_blank blanks[] = {{"calls", {0}},
+                           list_saved_state(export),
                            for_ports(export, "read_arguments", false, read_argument),
                            for_ports(export, "compare_arguments", false, compare_argument),
                            for_ports(export, "compare_results", true, compare_result)};

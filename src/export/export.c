@@ -206,6 +206,8 @@ static void note_side(void *context, const rush_block *const *ways, int count, i
     }
     if (count > MOST_VALUES_NAMED) rush_put(&text, ", and %d more", count - MOST_VALUES_NAMED);
     rush_origin origin = count ? ways[0]->origin : (rush_origin){0};
+    if (count && known < ways[0]->condition_origins.count)
+        origin = ways[0]->condition_origins.items[known];
     add_untaken(finder->export, origin, count ? text.text : "anywhere");
     if (finder->message.text) rush_put(&finder->message, "; or ");
     rush_put_origin(&finder->message, origin);

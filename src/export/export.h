@@ -11,7 +11,8 @@ typedef struct {
     const char *text;
 } rush_untaken;
 
-/* One saved call, by field: the arguments before it, and they and the results after it. */
+/* One saved call, by field: the arguments before it, and every field after it. A piece of state
+ * that is not saved is a mark. */
 typedef struct {
     rush_content *given, *wanted;
 } rush_example_call;

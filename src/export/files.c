@@ -68,6 +68,12 @@ char *rush_export_saved_calls(const rush_export *export, size_t *size, rush_erro
                 add_content(&file, call, is_argument ? "left" : "wanted", export, k,
                             &example->wanted[k]);
         }
+        for (int k = rush_first_state(interface); k < interface->fields.count; k++) {
+            rush_path key = rush_path_of("%d/state/%s", call, interface->fields.items[k].name);
+            rush_array array;
+            if (rush_content_array(&example->wanted[k], &array))
+                add_tensor(&file, key.text, &array);
+        }
     }
     return finish(&file, size, error);
 }

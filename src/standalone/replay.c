@@ -56,6 +56,7 @@ void *rush_replay_argument(const rush_replay *replay, int call, const char *name
 }
 
 static double real_at(const char *data, rush_dtype dtype, int64_t i) {
+    if (rush_class_of(dtype) == RUSH_CLASS_OPAQUE) return NAN;
     rush_number element = rush_element_read(data + i * rush_dtype_size(dtype), dtype);
     if (rush_is_narrow(dtype)) return rush_narrow_to_f32(dtype, (uint16_t)element.i);
     return rush_is_floating(dtype) ? element.f : (double)element.i;
@@ -82,29 +83,54 @@ static double typical_magnitude(const rush_array *array) {
     return fmax(median, 0.1);
 }
 
-/* Sums may be taken in another order, and the differences grow from call to call. An f64 is no
- * closer than an f32, since it may have been computed from one. */
+/* Sums may be taken in another order. An f64 is no closer than an f32, since it may have been
+ * computed from one. */
 static double tolerance_of(rush_dtype dtype) {
     if (!rush_is_narrow(dtype)) return 1e-4;
     return dtype == RUSH_F16 ? 1e-2 : dtype == RUSH_BF16 ? 5e-2 : 0.25;
 }
 
+static bool is_close(const rush_array *wanted, int64_t i, const char *element, double typical) {
+    rush_dtype dtype = wanted->dtype;
+    int64_t size = rush_dtype_size(dtype);
+    if (memcmp(element, wanted->data + i * size, (size_t)size) == 0) return true;
+    if (!rush_is_floating(dtype)) return false;
+    double ours = real_at(element, dtype, 0), theirs = real_at(wanted->data, dtype, i);
+    if (!isfinite(theirs)) return isnan(ours) && isnan(theirs);
+    return fabs(ours - theirs) <= tolerance_of(dtype) * (fabs(theirs) + typical);
+}
+
 static bool elements_agree(int call, const char *name, const rush_array *wanted, const char *data) {
     rush_dtype dtype = wanted->dtype;
-    bool inexact = rush_is_floating(dtype), opaque = rush_class_of(dtype) == RUSH_CLASS_OPAQUE;
-    double typical = inexact ? typical_magnitude(wanted) : 0;
-    int64_t size = rush_dtype_size(dtype);
+    double typical = typical_magnitude(wanted);
     for (int64_t i = 0, count = rush_array_count(wanted); i < count; i++) {
-        if (memcmp(data + i * size, wanted->data + i * size, (size_t)size) == 0) continue;
-        double ours = opaque ? NAN : real_at(data, dtype, i);
-        double theirs = opaque ? NAN : real_at(wanted->data, dtype, i);
-        bool close = fabs(ours - theirs) <= tolerance_of(dtype) * (fabs(theirs) + typical);
-        if (inexact && ((close && isfinite(theirs)) || (isnan(ours) && isnan(theirs)))) continue;
+        if (is_close(wanted, i, data + i * rush_dtype_size(dtype), typical)) continue;
         (void)fprintf(stderr, "call %d: element %" PRId64 " of %s is %.9g where eager has %.9g\n",
-                      call, i, name, ours, theirs);
+                      call, i, name, real_at(data, dtype, i), real_at(wanted->data, dtype, i));
         return false;
     }
     return true;
+}
+
+static bool has_shape(const rush_array *array, const char *form, int rank, const int64_t *sizes) {
+    return array && has_form(array, form, rank) &&
+           (!rank || memcmp(sizes, array->sizes, sizeof *sizes * (size_t)rank) == 0);
+}
+
+void rush_replay_realign(const rush_replay *replay, int call, const char *name, const char *form,
+                         int rank, const int64_t *sizes, const int64_t *strides, void *data) {
+    rush_path key = rush_path_of("%d/state/%s", call, name);
+    const rush_array *wanted = rush_safetensors_tensor(&replay->file, key.text);
+    if (!has_shape(wanted, form, rank, sizes)) return;
+    double typical = typical_magnitude(wanted);
+    int64_t size = rush_dtype_size(wanted->dtype);
+    for (int64_t i = 0, count = rush_array_count(wanted); i < count; i++) {
+        char *element = data;
+        for (int d = 0; d < rank; d++)
+            element += i / wanted->strides[d] % sizes[d] * strides[d] * size;
+        if (is_close(wanted, i, element, typical))
+            memcpy(element, wanted->data + i * size, (size_t)size);
+    }
 }
 
 bool rush_replay_agrees(const rush_replay *replay, int call, const char *name, const char *form,
@@ -114,9 +140,8 @@ bool rush_replay_agrees(const rush_replay *replay, int call, const char *name, c
     const rush_array *wanted = rush_safetensors_tensor(&replay->file, key.text);
     if (!data ? !text && !wanted : text && strcmp(form, "text") == 0 && strcmp(text, data) == 0)
         return true;
-    bool alike = data && wanted && has_form(wanted, form, rank);
-    for (int d = 0; alike && d < rank; d++) alike = sizes[d] == wanted->sizes[d];
-    if (alike) return elements_agree(call, name, wanted, data);
+    if (data && has_shape(wanted, form, rank, sizes))
+        return elements_agree(call, name, wanted, data);
     (void)fprintf(stderr, "call %d: %s has another shape or value than in eager\n", call, name);
     return false;
 }

@@ -117,9 +117,10 @@ def export(
         examples = Examples(fn, example_calls)
         rehearsal = Rehearsal(examples)
         variants = rehearsal.record()
-        outcomes = rehearsal.run_eagerly()
         with rehearsal.grad_mode():
-            contents, sides = Interface(examples, variants).export(name, outcomes, file, line)
+            interface = Interface(examples, variants)
+        outcomes = rehearsal.run_eagerly(interface.links.state)
+        contents, sides = interface.export(name, outcomes, file, line)
     except Unexportable as refusal:
         raise ExportError(f"{title} ({file}:{line}) cannot be exported: {refusal}") from None
     files = {name + suffix: data for suffix, data in zip(_SUFFIXES, contents, strict=True)}

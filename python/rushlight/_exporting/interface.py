@@ -108,7 +108,8 @@ class Interface:
                     raise Unexportable(f"no recorded path gives its '{result_name(route)}'")
             results = [links.contents.of(outcome.results.get(route)) for route in links.results]
             left = [outcome.arguments[route] for route in links.arguments]
-            yield [copy_of(given[route]) for route in links.arguments], [*left, *results]
+            state = [links.contents.of(outcome.state.get(place)) for place in links.state]
+            yield [copy_of(given[route]) for route in links.arguments], [*left, *results, *state]
 
     def export(
         self, name: str, outcomes: list[Outcomes], file: str, line: int

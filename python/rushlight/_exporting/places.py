@@ -104,6 +104,10 @@ class Place:
     is_argument: bool = False
     name: str = ""
     children: dict[tuple[int, Any], Place] = dataclasses.field(default_factory=dict)
+    way: tuple[Place, int, Any] | None = None  # the owner, kind and key of one that varies
+
+    def now(self) -> Any:
+        return load(self.way[1], self.way[0].now(), self.way[2]) if self.way else self.value
 
 
 class Write(NamedTuple):
@@ -152,7 +156,9 @@ class Places:
         if (kind, key) not in owner.children:
             value = load(kind, owner.value, key)
             varies = owner.varies or self.is_written(owner.value, kind, key)
-            owner.children[kind, key] = Place(value, varies=True) if varies else self.of(value)
+            owner.children[kind, key] = (
+                Place(value, varies, way=(owner, kind, key)) if varies else self.of(value)
+            )
         return owner.children[kind, key]
 
     def write(self, owner: Place, kind: int, key: Any) -> Write:

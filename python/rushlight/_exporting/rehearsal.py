@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from rushlight._capture import Capture, Options, Outcome
 from rushlight._exporting.examples import Examples, copy_of
 from rushlight._exporting.places import (
     ABSENT,
+    Place,
     Places,
     Unexportable,
     endings_of,
@@ -27,16 +28,39 @@ from rushlight._guards import Expect, Guards
 from rushlight._record import Call, Refusal
 from rushlight._startup import start
 
+_SMALL_STATE = 64 << 10  # bytes
+
 
 class Outcomes(NamedTuple):
     """Of one eager call, by leaf."""
 
     arguments: dict[Route, Any]
     results: dict[Route, Any]
+    state: dict[Place, Any]
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+
+
+def _version(value: Any) -> int:
+    return _private.version_of(value) if torch.is_tensor(value) else 0
+
+
+def _changed_reals(versions: dict[Place, int], results: dict[Route, Any]) -> dict[Place, Any]:
+    """Copies of the state in which rounding can build up, but not of a large cache."""
+    limit = max(
+        _SMALL_STATE, sum(leaf.nbytes for leaf in results.values() if torch.is_tensor(leaf))
+    )
+    values = {
+        p: p.now() for p, version in versions.items() if p.varies or _version(p.value) != version
+    }
+    return {
+        place: copy_of(value)
+        for place, value in values.items()
+        if type(value) is float
+        or (torch.is_tensor(value) and value.is_floating_point() and value.nbytes <= limit)
+    }
 
 
 class _Snapshot:
@@ -171,11 +195,13 @@ class Rehearsal:
             raise Unexportable(problem)
         return self.capture.variants
 
-    def run_eagerly(self) -> list[Outcomes]:
+    def run_eagerly(self, state: Iterable[Place]) -> list[Outcomes]:
         outcomes = []
+        versions = {place: _version(place.value) for place in state}
         with self._undone():
             for call in self.examples.fresh_calls():
                 results = {route: copy_of(leaf) for route, leaf in leaves(call.make())}
                 arguments = self.examples.leaves_of(call)
-                outcomes.append(Outcomes({k: copy_of(v) for k, v in arguments.items()}, results))
+                arguments = {route: copy_of(leaf) for route, leaf in arguments.items()}
+                outcomes.append(Outcomes(arguments, results, _changed_reals(versions, results)))
         return outcomes
