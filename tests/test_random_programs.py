@@ -104,3 +104,12 @@ def test_a_dtype_view_raises_where_a_last_size_of_one_has_another_stride():
     for run in (fn, compiled):
         with pytest.raises(RuntimeError, match="stride"):
             run(torch.ones(8, 1))
+
+
+@pytest.mark.parametrize("backend", ["eager", "reference"])
+def test_a_wider_view_raises_where_any_size_of_one_has_an_odd_stride(backend):
+    def widen(x):
+        return (x[:, 1:-1, 0].unfold(1, 2, 1) + 0.0).view(torch.int64)
+
+    calls = [(torch.ones(1, rows, 7),) for rows in (6, 8, 4, 9)]
+    check(widen, *calls, errors=1, dynamic=True, backend=backend, host_ops=None)

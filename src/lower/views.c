@@ -67,11 +67,11 @@ static bool view_as_dtype(lowering *ctx, const rush_tensor *base, rush_dtype dty
     const rush_expr *offset = base->offset;
     if (from != to) {
         int last = sizes.rank - 1;
-        /* Where a size is 0, or the last is 1, eager may have other strides than these, and they
-         * decide whether it raises. */
-        if (last >= 0 && !rush_is_constant(sizes.at[last]) &&
-            decide_equal(ctx, sizes.at[last], integer(ctx, 1)))
-            return false;
+        /* Where a size is 0 or 1, eager may have other strides than these. The last decides whether
+         * it raises, and for a wider dtype all do. */
+        for (int d = to > from ? 0 : RUSH_MAX(last, 0); d <= last; d++)
+            if (!rush_is_constant(sizes.at[d]) && decide_equal(ctx, sizes.at[d], integer(ctx, 1)))
+                return false;
         if (!decide(ctx, positive(ctx, element_count(ctx, &sizes)))) return false;
         if (last < 0 || !decide_equal(ctx, strides.at[last], integer(ctx, 1))) return false;
         if (!recount(ctx, &sizes.at[last], from, to) || !recount(ctx, &offset, from, to))
