@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 /* Beyond this many multiplications eager's 16-bit kernels beat a detour through f32. */
 #define MOST_NARROW_PRODUCTS (1 << 18)
@@ -34,6 +35,14 @@ rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
     return rush_emit(ctx->trace, &node);
 }
 
+/* With AVX2 alone eager takes a 16-bit product row by row, which is quick only for one row against
+ * contiguous columns. */
+static bool eager_multiplies_well(const rush_node *a, const rush_tensor *b) {
+    if (rush_current_isa() != RUSH_ISA_AVX2 || b->sizes.rank == 1) return true;
+    return rush_is(a->sizes.at[a->sizes.rank - 2], 1) &&
+           rush_is(b->strides.at[b->sizes.rank - 2], 1);
+}
+
 /* The product of the matrix at `position` and the matrix or vector after it. */
 static rush_node *product_at(lowering *ctx, int position) {
     if (rush_arg_named(ctx, "out_dtype")->kind != RUSH_ARG_NONE) return NULL;
@@ -42,7 +51,8 @@ static rush_node *product_at(lowering *ctx, int position) {
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
     const rush_expr *products =
         times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
-    if (rush_is_narrow(ctx->dtype) && rush_host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
+    if (rush_is_narrow(ctx->dtype) && eager_multiplies_well(a, tensor_at(ctx, position + 1)) &&
+        rush_host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
         return NULL;
     return rush_drop_dims(ctx, rush_matmul_of(ctx, a, b), is_vector ? 1U << 1 : 0);
 }

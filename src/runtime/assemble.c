@@ -50,7 +50,7 @@ static rush_expr_list take_pending(assembler *work) {
 
 static rush_step *add_step(assembler *work, rush_step step) {
     step.evaluate = take_pending(work);
-    RUSH_PUSH(work->arena, work->plan->steps, step);
+    RUSH_PUSH(&work->scratch, work->plan->steps, step);
     return &work->plan->steps.items[work->plan->steps.count - 1];
 }
 
@@ -301,5 +301,6 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
     add_adoptions(&work);
     add_steps(&work);
     plan_exit(&work, block, result_exports);
+    RUSH_MOVE_LIST(work.arena, plan->steps);
     rush_arena_free(&work.scratch);
 }

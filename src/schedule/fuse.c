@@ -12,6 +12,7 @@ enum {
 
 typedef struct {
     rush_schedule *schedule;
+    rush_arena growing;          /* the kernels' statements, until they are complete */
     int first_symbol;            /* the oldest one that this block binds */
     RUSH_LIST(int) symbol_steps; /* which step binds each from there on */
     int after;                   /* the last step that the work in hand must follow */
@@ -163,7 +164,7 @@ static void place_formulas(fuser *fuse, rush_node *node) {
         if (node->op == RUSH_OP_CONCAT)
             start = rush_add(schedule->pool, start, node->inputs[piece]->sizes.at[node->attrs[0]]);
         int step = step_for(fuse, &formula, node);
-        merge(schedule->arena, schedule->steps.items[step].kernel, &formula);
+        merge(&fuse->growing, schedule->steps.items[step].kernel, &formula);
         note_made(fuse, node, step);
         rush_arena_free(&arena);
     }
@@ -344,5 +345,7 @@ void rush_fuse(rush_schedule *schedule) {
         if (!step->kernel) continue;
         drop_unread_stores(schedule, step->kernel);
         rush_kernel_arrange(schedule->pool, step->kernel, schedule->vector_bytes);
+        RUSH_MOVE_LIST(schedule->arena, step->kernel->statements);
     }
+    rush_arena_free(&fuse.growing);
 }

@@ -6,6 +6,12 @@
 #include "passes/passes.h"
 #include "schedule/loops.h"
 
+/* A plan lives as long as its function, so its long lists grow elsewhere and then move in. */
+#define RUSH_MOVE_LIST(arena, list)                                                                \
+    ((list).capacity = (list).count,                                                               \
+     (list).items =                                                                                \
+         rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count))
+
 typedef enum {
     RUSH_IN_ARENA,     /* the block's own temporary memory */
     RUSH_IN_TILE,      /* a worker's memory for one tile of a band */

@@ -66,22 +66,32 @@
         v_##U half = (v_##U)k_and_rounder >> 1 << fraction_bits;                                   \
         return x * (v_##T)half * (v_##T)(((v_##U)k_and_rounder << fraction_bits) - half);          \
     }                                                                                              \
+    RUSH_INLINE int rush_all_ordinary_##T(v_##T x) {                                               \
+        v_bool ordinary =                                                                          \
+            v_le_##T(v_splat_##T(least_normal), x) & v_lt_##T(x, v_splat_##T(__builtin_inf()));    \
+        return !RUSH_RARELY(!v_all(ordinary, RUSH_LANES));                                         \
+    }                                                                                              \
     /* The bits of |x|, made normal. A significand from 1.5 up carries into the exponent. */       \
-    RUSH_INLINE v_##U rush_carried_bits_##T(v_##T x) {                                             \
+    RUSH_INLINE v_##U rush_carried_bits_##T(v_##T x, int ordinary) {                               \
         v_##T size = v_abs_##T(x);                                                                 \
-        v_##T normal = RUSH_BLEND(v_##T, v_##I, size < least_normal, size * 0x1p64f, size);        \
-        return (v_##U)normal + ((v_##U)v_splat_##T(1) - (v_##U)v_splat_##T(0.75));                 \
+        if (!ordinary) x = RUSH_BLEND(v_##T, v_##I, size < least_normal, size * 0x1p64f, size);    \
+        return (v_##U)x + ((v_##U)v_splat_##T(1) - (v_##U)v_splat_##T(0.75));                      \
     }                                                                                              \
     RUSH_INLINE v_##T rush_significand_##T(v_##T x) {                                              \
+        const int ordinary = rush_all_ordinary_##T(x);                                             \
         v_##U fraction =                                                                           \
-            rush_carried_bits_##T(x) & (v_##U)v_splat_##I((1ll << fraction_bits) - 1);             \
-        return (v_##T)((fraction + (v_##U)v_splat_##T(0.75)) | ~(v_##U)(x >= 0));                  \
+            rush_carried_bits_##T(x, ordinary) & (v_##U)v_splat_##I((1ll << fraction_bits) - 1);   \
+        fraction += (v_##U)v_splat_##T(0.75);                                                      \
+        return (v_##T)(ordinary ? fraction : fraction | ~(v_##U)(x >= 0));                         \
     }                                                                                              \
     RUSH_INLINE v_##T rush_exponent_##T(v_##T x) {                                                 \
+        const int ordinary = rush_all_ordinary_##T(x);                                             \
         v_##T size = v_abs_##T(x), infinity = v_splat_##T(__builtin_inf());                        \
         v_##T rounder = v_splat_##T(RUSH_ROUNDER_##T);                                             \
-        v_##T k = (v_##T)((rush_carried_bits_##T(x) >> fraction_bits) + (v_##U)rounder) -          \
-                  (rounder + bias);                                                                \
+        v_##T k =                                                                                  \
+            (v_##T)((rush_carried_bits_##T(x, ordinary) >> fraction_bits) + (v_##U)rounder) -      \
+            (rounder + bias);                                                                      \
+        if (ordinary) return k;                                                                    \
         k = RUSH_BLEND(v_##T, v_##I, size < least_normal, k - 64, k);                              \
         k = RUSH_BLEND(v_##T, v_##I, size == 0, -infinity, k);                                     \
         return RUSH_BLEND(v_##T, v_##I, size < infinity, k, size);                                 \
