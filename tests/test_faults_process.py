@@ -347,7 +347,7 @@ def limit_address_space(headroom):
 
 def long_step(state, x):
     state.total += 1
-    for _ in range(500):
+    for _ in [None] * 500:  # a loop over a range would be rolled
         x = x.softmax(0)
     return x
 

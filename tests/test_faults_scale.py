@@ -61,9 +61,14 @@ def test_offsets_beyond_2_to_the_31():
         assert all(map(torch.equal, compiled(x, rows), work(dense, rows)))
 
 
+def unrolled(count):
+    """A loop over a long range would be rolled, and make a small graph."""
+    return [None] * count
+
+
 def test_a_long_chain_of_tensors():
     def chain(x):
-        for _ in range(2000):
+        for _ in unrolled(2000):
             x = (x + 3).neg()
         return x
 
@@ -73,7 +78,7 @@ def test_a_long_chain_of_tensors():
 
 def test_a_long_chain_of_copies():
     def chain(x):
-        for _ in range(30_000):
+        for _ in unrolled(30_000):
             x = x.clone()
         return x
 
@@ -85,7 +90,7 @@ def test_a_long_chain_of_copies():
 def test_a_long_chain_of_numbers(kind):
     def chain(x):
         number = x.item()
-        for _ in range(20_000):
+        for _ in unrolled(20_000):
             number = (number * 3 + 1) % 1001
         return x + number
 
