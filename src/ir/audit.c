@@ -282,6 +282,10 @@ static void audit_reading(rush_audit *audit, const rush_block *reader, const rus
     rush_insist(audit, !computes || !store || value->block != reader || value->index < store->index,
                 "it reads an input that this block has stored; use the stored value");
     for (const rush_block *block = reader; block != value->block && !audit->fault;) {
+        uint64_t pair =
+            (uint64_t)block->id << 42 | (uint64_t)value->block->id << 21 | (uint64_t)value->index;
+        if (rush_table_find(&audit->fresh, pair, NULL, NULL)) break;
+        if (block == reader) rush_table_add(&audit->arena, &audit->fresh, pair, value);
         block = block->parent;
         store = rush_store_in(audit, block, value->attrs[0]);
         rush_insist(
@@ -334,10 +338,6 @@ static void audit_meaning(rush_audit *audit, const rush_node *node) {
     rush_exprs *pool = &audit->graph->exprs;
     switch (node->op) {
     case RUSH_OP_FLATTEN:
-        rush_insist(audit, node->inputs[0]->op != RUSH_OP_VIEW,
-                    "a view has no memory of its own; copy it first");
-        audit_type(audit, node);
-        break;
     case RUSH_OP_LOAD:
     case RUSH_OP_CONCAT:
     case RUSH_OP_WRITTEN: audit_type(audit, node); break;

@@ -2,7 +2,8 @@
  *
  * A rule about sizes that vary cannot always be settled beforehand. It then becomes an assumption,
  * which a run must test before it relies on it. Nodes are audited in the order in which they run,
- * and each has the attrs and numbers that ir/forms.h describes. */
+ * and each has the attrs and numbers that ir/forms.h describes. No view is flattened, stored,
+ * handed over or the base of another. */
 #ifndef RUSH_IR_AUDIT_H
 #define RUSH_IR_AUDIT_H
 
@@ -25,6 +26,7 @@ typedef struct {
     RUSH_LIST(rush_assumption) assumptions;
     rush_arena arena;
     rush_table stores; /* the STORE nodes, by block and input */
+    rush_table fresh;  /* pairs of a LOAD and a later block that no STORE parts from it */
     rush_table stored; /* the inputs that have one */
 } rush_audit;
 

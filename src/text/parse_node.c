@@ -458,6 +458,8 @@ static void gather_operands(rush_parser *parser, draft *line) {
         }
     }
     if (rush_op_has_map(op)) complete_map(parser, line);
+    if (op == RUSH_OP_FLATTEN)
+        line->inputs.items[0] = rush_with_memory(parser, line->at, line->inputs.items[0]);
     rush_node *node = &line->node;
     node->inputs = line->inputs.items;
     node->input_count = line->inputs.count;
