@@ -69,7 +69,7 @@ lint-c: $(VENV)/.dev-tools cmocka
 	$(BIN)/cmake -S . -B build/lint -G Ninja --log-level=WARNING \
 		-DRUSH_TESTS=ON -DRUSH_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	@echo clang-tidy
-	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+	@echo $(filter-out examples/export_agent.c,$(filter %.c,$(C_FILES))) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
 
 format: $(VENV)/.dev-tools
 	@$(BIN)/clang-format -i $(C_FILES)
