@@ -83,7 +83,7 @@ static bool read_polynomial(const rush_expr *expr, polynomial *found) {
 }
 
 static bool is_symmetric(const rush_expr *expr) {
-    return expr->op == RUSH_EXPR_EQ && expr->operands[0]->kind == RUSH_INT;
+    return expr->operands[0] && expr->op == RUSH_EXPR_EQ && expr->operands[0]->kind == RUSH_INT;
 }
 
 static note note_about(const note *notes, const rush_expr *expr) {

@@ -87,15 +87,21 @@ static const char *end_of_sign(rush_tokens *tokens, rush_token *token) {
     if (begins_with(at, "//") || (strchr("=!<>", *at) && at[1] == '=')) return at + 2;
     if (!strchr("()[],:=+-*/%<>?@", *at))
         return bad(token, "this character may stand only in a string or a comment");
-    if (strchr("([", *at) && !tokens->brackets++) tokens->open_line = tokens->line;
-    if (strchr(")]", *at) && tokens->brackets && !--tokens->brackets) tokens->open_line = 0;
+    if (!tokens->brackets) tokens->open_line = tokens->line;
+    if (strchr("([", *at)) tokens->brackets++;
+    if (strchr(")]", *at) && tokens->brackets) tokens->brackets--;
     return at + 1;
 }
 
 rush_token rush_next_token(rush_tokens *tokens) {
     pass_blanks(tokens);
     const char *at = tokens->at, *end;
-    rush_token token = {RUSH_TOKEN_END, at, 0, tokens->line, tokens->column, tokens->open_line};
+    rush_token token = {RUSH_TOKEN_END,
+                        at,
+                        0,
+                        tokens->line,
+                        tokens->column,
+                        tokens->brackets ? tokens->open_line : 0};
     if (at == tokens->end) return token;
     if (is_break(*at)) {
         token.kind = RUSH_TOKEN_BREAK;

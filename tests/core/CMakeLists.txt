@@ -29,6 +29,8 @@ if(RUSH_SANITIZE)
   endforeach()
 endif()
 
+# The target only gives clang-tidy its flags: the test builds the example against an installation.
+add_library(example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/c/softmax.c)
 add_test(NAME test_installed
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test_installed.sh ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR})
 set_tests_properties(test_installed PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT

@@ -240,21 +240,23 @@ static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
+static bool wants_more(int calls, double seconds) {
+    return calls < FEWEST_TIMED_CALLS || (calls < MOST_TIMED_CALLS && seconds < SECONDS_TO_TIME);
+}
+
 static rush_status time_calls(session *work, int64_t wanted, rush_writer *out, rush_error *error) {
     RUSH_LIST(double) times = {0};
-    double start = now(), last = start;
-    while (wanted ? times.count < wanted
-                  : times.count < FEWEST_TIMED_CALLS ||
-                        (times.count < MOST_TIMED_CALLS && last - start < SECONDS_TO_TIME)) {
+    double start = now(), last;
+    do {
         double before = now();
         rush_status status = rush_instance_run(work->instance, error);
         if (status != RUSH_OK) return status;
         last = now();
         RUSH_PUSH(&work->arena, times, 1e6 * (last - before));
-    }
+    } while (wanted ? times.count < wanted : wants_more(times.count, last - start));
     qsort(times.items, (size_t)times.count, sizeof *times.items, by_value);
-    rush_put_line(out, "compile  %.3f s, with %d runs of the C compiler", work->compile_seconds,
-                  work->instance->program.compiler_runs);
+    rush_put_line(out, "compile  %.3f s%s", work->compile_seconds,
+                  work->instance->program.compiler_runs ? "" : ", without the C compiler");
     rush_put_line(out, "calls    %d", times.count);
     rush_put_line(out, "median   %.3f us", times.items[times.count / 2]);
     rush_put_line(out, "least    %.3f us", times.items[0]);
