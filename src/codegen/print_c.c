@@ -1,12 +1,10 @@
 #include "codegen/print_c.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "codegen/printer.h"
 #include "reference/scalar.h"
-#include "support/text.h"
 
 enum {
     RUN = 16,      /* steps whose terms are added up in f32 before they join a total */
@@ -16,219 +14,6 @@ enum {
     WORTH_UNROLLING = 4096,
     LONGEST_UNROLLED = 12, /* statements */
 };
-
-typedef struct {
-    rush_arena *arena;
-    const rush_kernel *kernel;
-    const rush_statement *statements;
-    rush_source source;
-    rush_writer out;
-    bool in_run;
-} printer;
-
-/* A short piece of C, returned by value so that it can be an argument of a line. */
-typedef struct {
-    char text[48];
-} token;
-
-static token literal(int64_t value) {
-    token made;
-    if (value == INT64_MIN) return (token){"(-0x7fffffffffffffff - 1)"};
-    (void)snprintf(made.text, sizeof made.text, "%" PRId64, value);
-    return made;
-}
-
-static token argument(printer *print, const rush_expr *number) {
-    int place = 0;
-    while (place < print->source.numbers.count && print->source.numbers.items[place] != number)
-        place++;
-    if (place == print->source.numbers.count)
-        RUSH_PUSH(print->arena, print->source.numbers, number);
-    token made;
-    (void)snprintf(made.text, sizeof made.text, "s%d", place);
-    return made;
-}
-
-/* A size or a stride. Constant ones are part of the code. */
-static token size(printer *print, const rush_expr *expr) {
-    return rush_is_constant(expr) ? literal(expr->value.i) : argument(print, expr);
-}
-
-static int pointer(printer *print, const rush_statement *access) {
-    for (int k = 0; k < print->source.pointers.count; k++) {
-        const rush_statement *known = print->source.pointers.items[k];
-        if (known->memory == access->memory && known->offset == access->offset &&
-            known->dtype == access->dtype)
-            return k;
-    }
-    RUSH_PUSH(print->arena, print->source.pointers, access);
-    return print->source.pointers.count - 1;
-}
-
-static void print_element_number(printer *print, const rush_statement *access, const char *start) {
-    rush_put(&print->out, "%s", start);
-    for (int d = 0; d < access->strides.rank; d++)
-        if (!rush_is(access->strides.at[d], 0))
-            rush_put(&print->out, " + i%d * %s", d, size(print, access->strides.at[d]).text);
-}
-
-static void print_address(printer *print, const rush_statement *access, const char *start) {
-    rush_put(&print->out, "p%d + %" PRId64 " * (", pointer(print, access),
-             rush_dtype_size(access->dtype));
-    print_element_number(print, access, start);
-    rush_put(&print->out, ")");
-}
-
-static token lane_stride(printer *print, const rush_statement *access) {
-    return size(print, access->strides.at[print->kernel->vector_loop]);
-}
-
-static bool varies_by_lane(const printer *print, const rush_statement *statement) {
-    return statement->varies >> print->kernel->vector_loop & 1;
-}
-
-/* The same kind of access to the same rows, `distance` elements further on; or NULL. */
-static const rush_statement *access_beside(const printer *print, const rush_statement *access,
-                                           int64_t distance) {
-    RUSH_EACH (other, print->kernel->statements) {
-        if (other->op == access->op && other->memory == access->memory &&
-            other->dtype == access->dtype && other->arg_count == access->arg_count &&
-            rush_is(other->offset, access->offset->value.i + distance) &&
-            rush_dims_equal(&other->strides, &access->strides))
-            return other;
-    }
-    return NULL;
-}
-
-typedef struct {
-    int length, column;
-} short_row;
-
-/* Accesses that together cover rows of 2 to 4 words move whole vectors. The length is 0 if not. */
-static short_row row_around(const printer *print, const rush_statement *access) {
-    const rush_expr *length = access->strides.at[print->kernel->vector_loop];
-    if (!rush_is_constant(length) || length->value.i < 2 || length->value.i > 4 ||
-        !rush_is_constant(access->offset) || rush_dtype_size(access->dtype) != 4 ||
-        (access->op == RUSH_OP_LOAD && access->arg_count))
-        return (short_row){0};
-    short_row found = {(int)length->value.i, 0};
-    while (access_beside(print, access, -found.column - 1)) found.column++;
-    found.column %= found.length;
-    for (int k = 0; k < found.length; k++)
-        if (!access_beside(print, access, k - found.column)) return (short_row){0};
-    return found;
-}
-
-static token index_of(const printer *print, const rush_statement *load) {
-    token start = {"0"};
-    if (load->arg_count)
-        (void)snprintf(start.text, sizeof start.text,
-                       print->kernel->wide ? "v_first_i64(v%d)" : "v%d", load->args[0]);
-    return start;
-}
-
-static void print_load(printer *print, const rush_statement *load) {
-    const char *type = rush_dtype_name(load->dtype);
-    if (load->arg_count && varies_by_lane(print, &print->statements[load->args[0]])) {
-        rush_put(&print->out, "v_gather_%s(", type);
-        print_address(print, load, "0");
-        rush_put(&print->out, ", v%d + v_iota(0, %s), n)", load->args[0],
-                 lane_stride(print, load).text);
-        return;
-    }
-    const short_row whole = row_around(print, load);
-    if (whole.length) {
-        rush_put(&print->out, "(v_%s)v_load_column_of_%d(", type, whole.length);
-        print_address(print, access_beside(print, load, -whole.column), "0");
-        rush_put(&print->out, ", n, %d)", whole.column);
-        return;
-    }
-    rush_put(&print->out, "v_load_%s(", type);
-    print_address(print, load, index_of(print, load).text);
-    rush_put(&print->out, ", %s, %s)", lane_stride(print, load).text,
-             varies_by_lane(print, load) ? "n" : "RUSH_LANES");
-}
-
-/* The C compiler turns these into multiplications and fixed shifts when it can see the number. */
-static bool is_divisor(const printer *print, int value) {
-    RUSH_EACH (user, print->kernel->statements) {
-        bool divides = user->op == RUSH_OP_DIV || user->op == RUSH_OP_REM ||
-                       user->op == RUSH_OP_SHL || user->op == RUSH_OP_SHR;
-        if (divides && user->args[1] == value && !rush_is_floating(user->dtype)) return true;
-    }
-    return false;
-}
-
-static void print_fill(printer *print, const rush_statement *fill) {
-    const rush_expr *number = fill->number;
-    bool fixed = rush_is_constant(number) && number->kind != RUSH_REAL &&
-                 is_divisor(print, (int)(fill - print->statements));
-    rush_put(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
-             (fixed ? literal(number->value.i) : argument(print, number)).text);
-}
-
-static void print_operation(printer *print, const rush_statement *statement) {
-    const rush_statement *last = &print->statements[statement->args[statement->arg_count - 1]];
-    rush_dtype operand = last->dtype;
-    if (statement->op == RUSH_OP_CAST && last->op == RUSH_OP_CAST && rush_is_narrow(operand)) {
-        rush_put(&print->out, "v_round_as_%s(v%d)", rush_dtype_name(operand), last->args[0]);
-        return;
-    }
-    rush_put(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
-    if (statement->op == RUSH_OP_CAST || statement->op == RUSH_OP_BITCAST)
-        rush_put(&print->out, "_%s", rush_dtype_name(statement->dtype));
-    for (int k = 0; k < statement->arg_count; k++)
-        rush_put(&print->out, "%sv%d", k ? ", " : "(", statement->args[k]);
-    rush_put(&print->out, ")");
-}
-
-static void print_prefetch(printer *print, const rush_statement *load) {
-    rush_put(&print->out, "v_prefetch(");
-    print_address(print, load, "0");
-    rush_put_line(&print->out, ", (end - begin) * %s * %" PRId64 ");",
-                  size(print, load->strides.at[print->kernel->row_loops - 1]).text,
-                  rush_dtype_size(load->dtype));
-}
-
-static void print_scalar(printer *print, const rush_statement *statement) {
-    rush_put(&print->out, "const rush_i64 v%d = ", (int)(statement - print->statements));
-    if (statement->op == RUSH_OP_LOAD) {
-        rush_put(&print->out, "*(const rush_i64 *)(");
-        print_address(print, statement, index_of(print, statement).text);
-    } else if (statement->op == RUSH_OP_FILL) {
-        rush_put(&print->out, "(%s", argument(print, statement->number).text);
-    } else if (statement->op == RUSH_OP_IOTA) {
-        rush_put(&print->out, "(");
-        print_element_number(print, statement, argument(print, statement->offset).text);
-    } else {
-        rush_put(&print->out, "rush_index_%s", rush_ops[statement->op].name);
-        for (int k = 0; k < statement->arg_count; k++)
-            rush_put(&print->out, "%sv%d", k ? ", " : "(", statement->args[k]);
-    }
-    rush_put_line(&print->out, ");");
-}
-
-static void print_value(printer *print, const rush_statement *statement) {
-    if (!print->kernel->wide && rush_is_index(print->kernel, statement)) {
-        print_scalar(print, statement);
-        return;
-    }
-    if (statement->prefetches) print_prefetch(print, statement);
-    rush_put(&print->out, "const v_%s v%d = ", rush_dtype_name(statement->dtype),
-             (int)(statement - print->statements));
-    if (statement->op == RUSH_OP_LOAD) {
-        print_load(print, statement);
-    } else if (statement->op == RUSH_OP_FILL) {
-        print_fill(print, statement);
-    } else if (statement->op == RUSH_OP_IOTA) {
-        rush_put(&print->out, "v_iota(");
-        print_element_number(print, statement, argument(print, statement->offset).text);
-        rush_put(&print->out, ", %s)", lane_stride(print, statement).text);
-    } else {
-        print_operation(print, statement);
-    }
-    rush_put_line(&print->out, ";");
-}
 
 static bool lanes_are_reduced(const printer *print) {
     return print->kernel->reduced >> print->kernel->vector_loop & 1;
@@ -268,8 +53,8 @@ static bool sums_in_runs(const printer *print, const rush_statement *reduction) 
 
 static token identity(const rush_statement *reduction) {
     rush_number value = rush_reduction_identity(reduction->op, reduction->dtype);
-    if (!rush_is_floating(reduction->dtype)) return literal(value.i);
-    if (!isinf(value.f)) return literal((int64_t)value.f);
+    if (!rush_is_floating(reduction->dtype)) return rush_c_literal(value.i);
+    if (!isinf(value.f)) return rush_c_literal((int64_t)value.f);
     return value.f < 0 ? (token){"-__builtin_inf()"} : (token){"__builtin_inf()"};
 }
 
@@ -306,14 +91,6 @@ static void print_accumulation(printer *print, const rush_statement *reduction, 
         rush_put_line(&print->out, "v%d);", reduction->args[0]);
 }
 
-static void begin_store(printer *print, const rush_statement *store, bool one_lane) {
-    rush_put(&print->out, "v_store_%s(", rush_dtype_name(store->dtype));
-    print_address(print, store, "0");
-    bool single = one_lane || rush_is(store->strides.at[print->kernel->vector_loop], 0);
-    rush_put(&print->out, ", %s, %s, ", single ? "1" : lane_stride(print, store).text,
-             single ? "1" : "n");
-}
-
 static void print_total(printer *print, const rush_statement *reduction, int id) {
     bool across = lanes_are_reduced(print);
     const char *type = rush_dtype_name(reduction->dtype);
@@ -325,7 +102,7 @@ static void print_total(printer *print, const rush_statement *reduction, int id)
                       step_name(reduction), type, id);
     else
         rush_put_line(&print->out, "const v_%s v%d = a%d;", type, id, id);
-    begin_store(print, reduction, across);
+    rush_begin_store(print, reduction, across);
     rush_put_line(&print->out, "v%d);", id);
 }
 
@@ -336,27 +113,12 @@ static void each_reduction(printer *print, void (*emit)(printer *, const rush_st
     }
 }
 
-static void print_store(printer *print, const rush_statement *store) {
-    const short_row whole = row_around(print, store);
-    if (!whole.length) {
-        begin_store(print, store, false);
-        rush_put_line(&print->out, "v%d);", store->args[0]);
-    } else if (whole.column == 0) {
-        rush_put(&print->out, "v_store_rows_of_%d(", whole.length);
-        print_address(print, store, "0");
-        rush_put(&print->out, ", n");
-        for (int k = 0; k < whole.length; k++)
-            rush_put(&print->out, ", (v_i32)v%d", access_beside(print, store, k)->args[0]);
-        rush_put_line(&print->out, ");");
-    }
-}
-
 static void print_effects(printer *print) {
     each_reduction(print, print_accumulation);
     RUSH_EACH (statement, print->kernel->statements) {
         if (statement->op == RUSH_OP_CHECK)
             rush_put_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
-        if (statement->op == RUSH_OP_STORE) print_store(print, statement);
+        if (statement->op == RUSH_OP_STORE) rush_print_store(print, statement);
     }
 }
 
@@ -365,7 +127,7 @@ static void print_values(printer *print, int outer, int depth) {
     RUSH_EACH (statement, print->kernel->statements) {
         bool here = statement->varies >> depth == 0 && (depth == 0 || statement->varies >> outer);
         if (here && !rush_statement_writes(statement) && statement->op != RUSH_OP_CHECK)
-            print_value(print, statement);
+            rush_print_value(print, statement);
     }
 }
 
@@ -373,7 +135,7 @@ static void open_rows(printer *print) {
     rush_open_block(&print->out, "for (rush_i64 row = begin; row < end; row++)");
     rush_put_line(&print->out, "rush_i64 i0 = row;");
     for (int d = print->kernel->row_loops - 1; d > 0; d--) {
-        token extent = size(print, print->kernel->extents.at[d]);
+        token extent = rush_c_size(print, print->kernel->extents.at[d]);
         rush_put_line(&print->out, "const rush_i64 i%d = i0 %% %s;", d, extent.text);
         rush_put_line(&print->out, "i0 /= %s;", extent.text);
     }
@@ -474,7 +236,7 @@ static void keep_column_total(printer *print, const rush_statement *reduction, i
 static void print_column_blocks(printer *print, int loop, stretch range) {
     rush_writer *out = &print->out;
     const char *end = range.end.text;
-    const token rows = size(print, print->kernel->extents.at[loop + 1]);
+    const token rows = rush_c_size(print, print->kernel->extents.at[loop + 1]);
     rush_open_block(out, "for (rush_i64 left = %s; left < %s; left += %d)", range.begin.text, end,
                     COLUMNS);
     rush_put_line(out, "const rush_i64 right = %s - left < %d ? %s : left + %d;", end, COLUMNS, end,
@@ -495,7 +257,7 @@ static void print_column(printer *print, int loop) {
     print_stretch(print, loop, (stretch){{"top"}, {"bottom"}, "1", true});
     each_reduction(print, keep_column_total);
     rush_open_block(&print->out, "if (bottom == %s)",
-                    size(print, print->kernel->extents.at[loop]).text);
+                    rush_c_size(print, print->kernel->extents.at[loop]).text);
     each_reduction(print, print_total);
     rush_close_block(&print->out);
 }
@@ -504,7 +266,7 @@ static void print_loop(printer *print, int loop) {
     const rush_kernel *kernel = print->kernel;
     const rush_expr *extent = kernel->extents.at[loop];
     stretch range = {{"begin"}, {"end"}, "1", true};
-    if (loop) range = (stretch){{"0"}, size(print, extent), "1", true};
+    if (loop) range = (stretch){{"0"}, rush_c_size(print, extent), "1", true};
     if (loop == kernel->vector_loop) {
         range.step = "RUSH_LANES";
         range.whole = loop ? rush_is_whole_vectors(extent) : kernel->whole_vectors;

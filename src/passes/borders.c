@@ -91,9 +91,10 @@ void rush_write_borders(rush_body *body, rush_exprs *pool) {
         if ((*node)->op == RUSH_OP_VIEW && skipped[(*base)->index]) *base = skipped[(*base)->index];
     }
     rush_nodes nodes = rush_take_nodes(body->block);
-    for (int i = 0; i < nodes.count; i++) {
-        if (originals[i]) nodes.items[i]->inputs[0] = border_of(pool, nodes.items[i], originals[i]);
-        rush_put_back(nodes.items[i]);
+    RUSH_EACH (node, nodes) {
+        rush_node *original = originals[node - nodes.items];
+        if (original) (*node)->inputs[0] = border_of(pool, *node, original);
+        rush_put_back(*node);
     }
     rush_arena_free(&arena);
 }

@@ -35,7 +35,7 @@ static int filter_form(const rush_node *convolution, bool frozen) {
     const rush_node *weights = convolution->inputs[1];
     const int64_t *attrs = convolution->attrs;
     if (!rush_node_is_static(weights) || attrs[6] != 1) return NOT_PACKED;
-    int64_t sizes[RUSH_MAX_RANK];
+    int64_t sizes[RUSH_MAX_RANK] = {0};
     rush_dims_evaluate(&weights->sizes, NULL, sizes);
     if (sizes[0] < FEWEST_COLUMNS) return NOT_PACKED;
     double pixels = rush_typical_count(&convolution->sizes) / (double)sizes[0];
@@ -93,14 +93,15 @@ void rush_pack_weights(rush_body *body, rush_exprs *pool, const rush_frozen *fro
     }
     rush_nodes nodes = rush_take_nodes(body->block);
     rush_table packs = {0};
-    for (int i = 0; i < count; i++) {
-        rush_node *node = nodes.items[i];
-        if (forms[i] != NOT_PACKED) {
+    RUSH_EACH (each, nodes) {
+        rush_node *node = *each;
+        const int form = forms[each - nodes.items];
+        if (form != NOT_PACKED) {
             rush_node *inputs[] = {node->inputs[0], node->inputs[1], NULL};
-            uint64_t key = (uintptr_t)inputs[1] + (uint64_t)forms[i];
+            uint64_t key = (uintptr_t)inputs[1] + (uint64_t)form;
             inputs[2] = rush_table_find(&packs, key, NULL, NULL);
             if (!inputs[2])
-                rush_table_add(&arena, &packs, key, inputs[2] = pack(pool, inputs[1], forms[i]));
+                rush_table_add(&arena, &packs, key, inputs[2] = pack(pool, inputs[1], form));
             node->inputs =
                 (rush_node **)rush_arena_copy(&body->block->arena, (void *)inputs, sizeof inputs);
             node->input_count = 3;

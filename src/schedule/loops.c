@@ -234,7 +234,7 @@ static bool needs_wide_lanes(const rush_kernel *kernel) {
 
 static bool goes_by_columns(const rush_kernel *kernel) {
     const int last = kernel->extents.rank - 1;
-    return kernel->reduced == 1U << last && kernel->vector_loop == last - 1 &&
+    return last > 0 && kernel->reduced == 1U << last && kernel->vector_loop == last - 1 &&
            rush_typical(kernel->extents.at[last]) >= LONG_COLUMN &&
            rush_typical(kernel->extents.at[last - 1]) > RUSH_MOST_LANES;
 }
