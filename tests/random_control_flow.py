@@ -9,6 +9,7 @@ import sys
 import types
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 import rushlight
 from helpers import assert_same_rows, attempt, fallbacks, play
@@ -190,7 +191,12 @@ def generate(seed):
     return PROLOGUE + "\n".join([*writer.block(0, False), f"    {writer.result()}"])
 
 
-def scenario(compile, source):
+def slope(result, x):
+    tensors = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.requires_grad]
+    return tensors and torch.autograd.grad(sum(t.sum() for t in tensors), x, allow_unused=True)
+
+
+def scenario(compile, source, gradients):
     state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
     state.table, state.slots = {"k": 0}, [0, 0]
     names = {"torch": torch, "random": random, "types": types, "state": state}
@@ -198,29 +204,41 @@ def scenario(compile, source):
     exec(source, names)
     function = compile(names["function"])
     for call in range(CALLS):
-        x = torch.arange(4.0) + call % 3
-        yield attempt(function, x, call * 5 % 9), x, state
+        x = (torch.arange(4.0) + call % 3).requires_grad_(gradients)
+        result = attempt(function, x, call * 5 % 9)
+        yield result, x, state
+        if gradients:
+            found = attempt(slope, result, x)
+            yield "raises" if isinstance(found, RuntimeError) else [*map(_packed, found)]
+            state.held, state.buffer = state.held.detach(), state.buffer.detach()
         state.log.clear()
 
 
-def check(seed, backend):
+def _packed(gradient):
+    return gradient if gradient is None else gradient.contiguous().clone()
+
+
+def check(seed, backend, gradients=False):
     """Raises if the program differs from eager. Returns whether it has joins."""
-    source, compiled = generate(seed), []
+    arguments, compiled = {"source": generate(seed), "gradients": gradients}, []
+    if gradients:
+        arguments["source"] = arguments["source"].replace("a, b, c =", "x = x * 1; a, b, c =")
 
     def compile(function):
         compiled.append(rushlight.compile(function, backend=backend))
+        compiled[0]._capture.paths.staged = gradients  # at once, and not only after many paths
         return compiled[0]
 
-    expected = play(scenario, lambda function: function, {"source": source})
+    expected = play(scenario, lambda function: function, arguments)
     try:
         with fallbacks() as found:
-            actual = play(scenario, compile, {"source": source})
+            actual = play(scenario, compile, arguments)
         for step, pair in enumerate(zip(actual, expected, strict=True)):
-            assert_same_rows(*pair, True, step)
-        # Only a number that is needed in too many plain forms is a reason to fall back.
-        assert all("plain value" in str(warning.message) for warning in found), found[0].message
+            assert_same_rows(*pair, not gradients, step)
+        # Without gradients, only a number that is needed in too many plain forms may fall back.
+        assert gradients or all("plain value" in str(w.message) for w in found), found[0].message
     except Exception as error:
-        error.add_note(f"seed {seed}:{source}")
+        error.add_note(f"seed {seed}:{arguments['source']}")
         raise
     variants = compiled[0]._capture.variants
     return any(block.is_join for variant in variants for block in blocks_of(variant))

@@ -17,3 +17,9 @@ def test_programs_agree_with_eager(backend, first, quick, long):
     count = long if LONG else quick
     joined = sum(check(seed, backend) for seed in range(first, first + count))
     assert joined > count / 3
+
+
+def test_gradients_agree_with_eager():
+    count = 1500 if LONG else 15
+    joined = sum(check(seed, "reference", gradients=True) for seed in range(30_000, 30_000 + count))
+    assert joined > count / 4

@@ -1,7 +1,7 @@
 """Rushlight compiles a PyTorch function, with its draws, branches and state, into one program."""
 
 from rushlight._api import Stats, compile, reset, stats
-from rushlight._capture import limits
+from rushlight._paths import limits
 from rushlight._core import VERSION as __version__
 from rushlight._errors import CaptureError, FallbackWarning, VerificationError
 from rushlight._explain import Explanation, explain, trace

@@ -17,27 +17,16 @@ from rushlight._cuda import Fusion, NeedsGpu
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._gradients import NeedsDetachedInputs
 from rushlight._guards import failed_guard
-from rushlight._joins import Apart, Joiner
+from rushlight._joins import Joiner
+from rushlight._paths import Paths, limits
 from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
 
 MOST_ATTEMPTS = 16
-MOST_FORKING_CALLS = 24
 CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
 _NO_COMPILER, _NO_MEMORY = 3, 4  # of rush_status
 _LAYOUT_VARIES = 1 << 12  # in src/binding/host_nodes.c
 _PLAIN_NUMBERS = 2  # the last level in src/binding/recording.h
-
-
-@dataclasses.dataclass
-class Limits:
-    """How far one function's programs may grow. Past a limit, known paths stay native."""
-
-    paths: int = 1024
-    nodes: int = 1_000_000
-
-
-limits = Limits()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +82,8 @@ class Capture:
         self.guesses: dict[tuple[str, int], int] = {}
         self.pins: dict[Any, set[str]] = {}
         self.weights = _optimize.Weights()
-        self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # by grad mode
-        self.apart: Apart = {}
-        self.forks, self.forking, self.explodes = 0, (0, 0), False
-        self.may_stop = self.stopped = False  # recordings, once a loop has closed; the last one
+        self.paths = Paths(foresees=not self.options.fullgraph)
+        self.may_stop = False  # a recording, once a loop has closed
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
         self.fusion = Fusion(self)
@@ -165,7 +152,7 @@ class Capture:
             if outcome == Outcome.DONE:
                 return True, detail
             if outcome == Outcome.OPEN_EXIT and "arrivals" in detail:
-                self._check_room()
+                self.paths.check_room(self.variants)
                 miss = function._attempt(call.values, call.keywords, call.log, detail["arrivals"])
                 fruitless += miss[0] == Outcome.OPEN_EXIT and "arrivals" in miss[2]
                 continue
@@ -176,7 +163,7 @@ class Capture:
                 if settled:
                     raise Refusal(f"{guard} changes by being read or recorded")
                 settled = True
-            if outcome == Outcome.FAILED and recorded and not self.stopped:
+            if outcome == Outcome.FAILED and recorded and not self.paths.stopped:
                 self._drop(variant)
                 raise Refusal("its native run fails a check where Python goes on")
             known = self.recordings
@@ -187,32 +174,14 @@ class Capture:
                     )
                 except Raised as error:
                     return False, str(error)
-            if self.recordings > known:
-                self._note_forks(self.forks, function)
-            fruitless += not (self.stopped and self.recordings > known and not recorded)
+            if self.recordings > known and self.paths.note_call(function._calls):
+                self.variants.clear()
+                recorded = False
+            if self.paths.hopeless:  # no later call is likely to take one of its paths
+                self._drop(variant)
+            fruitless += not (self.paths.stopped and self.recordings > known and not recorded)
             miss = function._attempt(call.values, call.keywords, call.log)
         raise Refusal("its recordings keep differing from its native runs")
-
-    def _check_room(self) -> None:
-        if self.explodes or sum(v.paths for v in self.variants) >= limits.paths:
-            raise Refusal(
-                f"it needs more than {limits.paths} paths (rushlight.limits.paths)"
-                + "".join(f"; {line}" for line in self.kept_apart()[:1])
-            )
-
-    def _note_forks(self, forks: int, function: _core.Function) -> None:
-        """Foresees the limit, where call after call has had room for more new paths than that."""
-        calls, run = self.forking
-        outgrows = forks > limits.paths.bit_length() and not self.options.fullgraph
-        self.forking = function._calls, (run * (function._calls <= calls + 1) + 1) * outgrows
-        self.explodes = self.forking[1] >= MOST_FORKING_CALLS
-
-    def kept_apart(self) -> list[str]:
-        return [
-            f"paths stay apart at {file}:{line} because {reason}"
-            for (file, line), reasons in self.apart.items()
-            for reason in reasons
-        ]
 
     def _respond(self, call: Call, outcome: Outcome, variant: Any, detail: Any) -> bool:
         """Changes the programs so that the next attempt gets further. True for a new variant."""
@@ -231,7 +200,7 @@ class Capture:
                 self.given_up = Refusal(f"what {site} returns changes its form from call to call")
             self.guesses[site, number] = wrong | (sizes or _LAYOUT_VARIES)
             return False
-        self._check_room()
+        self.paths.check_room(self.variants)
         # Only a recording that goes all the way can meet the error that a run has foreseen.
         self.may_stop = outcome != Outcome.FAILED
         extends = outcome == Outcome.OPEN_EXIT and not variant.running and variant in self.variants
@@ -276,15 +245,16 @@ class Capture:
                     recording.undo()
                     variant, forced = None, {}
                     continue
-                forbidden = self.forbidden[_core.modes()[2]]
                 self.fusion.prepare(session, target, gpu)
                 on_gpu = _core.home_of(target)  # where each path is checked by how its call ends
                 may_stop = self.may_stop and not on_gpu
-                recording.allow_joins(Joiner(session, self.apart), forbidden, may_stop)
+                stages = self.paths.staged and not on_gpu
+                joiner = Joiner(session, self.paths, stages)
+                recording.allow_joins(joiner, self.paths.forbidden_now(), may_stop, stages)
                 path = record(session, call, self.compile_backward)
-                self.stopped, self.forks = recording.stopped, recording.forks
+                self.paths.note_recording(session)
                 if path is Path.MISJOINED:
-                    self._retract(target, forbidden, recording.blamed)
+                    self._retract(target, recording.blamed)
                 if path is Path.ADDED and on_gpu:
                     return self.fusion.keep(session, target, call) and not variant
                 if path is Path.ADDED:
@@ -302,8 +272,9 @@ class Capture:
             finally:
                 recording.release()
 
-    def _retract(self, variant: _core.Variant, forbidden: set[int], site: int) -> None:
+    def _retract(self, variant: _core.Variant, site: int) -> None:
         """Gives up a guess that joins have made, with the variant that rests on it."""
+        forbidden = self.paths.forbidden_now()
         if site in forbidden and variant not in self.variants:
             raise Refusal("its paths cannot be joined, and cannot be kept apart")
         self._drop(variant)

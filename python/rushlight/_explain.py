@@ -217,7 +217,7 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
                 [Graph(*program) for program in programs],
                 [type(module).__name__ for module, region in regions if region._capture.variants],
                 capture.last_fallback,
-                capture.kept_apart(),
+                capture.paths.kept_apart(),
                 dict(times),
             )
 

@@ -73,6 +73,8 @@ def backward_inside(
     """Replaces the entry to the autograd engine."""
     session = current()
     recording = session.recording
+    if session.cut:
+        recording.refuse("it runs a backward pass after many branches that need gradients")
     accumulates = kwargs["accumulate_grad"]
     leaves = recording.unrecorded(_leaves_behind, session, roots)
     if session.detached and accumulates and any(id(leaf) in session.originals for leaf in leaves):
@@ -143,7 +145,7 @@ def _unpack(packed: Any) -> torch.Tensor:
 
 
 @dataclass(eq=False)
-class _Template:
+class Template:
     roots: list[GradientEdge]
     leaves: list[torch.Tensor]
     shared: list[bool]  # by result: another tensor sees its memory
@@ -190,12 +192,12 @@ class _Template:
         filling = session.recording.unrecorded(self.filled, saved, numbers, session)
         session.recording.unrecorded(filling.__enter__)
         try:
-            return _run_engine(given, self.leaves, False)
+            return run_engine(given, self.leaves, False)
         finally:
             session.recording.unrecorded(filling.__exit__, None, None, None)
 
 
-def _run_engine(given: Sequence[tuple[Any, Any]], leaves: Sequence[Any], create: bool) -> Gradients:
+def run_engine(given: Sequence[tuple[Any, Any]], leaves: Sequence[Any], create: bool) -> Gradients:
     if not given:
         return (None,) * len(leaves)
     roots, gradients = zip(*given, strict=True)
@@ -220,7 +222,7 @@ def _differentiate(
         if g is not None and r is not None
     ]
     with filled(*filling), PlainMode():
-        results = _run_engine(given, leaves, create)
+        results = run_engine(given, leaves, create)
     if not create:
         return results
     tracked = list({id(g): g for g in tracked}.values())
@@ -252,6 +254,13 @@ class _Higher(torch.autograd.Function):
         return None, *_differentiate(filled, filling, roots, gradients, leaves, ctx.inputs)
 
 
+def handed_on(template: Template, results: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """Autograd refuses writes to a view that a Function returns. That is right only where the write
+    would have to reach another tensor's history."""
+    pairs = zip(results, template.shared, strict=True)
+    return tuple([r.view_as(r) if shared else r.detach() for r, shared in pairs])
+
+
 class Compiled(torch.autograd.Function):
     """Attaches the compiled backward to results that a native forward has already computed."""
 
@@ -261,12 +270,7 @@ class Compiled(torch.autograd.Function):
         ctx.inputs = inputs
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
-        # Autograd refuses writes to a view that a Function returns. That is right only where the
-        # write would have to reach another tensor's history.
-        return tuple(
-            r.view_as(r) if shared else r.detach()
-            for r, shared in zip(results, ctx.template.shared, strict=True)
-        )
+        return handed_on(ctx.template, results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
@@ -295,9 +299,13 @@ class Spent(torch.autograd.Function):
         )
 
 
-def _attach(function: type[torch.autograd.Function], *args: Any) -> Any:
+def _attach(function: Any, *args: Any) -> Any:
+    """Goes past `Function.apply`, which is slow, and only serves transforms that guards rule out."""
+    apply = super(torch.autograd.Function, function).apply
+    if torch.is_grad_enabled():
+        return apply(*args)
     with torch.enable_grad():
-        return function.apply(*args)
+        return apply(*args)
 
 
 def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
@@ -328,32 +336,39 @@ def _vet_graph(session: Session, roots: list[GradientEdge]) -> list[torch.Tensor
             fixed = (int, float, str, type(None), torch.dtype, torch.device)
             if not all(isinstance(x, fixed) for x in _private.tree_flatten(vars(node))[0]):
                 refuse(f"{type(node).__name__} keeps objects on its context; use save_for_backward")
-    return [leaf for leaf in leaves if id(leaf) in session.originals]
+    cut = {id(leaf) for leaf, _, _ in session.cut}
+    return [leaf for leaf in leaves if id(leaf) in session.originals or id(leaf) in cut]
 
 
-def _storage(tensor: torch.Tensor) -> int:
+def storage_of(tensor: torch.Tensor) -> int:
     return _private.address(real(tensor).untyped_storage())
 
 
-def _with_backward(
-    session: Session, results: list[torch.Tensor], compile: Callable[..., Any]
-) -> Deferred:
+def make_template(
+    session: Session, results: list[torch.Tensor]
+) -> tuple[Template, list[torch.Tensor], tuple[Any, ...]]:
+    """Gives the leaves too, and the numbers that a run must hand to the backward."""
     roots = [_edge(result) for result in results]
     leaves = _vet_graph(session, roots)
-    storages = [_storage(tensor) for tensor in (*results, *session.recording.inputs())]
+    storages = [storage_of(tensor) for tensor in (*results, *session.recording.inputs())]
     groups: dict[int, list[Node]] = {}
     for node in session.nodes():
         groups.setdefault(node.id, []).append(node)
     numbers = tuple(present(nodes[0]) for nodes in groups.values())
-    template = _Template(
+    template = Template(
         roots=roots,
         leaves=leaves,
-        shared=[storages.count(_storage(result)) > 1 for result in results],
+        shared=[storages.count(storage_of(result)) > 1 for result in results],
         nodes=list(groups.values()),
         saved_count=len(session.saved),
     )
     session.template_leaves += leaves
-    template.backward = compile(template.differentiate)
+    template.backward = session.compile_backward(template.differentiate)
+    return template, leaves, numbers
+
+
+def attach_later(session: Session, results: list[torch.Tensor]) -> Deferred:
+    template, leaves, numbers = make_template(session, results)
     made = (
         session.recording.hold(template),
         tuple(results),
@@ -371,7 +386,7 @@ def let_go_of_weights(session: Session) -> None:
 
 
 def give_history(
-    session: Session, tensors: Sequence[torch.Tensor], compile: Callable[..., Any]
+    session: Session, tensors: Sequence[torch.Tensor], attacher: Callable[..., Deferred]
 ) -> None:
     """Notes in the session's substitutes how the new tensors get their place in autograd."""
     results = []
@@ -394,6 +409,6 @@ def give_history(
     elif not session.detached:
         raise NeedsDetachedInputs
     else:
-        attached = _with_backward(session, results, compile)
+        attached = attacher(session, results)
     for place, result in enumerate(results):
         session.substitutes[id(result)] = Deferred(operator.getitem, (attached, place))

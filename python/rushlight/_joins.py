@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-from rushlight import _core, _loops
+from rushlight import _core, _loops, _stages
 from rushlight._bytecode import Role, flow_of
+from rushlight._paths import Paths
 from rushlight._session import Session
 from rushlight._tensors import SymbolicTensor
 
-Apart = dict[tuple[str, int], dict[str, None]]  # by file and line: reasons, in order
+
 
 
 class Joiner:
@@ -22,8 +23,9 @@ class Joiner:
     rolled = staticmethod(_loops.rolled)
     unwind, extend = staticmethod(_loops.unwind), staticmethod(_loops.extend)
 
-    def __init__(self, session: Session, apart: Apart) -> None:
-        self.session, self.apart, self.nodes = session, apart, session.nodes
+    def __init__(self, session: Session, paths: Paths, stages: bool) -> None:
+        self.session, self.apart, self.stages = session, paths.apart, stages
+        self.nodes = session.nodes
 
     def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
         return flow_of(code).state(offset, role)
@@ -42,6 +44,12 @@ class Joiner:
     def wind(self, items: list[Any], place: int, site: int, exact: bool) -> None:
         self.or_blame(site, _loops.wind, items, place, site, exact)
 
+    def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
+        try:
+            return _stages.end_stage(self.session, tensors)
+        except Exception as error:  # noqa: BLE001
+            self.session.recording.refuse(f"its history cannot be cut at a join: {error}")
+
     def or_blame(self, site: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """An error here is not the user's own, which a recording without the tape will meet."""
         try:
@@ -56,7 +64,9 @@ class Joiner:
             return session.unrepeatable[0]
         if session.assigned_data:
             return "it has assigned to a tensor's .data"
-        if session.detached and session.saved:
+        if self.stages and (session.hooked or session.freed_graph or session.kept_graph):
+            return "it has set up hooks or run a backward pass"
+        if session.detached and session.saved and not self.stages:
             return "it has saved tensors for a backward pass"
         for older, standin in session.standins.values():
             if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):
@@ -67,7 +77,7 @@ class Joiner:
             for variable, value in contextvars.copy_context().items()
             if variable not in outer or outer[variable] is not value
         ]
-        flags = session.hooked, session.freed_graph, session.kept_graph, session.made_generators
+        flags = session.hooked, session.freed_graph, session.kept_graph, bool(session.cut), session.made_generators
         return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
 
     def keep_apart(self, reason: str) -> None:

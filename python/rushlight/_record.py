@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rushlight import _core, _devices, _followed, _gradients, _private
+from rushlight import _core, _devices, _followed, _gradients, _private, _stages
 from rushlight._errors import Abort
 from rushlight._interrupts import interrupts_deferred
 from rushlight._modes import FunctionMode, OperatorMode
@@ -114,7 +114,7 @@ def _run(session: Session, call: Call) -> Any:
 @interrupts_deferred()
 def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -> Path:
     """Whatever happens, the program's state is afterwards as it was before."""
-    recording = session.recording
+    recording, session.compile_backward = session.recording, compile_backward
     try:
         with _in_session(session):
             try:
@@ -130,7 +130,8 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
                 result = recording.unrecorded(session.watcher.finish, result)
             else:
                 outputs = recording.outputs(result, session.substitutes)
-                _gradients.give_history(session, outputs, compile_backward)
+                attach = _stages.attach_later if session.cut else _gradients.attach_later
+                _gradients.give_history(session, outputs, attach)
             effects = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]
             return Path(recording.finish(result, session.substitutes, tuple(effects)))
     except (Abort, Refusal):
@@ -148,8 +149,7 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
         for tensor, old, _ in reversed(session.assigned_data):
             tensor.data = old
         _private.set_versions(recording.undo())
-        for node in session.nodes():
-            node.session = None
+        session.let_go_of_symbols()
         _gradients.let_go_of_weights(session)
 
 

@@ -52,11 +52,15 @@ class Session:
 
     # Not a WeakSet, whose Python code the instruction hook would follow.
     node_references: list[weakref.ref[Node]] = field(default_factory=list)
+    void_references: list[weakref.ref[Node]] = field(default_factory=list)
     smuggled: dict[float, Any] = field(default_factory=dict)
     exact_layouts: bool = False
 
     saved: list[tuple[torch.Tensor, int]] = field(default_factory=list)
     template_leaves: list[torch.Tensor] = field(default_factory=list)
+    compile_backward: Any = None
+    # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
+    cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
     freed_graph: bool = False  # a backward inside the call has released its saved tensors
     kept_graph: bool = False
     hooked: bool = False
@@ -71,9 +75,15 @@ class Session:
 
     def nodes(self) -> list[Node]:
         """The symbols that something still holds, and that no join has made void."""
-        kept = [(ref, node) for ref in self.node_references if (node := ref()) and node.id >= 0]
-        self.node_references = [reference for reference, _ in kept]
-        return [node for _, node in kept]
+        held = [(reference, node) for reference in self.node_references if (node := reference())]
+        self.node_references = [reference for reference, node in held if node.id >= 0]
+        self.void_references += [reference for reference, node in held if node.id < 0]
+        return [node for _, node in held if node.id >= 0]
+
+    def let_go_of_symbols(self) -> None:
+        for reference in (*self.node_references, *self.void_references):
+            if node := reference():
+                node.session = None
 
 
 class _Thread(threading.local):

@@ -26,6 +26,11 @@ typedef struct {
     PyObject *label;
 } rush_held_number;
 
+typedef struct {
+    rush_holder holder;
+    PyObject *tensor, *label;
+} rush_held_history;
+
 /* A variable with all that is reached from it first. */
 typedef struct {
     uint64_t hash;
@@ -38,7 +43,8 @@ typedef struct {
     RUSH_LIST(PyFrameObject *) frames; /* from the innermost out */
     RUSH_LIST(rush_held_number) numbers;
     RUSH_LIST(PyObject *) tensors, lists; /* that the call has made */
-    RUSH_LIST(rush_part) parts;
+    RUSH_LIST(rush_held_history) histories; /* each reference to a tensor that has one */
+ RUSH_LIST(rush_part) parts;
     uint64_t position;  /* a hash of the frames' instructions and iterators alone */
     PyObject *named;    /* a list of the objects that words give by their address */
     PyObject *borrowed; /* a list of whatever else the pointers here point to */

@@ -6,7 +6,7 @@
 enum { MOST_OBJECTS = 20000, DEEPEST_HOLDER = 100 };
 
 /* Each object's words begin with one of these. */
-typedef enum { ABSENT, NUMBER, NAMED, VALUE, OLDER, SEEN, NEW } object_mark;
+typedef enum { ABSENT, NUMBER, NAMED, VALUE, OLDER, SEEN, NEW, HISTORY } object_mark;
 
 static rush_holder fixed_in(uint64_t site) { return (rush_holder){.site = site}; }
 
@@ -179,11 +179,15 @@ static PyObject *ask_tensor(rush_fingerprint *print, PyObject *tensor, PyObject 
                              rush_load(RUSH_AT_MEMBER, tensor, rush_type_lookup(Py_TYPE(tensor), name)));
 }
 
+static bool has_history(rush_fingerprint *print, PyObject *tensor) {
+    return rush_requires_grad(tensor) && ask_tensor(print, tensor, RUSH_NAME("grad_fn")) != Py_None;
+}
+
 /* A view of a weight that was made without gradients still says that it requires them. */
-static bool has_history(rush_fingerprint *print, PyObject *object, const rush_tensor *tensor) {
+static bool involves_autograd(rush_fingerprint *print, PyObject *object, const rush_tensor *tensor) {
+    if (has_history(print, object)) return !print->recording->joining->stages;
     if (rush_requires_grad(object) &&
-        (tensor->buffer->input < 0 || ask_tensor(print, object, RUSH_NAME("grad_fn")) != Py_None ||
-         ask_tensor(print, object, RUSH_NAME("_base")) == Py_None))
+        (tensor->buffer->input < 0 || ask_tensor(print, object, RUSH_NAME("_base")) == Py_None))
         return true;
     return ask_tensor(print, object, RUSH_NAME("grad")) != Py_None;
 }
@@ -192,7 +196,7 @@ static int print_tensor(rush_fingerprint *print, PyObject *object, uint64_t site
     rush_recording *recording = print->recording;
     rush_tensor *tensor = rush_tensor_of(recording, object);
     if (!tensor) return rush_obstruct(print, "%U holds a tensor of unknown origin", print->label);
-    if (has_history(print, object, tensor))
+    if (involves_autograd(print, object, tensor))
         return rush_obstruct(print, "%U holds a tensor that needs gradients", print->label);
     if (rush_has_symbolic_layout(tensor) && object == rush_real_tensor(object))
         return rush_obstruct(print, "%U holds a tensor whose sizes are pinned", print->label);
@@ -310,6 +314,11 @@ int rush_print_object(rush_fingerprint *print, PyObject *object, rush_holder hol
     if (is_named_by_address(recording, object, reached)) {
         rush_print_word(print, NAMED);
         return rush_print_address(print, object);
+    }
+    if (!reached && rush_is_tensor(object) && has_history(print, object)) {
+        rush_print_word(print, HISTORY);
+        RUSH_PUSH(&print->passage.arena, print->histories,
+                  (rush_held_history){holder, rush_print_borrow(print, Py_NewRef(object)), print->label});
     }
     if (!reached) return print_once(print, object, holder.site);
     rush_print_word(print, (uint64_t)reached->slot << 8 | OLDER);

@@ -19,7 +19,7 @@ typedef struct rush_join {
     int part_count;
 } rush_join;
 
-/* A buffer that a tape has copied, while other references to it remain. */
+/* A buffer that a tape has copied or a stage has saved, while references to it remain. */
 typedef struct {
     const rush_buffer *buffer;
     const rush_node *value; /* which it must keep */
@@ -31,7 +31,9 @@ typedef struct rush_joining {
     PyObject *Counter, *RangeIterator, *Tape; /* its classes */
     PyObject *route;                          /* of the native run before: see binding/journey.h */
     bool may_stop;                            /* once a loop has closed */
-    bool suspended;                           /* for the rest of this recording */
+    bool stages; /* autograd history is cut at joins */
+ uint64_t stage_site; /* of the last cut */
+ bool suspended;                           /* for the rest of this recording */
 
     PyFrameObject *first_frame;
     PyObject *expected_code; /* of the frame that the running instruction enters directly */
@@ -90,10 +92,18 @@ PyObject *rush_tape_in(const rush_recording *recording, PyObject *list); /* or N
  */
 int rush_use_items(rush_recording *recording, PyObject *list);
 bool rush_is_sealed(const rush_recording *recording, const rush_buffer *buffer);
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site);
 int rush_check_seals(rush_recording *recording);
 
 /* After a jump. Returns 1 if it has changed a list, so that another jump must follow. */
 int rush_wind_tapes(rush_fingerprint *print);
+
+/* stages.c */
+
+/* Returns 1 if it has replaced tensors, so that the fingerprint must be taken again. */
+int rush_end_stage(rush_fingerprint *print);
+void rush_note_bumped_input(rush_variant *variant, int input);
+PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments);
 
 /* skipping.c */
 

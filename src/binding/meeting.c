@@ -199,11 +199,13 @@ static int jump(meeting *work, int *made) {
         work->renamed[k] = rush_passage_rename(recording->trace, passage, print->numbers.items[k].expr);
     rush_join *join = find_join(work);
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
-    if (!numbers || rush_check_seals(recording)) return -1;
+    if (!numbers) return -1;
+ rush_callee *stretch = rush_note_written_inputs(recording, NULL);
+ if (rush_check_seals(recording)) return -1;
     add_parameters(work, numbers);
     *made += !join;
     if (!join && !(join = make_join(work, numbers))) return -1;
-    rush_trace_jump(recording->trace, passage, join->block, rush_note_written_inputs(recording, NULL));
+    rush_trace_jump(recording->trace, passage, join->block, stretch);
     rush_joining *joining = recording->joining;
     joining->last = join;
     joining->tests = 0;
@@ -217,9 +219,9 @@ int rush_meet(rush_recording *recording, PyFrameObject *frame, int *made) {
     rush_locate(recording);
     for (;;) {
         meeting work = {.recording = recording};
-        bool failed = rush_take_fingerprint(&work.print, recording, frame) || jump(&work, made);
-        int outcome = failed ? -1 : rush_wind_tapes(&work.print);
-        bool obstructed = failed && work.print.obstacle && !PyErr_Occurred() &&
+        int outcome = rush_take_fingerprint(&work.print, recording, frame) ? -1 : rush_end_stage(&work.print);
+        if (!outcome) outcome = jump(&work, made) ? -1 : rush_wind_tapes(&work.print);
+        bool obstructed = outcome < 0 && work.print.obstacle && !PyErr_Occurred() &&
                           !keep_apart(&work, Py_NewRef(work.print.obstacle));
         rush_release_fingerprint(&work.print);
         if (outcome <= 0) return obstructed ? 1 : outcome;

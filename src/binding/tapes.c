@@ -50,8 +50,9 @@ int rush_check_seals(rush_recording *recording) {
     if (!joining) return 0;
     if (joining->input_taped_at && recording->variant->guards.any_written)
         return rush_blame(recording, joining->input_taped_at);
-    RUSH_EACH (seal, joining->seals) {
-        if (seal->buffer->value != seal->value) return rush_blame(recording, seal->site);
+    if (joining->stage_site && recording->variant->writes_saved_input) return rush_blame(recording, joining->stage_site);
+ RUSH_EACH (seal, joining->seals) {
+ if (seal->buffer->value != seal->value) return rush_blame(recording, seal->site);
     }
     return 0;
 }
@@ -121,7 +122,7 @@ static bool is_alone(const rush_fingerprint *print, PyObject *item, const rush_t
                rush_dims_product(print->recording->trace->pool, &tensor->sizes);
 }
 
-static void seal(rush_recording *recording, const rush_buffer *buffer, uint64_t site) {
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site) {
     if (buffer->input >= 0)
         recording->joining->input_taped_at = site;
     else if (!rush_is_sealed(recording, buffer))
@@ -155,7 +156,7 @@ static int wind(const rush_fingerprint *print, PyObject *list, rush_growth *grow
         const rush_tensor *tensor = form.tensor ? rush_tensor_of(recording, item) : NULL;
         if (!tensor || is_alone(print, item, tensor)) continue;
         exact = false;
-        seal(recording, tensor->buffer, growth->site);
+        rush_seal_buffer(recording, tensor->buffer, growth->site);
     }
     growth->taped = true;
     recording->paused--;

@@ -108,8 +108,9 @@ bool rush_windows_alike(const rush_window *a, const rush_window *b) {
 }
 
 bool rush_nodes_alike(const rush_node *a, const rush_node *b) {
+ bool any_numbers = a->host && a->host->has_spare_numbers;
     if (a->op != b->op || a->dtype != b->dtype || a->binds != b->binds ||
-        a->input_count != b->input_count || a->expr_count != b->expr_count ||
+        a->input_count != b->input_count || (!any_numbers && a->expr_count != b->expr_count) ||
         a->attr_count != b->attr_count || a->data_size != b->data_size ||
         !rush_dims_equal(&a->sizes, &b->sizes) || !rush_dims_equal(&a->strides, &b->strides))
         return false;
@@ -118,7 +119,7 @@ bool rush_nodes_alike(const rush_node *a, const rush_node *b) {
     for (int k = 0; a->host && k < a->input_count; k++)
         if (!rush_windows_alike(&a->host->windows[k], &b->host->windows[k])) return false;
     return same_bytes((const void *)a->exprs, (const void *)b->exprs,
-                      sizeof(void *) * (size_t)a->expr_count) &&
+                      any_numbers ? 0 : sizeof(void *) * (size_t)a->expr_count) &&
            same_bytes(a->attrs, b->attrs, sizeof *a->attrs * (size_t)a->attr_count) &&
            same_bytes(a->data, b->data, a->data_size);
 }
