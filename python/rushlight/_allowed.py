@@ -282,6 +282,9 @@ def python_replacements() -> dict[int, Answer]:
         logging.getLogger: (T.FOLLOWED, use.unrecorded(logging.getLogger)),
         compile: (T.FOLLOWED, lambda fn=None, **_: fn or (lambda later: later)),
     }
+    check = getattr(torch.optim.Optimizer, "_accelerator_graph_capture_health_check", None)
+    if check and torch.cuda.is_available():
+        table[check] = (T.FOLLOWED, use.check_not_capturing)
     return {id(function): answer for function, answer in table.items()}
 
 

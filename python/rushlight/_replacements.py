@@ -236,6 +236,13 @@ def seed_torch(seed: Any) -> torch.Generator:
     return generator
 
 
+def check_not_capturing(_optimizer: Any) -> None:
+    """An optimizer's own check goes through a stream, which no guard can read."""
+    recording = current().recording
+    if recording.probe(None, torch.cuda.is_current_stream_capturing):
+        recording.refuse("its optimizer steps while a CUDA graph is being captured")
+
+
 def probed(function: Function) -> Function:
     """A function without effects whose answer may change, so that each call asks it again."""
 

@@ -158,6 +158,8 @@ def attention_for(code: types.CodeType) -> Attention:
     subscripts_type = file == typing.__file__ and code.co_name == "inner"
     if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING or subscripts_type:
         return Attention.UNRECORDED
+    if code is _private.start_cuda:  # the function may be the first to use a GPU
+        return Attention.UNRECORDED
     if file == _private.operators_file:
         # Looking an operator up by name makes its Python object on first use.
         return Attention.UNRECORDED if code.co_name == "__getattr__" else Attention.SKIPPED

@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 
 import pytest
 import torch
@@ -257,6 +258,20 @@ def test_autocast_and_frozen_weights(compile):
         yield result
 
 
+def test_it_may_be_the_first_to_use_the_gpu(monkeypatch):
+    lock = threading.Lock()  # starting CUDA takes one, which no recording can follow
+
+    def has_started():
+        with lock:
+            return True
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", has_started)
+    make = rushlight.compile(
+        lambda: torch.cuda.init() or torch.ones(2, device="cuda"), fullgraph=True
+    )
+    assert make().tolist() == [1, 1]
+
+
 def test_empty_has_no_contents_to_compare():
     def make(x):
         part = torch.empty(6, device="cuda")
@@ -311,3 +326,18 @@ def test_the_tools_that_look_at_a_program(monkeypatch, tmp_path, capsys):
         rushlight.export(lambda x: x + 1, [(x,)], tmp_path, name="step")
     monkeypatch.setenv("RUSHLIGHT_VERIFY", "1")
     assert rushlight.compile(step, fullgraph=True)(x).is_cuda
+
+
+@same_as_eager(exact=False)
+def test_adam(compile):
+    model = nn.Linear(3, 2).cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+
+    @compile
+    def step(x):
+        optimizer.zero_grad()
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    for _ in range(4):
+        yield step(gpu(4, 3)), model
