@@ -226,7 +226,8 @@ def check(seed, backend, gradients=False):
 
     def compile(function):
         compiled.append(rushlight.compile(function, backend=backend))
-        compiled[0]._capture.paths.staged = gradients  # at once, and not only after many paths
+        capture = compiled[0]._capture
+        capture.detached = capture.paths.staged = gradients  # at once, and not after many paths
         return compiled[0]
 
     expected = play(scenario, lambda function: function, arguments)
