@@ -52,6 +52,13 @@ bool rush_assume_between(rush_audit *audit, int64_t least, const rush_expr *expr
                          const char *fault);
 bool rush_assume_sizes(rush_audit *audit, const rush_dims *a, const rush_dims *b,
                        const char *fault);
+
+/* Assumes `condition` unless `excuse` holds. One that can never hold needs a certain excuse. */
+void rush_assume_unless(rush_audit *audit, const rush_expr *excuse, const rush_expr *condition,
+                        const char *fault);
+
+void rush_audit_memory(rush_audit *audit, const rush_node *node, int first_symbol);
+void rush_audit_window(rush_audit *audit, const rush_node *value, const rush_window *window);
 void rush_audit_routine(rush_audit *audit, const rush_node *node);
 
 #endif

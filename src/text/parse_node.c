@@ -26,85 +26,6 @@ typedef struct {
 
 #define PUSH(list, item) RUSH_PUSH(&parser->line_arena, list, item)
 
-/* Nodes that the text only implies ------------------------------------------------------------- */
-
-rush_node *rush_add_node(rush_parser *parser, rush_token at, rush_node *node) {
-    rush_limit(parser, ++parser->graph->node_count, RUSH_MOST_NODES, "nodes");
-    rush_block *block = parser->stretch->block;
-    if (node->strides.rank != node->sizes.rank)
-        node->strides = rush_usual_strides(parser->graph, node);
-    rush_node *added = rush_block_append(block, node);
-    rush_audit_node(&parser->audit, added, parser->stretch->first_symbol);
-    rush_settle(parser, at, rush_ops[node->op].name, block, added);
-    return added;
-}
-
-rush_node *rush_add_copy(rush_parser *parser, rush_token at, rush_node *value) {
-    rush_node copy = {.op = RUSH_OP_COPY,
-                      .dtype = value->dtype,
-                      .sizes = value->sizes,
-                      .inputs = &value,
-                      .input_count = 1};
-    if (rush_is_gapless(parser->pool, &value->sizes, &value->strides) && value->op != RUSH_OP_VIEW)
-        copy.strides = value->strides;
-    return rush_add_node(parser, at, &copy);
-}
-
-rush_node *rush_with_memory(rush_parser *parser, rush_token at, rush_node *value) {
-    bool borrows = value->op == RUSH_OP_VIEW || value->op == RUSH_OP_FLATTEN;
-    return borrows ? rush_add_copy(parser, at, value) : value;
-}
-
-/* The planner wants the base of a view not to be one, but the audit must see the map as written. */
-static rush_node *add_view(rush_parser *parser, rush_token at, rush_node *base,
-                           const rush_map *map) {
-    rush_node view = {.op = RUSH_OP_VIEW,
-                      .dtype = base->dtype,
-                      .sizes = map->sizes,
-                      .inputs = &base,
-                      .input_count = 1,
-                      .map = map};
-    if (base->op != RUSH_OP_VIEW) return rush_add_node(parser, at, &view);
-    rush_node written = view;
-    written.block = parser->stretch->block;
-    written.index = written.block->nodes.count;
-    written.strides = rush_usual_strides(parser->graph, &written);
-    rush_audit_node(&parser->audit, &written, parser->stretch->first_symbol);
-    rush_settle(parser, at, "view", written.block, &written);
-    rush_map whole = rush_map_compose(parser->pool, base->map, map);
-    return add_view(parser, at, base->inputs[0], &whole);
-}
-
-/* Repeats dimensions of size 1 and adds leading ones. A value that cannot be stretched to `sizes`
- * comes back as it is, for the audit to reject. */
-static rush_node *broadcast(rush_parser *parser, rush_token at, rush_node *value,
-                            const rush_dims *sizes) {
-    if (rush_dims_equal(&value->sizes, sizes) || value->sizes.rank > sizes->rank) return value;
-    rush_map map = rush_map_identity(parser->pool, &value->sizes);
-    while (map.sizes.rank < sizes->rank)
-        rush_map_repeat(parser->pool, &map, 0, sizes->at[sizes->rank - map.sizes.rank - 1]);
-    for (int d = 0; d < sizes->rank; d++) {
-        if (map.sizes.at[d] == sizes->at[d]) continue;
-        if (!rush_is(map.sizes.at[d], 1)) return value;
-        rush_map_select(parser->pool, &map, d, rush_int(parser->pool, 0));
-        rush_map_repeat(parser->pool, &map, d, sizes->at[d]);
-    }
-    return add_view(parser, at, value, &map);
-}
-
-static rush_node *add_fill(rush_parser *parser, rush_token at, const rush_expr *number,
-                           rush_dtype dtype) {
-    rush_node fill = {.op = RUSH_OP_FILL,
-                      .dtype = rush_is_narrow(dtype) ? RUSH_F32 : dtype,
-                      .exprs = &number,
-                      .expr_count = 1};
-    rush_node *value = rush_add_node(parser, at, &fill);
-    if (value->dtype == dtype) return value;
-    return rush_add_node(
-        parser, at,
-        &(rush_node){.op = RUSH_OP_CAST, .dtype = dtype, .inputs = &value, .input_count = 1});
-}
-
 /* Operands and settings ------------------------------------------------------------------------ */
 
 bool rush_at_tensor(rush_parser *parser) {
@@ -287,8 +208,8 @@ static void gather_pointwise(rush_parser *parser, draft *line) {
             rush_reject(parser, operands[k].at, "a float cannot stand for %s; cast the tensor",
                         rush_dtype_name(dtype));
         rush_node *value =
-            number ? add_fill(parser, operands[k].at, number, dtype) : operands[k].tensor;
-        PUSH(line->inputs, broadcast(parser, operands[k].at, value, &sizes));
+            number ? rush_add_fill(parser, operands[k].at, number, dtype) : operands[k].tensor;
+        PUSH(line->inputs, rush_add_broadcast(parser, operands[k].at, value, &sizes));
     }
 }
 
@@ -352,7 +273,7 @@ static void complete_map(rush_parser *parser, draft *line) {
     line->attrs.count = 0;
     for (int axis = 0; axis < rank; axis++) {
         if (!line->indices[axis]) continue;
-        PUSH(line->inputs, broadcast(parser, line->at, line->indices[axis], &map->sizes));
+        PUSH(line->inputs, rush_add_broadcast(parser, line->at, line->indices[axis], &map->sizes));
         PUSH(line->attrs, axis);
     }
     if ((op == RUSH_OP_GATHER || op == RUSH_OP_SCATTER) != (line->attrs.count > 0))
@@ -496,10 +417,11 @@ static rush_node *add_line(rush_parser *parser, draft *line) {
             rush_reject(parser, line->name, "%s has no layout of its own; copy it into one",
                         rush_ops[node->op].name);
         if (node->op == RUSH_OP_FILL)
-            return broadcast(parser, line->at,
-                             add_fill(parser, line->at, node->exprs[0], node->dtype), &node->sizes);
+            return rush_add_broadcast(parser, line->at,
+                                      rush_add_fill(parser, line->at, node->exprs[0], node->dtype),
+                                      &node->sizes);
         if (node->dtype == node->inputs[0]->dtype)
-            return add_view(parser, line->at, node->inputs[0], node->map);
+            return rush_add_view(parser, line->at, node->inputs[0], node->map);
         break;
     default: break;
     }

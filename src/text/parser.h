@@ -146,9 +146,20 @@ void rush_parse_node(rush_parser *parser);
 bool rush_at_tensor(rush_parser *parser);
 rush_node *rush_parse_tensor(rush_parser *parser);
 
+/* add_nodes.c --------------------------------------------------------------------------------- */
+
 /* Appends a node to the present block and audits it. Without strides it gets its usual ones. */
 rush_node *rush_add_node(rush_parser *parser, rush_token at, rush_node *node);
 rush_node *rush_add_copy(rush_parser *parser, rush_token at, rush_node *value);
+
+rush_node *rush_add_view(rush_parser *parser, rush_token at, rush_node *base, const rush_map *map);
+rush_node *rush_add_fill(rush_parser *parser, rush_token at, const rush_expr *number,
+                         rush_dtype dtype);
+
+/* Repeats dimensions of size 1 and adds leading ones. A value that cannot be stretched to `sizes`
+ * comes back as it is, for the audit to reject. */
+rush_node *rush_add_broadcast(rush_parser *parser, rush_token at, rush_node *value,
+                              const rush_dims *sizes);
 
 /* A copy of a view, and any other value as it is. */
 rush_node *rush_with_memory(rush_parser *parser, rush_token at, rush_node *value);
