@@ -57,6 +57,7 @@ bool rush_assume_sizes(rush_audit *audit, const rush_dims *a, const rush_dims *b
 void rush_assume_unless(rush_audit *audit, const rush_expr *excuse, const rush_expr *condition,
                         const char *fault);
 
+bool rush_audit_sizes(rush_audit *audit, const rush_dims *sizes);
 void rush_audit_memory(rush_audit *audit, const rush_node *node, int first_symbol);
 void rush_audit_window(rush_audit *audit, const rush_node *value, const rush_window *window);
 void rush_audit_routine(rush_audit *audit, const rush_node *node);

@@ -36,7 +36,7 @@ static void insist_on_plain(rush_audit *audit, const rush_expr *size, const rush
                 "a size or stride has more than 128 operations");
 }
 
-static bool audit_sizes(rush_audit *audit, const rush_dims *sizes) {
+bool rush_audit_sizes(rush_audit *audit, const rush_dims *sizes) {
     rush_exprs *pool = &audit->graph->exprs;
     const rush_expr *one = rush_int(pool, 1), *count = one;
     for (int d = 0; d < sizes->rank; d++) {
@@ -61,7 +61,8 @@ void rush_audit_input(rush_audit *audit, const rush_input *input) {
             audit, input->sizes.at[d]->newest_symbol < 0 && input->strides.at[d]->newest_symbol < 0,
             "its layout depends on a number that a run has yet to compute");
     }
-    if (audit_sizes(audit, &input->sizes)) audit_strides(audit, &input->sizes, &input->strides);
+    if (rush_audit_sizes(audit, &input->sizes))
+        audit_strides(audit, &input->sizes, &input->strides);
 }
 
 static bool is_known_on_entry(const rush_dims *dims, int first_symbol) {
@@ -79,7 +80,7 @@ static void audit_layout(rush_audit *audit, const rush_node *node, int first_sym
     rush_insist(audit, received || is_known_on_entry(&node->sizes, first_symbol), TOO_EARLY);
     for (int d = 0; received && d < node->sizes.rank; d++)
         insist_on_plain(audit, node->sizes.at[d], node->strides.at[d], first_symbol);
-    if (!rush_op_is(node->op, RUSH_POINTWISE) && !audit_sizes(audit, &node->sizes)) return;
+    if (!rush_op_is(node->op, RUSH_POINTWISE) && !rush_audit_sizes(audit, &node->sizes)) return;
     rush_dims usual = rush_usual_strides(audit->graph, node);
     if (rush_dims_equal(&node->strides, &usual)) return;
     rush_insist(audit,
@@ -172,7 +173,7 @@ static const rush_expr *bytes_of(rush_exprs *pool, const rush_expr *count, rush_
 void rush_audit_window(rush_audit *audit, const rush_node *value, const rush_window *window) {
     static const char OUTSIDE[] = "what follows `as` does not lie inside its value";
     rush_exprs *pool = &audit->graph->exprs;
-    if (window->whole || !audit_sizes(audit, &window->sizes) ||
+    if (window->whole || !rush_audit_sizes(audit, &window->sizes) ||
         !audit_strides(audit, &window->sizes, &window->strides))
         return;
     rush_assume_between(audit, 0, window->offset, FURTHEST, OUTSIDE);

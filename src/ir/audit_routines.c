@@ -84,8 +84,12 @@ static void audit_convolution(rush_audit *audit, const rush_node *node, const ch
     rush_assume_equal(audit, node->inputs[0]->sizes.at[1], rush_mul(pool, weights[1], groups),
                       usage);
     assume_multiple(audit, weights[0], groups, usage);
-    for (int d = 2; d < 4; d++)
+    rush_dims padded = node->inputs[0]->sizes; /* the routine may lay it out in memory */
+    for (int d = 2; d < 4; d++) {
         rush_assume_order(audit, rush_int(pool, 1), node->sizes.at[d], usage);
+        padded.at[d] = rush_add(pool, padded.at[d], rush_int(pool, 2 * node->attrs[d]));
+    }
+    rush_audit_sizes(audit, &padded);
 }
 
 static void audit_attention(rush_audit *audit, const rush_node *node, const char *usage) {
