@@ -145,6 +145,8 @@ def record(session: Session, call: Call, compile_backward: Callable[..., Any]) -
         if not recording.refusal:
             raise
         raise Refusal(*recording.refusal) from None
+    except MemoryError:
+        raise Refusal("there is not enough memory to record it") from None
     finally:
         for tensor, old, _ in reversed(session.assigned_data):
             tensor.data = old

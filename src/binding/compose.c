@@ -135,16 +135,19 @@ static int compose_unwinding(rush_composer *composer, PyObject *tape, const char
     rush_keep(recording, arguments);
     if (rush_keep(recording, PyObject_GetAttr(tape, RUSH_NAME("exact"))) != Py_True)
         return rush_blame(recording, rush_counter_site(tape));
-    PyObject *function = rush_keep(recording, PyObject_GetAttrString(recording->joining->joiner, name));
-    return !function || !arguments || rush_check_seals(recording) ? -1 :
-           compose_from_items(composer, RUSH_MAKE_CALL, function, arguments);
+    PyObject *function =
+        rush_keep(recording, PyObject_GetAttrString(recording->joining->joiner, name));
+    return !function || !arguments || rush_check_seals(recording)
+               ? -1
+               : compose_from_items(composer, RUSH_MAKE_CALL, function, arguments);
 }
 
 static int compose_new(rush_composer *composer, PyObject *object) {
     PyObject *tape = rush_tape_in(composer->recording, object);
     if (tape)
         return remember(composer, &composer->made, object,
-                        compose_unwinding(composer, tape, "unwind", Py_BuildValue("(N)", PyList_AsTuple(object))));
+                        compose_unwinding(composer, tape, "unwind",
+                                          Py_BuildValue("(N)", PyList_AsTuple(object))));
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (PyTuple_Check(object))
         return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
@@ -203,7 +206,7 @@ static int compose(rush_composer *composer, PyObject *object) {
 
 int rush_compose_result(rush_composer *composer, PyObject *object) {
     composer->callee->recipe.result = compose(composer, object);
-    return composer->callee->recipe.result < 0 ? -1 : 0;
+    return composer->callee->recipe.result < 0 || PyErr_Occurred() ? -1 : 0;
 }
 
 static bool has_same_keys(PyObject *now, PyObject *before) {
@@ -236,7 +239,9 @@ static int compose_appends(rush_composer *composer, const rush_reached *containe
         return rush_use_items(composer->recording, container->appended);
     for (Py_ssize_t k = 0; container->appended && k < Py_SIZE(container->appended); k++) {
         if (PyList_GET_ITEM(container->appended, k) == tape) {
-            if (compose_unwinding(composer, tape, "extend", PyTuple_Pack(2, container->object, tape)) < 0) return -1;
+            if (compose_unwinding(composer, tape, "extend",
+                                  PyTuple_Pack(2, container->object, tape)) < 0)
+                return -1;
             continue;
         }
         int operands[] = {compose(composer, container->object),
@@ -271,5 +276,5 @@ int rush_compose_writes(rush_composer *composer) {
                           true) < 0)
             return -1;
     }
-    return 0;
+    return PyErr_Occurred() ? -1 : 0;
 }
