@@ -20,7 +20,7 @@ from helpers import Snapshot, assert_same_rows
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-std=c11", "-Wall", "-Werror"]
-SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZED = ["-O2", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 COMPILERS = [name for name in ("gcc", "clang") if shutil.which(name)]
 long = pytest.mark.skipif(
     os.environ.get("RUSH_LONG_TESTS", "0") == "0", reason="set RUSH_LONG_TESTS=1"

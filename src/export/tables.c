@@ -1,6 +1,7 @@
 #include "export/tables.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -97,8 +98,8 @@ static void put_bits(rush_writer *out, rush_number number) {
     rush_put(out, "{.i = (int64_t)0x%" PRIx64 "}", (uint64_t)number.i);
 }
 
-static void put_real(printer *print, const char *member, double value) {
-    rush_put(&print->tables, ".%s = %" PRId64 " * 0x1p-40, ", member, (int64_t)(value * 0x1p40));
+static void put_cost(printer *print, double cost) {
+    rush_put(&print->tables, ".cost = %llde-6, ", llround(cost * 1e6));
 }
 
 /* Expressions ---------------------------------------------------------------------------------- */
@@ -252,7 +253,7 @@ static void put_launch(printer *print, rush_launch *const *each) {
     rush_put(&print->tables, ".kernel = &(rush_kernel)");
     open_struct(print);
     put_origin(print, launch->kernel->origin);
-    put_real(print, "cost", launch->kernel->cost);
+    put_cost(print, launch->kernel->cost);
     PUT_NUMBER(print, launch->kernel, vector_loop);
     PUT_NUMBER(print, launch->kernel, by_columns);
     close_struct(print);
@@ -465,8 +466,11 @@ static void put_block(printer *print, const rush_block *block) {
 
 static void define_block(printer *print, const rush_block *block) {
     rush_writer *out = &print->tables;
-    rush_put(out, "\n/* From ");
-    rush_put_origin(out, block->origin);
+    rush_put(out, "\n/* %s", block->is_join ? "A join" : "A block");
+    if (block->origin.file) {
+        rush_put(out, " from ");
+        rush_put_origin(out, block->origin);
+    }
     RUSH_EACH (condition, block->conditions) {
         rush_put(out, condition == block->conditions.items ? ", if " : " and ");
         rush_print_expr(out, *condition);
