@@ -1,7 +1,8 @@
 """The time of a first call at 10,000 and at 100,000 nodes, for several shapes of graph.
 
 Each shape is compiled once beforehand at a small size, so the kernels that repeat are known. Times
-are CPU seconds, and include those of the C compiler.
+are CPU seconds, and include those of the C compiler. Loops go over lists, since one over a long
+range would be rolled up.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import rushlight
 
 def chain(steps):
     def run(x):
-        for _ in range(steps):
+        for _ in list(range(steps)):
             x = (x * 1.5 + 1).tanh()
         return x
 
@@ -23,7 +24,7 @@ def chain(steps):
 
 def layers(steps):
     def run(x, weight):
-        for _ in range(steps):
+        for _ in list(range(steps)):
             x = x + (x @ weight).softmax(-1)
         return x
 
@@ -40,7 +41,7 @@ def siblings(steps):
 
 def writes(steps):
     def run(table):
-        for row in range(steps):
+        for row in list(range(steps)):
             table[row + 1] = table[row] + 1
 
     return run, [torch.ones(steps + 1, 8)]
@@ -48,14 +49,14 @@ def writes(steps):
 
 def stack(steps):
     def run(x):
-        return torch.stack([x + step for step in range(steps)])
+        return torch.stack([x + step for step in list(range(steps))])
 
     return run, [torch.ones(8)]
 
 
 def branches(steps):
     def run(x):
-        for _ in range(steps):
+        for _ in list(range(steps)):
             if x.sum() > 0:
                 x = x + 1
         return x
