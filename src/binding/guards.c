@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "support/arrays.h"
+
 bool rush_equal_values(PyObject *a, PyObject *b) {
     if (a == b) return true;
     if (!Py_IS_TYPE(a, Py_TYPE(b))) return false;
@@ -57,10 +59,8 @@ static inline PyObject *load(const rush_probe *probe, PyObject *const *arguments
 }
 
 void rush_array_extent(const rush_array *array, const char **begin, const char **end) {
-    int64_t span = 1;
-    for (int d = 0; d < array->rank; d++) span += (array->sizes[d] - 1) * array->strides[d];
     *begin = array->data;
-    *end = rush_advance(array->data, rush_array_count(array) ? span : 0, array->dtype);
+    *end = rush_advance(array->data, rush_array_span(array), RUSH_U8);
 }
 
 static bool bind(const rush_expr *expr, int64_t value, rush_number *values) {

@@ -1,5 +1,6 @@
 /* Which of the trace's tensors each Python tensor is, and the inputs among them. */
 #include "binding/devices.h"
+#include "support/arrays.h"
 
 #define ALL_DIMS ((1U << RUSH_MAX_RANK) - 1)
 
@@ -114,13 +115,6 @@ int rush_add_input(rush_recording *recording, int slot, PyObject *tensor) {
     return rush_graph_add_input(trace->graph, &input);
 }
 
-static bool overlap(const rush_array *a, const rush_array *b) {
-    const char *extents[2][2];
-    rush_array_extent(a, &extents[0][0], &extents[0][1]);
-    rush_array_extent(b, &extents[1][0], &extents[1][1]);
-    return extents[0][0] < extents[1][1] && extents[1][0] < extents[0][1];
-}
-
 static rush_array memory_of(const rush_recording *recording, int number) {
     rush_array memory = recording->inputs.items[number].memory;
     int slot = recording->variant->guards.tensors.items[number].slot;
@@ -154,7 +148,7 @@ static void share_with_others(rush_recording *recording, int number) {
             continue;
         bool shared = rush_table_find(&guards->may_overlap, rush_pair_key(k, number), NULL, NULL);
         rush_array memory = memory_of(recording, k);
-        if (!shared && overlap(&input->memory, &memory)) {
+        if (!shared && rush_arrays_overlap(&input->memory, &memory)) {
             rush_table_add(&guards->arena, &guards->may_overlap, rush_pair_key(k, number), guards);
             shared = guards->tensors.items[k].paired = guards->tensors.items[number].paired = true;
         }

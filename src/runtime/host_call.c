@@ -1,5 +1,6 @@
 /* Calls to the host, and the check that what comes back is what the graph expects. */
 #include "runtime/frame.h"
+#include "runtime/inputs.h"
 
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand) {
     operand->handle = frame->cells[place->cell].handle;
@@ -17,16 +18,6 @@ rush_status rush_run_host_save(rush_frame *frame, const rush_step *step) {
     return saved ? RUSH_OK : RUSH_NO_MEMORY;
 }
 
-static bool has_value(rush_number *values, const rush_expr *expr) {
-    for (int k = 0; k < 3 && expr->operands[k]; k++)
-        if (!has_value(values, expr->operands[k])) return false;
-    return !expr->operands[0] || rush_expr_evaluate(expr, values);
-}
-
-static bool is_now(rush_number *values, const rush_expr *expr, int64_t value) {
-    return has_value(values, expr) && rush_value(expr, values).i == value;
-}
-
 static bool take_tensor(rush_frame *frame, const rush_node *node, const rush_returned *returned) {
     const rush_array *array = &returned->array;
     frame->wrong_sizes = 0;
@@ -36,11 +27,12 @@ static bool take_tensor(rush_frame *frame, const rush_node *node, const rush_ret
     for (int d = 0; d < array->rank; d++) {
         if (node->attrs[1] >> d & 1)
             frame->values[node->sizes.at[d]->id].i = array->sizes[d];
-        else if (!is_now(frame->values, node->sizes.at[d], array->sizes[d]))
+        else if (!rush_evaluates_to(node->sizes.at[d], array->sizes[d], frame->values))
             frame->wrong_sizes |= 1U << d;
     }
     for (int d = 0; rush_array_count(array) && d < array->rank; d++)
-        if (array->sizes[d] > 1 && !is_now(frame->values, node->strides.at[d], array->strides[d]))
+        if (array->sizes[d] > 1 &&
+            !rush_evaluates_to(node->strides.at[d], array->strides[d], frame->values))
             return false;
     return !frame->wrong_sizes;
 }
