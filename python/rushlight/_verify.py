@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core, _private, _session
-from rushlight._capture import Capture, Miss, Outcome, limits
+from rushlight._capture import Capture, Miss, Outcome
 from rushlight._errors import VerificationError
+from rushlight._paths import limits
 from rushlight._record import Call, Raised, Refusal, record
 from rushlight._symbols import example
 from rushlight._tensors import real
