@@ -418,16 +418,15 @@ def test_explain_names_the_value_that_keeps_paths_apart():
 
 def test_the_limit_on_paths_says_what_kept_them_apart(monkeypatch):
     monkeypatch.setattr(rushlight.limits, "paths", 8)
-    weight = torch.ones(8, requires_grad=True)
 
     @rushlight.compile(backend="reference")
     def step(x):
-        for _ in range(8):
-            x = x * weight if coin() else x + 1
+        for k in map(abs, range(8)):
+            x = x * k if coin() else x + 1
         return x
 
     with fallbacks() as found:
         for _ in range(40):
             step(X)
     assert len(found) == 1
-    assert "needs gradients" in str(found[0].message)
+    assert "holds a map" in str(found[0].message)

@@ -146,6 +146,15 @@ def a_returned_list(x):
     return xs, sums, x
 
 
+def numbers_become_a_tensor(x):
+    draws, hits = [0.5], []
+    for k in range(100):
+        draws.append(random.random())
+        if draws[-1] < 0.8:
+            hits.append(k)
+    return torch.tensor(draws), torch.tensor(hits)
+
+
 def a_comprehension(x):
     return torch.stack([x * k + torch.rand(8) for k in range(150)])
 
@@ -189,6 +198,7 @@ def a_swap(x):
         breaks_and_continues,
         rows_of_a_buffer,
         a_returned_list,
+        numbers_become_a_tensor,
         a_comprehension,
         a_chain_that_repeats_items,
         a_rare_late_branch,

@@ -300,7 +300,7 @@ class Spent(torch.autograd.Function):
 
 
 def _attach(function: Any, *args: Any) -> Any:
-    """Goes past `Function.apply`, which is slow, and only serves transforms that guards rule out."""
+    """Skips `Function.apply`, which is slow and only serves transforms that guards rule out."""
     apply = super(torch.autograd.Function, function).apply
     if torch.is_grad_enabled():
         return apply(*args)

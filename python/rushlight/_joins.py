@@ -16,8 +16,6 @@ from rushlight._session import Session
 from rushlight._tensors import SymbolicTensor
 
 
-
-
 class Joiner:
     Counter, RangeIterator, Tape = _loops.Counter, _loops.RangeIterator, _loops.Tape
     rolled = staticmethod(_loops.rolled)
@@ -47,7 +45,7 @@ class Joiner:
     def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
         try:
             return _stages.end_stage(self.session, tensors)
-        except Exception as error:  # noqa: BLE001
+        except Exception as error:
             self.session.recording.refuse(f"its history cannot be cut at a join: {error}")
 
     def or_blame(self, site: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -77,7 +75,13 @@ class Joiner:
             for variable, value in contextvars.copy_context().items()
             if variable not in outer or outer[variable] is not value
         ]
-        flags = session.hooked, session.freed_graph, session.kept_graph, bool(session.cut), session.made_generators
+        flags = (
+            session.hooked,
+            session.freed_graph,
+            session.kept_graph,
+            bool(session.cut),
+            session.made_generators,
+        )
         return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
 
     def keep_apart(self, reason: str) -> None:

@@ -96,7 +96,7 @@ class Tape(Counter):
         self.store = like.new_empty((_fresh(1), *like.shape))
 
     def rows(self) -> torch.Tensor:
-        return self.store.narrow(0, 0, self.position)
+        return torch.narrow(self.store, 0, 0, self.position)
 
 
 def wind(items: list[Any], place: int, site: int, exact: bool) -> None:
@@ -129,7 +129,8 @@ def unwind(items: tuple[Any, ...]) -> list[Any]:
     found: list[Any] = []
     for item in items:
         if type(item) is Tape:
-            found += item.rows().tolist() if item.of_numbers else torch.unbind_copy(item.rows())
+            rows = item.rows()
+            found += rows.tolist() if item.of_numbers else [row.clone() for row in rows.unbind()]
         else:
             found.append(item)
     return found
@@ -139,11 +140,14 @@ def extend(container: Any, tape: Tape) -> None:
     container.extend(unwind((tape,)))
 
 
-def _stack(items: list[Any], dim: Any = 0) -> torch.Tensor:
+def _split(items: list[Any]) -> tuple[int, Tape, list[Any]]:
     place = next(k for k, item in enumerate(items) if type(item) is Tape)
-    tape = items[place]
+    return place, items[place], [*items[:place], *items[place + 1 :]]
+
+
+def _stack(items: list[Any], dim: Any = 0) -> torch.Tensor:
+    place, tape, others = _split(items)
     shape = tape.store.shape[1:]
-    others = [*items[:place], *items[place + 1 :]]
     if tape.of_numbers or is_symbol(dim) or any(item.shape != shape for item in others):
         current().recording.blame(tape.site)
     parts = [item.unsqueeze(dim) for item in others]
@@ -156,8 +160,24 @@ def _cat(items: list[Any], dim: Any = 0) -> torch.Tensor:
     return _stack(items, dim).flatten(dim, dim + 1).clone()
 
 
+def _tensor(items: list[Any], **options: Any) -> torch.Tensor:
+    place, tape, others = _split(items)
+    kind = float if tape.store.is_floating_point() else int
+    ends = torch.tensor(others, **options)
+    # In other dtypes, PyTorch refuses or rounds twice where a cast would not.
+    fits = ends.dtype == tape.store.dtype or (kind is float and ends.dtype == torch.float32)
+    alike = tape.of_numbers and all(item.__class__ is kind for item in others)
+    if not fits or not alike or ends.requires_grad:
+        current().recording.blame(tape.site)
+    return torch.cat([ends[:place], tape.rows().to(ends), ends[place:]])
+
+
 def reader_of(function: Any) -> Callable[..., torch.Tensor] | None:
     """What to call instead if its first argument is a list with a tape."""
-    if function is torch.stack:
-        return _stack
-    return _cat if function is torch.cat or function is torch.concat else None
+    readers: list[tuple[Any, Callable[..., torch.Tensor]]] = [
+        (torch.stack, _stack),
+        (torch.cat, _cat),
+        (torch.concat, _cat),
+        (torch.tensor, _tensor),
+    ]
+    return next((reader for known, reader in readers if known is function), None)

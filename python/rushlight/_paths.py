@@ -8,7 +8,9 @@ from rushlight import _core
 from rushlight._record import Refusal
 from rushlight._session import Session
 
-# Calls in a row, each on a new path that forks so often that the limit must be passed in the end.
+# A fork is a test that no join absorbs, so that it may double the paths.
+FORKS_BEFORE_STAGING = 8
+# Calls in a row, each on a new path with so many forks.
 CALLS_BEFORE_STAGING = 4
 CALLS_BEFORE_GIVING_UP = 24
 
@@ -31,8 +33,9 @@ class Paths:
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.staged = False  # autograd history is cut at joins: see _stages.py
         self.stopped = False  # the last recording did, in a loop that had closed
-        self.forks_widely = self.might_stage = False  # likewise
-        self.forking_calls = self.last_call = 0
+        self.forks, self.might_stage = 0, False  # likewise
+        self.streak: list[int] = []  # the forks of the latest calls in a row that added a path
+        self.last_call = 0
 
     def forbidden_now(self) -> set[int]:
         return self.forbidden[_core.modes()[2]]
@@ -46,22 +49,27 @@ class Paths:
 
     def note_recording(self, session: Session) -> None:
         self.stopped = session.recording.stopped
-        self.forks_widely = session.recording.forks > limits.paths.bit_length()
+        self.forks = session.recording.forks
         self.might_stage = bool(session.template_leaves) and not self.staged
 
     def note_call(self, number: int) -> bool:
         """For a call that has added a path. True if the programs are to be made again in stages."""
-        run = self.forking_calls if number <= self.last_call + 1 else 0
-        self.forking_calls, self.last_call = run + 1 if self.forks_widely else 0, number
-        if not self.might_stage or self.forking_calls < CALLS_BEFORE_STAGING:
+        earlier = self.streak if number <= self.last_call + 1 else []
+        self.streak, self.last_call = [*earlier[-CALLS_BEFORE_GIVING_UP:], self.forks], number
+        if not (self.might_stage and self._have_forked(CALLS_BEFORE_STAGING, FORKS_BEFORE_STAGING)):
             return False
-        self.staged, self.forking_calls = True, 0
+        self.staged, self.streak = True, []
         self.apart.clear()
         return True
 
+    def _have_forked(self, calls: int, forks: int) -> bool:
+        return len(self.streak) >= calls and min(self.streak[-calls:]) >= forks
+
     @property
     def hopeless(self) -> bool:
-        return self.foresees and self.forking_calls >= CALLS_BEFORE_GIVING_UP
+        """Whether the limit is bound to be passed in the end."""
+        too_many = limits.paths.bit_length() + 1
+        return self.foresees and self._have_forked(CALLS_BEFORE_GIVING_UP, too_many)
 
     def check_room(self, variants: list[_core.Variant]) -> None:
         if self.hopeless or sum(variant.paths for variant in variants) >= limits.paths:

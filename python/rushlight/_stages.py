@@ -19,7 +19,7 @@ from rushlight._tensors import real
 
 class Stage(NamedTuple):
     template: Template
-    sources: list[int | None]  # by leaf: a result of the stage before, or else the next older tensor
+    sources: list[int | None]  # by leaf: a result of the stage before, or the next older tensor
 
 
 class Entry(NamedTuple):
@@ -57,7 +57,7 @@ def _describe(session: Session, results: list[torch.Tensor]) -> tuple[Stage, tup
 
 
 def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
-    """Gives each tensor's replacement by id; or, if none has moved on since, its place in the cut."""
+    """Gives each tensor's replacement by id, or its place in the last cut if none has moved on."""
     places = {id(t): k for k, (_, t, node) in enumerate(session.cut) if t.grad_fn is node}
     if all(id(tensor) in places for tensor in tensors):
         session.saved = []
@@ -119,7 +119,9 @@ class Staged(torch.autograd.Function):
         return None, *differentiate(log, ctx.inputs, gradients)
 
 
-def _in_reverse(log: list[Entry], inputs: Sequence[torch.Tensor], gradients: Gradients) -> Gradients:
+def _in_reverse(
+    log: list[Entry], inputs: Sequence[torch.Tensor], gradients: Gradients
+) -> Gradients:
     totals: dict[int, torch.Tensor] = {}
     carried = dict(enumerate(gradients))
     for (template, sources), saved, numbers, older, forms in reversed(log):
@@ -136,7 +138,7 @@ def _in_reverse(log: list[Entry], inputs: Sequence[torch.Tensor], gradients: Gra
 def _with_history(
     log: list[Entry], inputs: Sequence[torch.Tensor], gradients: Gradients
 ) -> Gradients:
-    """Under `create_graph`: gives each stage a node of its own, and lets autograd go through them."""
+    """Under `create_graph`: gives each stage a node of its own for autograd to go through."""
     aliases = {id(tensor): tensor.view_as(tensor) for tensor in inputs}
     carried: Sequence[torch.Tensor] = ()
     for entry in log:

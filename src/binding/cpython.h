@@ -26,20 +26,20 @@ typedef enum {
     RUSH_STORES_GLOBAL,
     RUSH_LOADS_CELL, /* operand 0 */
     RUSH_STORES_CELL,
-    RUSH_LOADS_ITEM,       /* `name`, which is any key, of operand 0 */
-    RUSH_STORES_ITEM,      /* and the value is operand -1 */
-    RUSH_TESTS_MEMBERSHIP, /* of `name`, which is also operand -1, in operand 0 */
-    RUSH_TESTS_TRUTH,      /* of operand 0 */
-    RUSH_TESTS_IDENTITY,   /* of operands 0 and 1 */
-    RUSH_ITERATES,         /* over operand 0, for bytecode alone to see */
-    RUSH_BEGINS_LOOP, /* likewise, and replaces it by its iterator */
-    RUSH_ADVANCES, /* the iterator in operand 0 */
-    RUSH_BUILDS_LIST, /* a comprehension appends to operand 0 */
+    RUSH_LOADS_ITEM,         /* `name`, which is any key, of operand 0 */
+    RUSH_STORES_ITEM,        /* and the value is operand -1 */
+    RUSH_TESTS_MEMBERSHIP,   /* of `name`, which is also operand -1, in operand 0 */
+    RUSH_TESTS_TRUTH,        /* of operand 0 */
+    RUSH_TESTS_IDENTITY,     /* of operands 0 and 1 */
+    RUSH_ITERATES,           /* over operand 0, for bytecode alone to see */
+    RUSH_BEGINS_LOOP,        /* likewise, and replaces it by its iterator */
+    RUSH_ADVANCES,           /* the iterator in operand 0 */
+    RUSH_BUILDS_LIST,        /* a comprehension appends to operand 0 */
     RUSH_COMPARES_FOR_TRUTH, /* operands 0 and 1, and tests the truth of the result */
-    RUSH_READS_OPERANDS, /* hands them to C code that may look inside */
-    RUSH_CALLS,            /* operand 0 on the other operands */
-    RUSH_CALLS_UNPACKED,   /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
-    RUSH_MAKES_FUNCTION,   /* from the code in operand 0 */
+    RUSH_READS_OPERANDS,     /* hands them to C code that may look inside */
+    RUSH_CALLS,              /* operand 0 on the other operands */
+    RUSH_CALLS_UNPACKED, /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_MAKES_FUNCTION, /* from the code in operand 0 */
     RUSH_IMPORTS,
     RUSH_IS_UNSUPPORTED,
 } rush_action;

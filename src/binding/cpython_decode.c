@@ -209,7 +209,9 @@ static meaning meaning_of(PyFrameObject *frame, int opcode, int argument) {
     case FOR_ITER: return plain(RUSH_ADVANCES, top, 1);
     case LIST_APPEND: return plain(RUSH_BUILDS_LIST, top - argument, 1);
     case COMPARE_OP:
-        return plain(RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH : RUSH_READS_OPERANDS, top, 2);
+        return plain(RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH
+                                                         : RUSH_READS_OPERANDS,
+                     top, 2);
     case UNARY_NEGATIVE:
     case UNARY_INVERT:
     case SET_UPDATE: return plain(RUSH_READS_OPERANDS, top, 1);

@@ -42,9 +42,9 @@ typedef struct {
     rush_passage passage;
     RUSH_LIST(PyFrameObject *) frames; /* from the innermost out */
     RUSH_LIST(rush_held_number) numbers;
-    RUSH_LIST(PyObject *) tensors, lists; /* that the call has made */
+    RUSH_LIST(PyObject *) tensors, lists;   /* that the call has made */
     RUSH_LIST(rush_held_history) histories; /* each reference to a tensor that has one */
- RUSH_LIST(rush_part) parts;
+    RUSH_LIST(rush_part) parts;
     uint64_t position;  /* a hash of the frames' instructions and iterators alone */
     PyObject *named;    /* a list of the objects that words give by their address */
     PyObject *borrowed; /* a list of whatever else the pointers here point to */

@@ -1,4 +1,5 @@
-/* How each kind of object enters a fingerprint. One whose whole state cannot be seen is an obstacle.
+/* How each kind of object enters a fingerprint. One whose whole state cannot be seen is an
+ * obstacle.
  */
 #include "binding/host.h"
 #include "binding/joins.h"
@@ -21,19 +22,36 @@ static bool is_one_named(PyObject *object, const char *const *names) {
     return *names;
 }
 
-static const char *const PLAIN_BASES[] = {
-    "object", "types.SimpleNamespace", "method", "slice", "super", "functools.partial", NULL};
-static const char *const CONTAINER_BASES[] = {
-    "list", "dict", "set", "frozenset", "collections.OrderedDict", "collections.defaultdict",
-    "collections.deque", NULL};
-static const char *const ITERATORS[] = {
-    "list_iterator", "list_reverseiterator", "tuple_iterator", "range_iterator", "reversed",
-    "enumerate", "zip", "str_iterator", "str_ascii_iterator", NULL};
-static const char *const DICT_ITERATORS[] = {
-    "dict_keyiterator", "dict_valueiterator", "dict_itemiterator", "dict_reversekeyiterator",
-    "dict_reversevalueiterator", "dict_reverseitemiterator", "odict_iterator", NULL};
-static const char *const DICT_VIEWS[] = {
-    "dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "odict_items", NULL};
+static const char *const PLAIN_BASES[] = {"object", "types.SimpleNamespace", "method", "slice",
+                                          "super",  "functools.partial",     NULL};
+static const char *const CONTAINER_BASES[] = {"list",
+                                              "dict",
+                                              "set",
+                                              "frozenset",
+                                              "collections.OrderedDict",
+                                              "collections.defaultdict",
+                                              "collections.deque",
+                                              NULL};
+static const char *const ITERATORS[] = {"list_iterator",
+                                        "list_reverseiterator",
+                                        "tuple_iterator",
+                                        "range_iterator",
+                                        "reversed",
+                                        "enumerate",
+                                        "zip",
+                                        "str_iterator",
+                                        "str_ascii_iterator",
+                                        NULL};
+static const char *const DICT_ITERATORS[] = {"dict_keyiterator",
+                                             "dict_valueiterator",
+                                             "dict_itemiterator",
+                                             "dict_reversekeyiterator",
+                                             "dict_reversevalueiterator",
+                                             "dict_reverseitemiterator",
+                                             "odict_iterator",
+                                             NULL};
+static const char *const DICT_VIEWS[] = {"dict_keys",    "dict_values", "dict_items", "odict_keys",
+                                         "odict_values", "odict_items", NULL};
 
 static int print_value(rush_fingerprint *print, PyObject *value) {
     PyObject *text = rush_print_borrow(print, PyObject_Repr(value));
@@ -52,7 +70,8 @@ static int print_value(rush_fingerprint *print, PyObject *value) {
 /* A tuple with neither in it may be a constant of the code, which must not change. */
 static bool holds_tensor_or_symbol(PyObject *tuple) {
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(tuple); k++)
-        if (rush_is_tensor(PyTuple_GET_ITEM(tuple, k)) || rush_is_symbol(PyTuple_GET_ITEM(tuple, k)))
+        if (rush_is_tensor(PyTuple_GET_ITEM(tuple, k)) ||
+            rush_is_symbol(PyTuple_GET_ITEM(tuple, k)))
             return true;
     return false;
 }
@@ -61,8 +80,9 @@ int rush_print_contents(rush_fingerprint *print, PyObject *container, uint64_t s
     bool in_place = PyList_Check(container) || PyTuple_Check(container);
     bool writable =
         PyList_Check(container) || (PyTuple_Check(container) && holds_tensor_or_symbol(container));
-    PyObject *items =
-        in_place ? container : rush_print_borrow(print, rush_load(RUSH_AT_CONTENTS, container, NULL));
+    PyObject *items = in_place
+                          ? container
+                          : rush_print_borrow(print, rush_load(RUSH_AT_CONTENTS, container, NULL));
     if (!items) return rush_obstruct(print, "%U cannot be listed", print->label);
     PyObject **item = PySequence_Fast_ITEMS(items);
     rush_print_word(print, (uint64_t)Py_SIZE(items));
@@ -89,8 +109,8 @@ static int print_members(rush_fingerprint *print, PyObject *object, uint64_t sit
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(classes); k++) {
         PyObject *class = PyTuple_GET_ITEM(classes, k);
         bool counter = class == print->recording->joining->Counter;
-        for (const PyMemberDef *member = ((PyTypeObject *)class)->tp_members; member && member->name;
-             member++) {
+        for (const PyMemberDef *member = ((PyTypeObject *)class)->tp_members;
+             member && member->name; member++) {
             if (member->type != T_OBJECT && member->type != T_OBJECT_EX) continue;
             if (counter && strcmp(member->name, "position") != 0) continue;
             PyObject **address = (PyObject **)((char *)object + member->offset);
@@ -112,7 +132,7 @@ static int print_attributes(rush_fingerprint *print, PyObject *object, uint64_t 
 }
 
 static int print_function(rush_fingerprint *print, PyObject *function, uint64_t site) {
-    static const char *const PARTS[] = {"__code__",       "__qualname__", "__name__", "__doc__",
+    static const char *const PARTS[] = {"__code__",     "__qualname__",   "__name__",    "__doc__",
                                         "__defaults__", "__kwdefaults__", "__closure__", NULL};
     return rush_print_address(print, PyFunction_GET_GLOBALS(function)) ||
                    print_attributes(print, function, site, PARTS) ||
@@ -175,8 +195,8 @@ static void add_holder(rush_fingerprint *print, const rush_tensor *tensor) {
 }
 
 static PyObject *ask_tensor(rush_fingerprint *print, PyObject *tensor, PyObject *name) {
-    return rush_print_borrow(print,
-                             rush_load(RUSH_AT_MEMBER, tensor, rush_type_lookup(Py_TYPE(tensor), name)));
+    return rush_print_borrow(
+        print, rush_load(RUSH_AT_MEMBER, tensor, rush_type_lookup(Py_TYPE(tensor), name)));
 }
 
 static bool has_history(rush_fingerprint *print, PyObject *tensor) {
@@ -184,7 +204,8 @@ static bool has_history(rush_fingerprint *print, PyObject *tensor) {
 }
 
 /* A view of a weight that was made without gradients still says that it requires them. */
-static bool involves_autograd(rush_fingerprint *print, PyObject *object, const rush_tensor *tensor) {
+static bool involves_autograd(rush_fingerprint *print, PyObject *object,
+                              const rush_tensor *tensor) {
     if (has_history(print, object)) return !print->recording->joining->stages;
     if (rush_requires_grad(object) &&
         (tensor->buffer->input < 0 || ask_tensor(print, object, RUSH_NAME("_base")) == Py_None))
@@ -201,7 +222,8 @@ static int print_tensor(rush_fingerprint *print, PyObject *object, uint64_t site
     if (rush_has_symbolic_layout(tensor) && object == rush_real_tensor(object))
         return rush_obstruct(print, "%U holds a tensor whose sizes are pinned", print->label);
     if (!rush_passage_add_tensor(recording->trace, &print->passage, tensor))
-        return rush_obstruct(print, "%U holds a tensor that Python code may hold too", print->label);
+        return rush_obstruct(print, "%U holds a tensor that Python code may hold too",
+                             print->label);
     rush_print_word(print, rush_tensor_keys(rush_real_tensor(object)));
     rush_print_word(print, (uint64_t)rush_requires_grad(object) << 1 |
                                rush_is_sealed(recording, tensor->buffer));
@@ -237,8 +259,9 @@ static int print_new(rush_fingerprint *print, PyObject *object, uint64_t site) {
     if (PyTuple_Check(object) || is_one_named(object, CONTAINER_BASES))
         return print_container(print, object, site);
     if (PyCell_Check(object))
-        return rush_print_object(print, PyCell_GET(object),
-                                 (rush_holder){.kind = RUSH_AT_CELL, .owner = object, .site = site});
+        return rush_print_object(
+            print, PyCell_GET(object),
+            (rush_holder){.kind = RUSH_AT_CELL, .owner = object, .site = site});
     if (PyFunction_Check(object)) return print_function(print, object, site);
     if (PyGen_CheckExact(object)) return rush_print_generator(print, object);
     if (PyContextToken_CheckExact(object))
@@ -306,7 +329,8 @@ int rush_print_object(rush_fingerprint *print, PyObject *object, rush_holder hol
         const rush_expr *expr = rush_expr_of(recording, object);
         if (!expr) return -1;
         rush_print_word(print, (uint64_t)expr->kind << 8 | NUMBER);
-        RUSH_PUSH(&print->passage.arena, print->numbers, (rush_held_number){holder, expr, print->label});
+        RUSH_PUSH(&print->passage.arena, print->numbers,
+                  (rush_held_number){holder, expr, print->label});
         return 0;
     }
     if (is_value(object)) return print_value(print, object);
@@ -317,8 +341,9 @@ int rush_print_object(rush_fingerprint *print, PyObject *object, rush_holder hol
     }
     if (!reached && rush_is_tensor(object) && has_history(print, object)) {
         rush_print_word(print, HISTORY);
-        RUSH_PUSH(&print->passage.arena, print->histories,
-                  (rush_held_history){holder, rush_print_borrow(print, Py_NewRef(object)), print->label});
+        RUSH_PUSH(
+            &print->passage.arena, print->histories,
+            (rush_held_history){holder, rush_print_borrow(print, Py_NewRef(object)), print->label});
     }
     if (!reached) return print_once(print, object, holder.site);
     rush_print_word(print, (uint64_t)reached->slot << 8 | OLDER);

@@ -33,7 +33,8 @@ static uint64_t search(const rush_joining *joining, const rush_expr *expr, int d
         return joining->sites[expr->value.i];
     uint64_t site = 0;
     for (int k = 0; !site && depth && k < 3 && expr->operands[k]; k++)
-        if (expr->operands[k]->newest_symbol >= 0) site = search(joining, expr->operands[k], depth - 1);
+        if (expr->operands[k]->newest_symbol >= 0)
+            site = search(joining, expr->operands[k], depth - 1);
     return site;
 }
 
@@ -45,14 +46,14 @@ static PyObject *class_of(rush_recording *recording, PyObject *joiner, const cha
     return rush_keep(recording, PyObject_GetAttrString(joiner, name));
 }
 
-/* allow_joins(joiner, forbidden, may_stop, stages). A variant keeps the sites that were forbidden when it
- * was made, since its known blocks must be recorded alike again. */
+/* allow_joins(joiner, forbidden, may_stop, stages). A variant keeps the sites that were forbidden
+ * when it was made, since its known blocks must be recorded alike again. */
 PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments) {
     PyObject *joiner;
     PyObject *forbidden;
     int may_stop;
- int stages;
- if (!PyArg_ParseTuple(arguments, "OOpp", &joiner, &forbidden, &may_stop, &stages)) return NULL;
+    int stages;
+    if (!PyArg_ParseTuple(arguments, "OOpp", &joiner, &forbidden, &may_stop, &stages)) return NULL;
     rush_variant *variant = recording->variant;
     if (variant->level == RUSH_LEVEL_PLAIN_NUMBERS) Py_RETURN_NONE;
     if (!variant->forbidden) variant->forbidden = PyFrozenSet_New(forbidden);
@@ -62,7 +63,8 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
                             class_of(recording, joiner, "RangeIterator"),
                             class_of(recording, joiner, "Tape"),
                             .route = recording->forced,
-                            .may_stop = may_stop, .stages = stages};
+                            .may_stop = may_stop,
+                            .stages = stages};
     PyObject *jumps = PyDict_GetItemString(recording->forced, "jumps");
     joining.known_jumps = jumps ? PyLong_AsLongLong(jumps) : 0;
     if (PyErr_Occurred()) return NULL;

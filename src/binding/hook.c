@@ -19,14 +19,15 @@ static attention attention_for(rush_recording *recording, PyFrameObject *frame) 
 
 static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
     attention given = attention_for(recording, frame);
- if (recording->joining) rush_note_frame(recording, frame);
+    if (recording->joining) rush_note_frame(recording, frame);
     if (given == UNRECORDED) {
         recording->unrecorded = frame;
         recording->paused++;
     }
     if (given != FOLLOWED) return PyErr_Occurred() ? -1 : 0;
-    if (recording->joining && !recording->joining->first_frame) recording->joining->first_frame = frame;
- if (rush_follow_frame(frame)) return -1;
+    if (recording->joining && !recording->joining->first_frame)
+        recording->joining->first_frame = frame;
+    if (rush_follow_frame(frame)) return -1;
     return recording->replays_only ? 0 : rush_enter_function(recording, rush_frame_function(frame));
 }
 
@@ -68,7 +69,7 @@ static int settle_truths(rush_recording *recording, PyObject **operands) {
 }
 
 static int iterate(rush_recording *recording, PyObject *object) {
- if (rush_use_items(recording, object)) return -1;
+    if (rush_use_items(recording, object)) return -1;
     rush_reached *reached = rush_reached_of(recording, object);
     return reached && rush_is_container(object) ? rush_read_whole(recording, reached)
                                                 : rush_vet(recording, object);
@@ -125,7 +126,8 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     PyObject **operands = next->operands;
     if (next->action == RUSH_CALLS) {
         int diverted = rush_divert_call(recording, frame, next);
-        return diverted ? RUSH_MIN(diverted, 0) : rush_watch_call(recording, operands, operands + 1, next->count - 1);
+        return diverted ? RUSH_MIN(diverted, 0)
+                        : rush_watch_call(recording, operands, operands + 1, next->count - 1);
     }
     if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
     if (recording->replays_only) return 0;
@@ -198,11 +200,11 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     recording->symbolic_on_right = false;
     int outcome = join_before(recording, frame, &next);
     recording->symbolic_on_right =
-        (next.action == RUSH_READS_OPERANDS || next.action == RUSH_COMPARES_FOR_TRUTH) && next.count == 2 &&
-        Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
+        (next.action == RUSH_READS_OPERANDS || next.action == RUSH_COMPARES_FOR_TRUTH) &&
+        next.count == 2 && Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
         Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
     if (!outcome) outcome = watch_action(recording, frame, &next);
- if (recording->joining) rush_expect_frame(recording->joining, &next);
+    if (recording->joining) rush_expect_frame(recording->joining, &next);
     rush_resume(&next);
     return outcome;
 }

@@ -31,9 +31,9 @@ typedef struct rush_joining {
     PyObject *Counter, *RangeIterator, *Tape; /* its classes */
     PyObject *route;                          /* of the native run before: see binding/journey.h */
     bool may_stop;                            /* once a loop has closed */
-    bool stages; /* autograd history is cut at joins */
- uint64_t stage_site; /* of the last cut */
- bool suspended;                           /* for the rest of this recording */
+    bool stages;                              /* autograd history is cut at joins */
+    uint64_t stage_site;                      /* of the last cut */
+    bool suspended;                           /* for the rest of this recording */
 
     PyFrameObject *first_frame;
     PyObject *expected_code; /* of the frame that the running instruction enters directly */

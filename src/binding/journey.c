@@ -25,7 +25,8 @@ static PyObject *numbers_read(const rush_frame *frame) {
         RUSH_EACH (node, block->nodes) {
             const rush_expr *symbol = (*node)->binds;
             if ((*node)->op != RUSH_OP_ITEM || symbol->kind == RUSH_INT || !numbers) continue;
-            if (!put(numbers, symbol->value.i, rush_number_object(symbol->kind, frame->values[symbol->id])))
+            if (!put(numbers, symbol->value.i,
+                     rush_number_object(symbol->kind, frame->values[symbol->id])))
                 Py_CLEAR(numbers);
         }
     }
@@ -57,7 +58,8 @@ static PyObject *checkpoint(const rush_journey *journey, rush_frame *frame, cons
     bool done = true;
     for (int k = 0; done && k < results->numbers.count; k++) {
         const rush_expr *number = results->numbers.items[k];
-        done = put(parts[0], k, rush_number_object(number->kind, rush_value(number, frame->values)));
+        done =
+            put(parts[0], k, rush_number_object(number->kind, rush_value(number, frame->values)));
     }
     for (int k = 0; done && k < results->tensors.count; k++) {
         rush_operand operand;
@@ -133,7 +135,8 @@ bool rush_journey_begin(rush_journey *journey) {
 PyObject *rush_journey_route(const rush_journey *journey, const rush_frame *frame) {
     if (!journey->jumps) return numbers_read(frame);
     if (!journey->last_arrivals)
-        return Py_BuildValue("{sLsy#}", "jumps", (long long)journey->jumps, "arrivals", journey->arrivals,
+        return Py_BuildValue("{sLsy#}", "jumps", (long long)journey->jumps, "arrivals",
+                             journey->arrivals,
                              (Py_ssize_t)sizeof(int64_t) * journey->host.variant->joins.count);
     if (!put(journey->numbers, journey->jumps, numbers_read(frame))) return NULL;
     PyObject *route = Py_BuildValue("{sLsOsO}", "jumps", (long long)journey->jumps, "numbers",

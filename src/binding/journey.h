@@ -6,13 +6,13 @@
 
 /* A run that ends at an open exit gives the next recording a route. That is a dict of the numbers
  * which the run read before its first jump, by symbol; the recording takes them for its own, and so
- * departs exactly where the run stopped, even if eager rounds the other way. With jumps there is more:
- *   "jumps"     how many
- *   "arrivals"  bytes: for each join, the last jump that entered it
+ * departs exactly where the run stopped, even if eager rounds the other way. With jumps there is
+ * more: "jumps"     how many "arrivals"  bytes: for each join, the last jump that entered it
  * Running again with those adds, by the count of jumps so far:
  *   "numbers"      such a dict for the stretch that follows
  *   "checkpoints"  the state at the last arrival at the join just entered, where that is far ahead:
- *                  (join, jumps, wrapped calls, numbers, tensors, {input: tensor}, {generator: bytes})
+ *                  (join, jumps, wrapped calls, numbers, tensors, {input: tensor}, {generator:
+ * bytes})
  */
 typedef struct {
     rush_python_host host;

@@ -16,7 +16,8 @@ typedef struct {
 static bool has_same_words(const meeting *work, const rush_join *join) {
     const rush_passage *passage = &work->print.passage;
     return join->hash == work->hash && join->word_count == passage->words.count &&
-           memcmp(join->words, passage->words.items, sizeof(uint64_t) * (size_t)join->word_count) == 0;
+           memcmp(join->words, passage->words.items, sizeof(uint64_t) * (size_t)join->word_count) ==
+               0;
 }
 
 static bool covers(const meeting *work, const rush_join *join) {
@@ -41,7 +42,8 @@ static bool has_differed(const meeting *work, int number) {
     uint64_t site = work->print.numbers.items[number].holder.site;
     if (rush_table_find(&variant->widened, site, NULL, NULL)) return true;
     RUSH_EACH (join, variant->joins) {
-        if (!has_same_words(work, *join) || (*join)->numbers[number] == work->renamed[number]) continue;
+        if (!has_same_words(work, *join) || (*join)->numbers[number] == work->renamed[number])
+            continue;
         rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
         return true;
     }
@@ -51,12 +53,14 @@ static bool has_differed(const meeting *work, int number) {
 /* What each number is at a new join, or NULL for a parameter. */
 static const rush_expr **choose_parameters(meeting *work) {
     rush_fingerprint *print = &work->print;
-    const rush_expr **numbers = RUSH_NEW(&print->passage.arena, const rush_expr *, print->numbers.count);
+    const rush_expr **numbers =
+        RUSH_NEW(&print->passage.arena, const rush_expr *, print->numbers.count);
     for (int k = 0; k < print->numbers.count; k++) {
         const rush_held_number *held = &print->numbers.items[k];
         bool replaceable = rush_can_replace(&held->holder);
         if (!replaceable && !work->renamed[k]) {
-            rush_obstruct(print, "%U holds a number that varies where it cannot be replaced", held->label);
+            rush_obstruct(print, "%U holds a number that varies where it cannot be replaced",
+                          held->label);
             return NULL;
         }
         bool widens = replaceable && (held->holder.counts || has_differed(work, k)) &&
@@ -67,8 +71,9 @@ static const rush_expr **choose_parameters(meeting *work) {
 }
 
 static int keep_apart(const meeting *work, PyObject *reason) {
-    PyObject *done = reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart", "N", reason)
-                            : NULL;
+    PyObject *done =
+        reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart", "N", reason)
+               : NULL;
     Py_XDECREF(done);
     return done ? 0 : -1;
 }
@@ -96,15 +101,15 @@ static int explain_another_copy(const meeting *work) {
         latest = *join;
     }
     if (copies < USUAL_COPIES) return 0;
-    return keep_apart(work, PyUnicode_FromFormat("%U differs from path to path",
-                                                 first_difference(work, latest)));
+    return keep_apart(
+        work, PyUnicode_FromFormat("%U differs from path to path", first_difference(work, latest)));
 }
 
 static void add_parameters(meeting *work, const rush_expr *const *numbers) {
     rush_fingerprint *print = &work->print;
     rush_passage *passage = &print->passage;
-    uint64_t *sites =
-        RUSH_NEW(&work->recording->arena, uint64_t, passage->arguments.count + print->numbers.count);
+    uint64_t *sites = RUSH_NEW(&work->recording->arena, uint64_t,
+                               passage->arguments.count + print->numbers.count);
     for (int k = 0; k < passage->arguments.count; k++)
         sites[k] = rush_guess_behind(work->recording, passage->arguments.items[k]);
     for (int k = 0; k < print->numbers.count; k++) {
@@ -119,7 +124,8 @@ static void add_parameters(meeting *work, const rush_expr *const *numbers) {
     work->recording->joining->parameter_count = passage->parameters.count;
 }
 
-#define COPY_LIST(arena, list) rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count)
+#define COPY_LIST(arena, list)                                                                     \
+    rush_arena_copy(arena, (list).items, sizeof *(list).items *(size_t)(list).count)
 
 static rush_join *make_join(meeting *work, const rush_expr **numbers) {
     rush_fingerprint *print = &work->print;
@@ -129,17 +135,18 @@ static rush_join *make_join(meeting *work, const rush_expr **numbers) {
         return NULL;
     rush_block *block = rush_trace_new_join(work->recording->trace, &print->passage);
     rush_join *join = block->host_data = RUSH_NEW(&block->arena, rush_join, 1);
-    *join = (rush_join){.block = block,
-                        .number = variant->joins.count,
-                        .site = rush_site_of(print->frames.items[0]),
-                        .hash = work->hash,
-                        .position = print->position,
-                        .words = COPY_LIST(&block->arena, print->passage.words),
-                        .word_count = print->passage.words.count,
-                        .numbers = (const rush_expr **)rush_arena_copy(
-                            &block->arena, (const void *)numbers, sizeof(void *) * (size_t)print->numbers.count),
-                        .parts = COPY_LIST(&block->arena, print->parts),
-                        .part_count = print->parts.count};
+    *join = (rush_join){
+        .block = block,
+        .number = variant->joins.count,
+        .site = rush_site_of(print->frames.items[0]),
+        .hash = work->hash,
+        .position = print->position,
+        .words = COPY_LIST(&block->arena, print->passage.words),
+        .word_count = print->passage.words.count,
+        .numbers = (const rush_expr **)rush_arena_copy(
+            &block->arena, (const void *)numbers, sizeof(void *) * (size_t)print->numbers.count),
+        .parts = COPY_LIST(&block->arena, print->parts),
+        .part_count = print->parts.count};
     RUSH_PUSH(&variant->guards.arena, variant->joins, join);
     return join;
 }
@@ -152,7 +159,8 @@ static int rename_symbol(meeting *work, PyObject *node) {
     if (!expr || expr->newest_symbol < 0) return expr ? 0 : -1;
     expr = rush_passage_rename(recording->trace, &work->print.passage, expr);
     id = rush_print_borrow(&work->print, PyLong_FromLong(expr ? expr->id : -1));
-    PyObject *example = expr ? rush_print_borrow(&work->print, rush_example_of(recording, expr)) : Py_None;
+    PyObject *example =
+        expr ? rush_print_borrow(&work->print, rush_example_of(recording, expr)) : Py_None;
     return !id || !example || PyObject_SetAttr(node, RUSH_NAME("id"), id) ||
                    (expr && PyObject_SetAttr(node, RUSH_NAME("example"), example))
                ? -1
@@ -161,15 +169,16 @@ static int rename_symbol(meeting *work, PyObject *node) {
 
 static int give_symbols(meeting *work, const rush_join *join) {
     rush_fingerprint *print = &work->print;
-    PyObject *nodes =
-        rush_print_borrow(print, PyObject_CallMethod(work->recording->joining->joiner, "nodes", NULL));
+    PyObject *nodes = rush_print_borrow(
+        print, PyObject_CallMethod(work->recording->joining->joiner, "nodes", NULL));
     for (Py_ssize_t k = 0; nodes && k < PyList_GET_SIZE(nodes); k++)
         if (rename_symbol(work, PyList_GET_ITEM(nodes, k))) return -1;
     int parameter = print->passage.parameters.count;
     for (int k = print->numbers.count - 1; nodes && k >= 0; k--) {
         if (join->numbers[k]) continue;
         PyObject *symbol = rush_print_borrow(
-            print, rush_present_number(work->recording, print->passage.parameters.items[--parameter]));
+            print,
+            rush_present_number(work->recording, print->passage.parameters.items[--parameter]));
         if (!symbol || rush_replace_held(print, &print->numbers.items[k].holder, symbol)) return -1;
     }
     return nodes ? 0 : -1;
@@ -193,15 +202,17 @@ static int jump(meeting *work, int *made) {
     rush_fingerprint *print = &work->print;
     rush_recording *recording = work->recording;
     rush_passage *passage = &print->passage;
-    work->hash = rush_hash_bytes(0, passage->words.items, sizeof(uint64_t) * (size_t)passage->words.count);
+    work->hash =
+        rush_hash_bytes(0, passage->words.items, sizeof(uint64_t) * (size_t)passage->words.count);
     work->renamed = RUSH_NEW(&passage->arena, const rush_expr *, print->numbers.count);
     for (int k = 0; k < print->numbers.count; k++)
-        work->renamed[k] = rush_passage_rename(recording->trace, passage, print->numbers.items[k].expr);
+        work->renamed[k] =
+            rush_passage_rename(recording->trace, passage, print->numbers.items[k].expr);
     rush_join *join = find_join(work);
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
     if (!numbers) return -1;
- rush_callee *stretch = rush_note_written_inputs(recording, NULL);
- if (rush_check_seals(recording)) return -1;
+    rush_callee *stretch = rush_note_written_inputs(recording, NULL);
+    if (rush_check_seals(recording)) return -1;
     add_parameters(work, numbers);
     *made += !join;
     if (!join && !(join = make_join(work, numbers))) return -1;
@@ -210,7 +221,8 @@ static int jump(meeting *work, int *made) {
     joining->last = join;
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
-    return rush_follow_route(print, join) || give_symbols(work, join) || stop_if_closed(recording, join)
+    return rush_follow_route(print, join) || give_symbols(work, join) ||
+                   stop_if_closed(recording, join)
                ? -1
                : 0;
 }
@@ -219,7 +231,8 @@ int rush_meet(rush_recording *recording, PyFrameObject *frame, int *made) {
     rush_locate(recording);
     for (;;) {
         meeting work = {.recording = recording};
-        int outcome = rush_take_fingerprint(&work.print, recording, frame) ? -1 : rush_end_stage(&work.print);
+        int outcome =
+            rush_take_fingerprint(&work.print, recording, frame) ? -1 : rush_end_stage(&work.print);
         if (!outcome) outcome = jump(&work, made) ? -1 : rush_wind_tapes(&work.print);
         bool obstructed = outcome < 0 && work.print.obstacle && !PyErr_Occurred() &&
                           !keep_apart(&work, Py_NewRef(work.print.obstacle));

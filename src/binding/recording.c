@@ -261,8 +261,8 @@ rush_callee *rush_note_written_inputs(rush_recording *recording, rush_callee *ca
     RUSH_LIST(int) written = {0};
     for (int k = 0; k < recording->inputs.count; k++) {
         if (!recording->inputs.items[k].bumped) continue;
- RUSH_PUSH(&callee->recipe.arena, written, k);
- rush_note_bumped_input(recording->variant, k);
+        RUSH_PUSH(&callee->recipe.arena, written, k);
+        rush_note_bumped_input(recording->variant, k);
         recording->inputs.items[k].bumped = false;
     }
     callee->written = written.items;
@@ -438,7 +438,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("finish_early", finish_early, METH_NOARGS),
                                 METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
                                 METHOD("log_stage", rush_method_log_stage, METH_VARARGS),
-METHOD("blame", rush_method_blame, METH_O),
+                                METHOD("blame", rush_method_blame, METH_O),
                                 METHOD("blame_number", rush_method_blame_number, METH_O),
                                 METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),

@@ -30,8 +30,9 @@ static bool restore_inputs(rush_recording *recording, PyObject *copies) {
 static bool restore_generators(rush_recording *recording, PyObject *states) {
     for (int slot = 0; slot < recording->slots.count; slot++) {
         const rush_probe *probe = &recording->variant->guards.probes.items[slot];
-        PyObject *bytes =
-            probe->expects == RUSH_EXPECT_GENERATOR ? rush_numbered_item(states, probe->number) : NULL;
+        PyObject *bytes = probe->expects == RUSH_EXPECT_GENERATOR
+                              ? rush_numbered_item(states, probe->number)
+                              : NULL;
         if (!bytes) continue;
         PyObject *generator = recording->slots.items[slot].value;
         void *state = PyObject_TypeCheck(generator, (PyTypeObject *)rush_lent.Random)

@@ -47,12 +47,14 @@ static bool can_be_cut(const rush_fingerprint *print, PyObject *object) {
     const rush_tensor *tensor = rush_tensor_of(recording, object);
     rush_exprs *pool = recording->trace->pool;
     int holders = 0;
-    RUSH_EACH (held, print->histories) holders += held->tensor == object && rush_can_replace(&held->holder);
+    RUSH_EACH (held, print->histories)
+        holders += held->tensor == object && rush_can_replace(&held->holder);
     PyObject *attributes = rush_instance_dict(object);
     return tensor->buffer->input < 0 && holders == rush_count_holders(print, tensor->buffer) &&
-           !(attributes && PyDict_GET_SIZE(attributes)) && !tensor->conjugated && !tensor->negated &&
-           rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
-           rush_dims_product(pool, &tensor->sizes) == rush_dims_product(pool, &tensor->buffer->sizes);
+           !(attributes && PyDict_GET_SIZE(attributes)) && !tensor->conjugated &&
+           !tensor->negated && rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
+           rush_dims_product(pool, &tensor->sizes) ==
+               rush_dims_product(pool, &tensor->buffer->sizes);
 }
 
 static int replace_histories(rush_fingerprint *print, PyObject *replacements) {
@@ -74,14 +76,15 @@ int rush_end_stage(rush_fingerprint *print) {
     PyObject *tensors = rush_print_borrow(print, PyList_New(0));
     RUSH_EACH (held, print->histories) {
         if (!can_be_cut(print, held->tensor))
-            return rush_obstruct(print, "%U holds a tensor that needs gradients and shares its memory",
-                                 held->label);
+            return rush_obstruct(
+                print, "%U holds a tensor that needs gradients and shares its memory", held->label);
         if (!tensors || PyList_Append(tensors, held->tensor)) return -1;
     }
     joining->stage_site = rush_site_of(print->frames.items[0]);
     recording->paused--;
     PyObject *answer =
-        tensors ? rush_print_borrow(print, PyObject_CallMethod(joining->joiner, "end_stage", "O", tensors))
+        tensors ? rush_print_borrow(print,
+                                    PyObject_CallMethod(joining->joiner, "end_stage", "O", tensors))
                 : NULL;
     recording->paused++;
     if (!answer) return -1;

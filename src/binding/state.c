@@ -158,8 +158,9 @@ static int probe_contents(rush_recording *recording, rush_reached *container) {
 
 int rush_read_whole(rush_recording *recording, rush_reached *container) {
     if (container->expected || PyTuple_Check(container->object)) return 0;
-    if (rush_use_items(recording, container->appended) || take_snapshot(recording, container)) return -1;
- container->expected = rush_keep(recording, PySequence_List(container->original));
+    if (rush_use_items(recording, container->appended) || take_snapshot(recording, container))
+        return -1;
+    container->expected = rush_keep(recording, PySequence_List(container->original));
     if (!container->expected || probe_contents(recording, container) ||
         rush_note_place(recording->undo, RUSH_AT_CONTENTS, container->object, NULL))
         return -1;
@@ -174,7 +175,7 @@ static rush_reached *changing_container(const rush_recording *recording, PyObjec
 }
 
 int rush_read_size(rush_recording *recording, PyObject *object) {
- if (rush_use_items(recording, object)) return -1;
+    if (rush_use_items(recording, object)) return -1;
     rush_reached *container = changing_container(recording, object);
     if (!container) return rush_is_container(object) ? 0 : rush_vet(recording, object);
     if (container->original) return rush_read_whole(recording, container);
@@ -185,7 +186,8 @@ int rush_read_size(rush_recording *recording, PyObject *object) {
 static PyObject *count_items(rush_recording *recording, PyObject *list, PyObject *before) {
     Py_ssize_t count = list ? PyList_GET_SIZE(list) : 0;
     PyObject *tape = rush_tape_in(recording, list);
-    return tape ? Py_BuildValue("OnN", before, count - 1, PyObject_GetAttr(tape, RUSH_NAME("position")))
+    return tape ? Py_BuildValue("OnN", before, count - 1,
+                                PyObject_GetAttr(tape, RUSH_NAME("position")))
                 : Py_BuildValue("On", before, count);
 }
 
@@ -201,11 +203,12 @@ PyObject *rush_length_of(rush_recording *recording, PyObject *object) {
                    : -1;
     if (slot < 0) return NULL;
     const rush_slot_state *length = &recording->slots.items[slot];
-    return count_items(recording, list->appended, length->standin ? length->standin : length->value);
+    return count_items(recording, list->appended,
+                       length->standin ? length->standin : length->value);
 }
 
 int rush_read_truth(rush_recording *recording, PyObject *object) {
- if (rush_tape_in(recording, object)) return 0;
+    if (rush_tape_in(recording, object)) return 0;
     rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
     if (!list || !PyList_GET_SIZE(object)) return rush_read_size(recording, object);
     if (list->appended) return 0;
@@ -255,7 +258,7 @@ int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key
 }
 
 int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key) {
- if (rush_use_items(recording, container)) return -1;
+    if (rush_use_items(recording, container)) return -1;
     rush_reached *reached = changing_container(recording, container);
     if (!reached)
         return rush_vet(recording, container) || rush_vet(recording, key) ||
@@ -270,15 +273,15 @@ int rush_write_item(rush_recording *recording, PyObject *container, PyObject *ke
 int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item) {
     rush_reached *reached = changing_container(recording, container);
     rush_note_growth(recording, container);
- if (!reached) return 0;
- if (!reached->appended) {
+    if (!reached) return 0;
+    if (!reached->appended) {
         reached->appended = rush_keep(recording, PyList_New(0));
         if (!reached->appended || take_snapshot(recording, reached) ||
             rush_note_place(recording->undo, RUSH_AT_CONTENTS, container, NULL))
             return -1;
     }
     rush_note_growth(recording, reached->appended);
- return PyList_Append(reached->appended, item);
+    return PyList_Append(reached->appended, item);
 }
 
 static bool is_opaque(const rush_recording *recording, PyObject *object) {
@@ -311,7 +314,7 @@ static int expose(rush_recording *recording, PyObject *object, int depth) {
         return depth && holds_data ? rush_vet(recording, object) : 0;
     }
     if (rush_use_items(recording, object)) return -1;
- if (depth == DEEPEST_NESTING)
+    if (depth == DEEPEST_NESTING)
         return rush_refuse(recording, "it uses containers nested more than %d deep",
                            DEEPEST_NESTING);
     rush_reached *reached = rush_reached_of(recording, object);

@@ -50,9 +50,10 @@ int rush_check_seals(rush_recording *recording) {
     if (!joining) return 0;
     if (joining->input_taped_at && recording->variant->guards.any_written)
         return rush_blame(recording, joining->input_taped_at);
-    if (joining->stage_site && recording->variant->writes_saved_input) return rush_blame(recording, joining->stage_site);
- RUSH_EACH (seal, joining->seals) {
- if (seal->buffer->value != seal->value) return rush_blame(recording, seal->site);
+    if (joining->stage_site && recording->variant->writes_saved_input)
+        return rush_blame(recording, joining->stage_site);
+    RUSH_EACH (seal, joining->seals) {
+        if (seal->buffer->value != seal->value) return rush_blame(recording, seal->site);
     }
     return 0;
 }

@@ -28,10 +28,10 @@ typedef struct {
     rush_guards guards;
     RUSH_LIST(rush_callee *) callees;
     RUSH_LIST(struct rush_join *) joins;
-    rush_table widened;  /* the sites of the numbers that have differed at one */
+    rush_table widened;    /* the sites of the numbers that have differed at one */
     rush_table input_uses; /* see binding/stages.c */
- bool writes_saved_input;
- PyObject *named;     /* a list of the objects whose addresses those hold */
+    bool writes_saved_input;
+    PyObject *named;     /* a list of the objects whose addresses those hold */
     PyObject *forbidden; /* the sites where its recordings make no guess: see binding/joins.h */
     Py_ssize_t positional;
     PyObject *keywords; /* a tuple of names, or NULL */

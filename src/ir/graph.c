@@ -108,7 +108,7 @@ bool rush_windows_alike(const rush_window *a, const rush_window *b) {
 }
 
 bool rush_nodes_alike(const rush_node *a, const rush_node *b) {
- bool any_numbers = a->host && a->host->has_spare_numbers;
+    bool any_numbers = a->host && a->host->has_spare_numbers;
     if (a->op != b->op || a->dtype != b->dtype || a->binds != b->binds ||
         a->input_count != b->input_count || (!any_numbers && a->expr_count != b->expr_count) ||
         a->attr_count != b->attr_count || a->data_size != b->data_size ||

@@ -4,9 +4,9 @@
 typedef struct {
     rush_trace *trace;
     const rush_leg *leg;
-    rush_block **path; /* the leg's blocks */
+    rush_block **path;             /* the leg's blocks */
     RUSH_LIST(rush_block *) known; /* the graph's blocks that the first of them repeat */
-    bool changed; /* the graph, by this leg or an earlier one */
+    bool changed;                  /* the graph, by this leg or an earlier one */
 } grafting;
 
 /* NULL for a node that is not in the leg. */
@@ -67,7 +67,8 @@ static bool give_precedence(rush_trace *trace, rush_block *block) {
 static bool jumps_alike(const grafting *work, const rush_block *block, const rush_block *old) {
     if (block->jump != old->jump) return false;
     for (int k = 0; block->jump && k < block->results.tensors.count; k++)
-        if (twin_of(work, block->results.tensors.items[k].value) != old->results.tensors.items[k].value)
+        if (twin_of(work, block->results.tensors.items[k].value) !=
+            old->results.tensors.items[k].value)
             return false;
     for (int k = 0; block->jump && k < block->results.numbers.count; k++)
         if (block->results.numbers.items[k] != old->results.numbers.items[k]) return false;

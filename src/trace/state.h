@@ -23,11 +23,11 @@ typedef struct {
 } rush_leg;
 
 struct rush_trace_state {
-    RUSH_LIST(rush_block *) path;    /* the last one is being written */
+    RUSH_LIST(rush_block *) path;  /* the last one is being written */
     RUSH_LIST(rush_block *) joins; /* that it has made; the graph owns those that have an id */
-    RUSH_LIST(rush_leg) legs; /* that have ended */
+    RUSH_LIST(rush_leg) legs;      /* that have ended */
     rush_leg leg;
- rush_table counts; /* by join: `node_count` when the path first entered it */
+    rush_table counts;               /* by join: `node_count` when the path first entered it */
     RUSH_LIST(rush_fact) facts;      /* by expression id */
     RUSH_LIST(rush_buffer *) loaded; /* the inputs that have a value in this block */
     int symbol_count;
