@@ -67,7 +67,10 @@ ROUNDINGS = {
     "clamp": lambda a, b, c: (a.clamp(-SCALAR, SCALAR), a.clamp(b, c), F.hardtanh(a, -0.1, 0.7)),
     "angles": lambda a, b, c: (a.deg2rad(), a.rad2deg()),
     "leaky_relu": lambda a, b, c: (F.leaky_relu(a, SCALAR), F.prelu(a, c[:1])),
-    "shrink": lambda a, b, c: (F.hardshrink(a, SCALAR), F.softshrink(a, SCALAR)),
+    "shrink": lambda a, b, c: (
+        F.hardshrink(a, SCALAR),
+        F.softshrink(a, SCALAR if a.itemsize > 2 else 0.5),
+    ),
     "hard": lambda a, b, c: (F.hardsigmoid(a), F.hardswish(a), F.threshold(a, SCALAR, 0.7)),
     "backward": lambda a, b, c: (aten.tanh_backward(a, b), aten.sigmoid_backward(a, b)),
     "mse": lambda a, b, c: F.mse_loss(a, b, reduction="none"),

@@ -63,6 +63,9 @@ static bool lower_hardshrink(lowering *ctx) {
 }
 
 static bool lower_softshrink(lowering *ctx) {
+    /* Versions of PyTorch differ in whether they round the limit to 16 bits; the default is exact.
+     */
+    if (rush_is_narrow(ctx->dtype) && !is_always(number_at(ctx, 1), 0.5)) return false;
     rush_need(ctx,
               within(ctx, real(ctx, 0), number_at(ctx, 1), real(ctx, greatest_float(ctx->dtype))));
     rush_node *x = operand(ctx, 0), *limit = unrounded(ctx, 1);
