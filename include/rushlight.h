@@ -4,12 +4,12 @@
  *     rush_module *module;
  *     rush_instance *instance;
  *     rush_error error;
- *     float x[] = {0, 1, 2};
+ *     rush_array x = {(char *)(float[]){0, 1, 2}, RUSH_F32, 1, {3}, {1}};
  *     if (rush_module_parse(text, strlen(text), "example", &module, &error) ||
  *         rush_instance_new(module, NULL, &instance, &error) ||
- *         rush_instance_bind(instance, "x", &(rush_array){(char *)x, RUSH_F32, 1, {3}, {1}},
- * &error) || rush_instance_run(instance, &error)) return puts(error.message); const float *y =
- * (const float *)rush_instance_result(instance, 0)->data;
+ *         rush_instance_bind(instance, "x", &x, &error) || rush_instance_run(instance, &error))
+ *         return puts(error.message);
+ *     const float *y = (const float *)rush_instance_result(instance, 0)->data;
  *
  * docs/c-api.md is the manual. The types come first, and every layer of Rushlight shares them. */
 #ifndef RUSHLIGHT_H
@@ -209,7 +209,7 @@ rush_status rush_instance_set(rush_instance *instance, const char *name, rush_nu
 rush_status rush_instance_seed(rush_instance *instance, const char *name, uint64_t seed,
                                rush_error *error);
 
-/* A run that fails leaves the inputs, the generators and the last results as they were. */
+/* A failure other than RUSH_NO_MEMORY leaves inputs, generators and results as they were. */
 rush_status rush_instance_run(rush_instance *instance, rush_error *error);
 
 /* The results of the last run that succeeded, with numbers as arrays of no dimensions; NULL past

@@ -5,10 +5,6 @@
 #include "ir/literals.h"
 #include "text/parser.h"
 
-void rush_nest(rush_parser *parser) {
-    rush_limit(parser, ++parser->nesting, RUSH_DEEPEST_NESTING, "levels of nesting");
-}
-
 const rush_expr *rush_parse_variable(rush_parser *parser, rush_expr_op op, int number) {
     static const rush_kind kinds[] = {RUSH_INT, RUSH_INT, RUSH_REAL, RUSH_TRUTH};
     int choice =
@@ -143,7 +139,7 @@ const rush_expr *rush_parse_expr_after(rush_parser *parser, const rush_expr *lef
 }
 
 const rush_expr *rush_parse_expr(rush_parser *parser, rush_binding least) {
-    rush_nest(parser);
+    rush_limit(parser, ++parser->nesting, RUSH_DEEPEST_NESTING, "levels of nesting");
     const rush_expr *expr = rush_parse_expr_after(parser, parse_operand(parser, least), least);
     parser->nesting--;
     return expr;

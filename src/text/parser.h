@@ -108,7 +108,6 @@ const rush_expr *rush_parse_expr(rush_parser *parser, rush_binding least);
 const rush_expr *rush_parse_expr_after(rush_parser *parser, const rush_expr *left,
                                        rush_binding least);
 const rush_expr *rush_parse_whole(rush_parser *parser, rush_binding least); /* an integer */
-void rush_nest(rush_parser *parser);
 
 /* Takes "size", "int", "float" or "bool", and makes a variable of that kind. */
 const rush_expr *rush_parse_variable(rush_parser *parser, rush_expr_op op, int number);

@@ -1,4 +1,4 @@
-/* Puts the samples, and each graph with which the fuzzer once found a fault, through its target. */
+/* Puts every graph under tests/graphs through the fuzzer's target; keep what it finds there. */
 #include "../fuzz/graph_target.h"
 #include "support/files.h"
 #include "text_rig.h"
