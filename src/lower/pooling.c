@@ -153,12 +153,12 @@ static rush_node *counted_length(lowering *ctx, const windows *grid, int dim) {
     bool counts_padding = is_set(ctx, rush_arg_named(ctx, "count_include_pad"));
     const rush_expr *low = counts_padding ? integer(ctx, 0) : padding;
     const rush_expr *high = minus(ctx, plus(ctx, size, plus(ctx, padding, padding)), low);
-    rush_node *length = index_of(ctx, grid->length[dim]);
-    if (rush_is(low, 0) && high == grid->padded.at[dim]) return length;
+    if (rush_is(low, 0) && high == grid->padded.at[dim]) return value_of(ctx, grid->length[dim]);
     rush_node *start =
         mul(ctx, rush_coordinate(ctx, &grid->pooled, dim), index_of(ctx, grid->stride[dim]));
-    return sub(ctx, min_of(ctx, add(ctx, start, length), index_of(ctx, high)),
-               max_of(ctx, start, index_of(ctx, low)));
+    rush_node *end =
+        min_of(ctx, add(ctx, start, index_of(ctx, grid->length[dim])), index_of(ctx, high));
+    return cast(ctx, sub(ctx, end, max_of(ctx, start, index_of(ctx, low))), ctx->math);
 }
 
 static rush_node *divisor_of(lowering *ctx, const windows *grid) {
@@ -167,7 +167,7 @@ static rush_node *divisor_of(lowering *ctx, const windows *grid) {
     rush_node *count = counted_length(ctx, grid, grid->first);
     for (int d = grid->first + 1; d < grid->image.rank; d++)
         count = mul(ctx, count, counted_length(ctx, grid, d));
-    return cast(ctx, count, ctx->math);
+    return count;
 }
 
 static bool give_averages(lowering *ctx, windows grid) {
