@@ -113,22 +113,29 @@ static rush_status enqueue(gpu_run *run, rush_cuda_step *step) {
 
 /* Other steps ---------------------------------------------------------------------------------- */
 
-static rush_status read_item(gpu_run *run, const rush_step *step) {
-    rush_frame *frame = run->frame;
+/* Waits for what has been launched. With an `item`, that is first copied to `*bytes`. */
+static rush_status wait_for_gpu(gpu_run *run, const rush_array *item, rush_number *bytes) {
+    rush_host *host = run->frame->host;
     rush_error *error = &run->error;
-    rush_array item;
-    rush_place_array(frame, step->inputs, &item);
     CUstream stream;
-    if (!run->program->host->stream(frame->host, &stream)) return RUSH_HOST_FAILED;
+    if (!run->program->host->stream(host, &stream)) return RUSH_HOST_FAILED;
     if (!rush_gpu_enter(run->program->gpu, error)) return driver_failure(run);
-    frame->host->step_aside(frame->host);
-    rush_number bytes = {0};
-    bool read = RUSH_CUDA_CALL(error, cuMemcpyDtoHAsync, &bytes, (CUdeviceptr)(uintptr_t)item.data,
-                               (size_t)rush_dtype_size(item.dtype), stream) &&
-                RUSH_CUDA_CALL(error, cuStreamSynchronize, stream);
+    host->step_aside(host);
+    bool copied =
+        !item || RUSH_CUDA_CALL(error, cuMemcpyDtoHAsync, bytes, (CUdeviceptr)(uintptr_t)item->data,
+                                (size_t)rush_dtype_size(item->dtype), stream);
+    bool done = copied && RUSH_CUDA_CALL(error, cuStreamSynchronize, stream);
     rush_gpu_leave();
-    frame->values[step->node->binds->id] = rush_element_read((const char *)&bytes, item.dtype);
-    return read ? RUSH_OK : driver_failure(run);
+    return done ? RUSH_OK : driver_failure(run);
+}
+
+static rush_status read_item(gpu_run *run, const rush_step *step) {
+    rush_array item;
+    rush_number bytes = {0};
+    rush_place_array(run->frame, step->inputs, &item);
+    rush_status status = wait_for_gpu(run, &item, &bytes);
+    run->frame->values[step->node->binds->id] = rush_element_read((const char *)&bytes, item.dtype);
+    return status;
 }
 
 /* On a GPU any launch or allocation may fail, so a generator is always saved. */
@@ -183,20 +190,23 @@ static rush_status save_target(gpu_run *run, const rush_step *step) {
     return take_memory_step(run, &(rush_step){.kind = RUSH_STEP_SAVE, .result = step->result});
 }
 
-static bool evaluate(rush_frame *frame, const rush_expr_list *exprs) {
-    RUSH_EACH (expr, *exprs) {
-        if (!rush_expr_evaluate(*expr, frame->values)) return false;
-    }
-    return true;
-}
-
 static rush_status take_step(gpu_run *run, const rush_step *step, rush_cuda_step *own) {
-    if (!evaluate(run->frame, &step->evaluate) || !evaluate(run->frame, &own->evaluate))
+    if (!rush_evaluate_all(run->frame, &step->evaluate) ||
+        !rush_evaluate_all(run->frame, &own->evaluate))
         return RUSH_CHECK_FAILED;
     if (own->skipped) return RUSH_OK;
     if (!own->kernel) return step->node ? take_node(run, step) : take_memory_step(run, step);
     rush_status status = step->undoable && !own->irrevocable ? save_target(run, step) : RUSH_OK;
     return status == RUSH_OK ? enqueue(run, own) : status;
+}
+
+static rush_status take_timed_step(gpu_run *run, const rush_step *step, rush_cuda_step *own) {
+    double start = rush_seconds();
+    rush_status status = take_step(run, step, own);
+    if (status == RUSH_OK) status = flush(run);
+    if (status == RUSH_OK) status = wait_for_gpu(run, NULL, NULL);
+    rush_end_lap(rush_thread_stopwatch, step, start);
+    return status;
 }
 
 rush_status rush_cuda_run(rush_device *device, rush_frame *frame, const rush_plan *plan) {
@@ -210,7 +220,8 @@ rush_status rush_cuda_run(rush_device *device, rush_frame *frame, const rush_pla
     forget_queue(run);
     rush_status status = RUSH_OK;
     for (int k = 0; status == RUSH_OK && k < plan->steps.count; k++)
-        status = take_step(run, &plan->steps.items[k], (rush_cuda_step *)plan->device_plan + k);
+        status = (rush_thread_stopwatch ? take_timed_step : take_step)(
+            run, &plan->steps.items[k], (rush_cuda_step *)plan->device_plan + k);
     if (status == RUSH_OK) status = flush(run);
     forget_queue(run);
     if (status != RUSH_OK && (run->driver_failed || run->spoiled))

@@ -92,6 +92,12 @@ static inline void rush_place_array(const rush_frame *frame, const rush_place *p
     rush_dims_evaluate(&window->strides, frame->values, array->strides);
 }
 
+static inline bool rush_evaluate_all(rush_frame *frame, const rush_expr_list *exprs) {
+    for (int k = 0; k < exprs->count; k++)
+        if (!rush_expr_evaluate(exprs->items[k], frame->values)) return false;
+    return true;
+}
+
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand);
 
 typedef struct {
@@ -108,6 +114,7 @@ double rush_seconds(void); /* on a clock that never goes back */
 
 /* While a thread has one, each step that the thread takes adds a lap. */
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
+void rush_end_lap(rush_stopwatch *watch, const rush_step *step, double start);
 
 /* Leaves a cell's memory to later blocks, which find it at `place`. */
 const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place);

@@ -62,16 +62,10 @@ void rush_frame_close(rush_frame *frame) {
         frame->program->spare = frame;
 }
 
-static bool evaluate(rush_frame *frame, const rush_expr_list *exprs) {
-    for (int k = 0; k < exprs->count; k++)
-        if (!rush_expr_evaluate(exprs->items[k], frame->values)) return false;
-    return true;
-}
-
 static bool admits(rush_frame *frame, const rush_block *block) {
     if (block->is_join) return false;
     for (int k = 0; k < block->conditions.count; k++)
-        if (!evaluate(frame, &block->plan->conditions.items[k]) ||
+        if (!rush_evaluate_all(frame, &block->plan->conditions.items[k]) ||
             !rush_value(block->conditions.items[k], frame->values).i)
             return false;
     return true;
@@ -177,7 +171,7 @@ double rush_seconds(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static void end_lap(rush_stopwatch *watch, const rush_step *step, double start) {
+void rush_end_lap(rush_stopwatch *watch, const rush_step *step, double start) {
     rush_lap lap = {step, rush_seconds() - start};
     RUSH_PUSH(&watch->arena, watch->laps, lap);
 }
@@ -194,9 +188,9 @@ static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
     rush_stopwatch *watch = rush_thread_stopwatch;
     RUSH_EACH (step, plan->steps) {
         double start = watch ? rush_seconds() : 0;
-        rush_status status =
-            evaluate(frame, &step->evaluate) ? rush_run_step(frame, step) : RUSH_CHECK_FAILED;
-        if (watch) end_lap(watch, step, start);
+        rush_status status = rush_evaluate_all(frame, &step->evaluate) ? rush_run_step(frame, step)
+                                                                       : RUSH_CHECK_FAILED;
+        if (watch) rush_end_lap(watch, step, start);
         if (status == RUSH_OK) continue;
         frame->failed = step;
         return status;
@@ -207,12 +201,12 @@ static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
 static rush_status run_block(rush_frame *frame, const rush_block *block) {
     const rush_plan *plan = block->plan;
     rush_scratch_mark temporary;
-    if (!evaluate(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
+    if (!rush_evaluate_all(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
     if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
     rush_device *device = frame->program->device;
     rush_status status = device ? device->run(device, frame, plan) : take_steps(frame, plan);
     if (status != RUSH_OK) return status;
-    if (!evaluate(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
+    if (!rush_evaluate_all(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
     if (block->returns) return RUSH_OK;
     rush_scratch_restore(temporary);
     if (block->jump) return rush_jump(frame);

@@ -320,7 +320,8 @@ def test_the_tools_that_look_at_a_program(monkeypatch, tmp_path, capsys):
 
     x = gpu(2, 2)
     assert "philox" in str(rushlight.trace(step, x))
-    assert "aten.mm" in str(rushlight.explain(step)(x))
+    report = rushlight.explain(step)(x)
+    assert "aten.mm" in str(report) and "not run" not in str(report) and "op_exp" in report.code
     assert doctor() == 0 and "trial on CUDA" in capsys.readouterr().out
     with pytest.raises(Exception, match="CPU"):
         rushlight.export(lambda x: x + 1, [(x,)], tmp_path, name="step")
