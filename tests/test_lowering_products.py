@@ -14,7 +14,7 @@ from helpers import ramp
     [
         ((2, 3, 4, 8), (2, 1, 4, 4), (5, 2, 3, 4, 4)),
         ((1, 3, 4, 8), (1, 3, 4, 4), (2, 3, 4, 4)),
-        ((3, 4, 8), (3, 4, 4), (1, 3, 4, 4)),
+        ((3, 4, 8), (3, 4, 4), (1, 1, 3, 4, 4)),
         ((3, 1, 8), (1, 1), (4, 1)),
     ],
 )
@@ -24,6 +24,17 @@ def test_an_attention_mask_cannot_enlarge_the_scores(query, fitting, oversized, 
 
     calls = [(torch.randn(query), torch.randn(mask)) for mask in (fitting, oversized, fitting)]
     check(attend, *calls, compare=close, errors=1, dynamic=dynamic, host_ops=None)
+
+
+def test_a_mask_with_a_leading_one_is_taken_where_eager_takes_it():
+    calls = [(torch.randn(3, 4, 8), torch.randn(*ones, 3, 4, 4)) for ones in ((), (1,))]
+    check(
+        lambda x, mask: F.scaled_dot_product_attention(x, x, x, mask),
+        *calls,
+        compare=close,
+        errors=None,
+        host_ops=None,
+    )
 
 
 def test_an_attention_mask_may_follow_the_batch_of_the_keys():

@@ -324,7 +324,8 @@ def _attend(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
     if given.get("attn_mask") is None:
         return result
     query, key, mask = (_own(given[name].shape)[::-1] for name in ("query", "key", "attn_mask"))
-    fits: Any = len(mask) <= max(len(query), len(key))
+    # From PyTorch 2.14 on, inputs of three dimensions get a fourth for the length of the call.
+    fits: Any = len(mask) <= max(len(query), len(key)) or result.ndim == len(query)
     # From the last dimension on: keys, queries, and the batches that the two broadcast to.
     scores = [(key[1], 1), (query[1], 1), *itertools.zip_longest(query[2:], key[2:], fillvalue=1)]
     for size, (one, other) in zip(mask, scores, strict=False):

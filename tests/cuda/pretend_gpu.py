@@ -6,6 +6,7 @@ Rushlight itself is not told: it finds the driver's double where it would find t
 import ctypes
 import os
 import subprocess
+import sys
 import types
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def build(folder):
         ],
         "pretend_torch.so": [
             *("pretend_torch.cpp", f"-I{home}/include", f"-L{home}/lib"),
+            *(f"-I{sys.prefix}/include", f"-L{sys.prefix}/lib"),  # where conda has them
             *("-ltorch_cpu", "-lc10", f"-Wl,-rpath,{home}/lib"),
         ],
     }

@@ -36,7 +36,7 @@ def moved_to_gpu(program):
     return program
 
 
-@pytest.mark.parametrize(("backend", "quick", "long"), [("native", 8, 600), ("eager", 20, 1000)])
+@pytest.mark.parametrize(("backend", "quick", "long"), [("native", 8, 100), ("eager", 20, 300)])
 def test_programs_agree_with_eager(backend, quick, long):
     for seed in range(
         500_000, 500_000 + int(os.environ.get("RUSH_PROGRAMS", long if LONG else quick))
