@@ -1,5 +1,6 @@
 """Paths that reach one point in one state go on as one, and those that differ stay apart."""
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -430,3 +431,22 @@ def test_the_limit_on_paths_says_what_kept_them_apart(monkeypatch):
             step(X)
     assert len(found) == 1
     assert "holds a map" in str(found[0].message)
+
+
+@same_as_eager
+def test_a_number_that_is_appended_to_an_older_deque(compile):
+    recent = collections.deque(maxlen=1)
+
+    @compile
+    def step():
+        count = 0
+        for _ in range(3):
+            count += 1 if coin() else 0
+        recent.append(1 if coin() else 2)
+        for _ in range(3):
+            count += 1 if coin() else 0
+        return count, sum(recent)
+
+    for _ in range(40):
+        recent.append(0)
+        yield step()

@@ -183,6 +183,15 @@ def an_endless_count(x):
             return x, k
 
 
+@torch.inference_mode()
+def under_inference_mode(x):
+    xs = []
+    for _ in range(200):
+        x = x + 1
+        xs.append(x)
+    return torch.stack(xs)
+
+
 def a_swap(x):
     a, b, m, n = x + 0, x + 1, 0.5, 1.5
     for _ in range(101):
@@ -203,6 +212,7 @@ def a_swap(x):
         a_chain_that_repeats_items,
         a_rare_late_branch,
         an_endless_count,
+        under_inference_mode,
         a_swap,
     ],
 )

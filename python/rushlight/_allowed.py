@@ -126,7 +126,7 @@ _NATIVE = [
     (
         T.FOLLOWED,
         "torch torch._C",
-        "_InferenceMode __enter__ __exit__ _get_tracing_state _is_tracing",
+        "__enter__ __exit__ _get_tracing_state _is_tracing",
     ),
     (T.FOLLOWED, "torch torch._C", "_are_functorch_transforms_active DisableTorchFunctionSubclass"),
     (
@@ -237,6 +237,7 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
         )
         for name in names.split()
     },
+    ("torch._C", "_InferenceMode"): (T.FOLLOWED, use.noting_modes(torch._C._InferenceMode)),
     ("torch", "set_autocast_cache_enabled"): (T.FOLLOWED, use.constantly(None)),
     ("torch", "get_autocast_dtype"): (T.FOLLOWED, use.noting_autocast(torch.get_autocast_dtype)),
 }

@@ -299,7 +299,7 @@ class Spent(torch.autograd.Function):
         )
 
 
-def _attach(function: Any, *args: Any) -> Any:
+def attach(function: Any, *args: Any) -> Any:
     """Skips `Function.apply`, which is slow and only serves transforms that guards rule out."""
     apply = super(torch.autograd.Function, function).apply
     if torch.is_grad_enabled():
@@ -375,7 +375,7 @@ def attach_later(session: Session, results: list[torch.Tensor]) -> Deferred:
         tuple(t for t, _ in session.saved),
         numbers,
     )
-    return Deferred(_attach, (Compiled, made, *(session.originals[id(leaf)] for leaf in leaves)))
+    return Deferred(attach, (Compiled, made, *(session.originals[id(leaf)] for leaf in leaves)))
 
 
 def let_go_of_weights(session: Session) -> None:
@@ -405,7 +405,7 @@ def give_history(
         return
     if session.freed_graph and not session.kept_graph:
         anchor = session.recording.hold(torch.empty((), requires_grad=True))
-        attached = Deferred(_attach, (Spent, tuple(results), anchor))
+        attached = Deferred(attach, (Spent, tuple(results), anchor))
     elif not session.detached:
         raise NeedsDetachedInputs
     else:

@@ -84,5 +84,9 @@ class Joiner:
         )
         return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
 
+    def noted_state(self, value: Any) -> str | None:
+        """For an object of C's whose state is known from how it was made."""
+        return self.session.mode_guards.get(id(value), (None, None))[1]
+
     def keep_apart(self, reason: str) -> None:
         self.apart.setdefault(self.session.recording.origin(), {})[reason] = None

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _followed, _private
+from rushlight import _core, _followed, _private
 from rushlight._session import current
 from rushlight._symbols import calculate, example, is_symbol, negation, pinned
 from rushlight._tensors import SymbolicTensor
@@ -392,6 +392,15 @@ def noting_autocast(function: Function) -> Function:
     def replacement(*args: Any) -> Any:
         current().used_autocast = True
         return function(*args)
+
+    return replacement
+
+
+def noting_modes(guard_class: Function) -> Function:
+    def replacement(*args: Any) -> Any:
+        guard = guard_class(*args)
+        current().mode_guards[id(guard)] = guard, repr((args, _core.modes()))
+        return guard
 
     return replacement
 

@@ -48,6 +48,8 @@ class Session:
     # By id: how to rebuild a new object that a recipe cannot simply copy.
     substitutes: dict[int, Deferred] = field(default_factory=dict)
     assigned_data: list[tuple[torch.Tensor, ...]] = field(default_factory=list)  # (to, old, new)
+    # By id: an object that will restore the thread's modes, and what it will restore.
+    mode_guards: dict[int, tuple[Any, str]] = field(default_factory=dict)
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.

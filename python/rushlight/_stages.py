@@ -90,7 +90,7 @@ def attach_later(session: Session, results: list[torch.Tensor]) -> Deferred:
 def _attach(log: list[Entry], log_last: Any, parts: Any, results: Any) -> Any:
     log_last(log, *parts)
     older = {id(tensor): tensor for entry in log for tensor in entry.older}
-    return _gradients._attach(Staged, (log, results), *older.values())
+    return _gradients.attach(Staged, (log, results), *older.values())
 
 
 def _leaf_values(entry: Entry, carried: Sequence[Any], older: Callable[[Any], Any]) -> list[Any]:
@@ -145,6 +145,6 @@ def _with_history(
         blanks = [torch.empty((), dtype=t, device=d).expand(shape) for shape, t, d in entry.forms]
         made = entry.stage.template, blanks, entry.saved, entry.numbers
         leaves = _leaf_values(entry, carried, lambda tensor: aliases[id(tensor)])
-        carried = _gradients._attach(_gradients.Compiled, made, *leaves)
+        carried = _gradients.attach(_gradients.Compiled, made, *leaves)
     given = [(r, g) for r, g in zip(carried, gradients, strict=True) if g is not None]
     return _gradients.run_engine(given, list(aliases.values()), True)

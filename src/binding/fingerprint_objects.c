@@ -274,6 +274,8 @@ static int print_new(rush_fingerprint *print, PyObject *object, uint64_t site) {
         if (is_one_named(object, DICT_VIEWS)) return print_dict_behind(print, object, site);
         if (is_one_named(object, (const char *[]){"Token.MISSING", NULL})) return 0;
     }
+    PyObject *noted = rush_print_borrow(print, PyObject_CallMethod(print->recording->joining->joiner, "noted_state", "(O)", object));
+    if (noted != Py_None) return noted ? print_value(print, noted) : -1;
     return rush_obstruct(print, "%U holds a %s, whose state is hidden", print->label,
                          Py_TYPE(object)->tp_name);
 }

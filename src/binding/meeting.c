@@ -115,9 +115,7 @@ static void add_parameters(meeting *work, const rush_expr *const *numbers) {
     for (int k = 0; k < print->numbers.count; k++) {
         const rush_held_number *held = &print->numbers.items[k];
         if (numbers[k]) continue;
-        sites[passage->arguments.count] = held->expr->newest_symbol < 0 || held->holder.counts
-                                              ? held->holder.site
-                                              : rush_guess_behind(work->recording, held->expr);
+        sites[passage->arguments.count] = held->expr->newest_symbol < 0 ? held->holder.site : rush_guess_behind(work->recording, held->expr);
         rush_passage_add_number(work->recording->trace, passage, held->expr);
     }
     work->recording->joining->sites = sites;
@@ -194,6 +192,9 @@ static int stop_if_closed(rush_recording *recording, const rush_join *join) {
         rush_table_add(&recording->arena, &joining->tallies, (uintptr_t)join, arrivals);
     }
     if (++*arrivals < TURNS_BEFORE_STOPPING) return 0;
+    /* A loop takes several recordings, which the next call would need all over again. */
+    uint64_t changing = rush_foresee_changes(recording);
+    if (changing) return rush_blame(recording, changing);
     recording->stopped = true;
     return rush_refuse(recording, "its loop has closed");
 }

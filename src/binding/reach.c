@@ -109,6 +109,21 @@ static bool has_varied(rush_recording *recording, uint64_t source, PyObject *num
            PyDict_SetItem(recording->profile, key, Py_None) == 0;
 }
 
+uint64_t rush_foresee_changes(rush_recording *recording) {
+    uint64_t source = 0;
+    RUSH_EACH (probe, recording->variant->guards.probes) {
+        if (probe->expects != RUSH_EXPECT_EQUAL || probe->owner == RUSH_NO_SLOT || probe->kind == RUSH_AT_CALL)
+            continue;
+        PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(probe->source));
+        PyObject *seen = key ? PyDict_GetItem(recording->profile, key) : NULL;
+        if (!seen || seen == Py_None) continue;
+        PyObject *now = rush_keep(recording, rush_load(probe->kind, recording->slots.items[probe->owner].value, probe->key));
+        if (now && (rush_is_symbol(now) || !rush_equal_values(now, seen)) && PyDict_SetItem(recording->profile, key, Py_None) == 0)
+            source = probe->source;
+    }
+    return source;
+}
+
 static void expect_number(rush_recording *recording, rush_probe *probe, PyObject *value,
                           bool replaceable) {
     rush_kind kind;

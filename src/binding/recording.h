@@ -128,6 +128,10 @@ rush_reached *rush_reached_of(const rush_recording *recording, const PyObject *o
  * symbolic if the caller will put their stand-ins in place. Returns the slot. */
 int rush_probe_place(rush_recording *recording, rush_place_kind kind, int owner, PyObject *key,
                      PyObject *value, bool replaceable);
+/* Takes the constant numbers that the call has changed as having varied, so that a new variant has
+ * symbols for them. Returns the source of one, or 0 if there is none. */
+uint64_t rush_foresee_changes(rush_recording *recording);
+
 int rush_probe_size(rush_recording *recording, int container, Py_ssize_t size);
 
 /* For an object that is known to be older than the call, and that nothing can replace. */

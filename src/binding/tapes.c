@@ -68,17 +68,16 @@ static void carry_seals(const rush_fingerprint *print) {
     joining->seals.count = kept;
 }
 
-/* An older list is not walked itself, and must end in the same items as its list of appended ones.
+/* An older list or deque is not walked itself, and must end in the same items as its list of appended ones.
  */
-static int mirror_appended(rush_recording *recording) {
-    RUSH_EACH (each, recording->containers) {
-        const rush_reached *older = *each;
-        if (older->appended && !older->expected && PyList_Check(older->object) &&
-            PyList_SetSlice(older->object, Py_SIZE(older->original), PY_SSIZE_T_MAX,
-                            older->appended))
-            return -1;
-    }
-    return 0;
+static int mirror_appended(const rush_reached *older) {
+    PyObject *object = older->object;
+    if (PyList_Check(object))
+        return PyList_SetSlice(object, Py_SIZE(older->original), PY_SSIZE_T_MAX, older->appended);
+    int outcome = rush_store(RUSH_AT_CONTENTS, object, NULL, older->original);
+    for (Py_ssize_t k = 0; !outcome && k < Py_SIZE(older->appended); k++)
+        outcome = rush_append(object, PyList_GET_ITEM(older->appended, k));
+    return outcome;
 }
 
 /* The dtype and sizes of an item as a row of a tape. */
@@ -176,5 +175,8 @@ int rush_wind_tapes(rush_fingerprint *print) {
         if (outcome < 0) return -1;
         changed |= outcome;
     }
-    return mirror_appended(print->recording) ? -1 : changed;
+    RUSH_EACH (older, print->recording->containers) {
+        if ((*older)->appended && !(*older)->expected && mirror_appended(*older)) return -1;
+    }
+    return changed;
 }

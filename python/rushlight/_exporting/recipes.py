@@ -50,7 +50,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     operator.getitem: operator.getitem,
     torch.Tensor.requires_grad_: lambda tensor: tensor,
     _gradients._remade: lambda tensor, _: tensor,
-    _gradients._attach: lambda _, tensors, *__: tensors,
+    _gradients.attach: lambda _, tensors, *__: tensors,
 }
 
 
