@@ -450,3 +450,18 @@ def test_what_is_not_read_is_not_guarded(compile):
     for note in "abc":
         settings.note = note
         yield apply(X)
+
+
+@same_as_eager
+def test_a_bound_method_keeps_its_object_when_an_argument_was_that_object_once(compile):
+    log, other = [], []
+    append = log.append
+
+    @compile
+    def step(x, items):
+        items.append(1)
+        append(2)
+        return x + 1
+
+    for items in (log, other, log):
+        yield step(torch.ones(2), items), log, other

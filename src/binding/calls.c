@@ -104,7 +104,7 @@ static int account_for(rush_recording *recording, const treatment *how, PyObject
     if (!self) return apply(recording, how->kind, arguments, count);
     /* A bound method that is older than the call is guarded by identity, and so is its object. */
     if (rush_reached_of(recording, callable) && !rush_is_one_of(self, rush_lent.value_types) &&
-        !rush_reach_constant(recording, self))
+        rush_hold_object(recording, self))
         return -1;
     PyObject **all = (PyObject **)PyMem_Malloc(sizeof(void *) * (size_t)(count + 1));
     if (!all) return rush_refuse(recording, "there is no memory left");

@@ -45,7 +45,7 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     function->calls++;
     rush_recording *recording = rush_active_recording();
     if (recording) {
-        if (!rush_reach_constant(recording, function->original)) return NULL;
+        if (rush_hold_object(recording, function->original)) return NULL;
         return PyObject_Vectorcall(function->original, arguments, flags, keywords);
     }
     Py_ssize_t count = PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);

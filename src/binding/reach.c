@@ -112,13 +112,17 @@ static bool has_varied(rush_recording *recording, uint64_t source, PyObject *num
 uint64_t rush_foresee_changes(rush_recording *recording) {
     uint64_t source = 0;
     RUSH_EACH (probe, recording->variant->guards.probes) {
-        if (probe->expects != RUSH_EXPECT_EQUAL || probe->owner == RUSH_NO_SLOT || probe->kind == RUSH_AT_CALL)
+        if (probe->expects != RUSH_EXPECT_EQUAL || probe->owner == RUSH_NO_SLOT ||
+            probe->kind == RUSH_AT_CALL)
             continue;
         PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(probe->source));
         PyObject *seen = key ? PyDict_GetItem(recording->profile, key) : NULL;
         if (!seen || seen == Py_None) continue;
-        PyObject *now = rush_keep(recording, rush_load(probe->kind, recording->slots.items[probe->owner].value, probe->key));
-        if (now && (rush_is_symbol(now) || !rush_equal_values(now, seen)) && PyDict_SetItem(recording->profile, key, Py_None) == 0)
+        PyObject *now =
+            rush_keep(recording, rush_load(probe->kind, recording->slots.items[probe->owner].value,
+                                           probe->key));
+        if (now && (rush_is_symbol(now) || !rush_equal_values(now, seen)) &&
+            PyDict_SetItem(recording->profile, key, Py_None) == 0)
             source = probe->source;
     }
     return source;
@@ -304,4 +308,12 @@ rush_reached *rush_reach_constant(rush_recording *recording, PyObject *object) {
                          false) < 0)
         return NULL;
     return rush_reached_of(recording, object);
+}
+
+int rush_hold_object(rush_recording *recording, PyObject *object) {
+    const rush_reached *reached = rush_reach_constant(recording, object);
+    if (!reached) return PyErr_Occurred() ? -1 : 0;
+    const rush_probe *probe = probe_at(recording, reached->slot);
+    bool fixed = probe->kind == RUSH_AT_CONSTANT || probe->expects == RUSH_EXPECT_IDENTICAL;
+    return fixed ? 0 : rush_pin_identity(recording, reached);
 }

@@ -191,8 +191,7 @@ static PyObject *probe(rush_recording *recording, PyObject *arguments) {
 }
 
 static PyObject *hold(rush_recording *recording, PyObject *object) {
-    rush_reach_constant(recording, object);
-    return PyErr_Occurred() ? NULL : Py_NewRef(object);
+    return rush_hold_object(recording, object) ? NULL : Py_NewRef(object);
 }
 
 static PyObject *pin_identity(rush_recording *recording, PyObject *object) {

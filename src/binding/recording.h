@@ -136,6 +136,9 @@ int rush_probe_size(rush_recording *recording, int container, Py_ssize_t size);
 
 /* For an object that is known to be older than the call, and that nothing can replace. */
 rush_reached *rush_reach_constant(rush_recording *recording, PyObject *object);
+/* For one that a later call will use as it is, even if the place where it was first met has
+ * changed. */
+int rush_hold_object(rush_recording *recording, PyObject *object);
 /* Makes `object` another name for what a slot holds. */
 void rush_alias_reached(rush_recording *recording, PyObject *object, int slot);
 int rush_pin_identity(rush_recording *recording, const rush_reached *reached);

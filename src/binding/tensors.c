@@ -244,14 +244,9 @@ PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_te
 
 int rush_generator_number(rush_recording *recording, PyObject *generator) {
     const void *state = rush_generator_identity(generator);
-    if (state == rush_generator_state(rush_lent.default_generator)) {
-        /* The function may have reached it first through a place that could hold another. */
-        const rush_reached *reached = rush_reach_constant(recording, rush_lent.default_generator);
-        if (!reached ||
-            (recording->variant->guards.probes.items[reached->slot].kind != RUSH_AT_CONSTANT &&
-             rush_pin_identity(recording, reached)))
-            return -1;
-    }
+    if (state == rush_generator_state(rush_lent.default_generator) &&
+        rush_hold_object(recording, rush_lent.default_generator))
+        return -1;
     for (int k = 0; state && k < recording->generators.count; k++)
         if (recording->generators.items[k] == state) return k;
     return rush_refuse(recording, "it draws from a generator that it has made itself; "
