@@ -227,6 +227,7 @@ def test_ctrl_c_in_the_recorded_function():
     def maybe_interrupt():
         if interrupts:
             signal.raise_signal(interrupts.pop())
+            os._exit(2)  # the interrupt must take effect at once
 
     def step(state, x):
         result = counting_step(state, x)

@@ -7,7 +7,8 @@ import functools
 import random
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -103,11 +104,11 @@ def _differ(tensor: torch.Tensor, other: torch.Tensor) -> bool:
     return places[0] != places[1]
 
 
-def _call_keeping_layouts(call: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
-    function, args, kwargs = call
+@contextmanager
+def _layouts_kept(tensors: Sequence[torch.Tensor]) -> Iterator[None]:
     layouts = [tensor.detach() for tensor in tensors]
     try:
-        return function(*args, **kwargs)
+        yield
     finally:
         changed = [pair for pair in zip(tensors, layouts, strict=True) if _differ(*pair)]
         for tensor, layout in changed:
@@ -125,9 +126,11 @@ def run_logged(
 ) -> tuple[Any, list[Any]]:
     """Makes wrapped call `number`, unless an earlier attempt has; gives its outline and leaves."""
     if number >= len(log):
+        function, args, kwargs = call
         versions = [_private.version_of(tensor) for tensor in tensors]
         try:
-            result = _call_keeping_layouts(call, tensors)
+            with _layouts_kept(tensors):
+                result = function(*args, **kwargs)
         except Exception as error:
             log.append(_Entry(error, None, [], {}, [], []))
             raise
@@ -135,7 +138,7 @@ def run_logged(
         written = {
             place: tensor.detach().clone()
             for place, tensor in enumerate(tensors)
-            if isinstance(call[0], Collective) or _private.version_of(tensor) != versions[place]
+            if isinstance(function, Collective) or _private.version_of(tensor) != versions[place]
         }
         states = [(generator, _state_of(generator)) for generator in generators]
         log.append(_Entry(result, _outline(result, tensors, leaves), leaves, written, states, []))
