@@ -144,5 +144,5 @@ def stats(compiled: Any) -> Stats:
 def reset() -> None:
     """Forget every recording. Compiled kernels stay in the cache."""
     with _session.recording_lock:
-        for capture in list(every_capture):
+        for capture in filter(None, [reference() for reference in list(every_capture)]):
             capture.forget()

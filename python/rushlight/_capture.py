@@ -53,7 +53,8 @@ class Outcome(enum.IntEnum):
 
 
 Miss = tuple[int, Any, Any]
-every_capture: weakref.WeakSet[Capture] = weakref.WeakSet()
+# Not a WeakSet, whose Python callback would swallow a Ctrl-C that arrives in it.
+every_capture: set[weakref.ref[Capture]] = set()
 _broken_compilers: set[str] = set()
 
 
@@ -74,7 +75,7 @@ class Capture:
         self.variants: list[_core.Variant] = []
         self.recordings = self.eager_calls = self.compiler_runs = 0
         self.forget()
-        every_capture.add(self)
+        every_capture.add(weakref.ref(self, every_capture.discard))
 
     def forget(self) -> None:
         self.variants.clear()
