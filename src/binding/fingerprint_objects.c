@@ -4,7 +4,8 @@
 #include "binding/host.h"
 #include "binding/joins.h"
 
-enum { MOST_OBJECTS = 20000, DEEPEST_HOLDER = 100 };
+/* Each test walks them all, so a loop over many would take quadratic time to record. */
+enum { MOST_OBJECTS = 2500, DEEPEST_HOLDER = 100 };
 
 /* Each object's words begin with one of these. */
 typedef enum { ABSENT, NUMBER, NAMED, VALUE, OLDER, SEEN, NEW, HISTORY } object_mark;
@@ -14,6 +15,12 @@ static rush_holder fixed_in(uint64_t site) { return (rush_holder){.site = site};
 /* Takes over the reference. */
 static int print_fixed(rush_fingerprint *print, PyObject *object, uint64_t site) {
     return rush_print_borrow(print, object) ? rush_print_object(print, object, fixed_in(site)) : -1;
+}
+
+static int check_room(rush_fingerprint *print, Py_ssize_t more) {
+    bool fits = print->object_count + print->numbers.count + more <= MOST_OBJECTS &&
+                print->depth < DEEPEST_HOLDER;
+    return fits ? 0 : rush_obstruct(print, "%U holds too many objects", print->label);
 }
 
 static bool is_one_named(PyObject *object, const char *const *names) {
@@ -77,6 +84,7 @@ static bool holds_tensor_or_symbol(PyObject *tuple) {
 }
 
 int rush_print_contents(rush_fingerprint *print, PyObject *container, uint64_t site) {
+    if (check_room(print, rush_container_size(container))) return -1;
     bool in_place = PyList_Check(container) || PyTuple_Check(container);
     bool writable =
         PyList_Check(container) || (PyTuple_Check(container) && holds_tensor_or_symbol(container));
@@ -274,7 +282,9 @@ static int print_new(rush_fingerprint *print, PyObject *object, uint64_t site) {
         if (is_one_named(object, DICT_VIEWS)) return print_dict_behind(print, object, site);
         if (is_one_named(object, (const char *[]){"Token.MISSING", NULL})) return 0;
     }
-    PyObject *noted = rush_print_borrow(print, PyObject_CallMethod(print->recording->joining->joiner, "noted_state", "(O)", object));
+    PyObject *noted =
+        rush_print_borrow(print, PyObject_CallMethod(print->recording->joining->joiner,
+                                                     "noted_state", "(O)", object));
     if (noted != Py_None) return noted ? print_value(print, noted) : -1;
     return rush_obstruct(print, "%U holds a %s, whose state is hidden", print->label,
                          Py_TYPE(object)->tp_name);
@@ -287,8 +297,7 @@ static int print_once(rush_fingerprint *print, PyObject *object, uint64_t site) 
         if (rush_is_tensor(object)) add_holder(print, rush_tensor_of(print->recording, object));
         return 0;
     }
-    if (print->object_count == MOST_OBJECTS || print->depth == DEEPEST_HOLDER)
-        return rush_obstruct(print, "%U holds too many objects", print->label);
+    if (check_room(print, 1)) return -1;
     rush_table_add(&print->passage.arena, &print->seen, (uintptr_t)object,
                    rush_arena_copy(&print->passage.arena, &print->object_count, sizeof *number));
     print->object_count++;

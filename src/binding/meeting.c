@@ -3,6 +3,7 @@
 
 enum {
     TURNS_BEFORE_STOPPING = 32, /* enough to meet the likely sides of a loop's branches */
+    MOST_WORDS = 1 << 24,       /* in all of a variant's joins */
     USUAL_COPIES = 8,           /* of a join: a loop's first turns often differ from the rest */
 };
 
@@ -53,6 +54,12 @@ static bool has_differed(const meeting *work, int number) {
 /* What each number is at a new join, or NULL for a parameter. */
 static const rush_expr **choose_parameters(meeting *work) {
     rush_fingerprint *print = &work->print;
+    int64_t words = 0;
+    RUSH_EACH (join, work->recording->variant->joins) words += (*join)->word_count;
+    if (words > MOST_WORDS) {
+        rush_obstruct(print, "its joins already take too much memory");
+        return NULL;
+    }
     const rush_expr **numbers =
         RUSH_NEW(&print->passage.arena, const rush_expr *, print->numbers.count);
     for (int k = 0; k < print->numbers.count; k++) {
@@ -115,7 +122,9 @@ static void add_parameters(meeting *work, const rush_expr *const *numbers) {
     for (int k = 0; k < print->numbers.count; k++) {
         const rush_held_number *held = &print->numbers.items[k];
         if (numbers[k]) continue;
-        sites[passage->arguments.count] = held->expr->newest_symbol < 0 ? held->holder.site : rush_guess_behind(work->recording, held->expr);
+        sites[passage->arguments.count] = held->expr->newest_symbol < 0
+                                              ? held->holder.site
+                                              : rush_guess_behind(work->recording, held->expr);
         rush_passage_add_number(work->recording->trace, passage, held->expr);
     }
     work->recording->joining->sites = sites;
