@@ -11,7 +11,8 @@ typedef struct {
     rush_fingerprint print;
     rush_recording *recording;
     uint64_t hash;
-    const rush_expr **renamed; /* by held number; NULL if it can only be a parameter */
+    RUSH_LIST(rush_join *) alike; /* the joins with these words that do not cover the state */
+    const rush_expr **renamed;    /* by held number; NULL if it can only be a parameter */
 } meeting;
 
 static bool has_same_words(const meeting *work, const rush_join *join) {
@@ -30,9 +31,11 @@ static bool covers(const meeting *work, const rush_join *join) {
 }
 
 /* The oldest, so that the answer for a state stays the same while joins are added. */
-static rush_join *find_join(const meeting *work) {
+static rush_join *find_join(meeting *work) {
     RUSH_EACH (join, work->recording->variant->joins) {
-        if (has_same_words(work, *join) && covers(work, *join)) return *join;
+        if (!has_same_words(work, *join)) continue;
+        if (covers(work, *join)) return *join;
+        RUSH_PUSH(&work->print.passage.arena, work->alike, *join);
     }
     return NULL;
 }
@@ -42,9 +45,8 @@ static bool has_differed(const meeting *work, int number) {
     rush_variant *variant = work->recording->variant;
     uint64_t site = work->print.numbers.items[number].holder.site;
     if (rush_table_find(&variant->widened, site, NULL, NULL)) return true;
-    RUSH_EACH (join, variant->joins) {
-        if (!has_same_words(work, *join) || (*join)->numbers[number] == work->renamed[number])
-            continue;
+    RUSH_EACH (join, work->alike) {
+        if ((*join)->numbers[number] == work->renamed[number]) continue;
         rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
         return true;
     }
