@@ -188,7 +188,7 @@ static int print_write(rush_fingerprint *print, const rush_write_note *write) {
     rush_holder holder = {.kind = write->kind,
                           .owner = write->owner->object,
                           .key = write->key,
- .counts = true,
+                          .counts = true,
                           .site = write->key ? rush_hash(site, (uint64_t)PyObject_Hash(write->key))
                                              : site};
     return rush_print_object(print, write->key, (rush_holder){0}) ||

@@ -17,7 +17,7 @@ typedef struct {
     rush_place_kind kind;
     PyObject *owner, *key;
     uint64_t site; /* names the variable in every recording */
-    bool counts; /* a number there is a parameter at once, since it is likely to differ */
+    bool counts;   /* a number there is a parameter at once, since it is likely to differ */
 } rush_holder;
 
 typedef struct {

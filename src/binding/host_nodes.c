@@ -33,7 +33,8 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
         writes[k] = is_among(composer->tensors.items[k], spec->written);
     }
     composer->callee->site = Py_NewRef(spec->site);
-    rush_host_call host = {rush_graph_text(trace->graph, spec->name), composer->callee, windows, .writes = writes};
+    rush_host_call host = {rush_graph_text(trace->graph, spec->name), composer->callee, windows,
+                           .writes = writes};
     rush_node *call = rush_emit(trace, &(rush_node){.op = RUSH_OP_HOST,
                                                     .host = &host,
                                                     .inputs = inputs,

@@ -68,7 +68,8 @@ static void carry_seals(const rush_fingerprint *print) {
     joining->seals.count = kept;
 }
 
-/* An older list or deque is not walked itself, and must end in the same items as its list of appended ones.
+/* An older list or deque is not walked itself, and must end in the same items as its list of
+ * appended ones.
  */
 static int mirror_appended(const rush_reached *older) {
     PyObject *object = older->object;

@@ -12,8 +12,8 @@ typedef int rush_kernel_function(char *const *pointers, const rush_number *numbe
 typedef struct {
     const char *body; /* of the function, without its braces */
     bool wide;
-    RUSH_LIST(const rush_statement *) pointers; /* each points at its statement's `offset` */
-    RUSH_LIST(const rush_expr *) numbers;
+    rush_accesses pointers; /* each points at its statement's `offset` */
+    rush_expr_list numbers;
     rush_kernel_function *function; /* set by rush_load_kernels */
 } rush_source;
 

@@ -3,37 +3,10 @@
 
 #include "codegen/printer.h"
 
-token rush_c_literal(int64_t value) {
-    token made;
-    if (value == INT64_MIN) return (token){"(-0x7fffffffffffffff - 1)"};
-    (void)snprintf(made.text, sizeof made.text, "%" PRId64, value);
-    return made;
-}
-
-static token argument(printer *print, const rush_expr *number) {
-    int place = 0;
-    while (place < print->source.numbers.count && print->source.numbers.items[place] != number)
-        place++;
-    if (place == print->source.numbers.count)
-        RUSH_PUSH(print->arena, print->source.numbers, number);
-    token made;
-    (void)snprintf(made.text, sizeof made.text, "s%d", place);
-    return made;
-}
-
 token rush_c_size(printer *print, const rush_expr *expr) {
-    return rush_is_constant(expr) ? rush_c_literal(expr->value.i) : argument(print, expr);
-}
-
-static int pointer(printer *print, const rush_statement *access) {
-    for (int k = 0; k < print->source.pointers.count; k++) {
-        const rush_statement *known = print->source.pointers.items[k];
-        if (known->memory == access->memory && known->offset == access->offset &&
-            known->dtype == access->dtype)
-            return k;
-    }
-    RUSH_PUSH(print->arena, print->source.pointers, access);
-    return print->source.pointers.count - 1;
+    return rush_is_constant(expr)
+               ? rush_c_literal(expr->value.i)
+               : rush_number_argument(print->arena, &print->source.numbers, expr);
 }
 
 static void print_element_number(printer *print, const rush_statement *access, const char *start) {
@@ -44,7 +17,8 @@ static void print_element_number(printer *print, const rush_statement *access, c
 }
 
 static void print_address(printer *print, const rush_statement *access, const char *start) {
-    rush_put(&print->out, "p%d + %" PRId64 " * (", pointer(print, access),
+    rush_put(&print->out, "p%d + %" PRId64 " * (",
+             rush_pointer_argument(print->arena, &print->source.pointers, access),
              rush_dtype_size(access->dtype));
     print_element_number(print, access, start);
     rush_put(&print->out, ")");
@@ -135,7 +109,9 @@ static void print_fill(printer *print, const rush_statement *fill) {
     bool fixed = rush_is_constant(number) && number->kind != RUSH_REAL &&
                  is_divisor(print, (int)(fill - print->statements));
     rush_put(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
-             (fixed ? rush_c_literal(number->value.i) : argument(print, number)).text);
+             (fixed ? rush_c_literal(number->value.i)
+                    : rush_number_argument(print->arena, &print->source.numbers, number))
+                 .text);
 }
 
 static void print_operation(printer *print, const rush_statement *statement) {
@@ -167,10 +143,14 @@ static void print_scalar(printer *print, const rush_statement *statement) {
         rush_put(&print->out, "*(const rush_i64 *)(");
         print_address(print, statement, index_of(print, statement).text);
     } else if (statement->op == RUSH_OP_FILL) {
-        rush_put(&print->out, "(%s", argument(print, statement->number).text);
+        rush_put(
+            &print->out, "(%s",
+            rush_number_argument(print->arena, &print->source.numbers, statement->number).text);
     } else if (statement->op == RUSH_OP_IOTA) {
         rush_put(&print->out, "(");
-        print_element_number(print, statement, argument(print, statement->offset).text);
+        print_element_number(
+            print, statement,
+            rush_number_argument(print->arena, &print->source.numbers, statement->offset).text);
     } else {
         rush_put(&print->out, "rush_index_%s", rush_ops[statement->op].name);
         for (int k = 0; k < statement->arg_count; k++)
@@ -193,7 +173,9 @@ void rush_print_value(printer *print, const rush_statement *statement) {
         print_fill(print, statement);
     } else if (statement->op == RUSH_OP_IOTA) {
         rush_put(&print->out, "v_iota(");
-        print_element_number(print, statement, argument(print, statement->offset).text);
+        print_element_number(
+            print, statement,
+            rush_number_argument(print->arena, &print->source.numbers, statement->offset).text);
         rush_put(&print->out, ", %s)", lane_stride(print, statement).text);
     } else {
         print_operation(print, statement);

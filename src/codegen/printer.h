@@ -3,6 +3,7 @@
 #ifndef RUSH_CODEGEN_PRINTER_H
 #define RUSH_CODEGEN_PRINTER_H
 
+#include "codegen/arguments.h"
 #include "codegen/print_c.h"
 #include "support/text.h"
 
@@ -14,13 +15,6 @@ typedef struct {
     rush_writer out;
     bool in_run;
 } printer;
-
-/* A short piece of C, returned by value so that it can be an argument of a line. */
-typedef struct {
-    char text[48];
-} token;
-
-token rush_c_literal(int64_t value);
 
 /* A size or a stride. Constant ones are part of the code. */
 token rush_c_size(printer *print, const rush_expr *expr);

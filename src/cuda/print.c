@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "codegen/arguments.h"
 #include "reference/scalar.h"
 
 const char rush_cuda_prelude[] = {
@@ -30,48 +31,15 @@ typedef struct {
     rush_writer out;
 } printer;
 
-/* A short piece of code, returned by value so that it can be an argument of a line. */
-typedef struct {
-    char text[48];
-} token;
-
-static token literal(int64_t value) {
-    token made;
-    if (value == INT64_MIN) return (token){"(-0x7fffffffffffffff - 1)"};
-    (void)snprintf(made.text, sizeof made.text, "%" PRId64, value);
-    return made;
-}
-
-static token argument(printer *print, const rush_expr *number) {
-    int place = 0;
-    while (place < print->source.numbers.count && print->source.numbers.items[place] != number)
-        place++;
-    if (place == print->source.numbers.count)
-        RUSH_PUSH(print->arena, print->source.numbers, number);
-    token made;
-    (void)snprintf(made.text, sizeof made.text, "s%d", place);
-    return made;
-}
-
 /* Constants are part of the code: many GPUs are slow to divide by an argument, or to round one. */
 static token number(printer *print, const rush_expr *expr) {
-    if (!rush_is_constant(expr)) return argument(print, expr);
-    if (expr->kind != RUSH_REAL) return literal(expr->value.i);
+    if (!rush_is_constant(expr))
+        return rush_number_argument(print->arena, &print->source.numbers, expr);
+    if (expr->kind != RUSH_REAL) return rush_c_literal(expr->value.i);
     token made;
     (void)snprintf(made.text, sizeof made.text, "bitcast<f64>(0x%016" PRIx64 "ULL)",
                    (uint64_t)expr->value.i);
     return made;
-}
-
-static int pointer(printer *print, const rush_statement *access) {
-    for (int k = 0; k < print->source.pointers.count; k++) {
-        const rush_statement *known = print->source.pointers.items[k];
-        if (known->memory == access->memory && known->offset == access->offset &&
-            known->dtype == access->dtype)
-            return k;
-    }
-    RUSH_PUSH(print->arena, print->source.pointers, access);
-    return print->source.pointers.count - 1;
 }
 
 /* Statements ----------------------------------------------------------------------------------- */
@@ -86,7 +54,7 @@ static void print_strides(printer *print, const rush_statement *access) {
 static void print_access(printer *print, const char *verb, const rush_statement *access,
                          int index) {
     rush_put(&print->out, "%s<%s>(p%d, ", verb, rush_dtype_name(access->dtype),
-             pointer(print, access));
+             rush_pointer_argument(print->arena, &print->source.pointers, access));
     if (index < access->arg_count)
         rush_put(&print->out, "v%d", access->args[index]);
     else
@@ -234,8 +202,8 @@ static void shape_reduction(printer *print) {
 
 static token identity(const rush_statement *reduction) {
     rush_number value = rush_reduction_identity(reduction->op, reduction->dtype);
-    if (!rush_is_floating(reduction->dtype)) return literal(value.i);
-    if (!isinf(value.f)) return literal((int64_t)value.f);
+    if (!rush_is_floating(reduction->dtype)) return rush_c_literal(value.i);
+    if (!isinf(value.f)) return rush_c_literal((int64_t)value.f);
     return value.f < 0 ? (token){"bitcast<f32>(0xFF800000)"} : (token){"bitcast<f32>(0x7F800000)"};
 }
 
@@ -351,7 +319,8 @@ static void print_compaction(printer *print) {
     rush_put_line(out, "const i64 place = take_place(flag, count);");
     rush_put_line(out, "if (!flag%s) continue;", split ? " || !second" : "");
     for (int d = 0; d < rank; d++) {
-        rush_put(out, "store<i64>(p%d, place * %s", pointer(print, found),
+        rush_put(out, "store<i64>(p%d, place * %s",
+                 rush_pointer_argument(print->arena, &print->source.pointers, found),
                  number(print, found->strides.at[0]).text);
         rush_put_line(out, " + %d * %s, i%d);", d, number(print, found->strides.at[1]).text, d);
     }

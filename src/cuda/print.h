@@ -14,9 +14,9 @@ enum { RUSH_CUDA_BLOCK = 256, RUSH_CUDA_MOST_BLOCKS = 1 << 16, RUSH_CUDA_MOST_AR
  * two more words: memory for `partials` words per row and split, and whether this is the second
  * run. The code is the same at every size, so checking it at one size leaves none of it unrun. */
 typedef struct {
-    const char *text; /* from its parameter on; NULL if a statement has no CUDA form */
-    RUSH_LIST(const rush_statement *) pointers; /* each points at its statement's `offset` */
-    RUSH_LIST(const rush_expr *) numbers;
+    const char *text;       /* from its parameter on; NULL if a statement has no CUDA form */
+    rush_accesses pointers; /* each points at its statement's `offset` */
+    rush_expr_list numbers;
     rush_dims rows;
     int lanes, splits, second_splits, partials;
 } rush_cuda_source;

@@ -90,6 +90,8 @@ typedef struct rush_expr {
     const struct rush_expr *operands[3];
 } rush_expr;
 
+typedef RUSH_LIST(const rush_expr *) rush_expr_list;
+
 /* A zeroed pool is empty. */
 typedef struct {
     rush_arena arena;

@@ -14,8 +14,8 @@ typedef struct rush_host_call {
     const char *name;           /* from rush_graph_text */
     void *callee;               /* the host's own description of the call */
     const rush_window *windows; /* one per input; their `value` is unused */
-    const bool *writes; /* one per input */
- bool has_spare_numbers; /* so that two recordings of it may differ in its exprs */
+    const bool *writes;         /* one per input */
+    bool has_spare_numbers;     /* so that two recordings of it may differ in its exprs */
 } rush_host_call;
 
 /* A RESULT that is not on the CPU has the host's number for its device as attrs[2]. */

@@ -6,8 +6,6 @@
 #include "kernels/choice.h"
 #include "schedule/schedule.h"
 
-typedef RUSH_LIST(const rush_expr *) rush_expr_list;
-
 /* A strided array inside a cell. */
 typedef struct {
     int cell;

@@ -24,6 +24,8 @@ typedef struct {
     bool prefetches;   /* a hint on a LOAD: the next range of rows will be needed soon */
 } rush_statement;
 
+typedef RUSH_LIST(const rush_statement *) rush_accesses;
+
 /* Loops are listed from the outermost in, with the reduced ones last. A call runs a range of rows:
  * the first `row_loops` loops, counted as one. */
 typedef struct {

@@ -68,7 +68,7 @@ static sample draw(request asked) {
     rush_array nowhere = result.array;
     nowhere.data = NULL;
     const int64_t attrs[] = {0, asked.attr};
-    rush_routine_call call = {NULL, 0, &result.array, attrs, asked.numbers, &live};
+    rush_routine_call call = {NULL, 0, &result.array, attrs, asked.numbers, .generator = &live};
     assert_int_equal(asked.routine(&call), RUSH_OK);
     call.result = &nowhere;
     call.generator = &skipping;
