@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import os
 import random
 import resource
@@ -257,8 +258,29 @@ def interrupt_after(seconds):
     libc.timer_settime(timer, 0, once, None)
 
 
+def ignore_what_other_tests_left():
+    """Python swallows a Ctrl-C in anybody's finalizer or collector callback."""
+    gc.callbacks.clear()
+    gc.freeze()
+
+
+def test_freeing_a_function_runs_no_python_that_could_swallow_ctrl_c():
+    def work():
+        ignore_what_other_tests_left()
+        compiled, entered = rushlight.compile(counting_step), []
+        compiled(new_counter(), torch.ones(4))
+        sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code))
+        del compiled
+        gc.collect()
+        sys.setprofile(None)
+        assert not entered
+
+    in_child(work)
+
+
 def test_ctrl_c_at_any_moment_of_a_first_call():
     def work():
+        ignore_what_other_tests_left()
         assert_goes_on_like_eager(rushlight.compile(counting_step), new_counter())
         began = time.perf_counter()
         rushlight.compile(counting_step)(new_counter(), torch.ones(4))

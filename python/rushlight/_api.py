@@ -117,7 +117,7 @@ def function_of(compiled: Any) -> _core.Function:
 
 
 def _regions(capture: Capture) -> Iterator[Capture]:
-    for function in list(capture.regions.functions.values()):
+    for _, function in capture.regions.functions.items():
         yield function._capture
         yield from _regions(function._capture)
 
@@ -144,5 +144,5 @@ def stats(compiled: Any) -> Stats:
 def reset() -> None:
     """Forget every recording. Compiled kernels stay in the cache."""
     with _session.recording_lock:
-        for capture in filter(None, [reference() for reference in list(every_capture)]):
+        for capture, _ in every_capture.items():
             capture.forget()

@@ -8,7 +8,6 @@ import enum
 import inspect
 import os
 import warnings
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from rushlight._joins import Joiner
 from rushlight._paths import Paths, limits
 from rushlight._record import Call, Path, Raised, Refusal, record, run_as_python
 from rushlight._regions import Regions
+from rushlight._weak import WeakTable
 
 MOST_ATTEMPTS = 16
 CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
@@ -53,8 +53,7 @@ class Outcome(enum.IntEnum):
 
 
 Miss = tuple[int, Any, Any]
-# Not a WeakSet, whose Python callback would swallow a Ctrl-C that arrives in it.
-every_capture: set[weakref.ref[Capture]] = set()
+every_capture: WeakTable[Capture, None] = WeakTable()
 _broken_compilers: set[str] = set()
 
 
@@ -75,7 +74,7 @@ class Capture:
         self.variants: list[_core.Variant] = []
         self.recordings = self.eager_calls = self.compiler_runs = 0
         self.forget()
-        every_capture.add(weakref.ref(self, every_capture.discard))
+        every_capture[self] = None
 
     def forget(self) -> None:
         self.variants.clear()

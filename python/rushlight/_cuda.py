@@ -19,6 +19,7 @@ import torch
 
 from rushlight import _core, _devices, _private
 from rushlight._errors import FallbackWarning
+from rushlight._weak import WeakTable
 
 if TYPE_CHECKING:
     from rushlight._capture import Capture
@@ -46,7 +47,7 @@ class NeedsGpu(Exception):
 
 
 _gpus: dict[torch.device, Gpu] = {}
-_every_fusion: weakref.WeakSet[Fusion] = weakref.WeakSet()
+_every_fusion: WeakTable[Fusion, None] = WeakTable()
 failure: str | None = None  # why this process makes no more CUDA kernels
 
 
@@ -61,7 +62,7 @@ def _warn(whose: str, cause: str) -> None:
 def give_up(cause: str) -> None:
     global failure
     first, failure = failure is None, failure or cause
-    for fusion in list(_every_fusion):
+    for fusion, _ in _every_fusion.items():
         fusion.drop_programs()
     if first:
         _warn("its own CUDA kernels", cause)
@@ -127,7 +128,7 @@ class Fusion:
         self.rejection: str | None = None
         self.warns = True
         self.unguarded = 0
-        _every_fusion.add(self)
+        _every_fusion[self] = None
 
     def drop_programs(self) -> None:
         variants = self.capture.variants

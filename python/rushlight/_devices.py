@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import operator
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +13,7 @@ import torch
 from rushlight import _private, _session
 from rushlight._rehearsal import BLANK, Expected
 from rushlight._tensors import strided_view
+from rushlight._weak import WeakTable
 
 
 @dataclasses.dataclass
@@ -30,11 +30,13 @@ class Notes:
     expected: Expected | None = None
 
 
-_notes: weakref.WeakKeyDictionary[_session.Session, Notes] = weakref.WeakKeyDictionary()
+_notes: WeakTable[_session.Session, Notes] = WeakTable()
 
 
 def notes_of(session: _session.Session) -> Notes:
-    return _notes.get(session) or _notes.setdefault(session, Notes())
+    if not (notes := _notes.get(session)):
+        notes = _notes[session] = Notes()
+    return notes
 
 
 def meet(found: torch.Tensor | torch.device) -> torch.device | None:

@@ -173,7 +173,7 @@ def _pins(graph: Graph) -> list[str]:
 def _programs(capture: Capture, function: Any) -> Iterator[tuple[_core.Variant, Any]]:
     for variant in capture.variants:
         yield variant, function
-    for module, region in list(capture.regions.functions.items()):
+    for module, region in capture.regions.functions.items():
         name = f"region {type(module).__name__}"
         yield from _programs(region._capture, _Named(name, type(module).forward))
     for part in capture.parts:
@@ -211,7 +211,7 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
             known_paths[:] = paths
             for step, seconds in dict(laps).items():
                 times[step] = seconds if fresh else min(seconds, times.get(step, seconds))
-            regions = list(capture.regions.functions.items())
+            regions = capture.regions.functions.items()
             return Explanation(
                 result,
                 [Graph(*program) for program in programs],

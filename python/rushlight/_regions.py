@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import sys
 import types
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
 from rushlight import _core, _private, _session
+from rushlight._weak import WeakTable
 
 
 class Regions:
     def __init__(self, compile: Callable[[Any], _core.Function]) -> None:
         self.compile = compile
-        self.functions: weakref.WeakKeyDictionary[nn.Module, _core.Function] = (
-            weakref.WeakKeyDictionary()
-        )
+        self.functions: WeakTable[nn.Module, _core.Function] = WeakTable()
 
-    def _install(self, module: nn.Module, installed: list[nn.Module]) -> None:
+    def _install(self, module: nn.Module, function: Any, installed: list[nn.Module]) -> None:
         """Uses the place that `Module.compile` would, and only while the call lasts."""
         if vars(module).get(_private.COMPILED_CALL) is None:
-            vars(module)[_private.COMPILED_CALL] = types.MethodType(self.functions[module], module)
+            vars(module)[_private.COMPILED_CALL] = types.MethodType(function, module)
             installed.append(module)
 
     def _finder(self, own: Any, installed: list[nn.Module]) -> Callable[..., None]:
@@ -36,9 +34,9 @@ class Regions:
             if event == "return" and inside and inside[-1] is frame:
                 inside.pop()
             elif event == "call" and (module := frame.f_locals["self"]) is not own:
-                if not inside and module not in self.functions:
-                    self.functions[module] = self.compile(_private.call_module)
-                    self._install(module, installed)
+                if not inside and not self.functions.get(module):
+                    function = self.functions[module] = self.compile(_private.call_module)
+                    self._install(module, function, installed)
                 inside.append(frame)
 
         return watch
@@ -50,8 +48,8 @@ class Regions:
         # A profiler written in C could not be put back.
         discover = discover and (profile is None or isinstance(profile, types.FunctionType))
         try:
-            for module in list(self.functions):
-                self._install(module, installed)
+            for module, function in self.functions.items():
+                self._install(module, function, installed)
             if discover:
                 sys.setprofile(self._finder(own, installed))
             return call()
