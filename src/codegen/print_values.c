@@ -77,7 +77,7 @@ static void print_load(printer *print, const rush_statement *load) {
     if (load->arg_count && varies_by_lane(print, &print->statements[load->args[0]])) {
         rush_put(&print->out, "v_gather_%s(", type);
         print_address(print, load, "0");
-        rush_put(&print->out, ", v%d + v_iota(0, %s), n)", load->args[0],
+        rush_put(&print->out, ", v%d + v_iota_i64(0, %s), n)", load->args[0],
                  lane_stride(print, load).text);
         return;
     }
@@ -172,7 +172,7 @@ void rush_print_value(printer *print, const rush_statement *statement) {
     } else if (statement->op == RUSH_OP_FILL) {
         print_fill(print, statement);
     } else if (statement->op == RUSH_OP_IOTA) {
-        rush_put(&print->out, "v_iota(");
+        rush_put(&print->out, "v_iota_%s(", rush_dtype_name(statement->dtype));
         print_element_number(
             print, statement,
             rush_number_argument(print->arena, &print->source.numbers, statement->offset).text);

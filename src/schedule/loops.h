@@ -6,7 +6,7 @@
 
 /* A pointwise primitive on earlier statements, or:
  *   FILL         `number`
- *   IOTA         the element number that `offset` and `strides` give
+ *   IOTA         the element number that `offset` and `strides` give, as i64 or i32
  *   LOAD         that element of `memory`; an argument, if there is one, is added to its number
  *   STORE        writes its argument there, after the iteration's last load
  *   a reduction  accumulates its argument over the reduced loops, and writes the total there

@@ -59,11 +59,33 @@ RUSH_DEFINE_CAST(i64, bool, v_cast_i64_i32(x != 0))
 RUSH_DEFINE_CAST(i64, u8, v_cast_i32_u8(v_cast_i64_i32(x)))
 RUSH_DEFINE_CAST(i64, i8, v_cast_i32_i8(v_cast_i64_i32(x)))
 RUSH_DEFINE_CAST(i64, i16, v_cast_i32_i16(v_cast_i64_i32(x)))
-RUSH_DEFINE_CAST(i64, f32, __builtin_convertvector(x, v_f32))
-RUSH_DEFINE_CAST(i64, f64, __builtin_convertvector(x, v_f64))
 RUSH_DEFINE_CAST(f64, bool, v_cast_i64_i32(x != 0))
-RUSH_DEFINE_CAST(f64, i64, __builtin_convertvector(RUSH_WITHIN(x, 0x1p63), v_i64))
 RUSH_DEFINE_CAST(f64, i32, __builtin_convertvector(RUSH_WITHIN(x, 0x1p31), v_i32))
+
+/* AVX2 converts i64 a lane at a time, so there small values go by way of i32. */
+#define RUSH_PREFERS_32 (RUSH_AVX && !RUSH_AVX512)
+
+RUSH_INLINE int rush_all_small(v_i64 x) {
+    return !rush_truth_bits(v_cast_i64_i32((v_i64)(((v_u64)x + (1ull << 31)) >> 32)) != 0);
+}
+
+#define RUSH_DEFINE_CAST_OF_I64(T)                                                                 \
+    RUSH_DEFINE_CAST(i64, T,                                                                       \
+                     RUSH_PREFERS_32 && !RUSH_RARELY(!rush_all_small(x))                           \
+                         ? v_cast_i32_##T(v_cast_i64_i32(x))                                       \
+                         : __builtin_convertvector(x, v_##T))
+
+RUSH_DEFINE_CAST_OF_I64(f32)
+RUSH_DEFINE_CAST_OF_I64(f64)
+
+RUSH_INLINE v_i64 v_cast_f64_i64(v_f64 x) {
+#if RUSH_PREFERS_32
+    v_i32 small = __builtin_ia32_cvttpd2dq256(x); /* the least i32 for what does not fit */
+    if (!RUSH_RARELY(rush_truth_bits(small == -__INT_MAX__ - 1))) return v_cast_i32_i64(small);
+#endif
+    return __builtin_convertvector(RUSH_WITHIN(x, 0x1p63), v_i64);
+}
+
 RUSH_DEFINE_CAST(f64, i16, v_cast_i32_i16(v_cast_f64_i32(x)))
 RUSH_DEFINE_CAST(f64, i8, v_cast_i32_i8(v_cast_f64_i32(x)))
 RUSH_DEFINE_CAST(f64, u8, v_cast_i64_u8(v_cast_f64_i64(x)))

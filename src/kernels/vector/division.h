@@ -63,6 +63,8 @@ RUSH_OUTLINE v_i64 rush_divide_lanes(v_i64 a, v_i64 b) {
 
 RUSH_INLINE v_i64 v_div_i64(v_i64 a, v_i64 b) {
     /* Only AVX-512 converts i64 vectors quickly. */
+    if (RUSH_PREFERS_32 && !RUSH_RARELY(!rush_all_small(v_abs_i64(a) | v_abs_i64(b))))
+        return v_cast_i32_i64(v_div_i32(v_cast_i64_i32(a), v_cast_i64_i32(b)));
     if (!RUSH_AVX512 || RUSH_RARELY(rush_truth_bits(v_cast_i64_bool(v_abs_i64(a) >> 53))))
         return rush_divide_lanes(a, b);
     return v_cast_f64_i64(v_cast_i64_f64(a) / v_cast_i64_f64(b)) & (v_i64)(b != 0);

@@ -26,6 +26,10 @@
 #define RUSH_POLYNOMIAL_10(T, x, c, ...)                                                           \
     v_fma_##T(RUSH_POLYNOMIAL_9(T, x, __VA_ARGS__), x, v_splat_##T(c))
 
+/* So T may also be "doubles". */
+#define v_fma_doubles rush_fma_doubles
+#define v_splat_doubles(number) ((double)(number) - (rush_doubles){0})
+
 /* a * b + c, where b is a number. */
 #define RUSH_ADD_TIMES(T, c, a, b) v_fma_##T(a, v_splat_##T(b), c)
 
@@ -192,15 +196,11 @@ RUSH_INLINE v_f32 v_log10_f32(v_f32 x) {
 /* The product of y and log2(x) needs some 32 bits, so it is formed in f64, from the series of
  * log((1 + s) / (1 - s)). */
 RUSH_INLINE rush_doubles rush_log2_times(rush_half_f32 m, rush_half_f32 k, rush_half_f32 y) {
-#define v_fma_doubles rush_fma_doubles
-#define v_splat_doubles(number) ((number) - (rush_doubles){0})
     rush_doubles wide = rush_doubles_of_f32(m), s = (wide - 1) / (wide + 1), square = s * s;
     rush_doubles series =
         RUSH_POLYNOMIAL_5(doubles, square, 2.8853900818350984, 0.961796622248228,
                           0.5770922875610789, 0.4112085320349972, 0.34836561130743393);
     return rush_fma_doubles(series, s, rush_doubles_of_f32(k)) * rush_doubles_of_f32(y);
-#undef v_fma_doubles
-#undef v_splat_doubles
 }
 
 RUSH_INLINE v_f32 rush_pow_of_positive(v_f32 x, v_f32 y) {
@@ -227,6 +227,7 @@ RUSH_OUTLINE v_f32 v_pow_f32(v_f32 x, v_f32 y) {
 /* Sine and cosine: |x| = quarters * pi / 2 + r. Each needs both polynomials, so a kernel that takes
  * both of one angle pays once. Three parts of pi reach this limit; libm takes the lanes beyond. */
 
+#define RUSH_PI 3.141592653589793
 #define RUSH_ANGLE_LIMIT 0x1p20f
 
 RUSH_OUTLINE v_f32 rush_redo_large_angles(double (*function)(double), v_f32 x, v_f32 result) {
@@ -265,6 +266,28 @@ RUSH_INLINE v_f32 v_sin_f32(v_f32 x) {
 RUSH_INLINE v_f32 v_cos_f32(v_f32 x) {
     return rush_mend_large_angles(cos, x, rush_sine(v_abs_f32(x), 1));
 }
+
+/* A multiple of pi / 4, plus the arctangent of a ratio of at most 9 / 16. */
+RUSH_INLINE v_f32 v_atan2_f32(v_f32 y, v_f32 x) {
+    v_f32 rise = v_abs_f32(y), run = v_abs_f32(x);
+    v_bool steep = rise > run, backward = (v_i32)x < 0;
+    v_f32 less = v_select_f32(steep, run, rise), more = v_select_f32(steep, rise, run);
+    v_bool diagonal = less > more * 0.5625f;
+    v_f32 t = v_select_f32(diagonal, less - more, less) / v_select_f32(diagonal, less + more, more);
+    v_f32 eighths = v_cast_bool_f32(diagonal);
+    eighths = v_select_f32(steep, 2 - eighths, eighths);
+    eighths = v_select_f32(backward, 4 - eighths, eighths);
+    t = (v_f32)((v_u32)t ^ (v_u32)(steep ^ backward) << 31);
+    v_f32 square = t * t;
+    v_f32 curve = RUSH_POLYNOMIAL_6(f32, square, -0.3333331f, 0.19998573f, -0.1425558f, 0.1081219f,
+                                    -0.075295836f, 0.03277421f);
+    v_f32 rest = t + v_fma_f32(curve, square * t, eighths * -2.1855694e-08f);
+    v_f32 angle = v_copysign_f32(RUSH_ADD_TIMES(f32, rest, eighths, RUSH_PI / 4), y);
+    v_bool ordinary = (more > 0x1p-120f) & (more < 0x1p120f);
+    return rush_mend_pairs_f32(atan2, y, x, (v_f32)((v_i32)angle | ~ordinary));
+}
+
+#define v_atan_f32(x) v_atan2_f32(x, v_splat_f32(1))
 
 /* tanh and erf: one of eight polynomials in |x| - centre, which a permutation fetches for each
  * lane. That beats going through exp, and needs no division. */
@@ -363,11 +386,24 @@ RUSH_INLINE v_f32 v_erf_f32(v_f32 x) {
     return v_copysign_f32(v_fma_f32(rush_piece_slope(rows, piece, offset), offset, value), x);
 }
 
-#if RUSH_HAS_64
-RUSH_DEFINE_EXPONENT_ACCESS(f64, i64, u64, "pd", 52, 1023, __DBL_MIN__)
-
 #define RUSH_LN2_F64 0.6931471805599453
 #define RUSH_LN2_F64_REST 2.3190468138462996e-17
+
+/* With s = f / (2 + f), log(1 + f) is 2s plus higher odd powers of s. Writing 2s as f - sf keeps
+ * the rounding of s out of the leading term. */
+RUSH_INLINE rush_doubles rush_log_of_double_parts(rush_doubles f, rush_doubles k) {
+    rush_doubles s = f / (f + 2), square = s * s;
+    rush_doubles series =
+        RUSH_POLYNOMIAL_8(doubles, square, 0.666666666666666, 0.4000000000005644,
+                          0.2857142855591601, 0.2222222428441785, 0.18181666682520564,
+                          0.15391083650372475, 0.13174098984978413, 0.1383953385424417);
+    rush_doubles fraction = v_fma_doubles(v_fma_doubles(series, square, -f), s, f);
+    return RUSH_ADD_TIMES(doubles, RUSH_ADD_TIMES(doubles, fraction, k, RUSH_LN2_F64_REST), k,
+                          RUSH_LN2_F64);
+}
+
+#if RUSH_HAS_64
+RUSH_DEFINE_EXPONENT_ACCESS(f64, i64, u64, "pd", 52, 1023, __DBL_MIN__)
 
 RUSH_INLINE v_f64 v_exp_f64(v_f64 x) {
     x = RUSH_CLAMP(f64, x, -746, 710);
@@ -381,18 +417,10 @@ RUSH_INLINE v_f64 v_exp_f64(v_f64 x) {
     return rush_scale_f64(v_fma_f64(curve, r * r, r) + 1, k, rounded);
 }
 
-/* With s = f / (2 + f), log(1 + f) is 2s plus higher odd powers of s. Writing 2s as f - sf keeps
- * the rounding of s out of the leading term. */
 RUSH_INLINE v_f64 v_log_f64(v_f64 x) {
-    v_f64 f = rush_significand_f64(x) - 1, k = rush_exponent_f64(x);
     /* AVX-512 gives -0 the significand -1, which must not lead to a division by zero. */
-    v_f64 s = f / rush_above_f64(f + 2, v_splat_f64(1)), square = s * s;
-    v_f64 series = RUSH_POLYNOMIAL_8(f64, square, 0.666666666666666, 0.4000000000005644,
-                                     0.2857142855591601, 0.2222222428441785, 0.18181666682520564,
-                                     0.15391083650372475, 0.13174098984978413, 0.1383953385424417);
-    v_f64 fraction = v_fma_f64(v_fma_f64(series, square, -f), s, f);
-    return RUSH_ADD_TIMES(f64, RUSH_ADD_TIMES(f64, fraction, k, RUSH_LN2_F64_REST), k,
-                          RUSH_LN2_F64);
+    v_f64 f = rush_above_f64(v_splat_f64(-1), rush_significand_f64(x) - 1);
+    return rush_log_of_double_parts(f, rush_exponent_f64(x));
 }
 #endif
 

@@ -95,6 +95,14 @@ RUSH_DEFINE_FLOAT_INSTRUCTIONS(f64, i64, "pd", )
 #define v_fma_f64 rush_fma_doubles
 #endif
 
+RUSH_INLINE rush_doubles rush_sqrt_doubles(rush_doubles x) {
+#if RUSH_AVX
+    RUSH_RETURN_UNARY(rush_doubles, "vsqrtpd", x);
+#else
+    return (rush_doubles){__builtin_sqrt(x[0]), __builtin_sqrt(x[1])};
+#endif
+}
+
 /* Bit i of the result is lane i. */
 RUSH_INLINE unsigned rush_truth_bits(v_bool truths) {
 #if RUSH_LANES == 16

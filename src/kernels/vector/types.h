@@ -85,6 +85,10 @@ static const v_i32 rush_lanes_i32 __attribute__((unused)) = {RUSH_LIST_LANES(, 0
 #define v_splat_u8(number) v_splat_i32((unsigned char)(rush_i64)(number))
 #define v_splat_bool(number) v_splat_i32(-((number) != 0))
 
+RUSH_INLINE v_i32 v_iota_i32(rush_i64 first, rush_i64 step) {
+    return (v_i32)((v_u32)rush_lanes_i32 * (unsigned)step + (unsigned)first);
+}
+
 #if RUSH_HAS_64
 typedef rush_doubles v_f64;
 typedef long long v_i64 RUSH_VECTOR(8 * RUSH_LANES);
@@ -95,7 +99,7 @@ static const v_i64 rush_lanes_i64 __attribute__((unused)) = {RUSH_LIST_LANES(, 0
 #define v_splat_f64(number) ((double)(number) - (v_f64){0})
 #define v_splat_i64(number) ((long long)(number) - (v_i64){0})
 
-RUSH_INLINE v_i64 v_iota(rush_i64 first, rush_i64 step) {
+RUSH_INLINE v_i64 v_iota_i64(rush_i64 first, rush_i64 step) {
     return (v_i64)((v_u64)rush_lanes_i64 * (unsigned long long)step + (unsigned long long)first);
 }
 

@@ -10,7 +10,7 @@
  * a macro, so arguments must have no side effects.
  *
  *   v_splat_T(number)                 as by a C cast; not for narrow floats
- *   v_iota(first, step)               and v_first_i64(vector), which gives lane 0
+ *   v_iota_T(first, step)             for i32 and i64; v_first_i64(vector) gives lane 0
  *   v_load_T(p, stride, n)            reads nothing outside the span of the n elements
  *   v_store_T(p, stride, n, vector)   writes nothing but the n elements
  *   v_store_rows_of_K(p, n, v_i32...) n rows of K words, from K columns; K is 2, 3 or 4
@@ -42,6 +42,7 @@
 #include "kernels/vector/libm.h"
 #include "kernels/vector/division.h"
 #include "kernels/vector/elementary.h"
+#include "kernels/vector/doubles.h"
 /* clang-format on */
 
 #endif

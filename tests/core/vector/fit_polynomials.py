@@ -1,4 +1,4 @@
-"""Prints the coefficients in src/kernels/vector/elementary.h. Needs mpmath and NumPy."""
+"""Prints the coefficients in src/kernels/vector. Needs mpmath and NumPy."""
 
 from collections.abc import Callable
 from typing import Any
@@ -103,22 +103,23 @@ def main() -> None:
     show("log1p", fit(lambda f: mp.log1p(f) - f, mp.log1p, range(2, 11), -0.25, 0.5))
     show("sin", fit(lambda r: mp.sin(r) - r, mp.sin, range(3, 9, 2), 0, 0.83))
     show("cos", fit(lambda r: mp.cos(r) - 1, mp.cos, range(2, 10, 2), 0, 0.83))
+    show("atan", fit(lambda t: mp.atan(t) - t, mp.atan, range(3, 15, 2), 0, 0.5625))
+    show("asin", fit(lambda s: mp.asin(s) - s, mp.asin, range(3, 15, 2), 0, 0.5, 53), 53)
 
     def log_ratio(s: Real) -> Real:
         return 2 * mp.atanh(s)
 
     ratio = fit(lambda s: log_ratio(s) / mp.ln2, log_ratio, range(1, 11, 2), 0, 0.2, 53)
     show("log2 for pow", ratio, 53)
-    show(
-        "exp f64",
-        fit(lambda r: mp.expm1(r) - r, mp.exp, range(2, 12), -reach, reach, 53),
-        53,
-    )
-    show(
-        "log f64",
-        fit(lambda s: log_ratio(s) - 2 * s, log_ratio, range(3, 19, 2), 0, 0.2, 53),
-        53,
-    )
+    for name, rest, unit, powers, low, high in (
+        ("exp", lambda r: mp.expm1(r) - r, mp.exp, range(2, 12), -reach, reach),
+        ("expm1", lambda r: mp.expm1(r) - r, mp.expm1, range(2, 13), -reach, reach),
+        ("log", lambda s: log_ratio(s) - 2 * s, log_ratio, range(3, 19, 2), 0, 0.2),
+        ("sin", lambda r: mp.sin(r) - r, mp.sin, range(3, 15, 2), 0, 0.786),
+        ("cos", lambda r: mp.cos(r) - 1, mp.cos, range(2, 16, 2), 0, 0.786),
+        ("atan", lambda t: mp.atan(t) - t, mp.atan, range(3, 31, 2), 0, 0.5625),
+    ):
+        show(f"{name} f64", fit(rest, unit, powers, low, high, 53), 53)
 
     starts = [(start - 2) / mp.mpf(3.125) for start in (3, 4, 6, 8, 12, 16, 24)]
     show_pieces(mp.tanh, [0, *starts, 9.25], lambda x: 0)

@@ -135,12 +135,30 @@ static void f64_functions_are_accurate(void **state) {
 }
 
 /* Here almost all of the angle cancels, up to and beyond the point where libm takes over. */
-static void sine_and_cosine_are_accurate_near_their_zeros(void **state) {
+static void circular_functions_are_accurate_near_right_angles(void **state) {
     (void)state;
-    for (size_t i = 0; i < COUNT; i++)
-        a[i] = lane_of_real(RUSH_F32, floor(exp2(random_between(0, 22))) * M_PI_2);
-    check(&(function)BOUNDED(sin), RUSH_F32);
-    check(&(function)BOUNDED(cos), RUSH_F32);
+    for (int wide = 0; wide < 2; wide++) {
+        const rush_dtype dtype = wide ? RUSH_F64 : RUSH_F32;
+        for (size_t i = 0; i < COUNT; i++)
+            a[i] = lane_of_real(dtype, floor(exp2(random_between(0, 22))) * M_PI_2);
+        check(&(function)BOUNDED(sin), dtype);
+        check(&(function)BOUNDED(cos), dtype);
+        check(&(function)UNARY(tan), dtype);
+    }
+}
+
+/* Random bits seldom give two numbers of one size, or a number near the seams of a reduction. */
+static void functions_are_accurate_around_one(void **state) {
+    (void)state;
+    for (int round = 0; round < (is_long_run() ? 256 : 2); round++) {
+        const rush_dtype dtype = round % 2 ? RUSH_F64 : RUSH_F32;
+        for (size_t i = 0; i < COUNT; i++) {
+            a[i] = lane_of_real(dtype, random_between(-1.25, 1.25));
+            b[i] = lane_of_real(dtype, random_between(-1.25, 1.25));
+        }
+        for (const function *f = FUNCTIONS; f < FUNCTIONS + COUNT_OF(FUNCTIONS); f++)
+            check(f, dtype);
+    }
 }
 
 /* A result near either end of the range magnifies the error of the logarithm most. */
@@ -160,7 +178,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(f32_functions_are_accurate),
         cmocka_unit_test(f64_functions_are_accurate),
-        cmocka_unit_test(sine_and_cosine_are_accurate_near_their_zeros),
+        cmocka_unit_test(circular_functions_are_accurate_near_right_angles),
+        cmocka_unit_test(functions_are_accurate_around_one),
         cmocka_unit_test(powers_are_accurate_over_the_whole_range),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

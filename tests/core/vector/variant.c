@@ -72,7 +72,7 @@
           BOTH_WAYS(X, cast, u8, i64) BOTH_WAYS(X, cast, i8, i64) BOTH_WAYS(X, cast, i16, i64)     \
           BOTH_WAYS(X, cast, i32, i64) BOTH_WAYS(X, cast, f32, f64)                                \
           BOTH_WAYS(X, bitcast, i64, f64)                                                          \
-          X(iota, i64, i64, i64, v_iota(v_first_i64(A(i64)), v_first_i64(B(i64)))))
+          X(iota, i64, i64, i64, v_iota_i64(v_first_i64(A(i64)), v_first_i64(B(i64)))))
 
 /* X(dtype, name, stride, whether literal counts are built too). */
 #define ANY_STRIDE(X, T) X(T, any, RUN_TIME_STRIDE, 0)
