@@ -78,6 +78,28 @@ def test_lstm(options):
     check(lambda x: model(x), (randn(4, 3, 5),), (randn(4, 3, 5),), compare=close)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bias": False, "batch_first": True},
+        {"bidirectional": True, "dropout": 0.4},
+        {"proj_size": 3},
+    ],
+)
+def test_lstm_with_gradients(options):
+    model = nn.LSTM(5, 7, 2, **options)
+
+    def differentiate(x):
+        output, (hidden, cell) = model(x)
+        loss = output.square().sum() + hidden.sum() + cell.sin().sum()
+        return output, hidden, cell, torch.autograd.grad(loss, [x, *model.parameters()])
+
+    calls = [(randn(*sizes, 5).requires_grad_(),) for sizes in ((4, 4), (4, 4), (1, 1))]
+    check(differentiate, *calls, compare=close, dynamic=False)
+    check(differentiate, *calls, (randn(3, 2, 5).requires_grad_(),), compare=close, host_ops=None)
+
+
 def masks_for(batch, length):
     hidden = torch.rand(batch, length) < 0.3
     hidden[0] = True

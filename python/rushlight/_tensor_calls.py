@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _private
+from rushlight import _private, _recurrent
 from rushlight._session import Deferred, Session
 from rushlight._symbols import Node, calculate, example, is_symbol, pinned, present
 from rushlight._tensors import SymbolicTensor, real, stand_in
@@ -334,6 +334,12 @@ def _attend(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
         session.refuse_unless_it_raises("it goes on after attention has refused its mask")
         raise RuntimeError("the attention mask is larger than the scores")
     return result
+
+
+@_handles("lstm")
+def _lstm(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    unrolls = not kwargs and _recurrent.can_unroll(*args)
+    return _recurrent.unrolled_lstm(*args) if unrolls else func(*args, **kwargs)
 
 
 def _pins_products(*operands: Any) -> bool:
