@@ -27,6 +27,28 @@ CASES = {
     "view_dtype": ("ab", lambda x: (x.view(torch.int16), x.view(torch.int64) + 1)),
     "expand": ("ab #a #", lambda x, a, i: x.expand(a, i) + 1),
     "squeeze": ("abc", lambda x: (x.squeeze(), x.squeeze(1), x.unsqueeze(1))),
+    "bincount": (
+        "<a:b b #",
+        lambda i, w, n: (i.bincount(), i.bincount(w, n), (i - 1).abs().bincount(w.double())),
+    ),
+    "bincount_negative": ("<a:b #", lambda i, n: (i - n).bincount()),
+    "repeat_runs": ("<a:b bc #", lambda i, x, n: x.repeat_interleave(i + n, 0)),
+    "repeat_runs_sized": ("<a:b #", lambda i, n: torch.repeat_interleave(i.int(), output_size=n)),
+    "unique": (
+        "<a:bc",
+        lambda i: (i.unique(), *i.t().unique(True, True, True), *i.unique(return_counts=True)),
+    ),
+    "unique_runs": (
+        "<a:bc",
+        lambda i: i.unique_consecutive(return_inverse=True, return_counts=True),
+    ),
+    "distances": ("abc adc", lambda x, y: (torch.cdist(x, y), torch.cdist(x, y[:1], p=1))),
+    "pixel_shuffle": ("abcd", lambda x: F.pixel_shuffle(x, 2)),
+    "pixel_unshuffle": ("abc", lambda x: F.pixel_unshuffle(x, 2)),
+    "patches": (
+        "abcd",
+        lambda x: F.unfold(x, (2, 1), dilation=(1, 2), padding=(1, 0), stride=(1, 2)),
+    ),
     "split": ("a #", lambda x, i: x.split(i)),
     "split_sizes": ("a # #a", lambda x, i, a: x.split([i, a - i])),
     "chunk": ("ab", lambda x: (x.chunk(2, 1), x.unbind())),

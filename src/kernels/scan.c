@@ -43,9 +43,12 @@ RUSH_TEMPLATE void scan_together(rush_dtype dtype, bool product, const scan_job 
 }
 
 RUSH_TEMPLATE void scan_rows(rush_dtype dtype, const scan_job *job, int64_t first, int64_t end) {
-    for (; rush_is_real(dtype) && !job->product && first + ROWS_AT_ONCE <= end;
-         first += ROWS_AT_ONCE)
-        scan_together(dtype, false, job, first, ROWS_AT_ONCE);
+    for (; rush_is_real(dtype) && first + ROWS_AT_ONCE <= end; first += ROWS_AT_ONCE) {
+        if (job->product)
+            scan_together(dtype, true, job, first, ROWS_AT_ONCE);
+        else
+            scan_together(dtype, false, job, first, ROWS_AT_ONCE);
+    }
     for (; first < end; first++) {
         if (job->product)
             scan_together(dtype, true, job, first, 1);

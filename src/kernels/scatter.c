@@ -1,12 +1,16 @@
 /* A scatter is walked in row-major order as runs: stretches along which no index changes. */
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/movers.h"
 #include "support/dtype.h"
 #include "support/memory.h"
+#include "support/threads.h"
 
 enum { CHUNK = 256 };
+
+static const double NANOSECONDS_PER_RUN = 1, NANOSECONDS_PER_ELEMENT = 0.1;
 
 typedef struct {
     rush_axis axis;
@@ -133,8 +137,34 @@ static void move_axes(const scatter_plan *plan, int rank, char *target, char *so
     }
 }
 
+/* Whether steps along the outermost axis go to separate stretches of the target, at any indices. */
+static bool has_separate_slabs(const scatter_plan *plan) {
+    const rush_scatter_spec *spec = plan->spec;
+    int64_t reach = 0;
+    for (int k = 0; k < spec->index_count; k++)
+        reach += (spec->index_limits[k] - 1) * llabs(spec->index_strides[k]) *
+                 rush_dtype_size(spec->target.dtype);
+    for (int d = 0; d < plan->rank - 1; d++)
+        reach += (plan->axes[d].axis.size - 1) * llabs(plan->axes[d].axis.target_step);
+    return plan->rank > 2 && llabs(plan->axes[plan->rank - 1].axis.target_step) > reach;
+}
+
+static void move_share(void *context, int worker, int workers) {
+    scatter_plan plan = *(const scatter_plan *)context;
+    const rush_scatter_spec *spec = plan.spec;
+    scatter_axis *outer = &plan.axes[plan.rank - 1];
+    const int64_t first = rush_share(outer->axis.size, worker, workers);
+    outer->axis.size = rush_share(outer->axis.size, worker + 1, workers) - first;
+    const int64_t *indices[RUSH_MAX_RANK] = {0};
+    for (int k = 0; k < spec->index_count; k++)
+        indices[k] = (const int64_t *)spec->indices[k].data + first * outer->index_strides[k];
+    move_axes(&plan, plan.rank, spec->target.data + first * outer->axis.target_step,
+              spec->source->data + first * outer->axis.source_step, indices);
+}
+
 static void move_all(const rush_scatter_spec *spec, int mode) {
-    if (rush_array_count(spec->source) == 0) return;
+    const int64_t count = rush_array_count(spec->source);
+    if (count == 0) return;
     scatter_plan plan;
     plan.spec = spec;
     plan.move = RUSH_FOR_THIS_CPU(rush_move_runs);
@@ -145,6 +175,13 @@ static void move_all(const rush_scatter_spec *spec, int mode) {
     if (spec->index_count == 1) {
         plan.runs.index_stride = plan.axes[1].index_strides[0];
         plan.runs.index_step *= spec->index_strides[0];
+    }
+    const int workers =
+        rush_workers_for((double)count * (NANOSECONDS_PER_ELEMENT +
+                                          NANOSECONDS_PER_RUN / (double)plan.runs.run.size));
+    if (workers > 1 && has_separate_slabs(&plan)) {
+        rush_parallel(workers, move_share, &plan);
+        return;
     }
     const int64_t *indices[RUSH_MAX_RANK] = {0};
     for (int k = 0; k < spec->index_count; k++) indices[k] = (const int64_t *)spec->indices[k].data;

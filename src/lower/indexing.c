@@ -48,7 +48,8 @@ static selection around_block(lowering *ctx, const rush_dims *base, rush_node *c
 }
 
 rush_node *rush_in_range(lowering *ctx, rush_node *index, const rush_expr *size) {
-    return and_of(ctx, le(ctx, zero_like(ctx, index), index), lt(ctx, index, index_of(ctx, size)));
+    return and_of(ctx, le(ctx, zero_like(ctx, index), index),
+                  lt(ctx, index, rush_fill(ctx->trace, index->dtype, size)));
 }
 
 static rush_node *counted_from_front(lowering *ctx, rush_node *index, const rush_expr *size) {
@@ -112,8 +113,7 @@ static int64_t count_true(const rush_array *mask, int dim, const char *data) {
     return count;
 }
 
-/* The coordinates [count, rank] of the true elements, of which this run has `example`. */
-static rush_node *true_coordinates(lowering *ctx, rush_node *mask, int64_t example) {
+rush_node *rush_true_coordinates(lowering *ctx, rush_node *mask, int64_t example) {
     rush_table *known = &ctx->trace->compactions;
     rush_node *coordinates = rush_table_find(known, (uintptr_t)mask, NULL, NULL);
     if (coordinates) return coordinates;
@@ -131,7 +131,7 @@ static rush_node *true_coordinates(lowering *ctx, rush_node *mask, int64_t examp
 }
 
 static void index_by_mask(lowering *ctx, rush_node *mask, int64_t example, rush_node **indices) {
-    rush_node *coordinates = true_coordinates(ctx, mask, example);
+    rush_node *coordinates = rush_true_coordinates(ctx, mask, example);
     for (int d = 0; d < mask->sizes.rank; d++) {
         rush_node *column = rush_narrow(ctx, coordinates, 1, integer(ctx, d), integer(ctx, 1));
         indices[d] = rush_drop_dims(ctx, column, 1U << 1);
@@ -142,7 +142,7 @@ static void index_by_mask(lowering *ctx, rush_node *mask, int64_t example, rush_
 static bool lower_nonzero(lowering *ctx) {
     rush_node *mask = cast(ctx, input(ctx, 0), RUSH_BOOL);
     if (mask->sizes.rank == 0) return false;
-    rush_node *found = true_coordinates(ctx, mask, ctx->call->results[0].example.sizes[0]);
+    rush_node *found = rush_true_coordinates(ctx, mask, ctx->call->results[0].example.sizes[0]);
     rush_dims strides = {2, {integer(ctx, 1), found->sizes.at[0]}};
     return give_tensor(ctx, rush_tensor_new(ctx->trace, found, &strides));
 }

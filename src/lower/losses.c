@@ -166,7 +166,10 @@ static bool lower_nll_backward(lowering *ctx) {
     const rush_dims *sizes = &tensor_at(ctx, 1)->sizes;
     rush_node *at_target =
         zero_unless(ctx, known.counts, mul(ctx, neg(ctx, gradient), known.weight));
-    rush_node *is_target = eq(ctx, rush_coordinate(ctx, sizes, known.class_dim), known.target);
+    /* An ignored target may wrap onto a class, but what it puts there is zero. */
+    const rush_dtype dtype = rush_position_dtype(sizes, sizes->at[known.class_dim]);
+    rush_node *is_target = eq(ctx, cast(ctx, rush_coordinate(ctx, sizes, known.class_dim), dtype),
+                              cast(ctx, known.target, dtype));
     return give(ctx, zero_unless(ctx, is_target, at_target));
 }
 

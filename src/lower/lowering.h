@@ -76,6 +76,7 @@ struct lowering {
     X(draw)                                                                                        \
     X(movement)                                                                                    \
     X(indexing)                                                                                    \
+    X(counting)                                                                                    \
     X(sorting)                                                                                     \
     X(product)                                                                                     \
     X(convolution)                                                                                 \
@@ -224,6 +225,10 @@ rush_node *rush_along(lowering *ctx, rush_node *vector, int dim, int rank);
 /* Each element's coordinate along `dim`, as i64 that broadcasts to `sizes`. */
 rush_node *rush_coordinate(lowering *ctx, const rush_dims *sizes, int dim);
 
+/* The dtype for positions below `limit` among elements of these sizes. It is i32 where that is
+ * wide enough and the elements are many, since i64 halves a kernel's lanes. */
+rush_dtype rush_position_dtype(const rush_dims *sizes, const rush_expr *limit);
+
 /* How many elements the dimensions in a bit set span. */
 const rush_expr *rush_count_over(lowering *ctx, const rush_dims *sizes, uint32_t dims);
 
@@ -290,6 +295,12 @@ rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,
 
 /* Whether each index is at least 0 and below `size`. */
 rush_node *rush_in_range(lowering *ctx, rush_node *index, const rush_expr *size);
+
+/* The coordinates [count, rank] of the true elements, of which this run has `example`. */
+rush_node *rush_true_coordinates(lowering *ctx, rush_node *mask, int64_t example);
+
+/* The running sum or product along the last dimension, of f32, f64 or i64. */
+rush_node *rush_running(lowering *ctx, int scan, rush_node *x);
 
 /* The positions of the first `count` elements along the last dimension, once sorted. */
 rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,

@@ -76,6 +76,40 @@ static bool lower_roll(lowering *ctx) {
     return give(ctx, x);
 }
 
+/* Channels [c, r, r] become pixels [h, r] and [w, r]. */
+static bool lower_pixel_shuffle(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    const rush_expr *factor = integer(ctx, pinned(ctx, rush_arg_at(ctx, 1)));
+    const rush_expr *area = times(ctx, factor, factor);
+    const int first = x->sizes.rank - 3;
+    rush_dims sizes = x->sizes;
+    if (!decide(ctx, positive(ctx, element_count(ctx, &sizes))) ||
+        !decide_equal(ctx, modulo(ctx, sizes.at[first], area), integer(ctx, 0)))
+        return false;
+    sizes.at[first] = quotient(ctx, sizes.at[first], area);
+    for (int d = first + 1; d < sizes.rank; d++) sizes.at[d] = times(ctx, sizes.at[d], factor);
+    x = rush_split_dim(ctx, x, first, sizes.at[first], area);
+    x = rush_split_dim(ctx, x, first + 1, factor, factor);
+    x = rush_move_dim(ctx, rush_move_dim(ctx, x, first + 2, first + 4), first + 1, first + 2);
+    return give(ctx, rush_reshape(ctx->trace, x, &sizes));
+}
+
+static bool lower_pixel_unshuffle(lowering *ctx) {
+    rush_node *x = input(ctx, 0);
+    const rush_expr *factor = integer(ctx, pinned(ctx, rush_arg_at(ctx, 1)));
+    const int first = x->sizes.rank - 3;
+    rush_dims sizes = x->sizes;
+    if (!decide(ctx, positive(ctx, element_count(ctx, &sizes)))) return false;
+    for (int d = first + 2; d > first; d--) {
+        if (!decide_equal(ctx, modulo(ctx, sizes.at[d], factor), integer(ctx, 0))) return false;
+        sizes.at[d] = quotient(ctx, sizes.at[d], factor);
+        sizes.at[first] = times(ctx, sizes.at[first], factor);
+        x = rush_split_dim(ctx, x, d, sizes.at[d], factor);
+    }
+    x = rush_move_dim(ctx, rush_move_dim(ctx, x, first + 2, first + 1), first + 4, first + 2);
+    return give(ctx, rush_reshape(ctx->trace, x, &sizes));
+}
+
 /* Triangles and diagonals ---------------------------------------------------------------------- */
 
 /* Which diagonal each element lies on, counted upwards from the main one. */
@@ -152,12 +186,57 @@ static bool lower_constant_pad(lowering *ctx) {
 
 enum { REPLICATE, REFLECT };
 
+/* Whether it pays to copy the image in whole vectors, and then each border by itself. */
+static bool has_thin_borders(lowering *ctx, const rush_dims *sizes) {
+    enum { WORTH_MORE_STEPS = 1 << 14 };
+    const rush_dims *image = &tensor_at(ctx, 0)->sizes;
+    for (int d = 0; d < 2 * sizes->rank; d++) {
+        const rush_expr *width = padding(ctx, d / 2, d % 2);
+        if (!rush_is_constant(width) || width->value.i < 0) return false;
+    }
+    const double count = rush_typical_count(sizes);
+    return rush_dims_constant(image) && count >= WORTH_MORE_STEPS &&
+           count < 2 * rush_typical_count(image);
+}
+
+/* Each dimension's borders repeat or mirror what is filled so far. */
+static rush_node *with_borders(lowering *ctx, rush_node *x, const rush_dims *sizes) {
+    const rush_expr *one = integer(ctx, 1);
+    rush_map filled = rush_map_identity(ctx->pool, &x->sizes);
+    for (int d = 0; d < sizes->rank; d++) filled.start.at[d] = padding(ctx, d, false);
+    x = rush_update(ctx->trace, rush_empty(ctx->trace, x->dtype, sizes), &filled, x);
+    for (int d = sizes->rank - 1; d >= 0; d--) {
+        const rush_expr *first = filled.start.at[d], *end = plus(ctx, first, filled.sizes.at[d]);
+        for (int after = 0; after < 2; after++) {
+            const rush_expr *width = padding(ctx, d, after), *last = minus(ctx, end, one);
+            if (rush_is(width, 0)) continue;
+            rush_map border = filled;
+            border.sizes.at[d] = width;
+            border.start.at[d] = after ? end : integer(ctx, 0);
+            rush_map source = border;
+            source.start.at[d] = after ? last : first;
+            if (ctx->variant == REFLECT) {
+                source.start.at[d] = after ? minus(ctx, last, one) : plus(ctx, first, width);
+                source.step[d] = integer(ctx, -1);
+            } else {
+                rush_map_select(ctx->pool, &source, d, integer(ctx, 0));
+                rush_map_repeat(ctx->pool, &source, d, width);
+            }
+            x = rush_update(ctx->trace, x, &border, rush_view(ctx->trace, x, &source));
+        }
+        filled.start.at[d] = integer(ctx, 0);
+        filled.sizes.at[d] = sizes->at[d];
+    }
+    return x;
+}
+
 /* A gather clamps its indices, which is what replication asks for. */
 static bool lower_edge_pad(lowering *ctx) {
     rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     rush_dims sizes = padded_sizes(ctx);
     int first = sizes.rank - rush_arg_at(ctx, 1)->count / 2;
     rush_need(ctx, positive(ctx, x->sizes.at[first - 1]));
+    if (has_thin_borders(ctx, &sizes)) return give(ctx, with_borders(ctx, x, &sizes));
     for (int d = first; d < sizes.rank; d++) {
         const rush_expr *size = x->sizes.at[d], *before = padding(ctx, d, false);
         if (!decide(ctx, positive(ctx, size))) return false;
@@ -221,6 +300,8 @@ const lowering_row rush_movement_lowerings[] = {
     {"repeat", lower_repeat, MOVES, 0},
     {"flip", lower_flip, MOVES, 0},
     {"roll", lower_roll, MOVES, 0},
+    {"pixel_shuffle", lower_pixel_shuffle, 0, 0},
+    {"pixel_unshuffle", lower_pixel_unshuffle, 0, 0},
     {"tril", lower_triangle, 0, LOWER},
     {"triu", lower_triangle, 0, UPPER},
     {"diag_embed", lower_diag_embed, 0, 0},

@@ -1,4 +1,5 @@
-/* Pooling and nearest-neighbour resizing. A row's variant is its number of spatial dimensions. */
+/* Pooling, patches and nearest-neighbour resizing. A row's variant is its number of spatial
+ * dimensions. */
 #include <math.h>
 
 #include "lower/lowering.h"
@@ -24,6 +25,27 @@ static windows over_image(lowering *ctx, int position) {
     return grid;
 }
 
+typedef struct {
+    int64_t length, stride, padding, dilation;
+    bool rounds_up;
+} slider;
+
+static void slide(lowering *ctx, windows *grid, int dim, slider how) {
+    int64_t extent = how.dilation * (how.length - 1) + 1;
+    grid->length[dim] = integer(ctx, how.length);
+    grid->stride[dim] = integer(ctx, how.stride);
+    grid->dilation[dim] = integer(ctx, how.dilation);
+    grid->before.at[dim] = integer(ctx, how.padding);
+
+    /* When rounding up, the last window must still begin before the image ends. */
+    int64_t overhang =
+        how.rounds_up ? RUSH_MIN(how.padding + how.stride - 1, extent - 1) : how.padding;
+    grid->padded.at[dim] = plus(ctx, grid->image.at[dim], integer(ctx, how.padding + overhang));
+    const rush_expr *room = minus(ctx, grid->padded.at[dim], integer(ctx, extent));
+    if (!decide(ctx, not_negative(ctx, room))) ctx->declined = true;
+    grid->pooled.at[dim] = plus(ctx, quotient(ctx, room, grid->stride[dim]), integer(ctx, 1));
+}
+
 /* The image is the argument at `position`; kernel size, stride and padding follow it. */
 static windows sliding_windows(lowering *ctx, int position) {
     windows grid = over_image(ctx, position);
@@ -35,18 +57,7 @@ static windows sliding_windows(lowering *ctx, int position) {
         int64_t stride =
             rush_arg_at(ctx, position + 2)->count ? setting_at(ctx, position + 2, k) : length;
         int64_t dilation = is_dilated ? setting_at(ctx, position + 4, k) : 1;
-        int64_t extent = dilation * (length - 1) + 1;
-        grid.length[d] = integer(ctx, length);
-        grid.stride[d] = integer(ctx, stride);
-        grid.dilation[d] = integer(ctx, dilation);
-        grid.before.at[d] = integer(ctx, padding);
-
-        /* When rounding up, the last window must still begin before the image ends. */
-        int64_t overhang = rounds_up ? RUSH_MIN(padding + stride - 1, extent - 1) : padding;
-        grid.padded.at[d] = plus(ctx, grid.image.at[d], integer(ctx, padding + overhang));
-        const rush_expr *room = minus(ctx, grid.padded.at[d], integer(ctx, extent));
-        if (!decide(ctx, not_negative(ctx, room))) ctx->declined = true;
-        grid.pooled.at[d] = plus(ctx, quotient(ctx, room, grid.stride[d]), integer(ctx, 1));
+        slide(ctx, &grid, d, (slider){length, stride, padding, dilation, rounds_up});
         /* Only some of eager's kernels accept an image that is smaller than the window. */
         if (ctx->variant == 3 && !is_dilated)
             rush_need(ctx, at_most(ctx, grid.length[d], grid.image.at[d]));
@@ -105,19 +116,22 @@ static rush_node *padded_coordinate(lowering *ctx, const windows *grid, int dim)
 /* Eager keeps the first maximum but the last NaN, so NaNs get keys that are negative and falling.
  */
 static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_node *values) {
-    rush_node *place = index_of(ctx, integer(ctx, 0));
+    const rush_dtype dtype = rush_position_dtype(
+        &values->sizes, rush_count_over(ctx, &grid->padded, ~all_dims(grid->first)));
+    rush_node *place = constant_of(ctx, dtype, 0);
     rush_node *is_maximum =
         eq(ctx, values, reduce(ctx, RUSH_OP_GREATEST, values, within_window(ctx, grid)));
     for (int d = grid->first; d < grid->image.rank; d++) {
-        rush_node *along =
-            sub(ctx, padded_coordinate(ctx, grid, d), index_of(ctx, grid->before.at[d]));
-        is_maximum = and_of(ctx, is_maximum, rush_in_range(ctx, along, grid->image.at[d]));
-        place = add(ctx, mul(ctx, place, index_of(ctx, grid->image.at[d])), along);
+        rush_node *along = sub(ctx, cast(ctx, padded_coordinate(ctx, grid, d), dtype),
+                               rush_fill(ctx->trace, dtype, grid->before.at[d]));
+        if (grid->padded.at[d] != grid->image.at[d])
+            is_maximum = and_of(ctx, is_maximum, rush_in_range(ctx, along, grid->image.at[d]));
+        place = add(ctx, mul(ctx, place, rush_fill(ctx->trace, dtype, grid->image.at[d])), along);
     }
-    rush_node *keys = where(ctx, is_maximum, place, index_of(ctx, integer(ctx, INT64_MAX)));
+    rush_node *keys = where(ctx, is_maximum, place, greatest_of(ctx, dtype));
     keys = where(ctx, is_nan(ctx, values), not_of(ctx, place), keys);
     rush_node *key = per_window(ctx, grid, RUSH_OP_LEAST, keys);
-    return where(ctx, is_negative(ctx, key), not_of(ctx, key), key);
+    return cast(ctx, where(ctx, is_negative(ctx, key), not_of(ctx, key), key), RUSH_I64);
 }
 
 static bool lower_max_pool(lowering *ctx) {
@@ -208,6 +222,27 @@ static bool lower_adaptive_avg_pool_backward(lowering *ctx) {
     return give_gradient_of_averages(ctx, tiling_windows(ctx, 1, &tensor_at(ctx, 0)->sizes));
 }
 
+/* Patches -------------------------------------------------------------------------------------- */
+
+/* Each window becomes a column, with its channels outermost. */
+static bool lower_im2col(lowering *ctx) {
+    enum { LENGTH = 1, DILATION, PADDING, STRIDE };
+    windows grid = over_image(ctx, 0);
+    for (int k = 0, d = grid.first; k < ctx->variant && !ctx->declined; k++, d++)
+        slide(ctx, &grid, d,
+              (slider){setting_at(ctx, LENGTH, k), setting_at(ctx, STRIDE, k),
+                       setting_at(ctx, PADDING, k), setting_at(ctx, DILATION, k), false});
+    if (ctx->declined) return false;
+    const int channels = grid.first - 1, last = grid.image.rank + 1;
+    rush_node *x = seen_in_windows(ctx, &grid, operand(ctx, 0), 0);
+    x = rush_move_dim(ctx, rush_move_dim(ctx, x, last, grid.first), last, grid.first);
+    rush_dims sizes = x->sizes;
+    sizes.rank = channels + 2;
+    sizes.at[channels] = rush_count_over(ctx, &x->sizes, all_dims(3) << channels);
+    sizes.at[channels + 1] = rush_count_over(ctx, &grid.pooled, ~all_dims(grid.first));
+    return give(ctx, rush_reshape(ctx->trace, x, &sizes));
+}
+
 /* Nearest-neighbour resizing ------------------------------------------------------------------- */
 
 enum { FIRST_SPATIAL = 2 };
@@ -276,6 +311,7 @@ const lowering_row rush_pooling_lowerings[] = {
     {"_adaptive_avg_pool3d", lower_adaptive_avg_pool, FLOATS_ONLY, 3},
     {"_adaptive_avg_pool2d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 2},
     {"_adaptive_avg_pool3d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 3},
+    {"im2col", lower_im2col, FLOATS_ONLY, 2},
     {"upsample_nearest1d", lower_upsample, 0, 1},
     {"upsample_nearest2d", lower_upsample, 0, 2},
     {"upsample_nearest3d", lower_upsample, 0, 3},

@@ -146,8 +146,11 @@ static rush_node *scores_of(lowering *ctx, const attention *problem) {
     scores = mul(ctx, scores, value_of(ctx, problem->scale));
     if (problem->mask) scores = add(ctx, scores, by_group(ctx, problem, problem->mask));
     if (!problem->is_causal) return scores;
-    rush_node *is_seen = le(ctx, rush_coordinate(ctx, &scores->sizes, KEY_DIM),
-                            rush_coordinate(ctx, &scores->sizes, QUERY_DIM));
+    const rush_dims *sizes = &scores->sizes;
+    const rush_dtype dtype =
+        rush_position_dtype(sizes, greater(ctx, sizes->at[KEY_DIM], sizes->at[QUERY_DIM]));
+    rush_node *is_seen = le(ctx, cast(ctx, rush_coordinate(ctx, sizes, KEY_DIM), dtype),
+                            cast(ctx, rush_coordinate(ctx, sizes, QUERY_DIM), dtype));
     return where(ctx, is_seen, scores, constant(ctx, -INFINITY));
 }
 

@@ -87,6 +87,29 @@ static bool lower_norm(lowering *ctx) {
     return give_reduced(ctx, vector_norm(ctx, operand(ctx, 0), order, dims), dims);
 }
 
+/* Between each row of the first operand and each of the second. */
+static bool lower_distances(lowering *ctx) {
+    rush_node *first = operand(ctx, 0), *second = operand(ctx, 1);
+    const int rank = first->sizes.rank;
+    const double order = rush_pin(ctx->trace, as_real(ctx, number_at(ctx, 2))).f;
+    const rush_expr *width = first->sizes.at[rank - 1];
+    const rush_expr *rows =
+        greater(ctx, first->sizes.at[rank - 2], second->sizes.at[second->sizes.rank - 2]);
+    /* With more rows, eager may take Euclidean distances from a matmul, which rounds otherwise. */
+    enum { MOST_DIRECT_ROWS = 25, NEVER_BY_MATMUL = 2 };
+    const int64_t mode = has(ctx, 3) ? pinned(ctx, rush_arg_at(ctx, 3)) : 0;
+    if (order == 2 && mode != NEVER_BY_MATMUL &&
+        (mode || !decide(ctx, at_most(ctx, rows, integer(ctx, MOST_DIRECT_ROWS)))))
+        return false;
+    if ((order != 1 && order != 2) || second->sizes.rank != rank ||
+        !decide(ctx, positive(ctx, width)) || !decide_equal(ctx, width, second->sizes.at[rank - 1]))
+        return false;
+    rush_node *gaps = sub(ctx, rush_insert_dim(ctx, first, rank - 1, integer(ctx, 1)),
+                          rush_insert_dim(ctx, second, rank - 2, integer(ctx, 1)));
+    rush_node *sums = sum_over(ctx, order == 1 ? abs_of(ctx, gaps) : square(ctx, gaps), 1U << rank);
+    return give(ctx, rush_drop_dims(ctx, order == 1 ? sums : sqrt_of(ctx, sums), 1U << rank));
+}
+
 rush_node *rush_logsumexp_over(lowering *ctx, rush_node *x, uint32_t dims) {
     rush_node *shift = reduce(ctx, RUSH_OP_GREATEST, x, dims);
     shift = zero_where(ctx, is_infinite(ctx, shift), shift);
@@ -102,18 +125,19 @@ static bool lower_logsumexp(lowering *ctx) {
 
 /* The first such position in row-major order. NaN counts as the extreme. */
 rush_node *rush_position_of_extreme(lowering *ctx, rush_op extreme, rush_node *x, uint32_t dims) {
+    const rush_dtype dtype = rush_position_dtype(&x->sizes, rush_count_over(ctx, &x->sizes, dims));
     rush_node *place = NULL;
     for (int d = 0; d < x->sizes.rank; d++) {
         if (!(dims >> d & 1)) continue;
-        rush_node *coordinate = rush_coordinate(ctx, &x->sizes, d);
-        place = place ? add(ctx, mul(ctx, place, index_of(ctx, x->sizes.at[d])), coordinate)
-                      : coordinate;
+        rush_node *coordinate = cast(ctx, rush_coordinate(ctx, &x->sizes, d), dtype);
+        rush_node *size = rush_fill(ctx->trace, dtype, x->sizes.at[d]);
+        place = place ? add(ctx, mul(ctx, place, size), coordinate) : coordinate;
     }
     if (!place) return zeros(ctx, RUSH_I64, &x->sizes);
     rush_node *is_extreme = eq(ctx, x, reduce(ctx, extreme, x, dims));
     if (rush_is_floating(x->dtype)) is_extreme = or_of(ctx, is_extreme, is_nan(ctx, x));
-    rush_node *candidates = where(ctx, is_extreme, place, index_of(ctx, integer(ctx, INT64_MAX)));
-    return reduce(ctx, RUSH_OP_LEAST, candidates, dims);
+    rush_node *candidates = where(ctx, is_extreme, place, greatest_of(ctx, dtype));
+    return cast(ctx, reduce(ctx, RUSH_OP_LEAST, candidates, dims), RUSH_I64);
 }
 
 static bool give_extreme(lowering *ctx, rush_op extreme) {
@@ -188,6 +212,7 @@ const lowering_row rush_reduction_lowerings[] = {
     {"std_mean", lower_variance, FLOATS_ONLY, TAKES_ROOT | GIVES_MEAN},
     {"linalg_vector_norm", lower_norm, FLOATS_ONLY, 0},
     {"norm", lower_norm, FLOATS_ONLY, 0},
+    {"_cdist_forward", lower_distances, FLOATS_ONLY, 0},
     {"logsumexp", lower_logsumexp, FLOATS_ONLY, 0},
     {"amax", lower_amax, 0, RUSH_OP_GREATEST},
     {"amin", lower_amax, 0, RUSH_OP_LEAST},

@@ -61,6 +61,12 @@ rush_node *rush_coordinate(lowering *ctx, const rush_dims *sizes, int dim) {
     return rush_along(ctx, rush_iota(ctx->trace, sizes->at[dim]), dim, sizes->rank);
 }
 
+rush_dtype rush_position_dtype(const rush_dims *sizes, const rush_expr *limit) {
+    enum { WORTH_NARROWING = 1 << 11 };
+    bool narrows = limit->high < INT32_MAX / 2 && rush_typical_count(sizes) >= WORTH_NARROWING;
+    return narrows ? RUSH_I32 : RUSH_I64;
+}
+
 const rush_expr *rush_count_over(lowering *ctx, const rush_dims *sizes, uint32_t dims) {
     const rush_expr *count = integer(ctx, 1);
     for (int d = 0; d < sizes->rank; d++)

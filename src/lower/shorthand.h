@@ -133,6 +133,10 @@ static inline rush_node *index_of(lowering *ctx, const rush_expr *number) {
     return rush_fill(ctx->trace, RUSH_I64, number);
 }
 
+static inline rush_node *greatest_of(lowering *ctx, rush_dtype integers) {
+    return rush_fill(ctx->trace, integers, integer(ctx, greatest_integer(integers)));
+}
+
 static inline rush_node *constant_of(lowering *ctx, rush_dtype dtype, double value) {
     const rush_expr *number =
         rush_is_floating(dtype) ? real(ctx, value) : integer(ctx, (int64_t)value);

@@ -14,13 +14,17 @@ static rush_node *run_routine(lowering *ctx, rush_op op, rush_dtype dtype, const
     return rush_emit(ctx->trace, &node);
 }
 
+rush_node *rush_running(lowering *ctx, int scan, rush_node *x) {
+    return run_routine(ctx, RUSH_OP_SCAN, x->dtype, &x->sizes, &x, scan);
+}
+
 static bool lower_scan(lowering *ctx) {
     rush_node *x = operand(ctx, 0);
     int last = x->sizes.rank - 1, dim = dim_at(ctx, 1, x->sizes.rank);
     if (last < 0) return give(ctx, x);
     if (ctx->dtype == RUSH_BOOL) return false;
     x = rush_move_dim(ctx, rush_is_floating(x->dtype) ? x : cast(ctx, x, RUSH_I64), dim, last);
-    x = run_routine(ctx, RUSH_OP_SCAN, x->dtype, &x->sizes, &x, ctx->variant);
+    x = rush_running(ctx, ctx->variant, x);
     return give(ctx, cast(ctx, rush_move_dim(ctx, x, last, dim), ctx->dtype));
 }
 

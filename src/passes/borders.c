@@ -1,4 +1,4 @@
-/* y = x.clone(); y[1:-1] = ... would write most of y twice, and so would padding. */
+/* y = x.clone(); y[1:-1] = ... would write most of y twice, and so would padding or y[0] = y[1]. */
 #include "passes/prepare.h"
 
 static const double WORTH_A_BORDER = 1 << 15;
@@ -97,4 +97,33 @@ void rush_write_borders(rush_body *body, rush_exprs *pool) {
         rush_put_back(*node);
     }
     rush_arena_free(&arena);
+}
+
+/* Whether the formula of `value` reads other elements of the update's base than it writes. */
+static bool reads_elsewhere(const rush_node *update, const rush_node *value, int *budget) {
+    if (value->op == RUSH_OP_VIEW && value->inputs[0] == update->inputs[0])
+        return !rush_map_equal(value->map, update->map);
+    if (value->op != RUSH_OP_VIEW && !rush_op_is(value->op, RUSH_POINTWISE)) return false;
+    for (int k = 0; k < value->input_count && --*budget > 0; k++)
+        if (reads_elsewhere(update, value->inputs[k], budget)) return true;
+    return false;
+}
+
+static bool is_edge(const rush_node *update) {
+    enum { WORTH_A_STEP = 1 << 11, MOST_VISITS = 64 };
+    const double whole = rush_typical_count(&update->sizes);
+    return whole >= WORTH_A_STEP && 4 * rush_typical_count(&update->map->sizes) <= whole &&
+           reads_elsewhere(update, update->inputs[1], &(int){MOST_VISITS});
+}
+
+void rush_stage_edges(rush_body *body, rush_exprs *pool) {
+    rush_nodes nodes = rush_take_nodes(body->block);
+    RUSH_EACH (each, nodes) {
+        rush_node *node = *each;
+        if (node->op == RUSH_OP_UPDATE && is_edge(node)) {
+            const rush_dims strides = rush_dense_strides(pool, &node->inputs[1]->sizes, NULL);
+            node->inputs[1] = rush_copy_apart(node->inputs[1], &strides, node);
+        }
+        rush_put_back(node);
+    }
 }

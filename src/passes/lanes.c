@@ -30,16 +30,7 @@ static void transpose_inputs(rush_node *node) {
             node->attr_count = 1;
             return;
         }
-        node->inputs[k] =
-            rush_block_append(node->block, &(rush_node){.op = RUSH_OP_COPY,
-                                                        .dtype = input->dtype,
-                                                        .sizes = node->sizes,
-                                                        .strides = node->strides,
-                                                        .inputs = &input,
-                                                        .input_count = 1,
-                                                        .attrs = (int64_t *)&by_blocks,
-                                                        .attr_count = 1,
-                                                        .origin = node->origin});
+        node->inputs[k] = rush_copy_apart(input, &node->strides, node);
     }
 }
 

@@ -13,9 +13,22 @@ bool *rush_find_exposed(rush_arena *arena, const rush_body *body) {
     return exposed;
 }
 
+rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const rush_node *reader) {
+    return rush_block_append(reader->block, &(rush_node){.op = RUSH_OP_COPY,
+                                                         .dtype = source->dtype,
+                                                         .sizes = source->sizes,
+                                                         .strides = *strides,
+                                                         .inputs = &source,
+                                                         .input_count = 1,
+                                                         .attrs = (int64_t[]){true},
+                                                         .attr_count = 1,
+                                                         .origin = reader->origin});
+}
+
 void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
     rush_choose_layouts(body, pool);
     rush_write_borders(body, pool);
+    rush_stage_edges(body, pool);
     rush_fill_lanes(body);
     rush_pack_weights(body, pool, frozen);
     if (frozen->inputs.count) rush_fold_frozen(body, frozen);

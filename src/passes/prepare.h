@@ -27,8 +27,14 @@ void rush_choose_layouts(rush_body *body, rush_exprs *pool);
 /* An update of most of a copy, or of padding, writes just the border around its region. */
 void rush_write_borders(rush_body *body, rush_exprs *pool);
 
-/* Counts in 32 bits, and transposes large operands by a COPY with an attribute, which is not fused.
- */
+/* A small update that reads other elements of its base, as in x[0] = x[-2], first puts those
+ * aside. It can then work in place, where it would have had to copy all of the base. */
+void rush_stage_edges(rush_body *body, rush_exprs *pool);
+
+/* Appends a COPY with an attribute, which is never fused, for `reader` to read. */
+rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const rush_node *reader);
+
+/* Counts in 32 bits, and transposes large operands by blocks. */
 void rush_fill_lanes(rush_body *body);
 
 /* By node index: whether its value is the same in every run, and cheap enough to keep. */

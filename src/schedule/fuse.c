@@ -1,13 +1,10 @@
 /* Orders a body's work into steps. A formula joins an earlier kernel over the same loops when that
  * saves a trip through memory. */
-#include <limits.h>
-
 #include "schedule/schedule.h"
 
 enum {
-    LONGEST_KERNEL = 128,  /* statements */
-    FURTHEST_KERNEL = 12,  /* steps to look back */
-    SMALL_COUNT = 1 << 14, /* elements that stay in cache in any order */
+    LONGEST_KERNEL = 128, /* statements */
+    FURTHEST_KERNEL = 12, /* steps to look back */
 };
 
 typedef struct {
@@ -67,7 +64,7 @@ static bool loops_agree(const rush_kernel *a, const rush_kernel *b) {
     if (a->reduced && b->reduced) return false;
     uint32_t reduced = a->reduced | b->reduced;
     bool innermost = reduced + (reduced & -reduced) == 1U << a->extents.rank;
-    return innermost || rush_typical_count(&a->extents) <= SMALL_COUNT;
+    return innermost || rush_typical_count(&a->extents) <= RUSH_SMALL_COUNT;
 }
 
 /* Whether 64-bit values in one would halve the lanes of costly work in the other. */
@@ -78,7 +75,7 @@ static bool would_slow(const rush_kernel *wide, const rush_kernel *narrow) {
         if (rush_dtype_size(statement->dtype) == 8) return false;
     }
     return has_wide && rush_kernel_is_costly(narrow) &&
-           rush_typical_count(&narrow->extents) > SMALL_COUNT;
+           rush_typical_count(&narrow->extents) > RUSH_SMALL_COUNT;
 }
 
 /* The long loop along which it writes neighbouring elements, or -1. */
@@ -229,72 +226,13 @@ static void place_node(fuser *fuse, rush_node *node) {
     }
 }
 
-static void note_newest(void *newest, const rush_expr *expr) {
-    *(int *)newest = RUSH_MAX(*(int *)newest, expr->newest_symbol);
-}
-
-static int newest_symbol_in(const rush_node *node) {
-    int newest = -1;
-    rush_node_each_expr(node, note_newest, &newest);
-    return newest;
-}
-
-static bool is_small_draw(const rush_node *node) {
-    return rush_op_is(node->op, RUSH_DRAWS) && !node->input_count && newest_symbol_in(node) < 0 &&
-           rush_typical_count(&node->sizes) <= SMALL_COUNT &&
-           (!node->binds || rush_op_is(node->op, RUSH_GPU_ONLY));
-}
-
-/* A counter, its value as a number, or a condition on numbers. */
-static bool is_bookkeeping(const rush_node *node) {
-    switch (node->op) {
-    case RUSH_OP_REQUIRE:
-    case RUSH_OP_ITEM: return true;
-    case RUSH_OP_LOAD:
-    case RUSH_OP_PARAMETER:
-    case RUSH_OP_CONSTANT:
-    case RUSH_OP_FILL: return !node->sizes.rank;
-    default: return rush_op_is(node->op, RUSH_POINTWISE) && !node->sizes.rank;
-    }
-}
-
-/* Marks the bookkeeping that leads from the block's start to a number or a condition. */
-static bool *find_bookkeeping(rush_arena *arena, const rush_block *block) {
-    bool *possible = RUSH_NEW(arena, bool, block->nodes.count);
-    bool *found = RUSH_NEW(arena, bool, block->nodes.count);
-    int unbound = INT_MAX; /* symbols are bound in order, so the first that must wait stops all */
-    RUSH_EACH (each, block->nodes) {
-        const rush_node *node = *each;
-        bool early = is_bookkeeping(node) && newest_symbol_in(node) < unbound &&
-                     (!node->binds || unbound == INT_MAX);
-        for (int k = 0; k < node->input_count; k++) early &= possible[node->inputs[k]->index];
-        possible[node->index] = early;
-        if (node->binds && !early) unbound = RUSH_MIN(unbound, node->binds->newest_symbol);
-        if (node->op == RUSH_OP_RESULT && node->attrs[1]) unbound = -1;
-    }
-    for (int i = block->nodes.count - 1; i >= 0; i--) {
-        const rush_node *node = block->nodes.items[i];
-        found[i] |= possible[i] && rush_op_is(node->op, RUSH_NO_TENSOR);
-        for (int k = 0; found[i] && k < node->input_count; k++)
-            found[node->inputs[k]->index] = true;
-    }
-    return found;
-}
-
-/* Small draws and an optimizer's bookkeeping go first. Where they stand they would cut the kernels
- * around them in two, and a condition that fails would have to undo the writes before it. */
 static void place_early(fuser *fuse) {
     const rush_block *block = fuse->schedule->body->block;
     rush_arena arena = {0};
-    const bool *bookkeeping = find_bookkeeping(&arena, block);
-    bool passed_effect = false, passed_binding = false;
-    RUSH_EACH (each, block->nodes) {
-        rush_node *node = *each;
-        bool early = bookkeeping[node->index] ||
-                     (!passed_effect && is_small_draw(node) && !(node->binds && passed_binding));
-        if (early && rush_placement_of(fuse->schedule, node)->in_memory) place_node(fuse, node);
-        passed_effect |= !early && rush_op_is(node->op, RUSH_EFFECT);
-        passed_binding |= !early && node->binds;
+    const bool *early = rush_find_early(&arena, block);
+    RUSH_EACH (node, block->nodes) {
+        if (early[(*node)->index] && rush_placement_of(fuse->schedule, *node)->in_memory)
+            place_node(fuse, *node);
     }
     rush_arena_free(&arena);
 }

@@ -64,6 +64,9 @@ static int weight_of(const chooser *choice, rush_node *node) {
     if (!can_be_inlined(node) || node->op == RUSH_OP_GATHER ||
         rush_op_is(node->op, RUSH_COSTLY | RUSH_REDUCES))
         return heavy;
+    if (node->op == RUSH_OP_CAST && node->dtype == RUSH_I64 &&
+        rush_is_floating(node->inputs[0]->dtype))
+        return heavy;
     if (node->op == RUSH_OP_COPY && !can_be_inlined(rush_memory_of(node->inputs[0]))) {
         /* Reading through a copy is free, unless the copy is there to change the layout. */
         const rush_node *source = node->inputs[0];

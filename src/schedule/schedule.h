@@ -12,6 +12,8 @@
      (list).items =                                                                                \
          rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count))
 
+enum { RUSH_SMALL_COUNT = 1 << 14 }; /* elements that stay in cache in any order */
+
 typedef enum {
     RUSH_IN_ARENA,     /* the block's own temporary memory */
     RUSH_IN_TILE,      /* a worker's memory for one tile of a band */
@@ -88,6 +90,9 @@ void rush_choose_residents(rush_schedule *schedule);
 /* The kernel that computes just `node`, or part `piece` of a CONCAT, which begins at `start`. */
 rush_kernel rush_formula(const rush_schedule *schedule, rush_arena *arena, rush_node *node,
                          int piece, const rush_expr *start);
+
+/* By node index: small draws, an optimizer's bookkeeping, and small values that are broadcast. */
+bool *rush_find_early(rush_arena *arena, const rush_block *block);
 
 /* Orders the work into steps, and merges formulas into kernels. */
 void rush_fuse(rush_schedule *schedule);
