@@ -89,3 +89,19 @@ def test_integers_on_both_sides_of_32_bits():
     )
     for divisor in (-1, 7, 2**31, -(2**31)):
         check(convert, (near, torch.full_like(near, divisor)), backend="native")
+
+
+@pytest.mark.parametrize("width", [3, 8, 20])
+def test_distances_between_pairs_of_rows(width):
+    def distances(points, centres):
+        gaps = points[:, None] - centres
+        scaled = (points[:, None] - centres.flip(0)) / centres.exp()
+        return (
+            scaled.square().sum(-1),
+            (points[:, None] * centres[::2]).amax(-1),
+            gaps,
+            gaps.sum(-1),
+        )
+
+    calls = [(randn(count, width) / 3, randn(19, width) / 3) for count in (700, 650, 1)]
+    check(distances, *calls, compare=close, backend="native")

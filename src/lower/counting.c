@@ -3,7 +3,7 @@
 #include "kernels/routines.h"
 #include "lower/lowering.h"
 
-enum { MOST_BINNED = 1 << 13, MOST_RUNS = 1 << 9 };
+enum { MOST_BINNED = 1 << 15, MOST_RUNS = 1 << 9 };
 
 static rush_node *one_index(lowering *ctx) { return index_of(ctx, integer(ctx, 1)); }
 

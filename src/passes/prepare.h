@@ -31,6 +31,9 @@ void rush_write_borders(rush_body *body, rush_exprs *pool);
  * aside. It can then work in place, where it would have had to copy all of the base. */
 void rush_stage_edges(rush_body *body, rush_exprs *pool);
 
+/* Transposes the small operands of a short reduction over pairs of rows. */
+void rush_turn_tables(rush_body *body, rush_exprs *pool);
+
 /* Appends a COPY with an attribute, which is never fused, for `reader` to read. */
 rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const rush_node *reader);
 

@@ -66,7 +66,18 @@ RUSH_TEMPLATE bool is_dense(rush_axis run, int64_t bytes) {
 RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
     rush_axis line = in.runs.line, run = in.runs.run;
     if (run.size == 1) {
-        for (int64_t i = 0; i < line.size; i++)
+        /* Where loads wait for the address of every earlier store, these are worth having early. */
+        enum { AHEAD = 8 };
+        int64_t i = 0;
+        for (; i + AHEAD <= line.size; i += AHEAD) {
+            char *targets[AHEAD];
+#pragma GCC unroll 8
+            for (int k = 0; k < AHEAD; k++) targets[k] = target_of_run(in, i + k);
+#pragma GCC unroll 8
+            for (int k = 0; k < AHEAD; k++)
+                apply(dtype, bytes, mode, targets[k], in.source + (i + k) * line.source_step);
+        }
+        for (; i < line.size; i++)
             apply(dtype, bytes, mode, target_of_run(in, i), in.source + i * line.source_step);
         return;
     }
