@@ -109,3 +109,16 @@ def test_modes_and_custom_functions_inside_a_graph():
             yield result, x
 
     check_behind_dynamo(scenario)
+
+
+def test_structured_control_flow_is_native():
+    def grow(x, rate):
+        def step(count, x):
+            return count + 1, torch.cond(x.sum() > 20, lambda x: x + rate, lambda x: x * rate, (x,))
+
+        return torch.while_loop(lambda _, x: x.sum() < 100, step, (torch.tensor(0), x))
+
+    compiled = torch.compile(grow, backend="rushlight", fullgraph=True)
+    for start, count, end in ((1.0, 16, 34.0), (9.0, 13, 35.0), (50.0, 0, 50.0)):
+        result = compiled(torch.full((3,), start), torch.tensor(2.0))
+        assert (result[0].item(), result[1].tolist()) == (count, [end] * 3)

@@ -36,9 +36,11 @@ def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Iterable[Any] = ()) -
     return (true_fn if pred else false_fn)(*operands)
 
 
-def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
-    while cond_fn(*carried_inputs):
-        carried_inputs = body_fn(*carried_inputs)
+def while_loop(
+    cond_fn: Any, body_fn: Any, carried_inputs: Any, additional_inputs: Iterable[Any] = ()
+) -> Any:
+    while cond_fn(*carried_inputs, *additional_inputs):
+        carried_inputs = body_fn(*carried_inputs, *additional_inputs)
     return carried_inputs
 
 

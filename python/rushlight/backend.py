@@ -23,9 +23,19 @@ def _settle_custom_functions(graph: torch.fx.GraphModule) -> None:
             node.args, node.kwargs = node.args[2:], {}
 
 
+def _settle_control_flow(graph: torch.fx.GraphModule) -> None:
+    plain = {
+        torch.ops.higher_order.cond: _followed.cond,
+        torch.ops.higher_order.while_loop: _followed.while_loop,
+    }
+    for node in graph.graph.nodes:
+        node.target = plain.get(node.target, node.target)
+
+
 def compile_graph(graph: torch.fx.GraphModule, _: Sequence[Any], **settings: Any) -> Any:
     for module in graph.modules():
         if isinstance(module, torch.fx.GraphModule):
             _settle_custom_functions(module)
+            _settle_control_flow(module)
             _private.generate_code(module)
     return compile(graph, mode=settings.get("mode"))
