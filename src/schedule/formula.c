@@ -174,10 +174,13 @@ static int compute(speller *spell, const rush_node *node, position *at) {
         for (int k = 0; k < node->input_count; k++)
             statement.args[k] = value_at(spell, node->inputs[k], at);
     }
-    if (node->op == RUSH_OP_CAST && node->dtype == RUSH_I32 &&
-        spell->kernel.statements.items[statement.args[0]].op == RUSH_OP_IOTA) {
-        statement = spell->kernel.statements.items[statement.args[0]];
-        statement.dtype = RUSH_I32;
+    if (node->op == RUSH_OP_CAST && node->dtype == RUSH_I32) {
+        assert(statement.arg_count == 1);
+        const rush_statement *operand = &spell->kernel.statements.items[statement.args[0]];
+        if (operand->op == RUSH_OP_IOTA) {
+            statement = *operand;
+            statement.dtype = RUSH_I32;
+        }
     }
     return add(spell, &statement);
 }
