@@ -51,8 +51,8 @@ static inline bool rush_op_has_map(rush_op op) {
 
 /* The others occur only in bodies, or in the heading of a join. */
 static inline bool rush_op_has_line(rush_op op) {
-    return op != RUSH_OP_PARAMETER && op != RUSH_OP_PACK && op != RUSH_OP_ARGUMENT &&
-           op != RUSH_OP_NUMBER_ARGUMENT;
+    return op != RUSH_OP_PARAMETER && op != RUSH_OP_PACK && op != RUSH_OP_MATMUL_BF16 &&
+           op != RUSH_OP_ARGUMENT && op != RUSH_OP_NUMBER_ARGUMENT;
 }
 
 /* Whether it gives a number; a join's parameters aside. */

@@ -221,7 +221,7 @@ static int workers_for(const matmul_job *job) {
                                (job->cost * NANOSECONDS_PER_COST + bytes * NANOSECONDS_PER_BYTE));
 }
 
-rush_status rush_matmul(const rush_routine_call *call) {
+rush_status rush_matmul_by(const rush_product_kernels *kernels, const rush_routine_call *call) {
     const rush_array *a = &call->inputs[0], *b = &call->inputs[1], *c = call->result;
     int rank = c->rank;
     int64_t m = c->sizes[rank - 2], n = c->sizes[rank - 1], k = a->sizes[rank - 1];
@@ -233,8 +233,7 @@ rush_status rush_matmul(const rush_routine_call *call) {
     }
     matmul_job job;
     job.call = call;
-    job.kernels = c->dtype == RUSH_F32 ? RUSH_FOR_THIS_CPU(rush_product_f32)
-                                       : RUSH_FOR_THIS_CPU(rush_product_f64);
+    job.kernels = kernels;
     job.product =
         (rush_product){last_matrix(a), last_matrix(b), {c->data, n, 1}, m, n, k, RUSH_LONGEST_RUN};
     job.item_size = rush_dtype_size(c->dtype);
@@ -250,4 +249,10 @@ rush_status rush_matmul(const rush_routine_call *call) {
     atomic_init(&job.failed, false);
     rush_parallel(workers, multiply_share, &job);
     return job.failed ? RUSH_NO_MEMORY : RUSH_OK;
+}
+
+rush_status rush_matmul(const rush_routine_call *call) {
+    return rush_matmul_by(call->result->dtype == RUSH_F32 ? RUSH_FOR_THIS_CPU(rush_product_f32)
+                                                          : RUSH_FOR_THIS_CPU(rush_product_f64),
+                          call);
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "kernels/routines.h"
 #include "support/isa.h"
 
 /* Strides count elements: `down` leads to the next row, and `across` to the next column. */
@@ -49,6 +50,9 @@ typedef struct {
 
 RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f32);
 RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f64);
+RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_bf16); /* for AVX-512 alone */
+
+rush_status rush_matmul_by(const rush_product_kernels *kernels, const rush_routine_call *call);
 
 static inline rush_matrix rush_transposed(rush_matrix matrix) {
     return (rush_matrix){matrix.data, matrix.across, matrix.down};

@@ -26,6 +26,10 @@ typedef rush_status rush_routine(const rush_routine_call *call);
  * If one matrix serves the whole batch on the right, a third input may hold it packed. */
 rush_routine rush_matmul;
 
+/* The same from bf16 operands to an f32 result, where rush_isa_multiplies_bf16() holds. Subnormals
+ * count as zeros. An operand is copied unless its terms along k lie in aligned pairs. */
+rush_routine rush_matmul_bf16;
+
 /* f32 [n, c, h, w] with weights [k, c / groups, r, s] gives [n, k, oh, ow], without a bias.
  * attrs: stride h, w, padding h, w, dilation h, w, groups. The result has any dense layout.
  * With one group, a third input may hold the weights packed. */

@@ -7,6 +7,9 @@
 /* Beyond this many multiplications eager's 16-bit kernels beat a detour through f32. */
 #define MOST_NARROW_PRODUCTS (1 << 18)
 
+/* Up to this many, eager keeps subnormals, which the CPU's bf16 instruction takes for zeros. */
+#define MOST_EXACT_BF16_PRODUCTS (16 * 16 * 16)
+
 /* Beyond this many scores per head eager's tiled gradient beats one that stores them all. */
 #define MOST_STORED_SCORES (256 * 256)
 
@@ -20,7 +23,7 @@ static rush_node *transposed(lowering *ctx, rush_node *x) {
     return rush_move_dim(ctx, x, x->sizes.rank - 1, x->sizes.rank - 2);
 }
 
-rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
+static rush_node *matmul(lowering *ctx, rush_node *a, rush_node *b, bool in_bf16) {
     int last = a->sizes.rank - 1;
     rush_dims right = a->sizes, sizes = a->sizes;
     right.at[last - 1] = a->sizes.at[last];
@@ -31,8 +34,22 @@ rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
                       .dtype = a->dtype,
                       .sizes = sizes,
                       .inputs = (rush_node *[]){a, expand(ctx, b, &right)},
-                      .input_count = 2};
+                      .input_count = 2,
+                      .attrs = (int64_t[]){true},
+                      .attr_count = in_bf16};
     return rush_emit(ctx->trace, &node);
+}
+
+rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
+    return matmul(ctx, a, b, false);
+}
+
+/* The instruction takes pairs of terms, so b can be read in place if its columns are contiguous. */
+static bool suits_bf16_instruction(lowering *ctx, const rush_tensor *b, const rush_expr *products) {
+    return ctx->dtype == RUSH_BF16 && !ctx->trace->graph->standalone &&
+           rush_isa_multiplies_bf16() &&
+           rush_is(b->strides.at[RUSH_MAX(0, b->sizes.rank - 2)], 1) &&
+           !decide(ctx, at_most(ctx, products, integer(ctx, MOST_EXACT_BF16_PRODUCTS)));
 }
 
 /* With AVX2 alone eager takes a 16-bit product row by row, which is quick only for one row against
@@ -51,10 +68,12 @@ static rush_node *product_at(lowering *ctx, int position) {
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
     const rush_expr *products =
         times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
-    if (rush_is_narrow(ctx->dtype) && eager_multiplies_well(a, tensor_at(ctx, position + 1)) &&
+    const bool in_bf16 = suits_bf16_instruction(ctx, tensor_at(ctx, position + 1), products);
+    if (!in_bf16 && rush_is_narrow(ctx->dtype) &&
+        eager_multiplies_well(a, tensor_at(ctx, position + 1)) &&
         rush_host_is_quicker(ctx, products, MOST_NARROW_PRODUCTS))
         return NULL;
-    return rush_drop_dims(ctx, rush_matmul_of(ctx, a, b), is_vector ? 1U << 1 : 0);
+    return rush_drop_dims(ctx, matmul(ctx, a, b, in_bf16), is_vector ? 1U << 1 : 0);
 }
 
 static bool lower_mm(lowering *ctx) { return give(ctx, product_at(ctx, 0)); }

@@ -26,6 +26,7 @@ rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const ru
 }
 
 void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
+    rush_multiply_in_bf16(body);
     rush_choose_layouts(body, pool);
     rush_write_borders(body, pool);
     rush_stage_edges(body, pool);

@@ -21,6 +21,9 @@ void rush_frozen_clear(rush_frozen *frozen);
 /* Runs all of the passes below. */
 void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen);
 
+/* A matmul with an attribute may skip the widening of its operands from bf16. */
+void rush_multiply_in_bf16(rush_body *body);
+
 /* Puts the channels last in images that only convolutions and kernels see. */
 void rush_choose_layouts(rush_body *body, rush_exprs *pool);
 

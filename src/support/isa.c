@@ -4,6 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
 static rush_isa widest_isa(void) {
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
@@ -38,3 +42,20 @@ const char *rush_isa_name(rush_isa isa) {
 }
 
 int rush_isa_vector_bytes(rush_isa isa) { return 16 << isa; }
+
+static bool has_bf16_without_amx(void) {
+#ifdef __x86_64__
+    enum { AMX_BF16 = 1 << 22 }; /* which not every compiler can ask for by name */
+    unsigned eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("avx512bf16") &&
+           __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && !(edx & AMX_BF16);
+#else
+    return false;
+#endif
+}
+
+bool rush_isa_multiplies_bf16(void) {
+    static atomic_int answer = -1;
+    if (answer < 0) answer = rush_current_isa() == RUSH_ISA_AVX512 && has_bf16_without_amx();
+    return answer;
+}

@@ -2,12 +2,17 @@
 #ifndef RUSH_SUPPORT_ISA_H
 #define RUSH_SUPPORT_ISA_H
 
+#include <stdbool.h>
+
 typedef enum { RUSH_ISA_BASELINE, RUSH_ISA_AVX2, RUSH_ISA_AVX512 } rush_isa;
 
 /* The widest set that this CPU has, lowered by RUSHLIGHT_ISA=avx2 or baseline. */
 rush_isa rush_current_isa(void);
 const char *rush_isa_name(rush_isa isa);
 int rush_isa_vector_bytes(rush_isa isa);
+
+/* Whether the current set multiplies bf16, and the CPU has no matrix unit that would be quicker. */
+bool rush_isa_multiplies_bf16(void);
 
 #define RUSH_JOIN_NAME(name, isa) name##_##isa
 #define RUSH_EXPAND_NAME(name, isa) RUSH_JOIN_NAME(name, isa)

@@ -1,4 +1,6 @@
 #include "random_arrays.h"
+#include "support/isa.h"
+#include "support/narrow.h"
 
 static expectation expect_product(const rush_routine_call *call, const int64_t at[4]) {
     const rush_array *a = &call->inputs[0], *b = &call->inputs[1];
@@ -100,6 +102,48 @@ static void long_sums_stay_accurate(void **state) {
     check_product((product_case){2, 30000, 70, 1, .inner = 1}, ROW_MAJOR, ROW_MAJOR);
 }
 
+/* Small whole numbers, which bf16 holds and f32 sums exactly. */
+static test_array whole_bf16s(const int64_t sizes[4], test_layout layout) {
+    test_array t = {.array = {.dtype = RUSH_BF16, .rank = 4}};
+    memcpy(t.array.sizes, sizes, 4 * sizeof *sizes);
+    choose_strides(&t.array, layout);
+    map_array(&t, pick(0, 3) > 0, pick(0, 3) == 0);
+    for (int64_t i = 0, count = rush_array_count(&t.array); i < count; i++)
+        ((uint16_t *)t.array.data)[offset_of(&t.array, i)] =
+            rush_narrow_from_f32(RUSH_BF16, (float)pick(-50, 50));
+    return t;
+}
+
+static float bf16_at(const rush_array *array, int64_t index) {
+    return rush_narrow_to_f32(RUSH_BF16, ((const uint16_t *)array->data)[offset_of(array, index)]);
+}
+
+static void bf16_products_of_any_layout(void **state) {
+    (void)state;
+    if (!rush_isa_multiplies_bf16()) skip();
+    for (int round = 0; round < 150; round++) {
+        const int64_t batch = pick(1, 2), m = pick_size(60), n = pick_size(80);
+        const int64_t k = pick_size(round % 10 ? 70 : 1300);
+        const test_array a = whole_bf16s((int64_t[]){1, batch, m, k}, pick_layout(SCATTERED));
+        const test_array b = whole_bf16s((int64_t[]){1, batch, k, n},
+                                         round % 2 ? TRANSPOSED : pick_layout(SCATTERED));
+        const test_array c = random_array(RUSH_F32, (int64_t[]){1, batch, m, n}, ROW_MAJOR);
+        const rush_routine_call call = {
+            .inputs = (rush_array[]){a.array, b.array}, .input_count = 2, .result = &c.array};
+        assert_int_equal(rush_matmul_bf16(&call), RUSH_OK);
+        for (int64_t at = 0; at < batch * m * n; at++) {
+            const int64_t row = at / n, column = row / m * k * n + at % n;
+            float sum = 0;
+            for (int64_t i = 0; i < k; i++)
+                sum += bf16_at(&a.array, row * k + i) * bf16_at(&b.array, column + i * n);
+            assert_true(read_at(&c.array, at) == sum);
+        }
+        free_array(&a);
+        free_array(&b);
+        free_array(&c);
+    }
+}
+
 static void plain_matrices_need_no_batch(void **state) {
     (void)state;
     float a[] = {1, 2, 3, 4, 5, 6}, b[] = {1, 0, -1, 2, 2, 2}, c[4];
@@ -122,6 +166,7 @@ int main(void) {
         cmocka_unit_test(packed_weights_serve_any_rows),
         cmocka_unit_test(every_choice_gives_the_product),
         cmocka_unit_test(long_sums_stay_accurate),
+        cmocka_unit_test(bf16_products_of_any_layout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -85,12 +85,19 @@ typedef lane_number lane_numbers __attribute__((vector_size(VECTOR_BYTES)));
 #define COUNT_FROM(first, lane) ((first) + (lane))
 #define LANE_NUMBERS ((lane_numbers){EACH_LANE(COUNT_FROM, 0)})
 
+#ifdef LANES_HOLD_BF16_PAIRS
+TEMPLATE vec splat(real value) { return _mm512_set1_ps(value); } /* arithmetic could change bits */
+#else
 TEMPLATE vec splat(real value) { return value - (vec){0}; }
+#endif
 TEMPLATE vec load(const real *source) { return *(const unaligned_vec *)source; }
 TEMPLATE void store(real *target, vec value) { *(unaligned_vec *)target = value; }
 
 TEMPLATE vec multiply_add(vec a, vec b, vec c) {
-#if defined(X86)
+#if defined(LANES_HOLD_BF16_PAIRS)
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+#elif defined(X86)
     return X86(fmadd)(a, b, c);
 #elif defined(__aarch64__)
     return BY_TYPE(vfmaq_f32, vfmaq_f64)(c, a, b);
