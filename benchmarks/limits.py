@@ -45,9 +45,9 @@ def best_rate(loop, floats, *counts):
     return max(rates)
 
 
-@functools.cache
 def peak_flops():
-    return best_rate(loops().multiply_and_add, 64, 20_000_000)
+    """Measured afresh each time, since clocks and a shared machine's load drift."""
+    return best_rate(loops().multiply_and_add, 64, 4_000_000)
 
 
 def bandwidth(footprint):

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import limits
@@ -105,6 +106,17 @@ def seconds_per_call(fn, calls):
     )
 
 
+def peak_and_product(size):
+    """The best rates of the bare loop and of a square product, which take turns."""
+    square, product = torch.randn(size, size), rushlight.compile(torch.mm)
+    turns = [
+        (limits.peak_flops(), min(timeit.repeat(lambda: product(square, square), number=1)))
+        for _ in range(15)
+    ]
+    peaks, seconds = zip(*turns, strict=True)
+    return max(peaks), 2 * size**3 / min(seconds)
+
+
 def shares(only):
     rows = []
     for workload, settings in workloads([*built_in(None), PRETRAINED], only):
@@ -113,10 +125,9 @@ def shares(only):
             least, bound = limits.least_seconds(*build(workload, settings))
             times = (f"{time * 1e6:,.0f}" for time in (seconds, least))
             rows.append([f"`{workload.name}`", *times, bound, f"{least / seconds:.0%}"])
-    square = torch.randn(1536, 1536)
-    product = 2 * len(square) ** 3 / seconds_per_call(torch.mm, [(square, square)])
-    print(f"Peak: {limits.peak_flops() / 1e9:.0f} GFLOP/s.", end=" ")
-    print(f"A product of 1536 x 1536 reaches {product / limits.peak_flops():.0%} of it.", end=" ")
+    peak, product = peak_and_product(1536)
+    print(f"Peak: {peak / 1e9:.0f} GFLOP/s.", end=" ")
+    print(f"A product of 1536 x 1536 reaches {product / peak:.0%} of it.", end=" ")
     print(f"Main memory: {limits.bandwidth(1 << 29) / 1e9:.0f} GB/s.\n")
     print_table(["Workload", "Call (µs)", "Limit (µs)", "Set by", "Share"], rows)
 
