@@ -13,7 +13,7 @@ typedef struct rush_join {
     int number; /* among the variant's */
     uint64_t site, hash, position;
     const uint64_t *words;
-    int word_count;
+    int word_count, number_count;
     const rush_expr **numbers; /* by held number: what it is here, or NULL for a parameter */
     const rush_part *parts;    /* without their labels */
     int part_count;

@@ -11,8 +11,9 @@ typedef struct {
     rush_fingerprint print;
     rush_recording *recording;
     uint64_t hash;
-    RUSH_LIST(rush_join *) alike; /* the joins with these words that do not cover the state */
-    const rush_expr **renamed;    /* by held number; NULL if it can only be a parameter */
+    const rush_join *alike;    /* the latest join with these words that does not cover the state */
+    int mismatch;              /* the number that the last join did not cover */
+    const rush_expr **renamed; /* by held number; NULL if it can only be a parameter */
 } meeting;
 
 static bool has_same_words(const meeting *work, const rush_join *join) {
@@ -22,21 +23,33 @@ static bool has_same_words(const meeting *work, const rush_join *join) {
                0;
 }
 
-static bool covers(const meeting *work, const rush_join *join) {
-    for (int k = 0; k < work->print.numbers.count; k++)
-        if (join->numbers[k] ? join->numbers[k] != work->renamed[k]
-                             : !rush_can_replace(&work->print.numbers.items[k].holder))
-            return false;
+static bool covers_number(const meeting *work, const rush_join *join, int k) {
+    return join->numbers[k] ? join->numbers[k] == work->renamed[k]
+                            : rush_can_replace(&work->print.numbers.items[k].holder);
+}
+
+/* The joins of an unrolled loop all differ in the same number, so that one is tried first. */
+static bool covers(meeting *work, const rush_join *join) {
+    const int count = work->print.numbers.count;
+    if (count && !covers_number(work, join, work->mismatch)) return false;
+    for (int k = 0; k < count; k++) {
+        if (covers_number(work, join, k)) continue;
+        work->mismatch = k;
+        return false;
+    }
     return true;
 }
 
 /* The oldest, so that the answer for a state stays the same while joins are added. */
 static rush_join *find_join(meeting *work) {
+    const rush_join *latest = NULL;
     RUSH_EACH (join, work->recording->variant->joins) {
-        if (!has_same_words(work, *join)) continue;
-        if (covers(work, *join)) return *join;
-        RUSH_PUSH(&work->print.passage.arena, work->alike, *join);
+        if ((*join)->hash != work->hash || (*join)->number_count != work->print.numbers.count)
+            continue;
+        if (covers(work, *join) && has_same_words(work, *join)) return *join;
+        latest = *join;
     }
+    if (latest && has_same_words(work, latest)) work->alike = latest;
     return NULL;
 }
 
@@ -45,12 +58,9 @@ static bool has_differed(const meeting *work, int number) {
     rush_variant *variant = work->recording->variant;
     uint64_t site = work->print.numbers.items[number].holder.site;
     if (rush_table_find(&variant->widened, site, NULL, NULL)) return true;
-    RUSH_EACH (join, work->alike) {
-        if ((*join)->numbers[number] == work->renamed[number]) continue;
-        rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
-        return true;
-    }
-    return false;
+    if (!work->alike || work->alike->numbers[number] == work->renamed[number]) return false;
+    rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
+    return true;
 }
 
 /* What each number is at a new join, or NULL for a parameter. */
@@ -154,6 +164,7 @@ static rush_join *make_join(meeting *work, const rush_expr **numbers) {
         .word_count = print->passage.words.count,
         .numbers = (const rush_expr **)rush_arena_copy(
             &block->arena, (const void *)numbers, sizeof(void *) * (size_t)print->numbers.count),
+        .number_count = print->numbers.count,
         .parts = COPY_LIST(&block->arena, print->parts),
         .part_count = print->parts.count};
     RUSH_PUSH(&variant->guards.arena, variant->joins, join);
