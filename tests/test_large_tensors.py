@@ -105,3 +105,16 @@ def test_distances_between_pairs_of_rows(width):
 
     calls = [(randn(count, width) / 3, randn(19, width) / 3) for count in (700, 650, 1)]
     check(distances, *calls, compare=close, backend="native")
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_few_sums_over_the_same_costly_rows(dynamic):
+    def weighted(scores, weights):
+        terms = scores.abs().sqrt() * weights[:, None]
+        return terms.sum(2), terms.amax(2)
+
+    def squares(*sizes):
+        return torch.randint(9, sizes).float().square()
+
+    calls = [(squares(rows, 333), squares(3, 333)) for rows in (517, 70)]
+    check(weighted, *calls, backend="native", dynamic=dynamic)

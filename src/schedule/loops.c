@@ -78,9 +78,29 @@ static void pick_loops(rush_kernel *kernel, const int *order, int count) {
     }
 }
 
+/* Whether each of the few trips of `repeats` reduces the same large operand, whose rows `rows`
+ * goes through. Inside that loop, they find each row in the cache of the thread that made it. */
+static bool rereads_rows(const rush_kernel *kernel, int rows, int repeats) {
+    if (rush_typical(kernel->extents.at[repeats]) > LONGEST_UNROLLED ||
+        rush_typical(kernel->extents.at[rows]) < ENOUGH_ROWS || kernel->reduced >> rows & 1)
+        return false;
+    RUSH_EACH (load, kernel->statements) {
+        if (load->op != RUSH_OP_LOAD || rush_is(load->strides.at[rows], 0) ||
+            !rush_is(load->strides.at[repeats], 0))
+            continue;
+        for (int d = 0; d < kernel->extents.rank; d++)
+            if (kernel->reduced >> d & 1 && rush_is(load->strides.at[d], 1) &&
+                rush_typical(kernel->extents.at[d]) >= LONG_COLUMN)
+                return true;
+    }
+    return false;
+}
+
 /* Whether loop `a` belongs outside loop `b`. Each access votes, and a write counts double. */
 static bool goes_outside(const rush_kernel *kernel, int a, int b) {
     if ((kernel->reduced >> a & 1) != (kernel->reduced >> b & 1)) return kernel->reduced >> b & 1;
+    if (rereads_rows(kernel, a, b)) return true;
+    if (rereads_rows(kernel, b, a)) return false;
     int votes = 0;
     RUSH_EACH (statement, kernel->statements) {
         if (!statement->memory) continue;
