@@ -23,6 +23,8 @@ enum {
 static const double LOAD_BOUND = 1.5;
 static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.02;
 
+enum { CROSSING_COST = 4 }; /* of an element that changes cores, over one of b that is packed */
+
 /* A large b that meets few rows of a is read in place, this many of its rows side by side. */
 enum { FEW_ROWS = 16, STREAMED_RUN = 16, STREAMED_BYTES = 256 << 10 };
 
@@ -171,6 +173,12 @@ static rush_product product_in_batch(const matmul_job *job, int64_t index) {
     return p;
 }
 
+/* Cut by rows, each part goes through all of b. Cut by columns, the rows of a and c pass between
+ * cores, because the kernels before and after a product share out rows. */
+static bool is_cheaper_by_rows(const rush_product *p, int parts) {
+    return p->m > FEW_ROWS && CROSSING_COST * p->m * (p->k + p->n) > parts * p->k * p->n;
+}
+
 /* Cuts off a part of the product. Columns are cut first, since each part packs its own b. */
 static void keep_part(const matmul_job *job, rush_product *p, int part, int parts) {
     int64_t unit = job->kernels->panel, panels = rush_divide_up(p->n, unit);
@@ -183,6 +191,7 @@ static void keep_part(const matmul_job *job, rush_product *p, int part, int part
         across = parts;
         if (!packed) unit = p->n >= parts * job->kernels->lanes ? job->kernels->lanes : 1;
     }
+    if (is_cheaper_by_rows(p, parts)) across = 1;
     if (job->call->choice.split == RUSH_SPLIT_ROWS) across = 1;
     if (job->call->choice.split == RUSH_SPLIT_COLUMNS) across = parts;
     int64_t units = rush_divide_up(p->n, unit);
