@@ -179,7 +179,7 @@ static bool is_cheaper_by_rows(const rush_product *p, int parts) {
     return p->m > FEW_ROWS && CROSSING_COST * p->m * (p->k + p->n) > parts * p->k * p->n;
 }
 
-/* Cuts off a part of the product. Columns are cut first, since each part packs its own b. */
+/* Cuts off a part of the product. Where rows are not cheaper, columns are cut first. */
 static void keep_part(const matmul_job *job, rush_product *p, int part, int parts) {
     int64_t unit = job->kernels->panel, panels = rush_divide_up(p->n, unit);
     int across = parts;
