@@ -234,6 +234,18 @@ def products():
 
 
 @case(ROUTINES)
+def work_in_tiles():
+    model = nn.Sequential(nn.Linear(8, 48), nn.Tanh(), nn.Linear(48, 2))
+    levels = [torch.rand(9000 + k) for k in range(3)]
+
+    def step(x):
+        y = model(x + torch.randn_like(x))
+        return y, [level.cos_().amax() for level in levels]
+
+    return step, [(torch.randn(2000 + 301 * k, 8),) for k in range(CALLS)]
+
+
+@case(ROUTINES)
 def convolutions():
     model = nn.Sequential(
         nn.Conv2d(3, 32, 3, 2),

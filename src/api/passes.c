@@ -96,12 +96,22 @@ static void print_node(rush_writer *out, const rush_step *step) {
     rush_put_line(out, "%s", step->discarded ? ", only to advance its generator" : "");
 }
 
+static void print_band(rush_writer *out, const rush_names *names, const rush_band *band) {
+    const rush_node *draw = band->draw.node;
+    if (draw) print_node(out, &(rush_step){.node = draw, .result.cell = band->draw.pointer.cell});
+    for (int k = 0; k < band->launches.count; k++)
+        print_kernel(out, names, band->launches.items[k]->kernel, k > 0 || draw);
+}
+
 static void print_step(rush_writer *out, const rush_names *names, const rush_step *step) {
     int cell = step->result.cell;
     switch (step->kind) {
-    case RUSH_STEP_BAND:
-        for (int k = 0; k < step->band->launches.count; k++)
-            print_kernel(out, names, step->band->launches.items[k]->kernel, k > 0);
+    case RUSH_STEP_BAND: print_band(out, names, step->band); break;
+    case RUSH_STEP_CHAIN:
+        rush_put_line(out, "the next %d steps may run a stretch of rows at a time", step->number);
+        break;
+    case RUSH_STEP_BUNDLE:
+        rush_put_line(out, "the next %d steps may run side by side", step->number);
         break;
     case RUSH_STEP_NODE: print_node(out, step); break;
     case RUSH_STEP_COPY:

@@ -205,7 +205,7 @@ static rush_status take_timed_step(gpu_run *run, const rush_step *step, rush_cud
     rush_status status = take_step(run, step, own);
     if (status == RUSH_OK) status = flush(run);
     if (status == RUSH_OK) status = wait_for_gpu(run, NULL, NULL);
-    rush_end_lap(rush_thread_stopwatch, step, start);
+    rush_add_lap(rush_thread_stopwatch, step, rush_seconds() - start);
     return status;
 }
 

@@ -98,8 +98,8 @@ static void put_bits(rush_writer *out, rush_number number) {
     rush_put(out, "{.i = (int64_t)0x%" PRIx64 "}", (uint64_t)number.i);
 }
 
-static void put_cost(printer *print, double cost) {
-    rush_put(&print->tables, ".cost = %llde-6, ", llround(cost * 1e6));
+static void put_real(printer *print, const char *member, double estimate) {
+    rush_put(&print->tables, ".%s = %llde-6, ", member, llround(estimate * 1e6));
 }
 
 /* Expressions ---------------------------------------------------------------------------------- */
@@ -190,7 +190,7 @@ static void define_used_exprs(printer *print, const rush_exprs *pool) {
         if (print->used[id]) define_expr(print, pool->all.items[id]);
 }
 
-/* Bands ---------------------------------------------------------------------------------------- */
+/* Kernels -------------------------------------------------------------------------------------- */
 
 static void put_op(printer *print, rush_op op, rush_dtype dtype) {
 #define AS_NAME(id, name, inputs, traits) "RUSH_OP_" #id,
@@ -253,7 +253,7 @@ static void put_launch(printer *print, rush_launch *const *each) {
     rush_put(&print->tables, ".kernel = &(rush_kernel)");
     open_struct(print);
     put_origin(print, launch->kernel->origin);
-    put_cost(print, launch->kernel->cost);
+    put_real(print, "cost", launch->kernel->cost);
     PUT_NUMBER(print, launch->kernel, vector_loop);
     PUT_NUMBER(print, launch->kernel, by_columns);
     close_struct(print);
@@ -267,18 +267,6 @@ static void put_launch(printer *print, rush_launch *const *each) {
     PUT_ELEMENTS(print, "pointers", "rush_pointer", launch->pointers, launch->source.pointers.count,
                  put_pointer, on_lines);
     close_struct(print);
-}
-
-static void put_band(printer *print, const rush_band *band) {
-    rush_put(&print->tables, ".band = &(rush_band)");
-    open_struct(print);
-    PUT_EXPR(print, band, units);
-    PUT_NUMBER(print, band, partial_count);
-    end_line(print);
-    PUT_EXPRS(print, band, tile_bytes);
-    PUT_LIST(print, band, launches, "rush_launch *", put_launch, on_lines);
-    close_struct(print);
-    rush_put(&print->tables, ",\n");
 }
 
 /* Steps ---------------------------------------------------------------------------------------- */
@@ -333,6 +321,49 @@ static void put_node(printer *print, const rush_node *node) {
     rush_put(&print->tables, ",\n");
 }
 
+static void put_band(printer *print, const rush_band *band) {
+    rush_put(&print->tables, ".band = &(rush_band)");
+    open_struct(print);
+    PUT_EXPR(print, band, units);
+    PUT_NUMBER(print, band, partial_count);
+    PUT_NUMBER(print, band, is_small);
+    end_line(print);
+    PUT_EXPRS(print, band, tile_bytes);
+    PUT_LIST(print, band, launches, "rush_launch *", put_launch, on_lines);
+    if (band->draw.node) {
+        rush_put(&print->tables, ".draw = ");
+        open_struct(print);
+        put_node(print, band->draw.node);
+        PUT_EXPR(print, &band->draw, count);
+        put_real(print, "price.value", band->draw.price.value);
+        put_real(print, "price.skip", band->draw.price.skip);
+        rush_put(&print->tables, ".pointer = ");
+        put_pointer(print, &band->draw.pointer);
+        close_struct(print);
+    }
+    close_struct(print);
+    rush_put(&print->tables, ",\n");
+}
+
+static void put_passing(printer *print, const rush_passing *passing) {
+    open_struct(print);
+    PUT_NUMBER(print, passing, cell);
+    PUT_NUMBER(print, passing, buffer);
+    PUT_EXPR(print, passing, bytes);
+    close_struct(print);
+}
+
+static void put_chain(printer *print, const rush_chain *chain) {
+    rush_put(&print->tables, ".chain = &(rush_chain)");
+    open_struct(print);
+    PUT_EXPR(print, chain, units);
+    PUT_NUMBER(print, chain, granule);
+    end_line(print);
+    PUT_LIST(print, chain, passing, "rush_passing", put_passing, on_lines);
+    close_struct(print);
+    rush_put(&print->tables, ",\n");
+}
+
 #define NAMED(enumerator)                                                                          \
     case enumerator: return #enumerator
 
@@ -346,6 +377,8 @@ static const char *step_kind_name(rush_step_kind kind) {
         NAMED(RUSH_STEP_SAVE);
         NAMED(RUSH_STEP_SAVE_GENERATOR);
         NAMED(RUSH_STEP_ADOPT);
+        NAMED(RUSH_STEP_CHAIN);
+        NAMED(RUSH_STEP_BUNDLE);
     }
     return NULL;
 }
@@ -371,6 +404,7 @@ static void put_step(printer *print, const rush_step *step) {
     end_line(print);
     PUT_EXPRS(print, step, evaluate);
     if (step->band) put_band(print, step->band);
+    if (step->chain) put_chain(print, step->chain);
     if (step->node) put_node(print, step->node);
     int input_count = step->node ? step->node->input_count : step->inputs != NULL;
     PUT_ELEMENTS(print, "inputs", "rush_place", step->inputs, input_count, put_place, on_lines);

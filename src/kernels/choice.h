@@ -2,6 +2,7 @@
 #ifndef RUSH_KERNELS_CHOICE_H
 #define RUSH_KERNELS_CHOICE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "support/threads.h"
@@ -38,6 +39,13 @@ typedef struct {
 static inline int rush_chosen_workers(rush_choice choice, double nanoseconds) {
     if (choice.split == RUSH_ONE_THREAD) return 1;
     return rush_workers_for(choice.split ? __builtin_inf() : nanoseconds);
+}
+
+/* Cut by rows, each part of a product goes through all of b. Cut by columns, the rows of a and c
+ * pass between cores, because the kernels before and after a product share out rows. */
+static inline bool rush_is_cheaper_by_rows(double m, double n, double k, int parts) {
+    enum { FEWEST_ROWS = 17, CROSSING_COST = 4 }; /* over that of packing an element of b */
+    return m >= FEWEST_ROWS && CROSSING_COST * m * (k + n) > parts * k * n;
 }
 
 static inline int64_t rush_chosen_tile(rush_choice choice, int64_t usual) {

@@ -3,6 +3,7 @@
 #include <stdalign.h>
 #include <string.h>
 
+#include "kernels/draw_price.h"
 #include "kernels/routines.h"
 #include "kernels/specialize.h"
 #include "kernels/stream.h"
@@ -13,15 +14,12 @@
 
 enum { CHUNK = 512, MOST_WORDS_PER_VALUE = 2 };
 
-/* Twisting past a word, which every worker does for all the words before its share. */
-static const double NANOSECONDS_PER_SKIP = 0.08;
-
 typedef struct {
     rush_sampler *sample;
     rush_dtype dtype; /* of what `sample` makes; the result's may be narrower */
     int words_per_value;
-    double nanoseconds; /* per value; more than skipping its words takes */
-    bool excludes_end;  /* a value that rounds to numbers[1] becomes numbers[0] */
+    rush_draw_price price;
+    bool excludes_end; /* a value that rounds to numbers[1] becomes numbers[0] */
 } draw_method;
 
 static void narrow_values(const rush_routine_call *call, const draw_method *method, void *result,
@@ -70,12 +68,9 @@ typedef struct {
     uint32_t start_words[RUSH_MT_WORDS];
 } shared_draw;
 
-/* A later worker skips more words, so its share is smaller by a fixed ratio. */
 static int64_t share_start(const shared_draw *draw, int worker, int workers) {
     if (worker == workers) return draw->count;
-    double skip = draw->method->words_per_value * NANOSECONDS_PER_SKIP;
-    double ratio = 1 - skip / draw->method->nanoseconds;
-    double fraction = (1 - pow(ratio, worker)) / (1 - pow(ratio, workers));
+    double fraction = rush_drawn_before(draw->method->price, worker, workers);
     return (int64_t)(fraction * (double)draw->count) / CHUNK * CHUNK;
 }
 
@@ -97,7 +92,7 @@ static void fill_share(void *context, int worker, int workers) {
 static void fill(const rush_routine_call *call, const draw_method *method, int64_t first,
                  int64_t count) {
     rush_stream stream = rush_stream_open(call->generator);
-    int workers = count > CHUNK ? rush_workers_for((double)count * method->nanoseconds) : 1;
+    int workers = count > CHUNK ? rush_workers_for((double)count * method->price.value) : 1;
     if (!call->result->data) {
         rush_stream_skip(&stream, count * method->words_per_value);
     } else if (workers == 1) {
@@ -119,12 +114,15 @@ static const rush_random_kernels *kernels(void) { return RUSH_FOR_THIS_CPU(rush_
 
 rush_status rush_draw_uniform(const rush_routine_call *call) {
     if (call->result->dtype == RUSH_F64)
-        return fill_result(call, (draw_method){kernels()->uniform_f64, RUSH_F64, 2, 0.4, true});
-    return fill_result(call, (draw_method){kernels()->uniform_f32, RUSH_F32, 1, 0.2, true});
+        return fill_result(
+            call, (draw_method){kernels()->uniform_f64, RUSH_F64, 2, RUSH_PRICE_OF_PAIR, true});
+    return fill_result(
+        call, (draw_method){kernels()->uniform_f32, RUSH_F32, 1, RUSH_PRICE_OF_WORD, true});
 }
 
 rush_status rush_draw_bernoulli(const rush_routine_call *call) {
-    return fill_result(call, (draw_method){kernels()->bernoulli, RUSH_BOOL, 2, 0.4, false});
+    return fill_result(
+        call, (draw_method){kernels()->bernoulli, RUSH_BOOL, 2, RUSH_PRICE_OF_PAIR, false});
 }
 
 static void sample_wide_integer(void *values, const uint32_t *words, int count,
@@ -141,8 +139,10 @@ static void sample_wide_integer(void *values, const uint32_t *words, int count,
 rush_status rush_draw_integer(const rush_routine_call *call) {
     uint64_t largest = (uint64_t)call->numbers[1].i - 1;
     if (call->attrs[1] == 2 || (call->attrs[1] == 0 && largest >= (1U << 28) - 1))
-        return fill_result(call, (draw_method){sample_wide_integer, RUSH_I64, 2, 2, false});
-    return fill_result(call, (draw_method){kernels()->integer, RUSH_I64, 1, 0.4, false});
+        return fill_result(
+            call, (draw_method){sample_wide_integer, RUSH_I64, 2, RUSH_PRICE_OF_DIVISION, false});
+    return fill_result(
+        call, (draw_method){kernels()->integer, RUSH_I64, 1, RUSH_PRICE_OF_INTEGER, false});
 }
 
 static void sample_exponential_f64(void *values, const uint32_t *words, int count,
@@ -153,8 +153,10 @@ static void sample_exponential_f64(void *values, const uint32_t *words, int coun
 
 rush_status rush_draw_exponential(const rush_routine_call *call) {
     if (call->result->dtype == RUSH_F64)
-        return fill_result(call, (draw_method){sample_exponential_f64, RUSH_F64, 2, 10, false});
-    return fill_result(call, (draw_method){kernels()->exponential_f32, RUSH_F32, 2, 1.7, false});
+        return fill_result(
+            call, (draw_method){sample_exponential_f64, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false});
+    return fill_result(call, (draw_method){kernels()->exponential_f32, RUSH_F32, 2,
+                                           RUSH_PRICE_OF_DIVISION, false});
 }
 
 static double scale_normal(double standard, const rush_number *numbers) {
@@ -211,7 +213,8 @@ static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
     }
     int64_t paired = (count - done) / 2 * 2;
     if (paired > 0)
-        fill(call, &(draw_method){sample_serial_normal, RUSH_F64, 2, 15, false}, done, paired);
+        fill(call, &(draw_method){sample_serial_normal, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false},
+             done, paired);
     if (done + paired == count) return;
 
     uint32_t words[4];
@@ -227,9 +230,10 @@ static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
 /* A size that is not a whole number of groups ends with one more group, over the last values. */
 static void draw_block_normal(const rush_routine_call *call, int64_t count) {
     rush_dtype dtype = call->result->dtype;
-    draw_method method = dtype == RUSH_F64
-                             ? (draw_method){sample_block_normal_f64, RUSH_F64, 2, 12, false}
-                             : (draw_method){kernels()->normal_f32, RUSH_F32, 1, 0.45, false};
+    draw_method method =
+        dtype == RUSH_F64
+            ? (draw_method){sample_block_normal_f64, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false}
+            : (draw_method){kernels()->normal_f32, RUSH_F32, 1, RUSH_PRICE_OF_NORMAL, false};
     int64_t left_over = count % RUSH_NORMAL_GROUP;
     fill(call, &method, 0, count - left_over);
     if (left_over == 0) return;

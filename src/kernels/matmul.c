@@ -23,8 +23,6 @@ enum {
 static const double LOAD_BOUND = 1.5;
 static const double NANOSECONDS_PER_COST = 0.15, NANOSECONDS_PER_BYTE = 0.02;
 
-enum { CROSSING_COST = 4 }; /* of an element that changes cores, over one of b that is packed */
-
 /* A large b that meets few rows of a is read in place, this many of its rows side by side. */
 enum { FEW_ROWS = 16, STREAMED_RUN = 16, STREAMED_BYTES = 256 << 10 };
 
@@ -173,12 +171,6 @@ static rush_product product_in_batch(const matmul_job *job, int64_t index) {
     return p;
 }
 
-/* Cut by rows, each part goes through all of b. Cut by columns, the rows of a and c pass between
- * cores, because the kernels before and after a product share out rows. */
-static bool is_cheaper_by_rows(const rush_product *p, int parts) {
-    return p->m > FEW_ROWS && CROSSING_COST * p->m * (p->k + p->n) > parts * p->k * p->n;
-}
-
 /* Cuts off a part of the product. Where rows are not cheaper, columns are cut first. */
 static void keep_part(const matmul_job *job, rush_product *p, int part, int parts) {
     int64_t unit = job->kernels->panel, panels = rush_divide_up(p->n, unit);
@@ -191,7 +183,7 @@ static void keep_part(const matmul_job *job, rush_product *p, int part, int part
         across = parts;
         if (!packed) unit = p->n >= parts * job->kernels->lanes ? job->kernels->lanes : 1;
     }
-    if (is_cheaper_by_rows(p, parts)) across = 1;
+    if (rush_is_cheaper_by_rows((double)p->m, (double)p->n, (double)p->k, parts)) across = 1;
     if (job->call->choice.split == RUSH_SPLIT_ROWS) across = 1;
     if (job->call->choice.split == RUSH_SPLIT_COLUMNS) across = parts;
     int64_t units = rush_divide_up(p->n, unit);
@@ -219,6 +211,27 @@ static void multiply_share(void *context, int worker, int workers) {
     rush_product p = product_in_batch(job, each * workers + which);
     keep_part(job, &p, worker / left, parts);
     if (p.m > 0 && p.n > 0 && !job->method(&p)) job->failed = true;
+}
+
+/* The method was chosen for the whole product, so these rows get the bits that they have in it. */
+static rush_status multiply_rows(const matmul_job *job, int64_t first, int64_t end) {
+    const int64_t m = job->transposed ? job->product.n : job->product.m;
+    for (int64_t count; first < end; first += count) {
+        rush_product p = product_in_batch(job, first / m);
+        const int64_t row = first % m;
+        count = RUSH_MIN(m - row, end - first);
+        if (job->transposed) {
+            p.n = count;
+            advance(job, &p.b, row * p.b.across);
+            advance(job, &p.c, row * p.c.across);
+        } else {
+            p.m = count;
+            advance(job, &p.a, row * p.a.down);
+            advance(job, &p.c, row * p.c.down);
+        }
+        if (!job->method(&p)) return RUSH_NO_MEMORY;
+    }
+    return RUSH_OK;
 }
 
 static int workers_for(const matmul_job *job) {
@@ -252,6 +265,7 @@ rush_status rush_matmul_by(const rush_product_kernels *kernels, const rush_routi
     for (int d = 0; d < job.batch_rank; d++) job.batch_count *= c->sizes[d];
     prefer_unit_strides(&job.product);
     choose_method(&job);
+    if (call->end_row) return multiply_rows(&job, call->first_row, call->end_row);
     int workers = workers_for(&job);
     if (workers == 1 && job.batch_count == 1)
         return job.method(&job.product) ? RUSH_OK : RUSH_NO_MEMORY;

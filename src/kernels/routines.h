@@ -17,6 +17,7 @@ typedef struct {
     const rush_number *numbers; /* the values of the node's exprs */
     void *generator;            /* for a draw: the rush_torch_generator that attrs[0] names */
     rush_choice choice;
+    int64_t first_row, end_row; /* a matmul makes only these, counted over its batch; or zeros */
 } rush_routine_call;
 
 /* Returns RUSH_OK, RUSH_NO_MEMORY, or RUSH_CHECK_FAILED where its comment says so. */
@@ -67,7 +68,10 @@ rush_routine rush_search;
 rush_routine rush_nonzero;
 
 /* Draws take exactly the words that eager takes. Except for rush_draw_categorical the result has
- * one dimension, and when its `data` is NULL the generator advances and nothing is stored. */
+ * one dimension, and when its `data` is NULL the generator advances and nothing is stored.
+ * The first five may be drawn in parts: each has at least RUSH_DRAW_UNIT values, and all but the
+ * last a multiple of it. */
+enum { RUSH_DRAW_UNIT = 16 };
 
 /* From numbers[0].f to numbers[1].f, in f32, f64, f16 or bf16. */
 rush_routine rush_draw_uniform;

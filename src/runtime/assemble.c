@@ -15,6 +15,7 @@ typedef struct {
     rush_expr_list pending;     /* what the next step must evaluate first */
     int last_failure;           /* the last scheduled step after which the run may be undone */
     bool *saved;                /* by cell: undo already has all of this input */
+    bool in_group;              /* whose head evaluates for all of its members */
     storage_list *born, *dying; /* the handles, by scheduled step */
 } assembler;
 
@@ -49,7 +50,7 @@ static rush_expr_list take_pending(assembler *work) {
 }
 
 static rush_step *add_step(assembler *work, rush_step step) {
-    step.evaluate = take_pending(work);
+    if (!work->in_group) step.evaluate = take_pending(work);
     RUSH_PUSH(&work->scratch, work->plan->steps, step);
     return &work->plan->steps.items[work->plan->steps.count - 1];
 }
@@ -123,7 +124,7 @@ static void add_copy(assembler *work, rush_place target, rush_node *source) {
                                .inputs = rush_arena_copy(work->arena, &from, sizeof from)});
 }
 
-/* `at` is the first step of the band that writes the node. */
+/* `at` is the first step of the band or group that writes the node. */
 static void prepare_write(assembler *work, rush_node *node, int at) {
     const rush_placement *placement = rush_placement_of(work->schedule, node);
     if (placement->alias || node->op == RUSH_OP_NUMBER) return;
@@ -142,6 +143,7 @@ static void add_band(assembler *work, int at, int count) {
     const rush_band *band =
         rush_band_assemble(work->plan, work->schedule, &work->schedule->steps.items[at], count);
     need(work, band->units);
+    if (band->draw.node) rush_node_each_expr(band->draw.node, need, work);
     RUSH_EACH (bytes, band->tile_bytes) need(work, *bytes);
     RUSH_EACH (launch, band->launches) {
         need(work, (*launch)->rows);
@@ -168,6 +170,12 @@ static void add_host_call(assembler *work, rush_step *step, int at) {
     }
 }
 
+static void save_generators(assembler *work, const rush_node *node, int at) {
+    int generators = node->host ? node->attr_count : rush_op_is(node->op, RUSH_DRAWS);
+    for (int k = 0; at <= work->last_failure && k < generators; k++)
+        add_step(work, (rush_step){RUSH_STEP_SAVE_GENERATOR, .number = (int)node->attrs[k]});
+}
+
 static void add_node(assembler *work, rush_node *node, int at) {
     const rush_placement *placement = rush_placement_of(work->schedule, node);
     if (node->op == RUSH_OP_STORE) {
@@ -180,9 +188,7 @@ static void add_node(assembler *work, rush_node *node, int at) {
         add_copy(work, place_of(work, node), node->inputs[0]);
         return;
     }
-    int generators = node->host ? node->attr_count : rush_op_is(node->op, RUSH_DRAWS);
-    for (int k = 0; at <= work->last_failure && k < generators; k++)
-        add_step(work, (rush_step){RUSH_STEP_SAVE_GENERATOR, .number = (int)node->attrs[k]});
+    save_generators(work, node, at);
     rush_step step = {RUSH_STEP_NODE, .node = node,
                       .inputs = RUSH_NEW(work->arena, rush_place, node->input_count)};
     if (node->host) add_host_call(work, &step, at);
@@ -205,22 +211,47 @@ static void add_handle_steps(assembler *work, rush_step_kind kind, const storage
     }
 }
 
+static void add_work(assembler *work, int at) {
+    const rush_scheduled *step = &work->schedule->steps.items[at];
+    if (step->draw) save_generators(work, step->draw, at);
+    if (step->kernel)
+        add_band(work, at, rush_band_end(work->schedule, at) - at);
+    else if (!step->handed_over)
+        add_node(work, step->node, at);
+}
+
+static void add_group(assembler *work, const rush_group *group) {
+    work->in_group = true;
+    add_step(work, (rush_step){.kind = group->units ? RUSH_STEP_CHAIN : RUSH_STEP_BUNDLE});
+    const int first = work->plan->steps.count;
+    for (int at = group->first; at < group->end; at = rush_band_end(work->schedule, at))
+        add_work(work, at);
+    rush_step *head = &work->plan->steps.items[first - 1];
+    head->number = work->plan->steps.count - first;
+    if (group->units) {
+        head->chain = rush_chain_assemble(work->schedule, group, head + 1, head->number);
+        need(work, group->units);
+        RUSH_EACH (value, head->chain->passing) need(work, value->bytes);
+    }
+    head->evaluate = take_pending(work);
+    work->in_group = false;
+}
+
 static void add_steps(assembler *work) {
     const rush_scheduled *steps = work->schedule->steps.items;
-    int total = work->schedule->steps.count;
     add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[0]);
-    for (int at = 0, count; at < total; at += count) {
-        for (count = 1; at + count < total && steps[at + count].joins_band;) count++;
-        for (int i = at; i < at + count; i++) {
+    for (int at = 0, end; at < work->schedule->steps.count; at = end) {
+        const rush_group *group = steps[at].group;
+        end = group ? group->end : rush_band_end(work->schedule, at);
+        for (int i = at; i < end; i++) {
             add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[i + 1]);
             RUSH_EACH (node, steps[i].made) prepare_write(work, *node, at);
         }
-        if (steps[at].kernel)
-            add_band(work, at, count);
+        if (group)
+            add_group(work, group);
         else
-            add_node(work, steps[at].node, at);
-        for (int i = at; i < at + count; i++)
-            add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
+            add_work(work, at);
+        for (int i = at; i < end; i++) add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
     }
 }
 

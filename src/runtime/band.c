@@ -1,8 +1,7 @@
-/* Bands of kernels: how they are put together, cut into tiles and shared among threads. */
-#include <stdatomic.h>
+/* How bands of kernels are cut into tiles and shared among threads. */
+#include "runtime/band.h"
 
 #include "reference/reference.h"
-#include "runtime/frame.h"
 #include "support/threads.h"
 
 enum {
@@ -13,77 +12,20 @@ enum {
 };
 
 static const double NANOSECONDS_PER_BYTE = 0.012;
-static const double LONG_WORK = 20e3;
-
-static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
-                                const rush_statement *access, rush_table *tiles) {
-    rush_exprs *pool = schedule->pool;
-    const rush_storage *storage = rush_placement_of(schedule, access->memory)->storage;
-    const rush_expr *size = rush_int(pool, rush_dtype_size(access->dtype));
-    rush_pointer pointer = {storage->cell, rush_mul(pool, access->offset, size), -1, NULL};
-    if (storage->home != RUSH_IN_TILE) return pointer;
-    const int *tile = rush_table_find(tiles, (uintptr_t)storage, NULL, NULL);
-    pointer.tile = tile ? *tile : band->tile_bytes.count;
-    if (tile) return pointer;
-    rush_table_add(schedule->arena, tiles, (uintptr_t)storage,
-                   rush_arena_copy(schedule->arena, &pointer.tile, sizeof pointer.tile));
-    RUSH_PUSH(schedule->arena, band->tile_bytes,
-              rush_mul(pool, rush_dims_product(pool, &access->memory->sizes), size));
-    return pointer;
-}
-
-rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
-                              const rush_scheduled *steps, int count) {
-    rush_arena *arena = schedule->arena;
-    rush_band *band = RUSH_NEW(arena, rush_band, 1);
-    rush_table tiles = {0};
-    band->units = rush_band_units(schedule->pool, steps, count);
-    for (int i = 0; i < count; i++) {
-        const rush_kernel *kernel = steps[i].kernel;
-        rush_launch *launch = RUSH_NEW(arena, rush_launch, 1);
-        *launch = (rush_launch){.kernel = kernel,
-                                .source = rush_print_c(arena, kernel),
-                                .rows = rush_kernel_rows(schedule->pool, kernel),
-                                .elements = rush_dims_product(schedule->pool, &kernel->extents)};
-        launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
-        for (int k = 0; k < launch->source.pointers.count; k++) {
-            const rush_statement *access = launch->source.pointers.items[k];
-            launch->pointers[k] = pointer_for(band, schedule, access, &tiles);
-            if (access->varies == (1U << kernel->extents.rank) - 1 &&
-                !rush_op_is(access->op, RUSH_REDUCES))
-                launch->bytes_per_element += (int)rush_dtype_size(access->dtype);
-            if (!rush_kernel_is_total(kernel) || !rush_op_is(access->op, RUSH_REDUCES)) continue;
-            launch->pointers[k].partial = access;
-            band->partial_count++;
-        }
-        RUSH_PUSH(arena, band->launches, launch);
-        RUSH_PUSH(arena, plan->sources, &launch->source);
-    }
-    return band;
-}
-
-typedef struct {
-    const rush_frame *frame;
-    const rush_band *band;
-    int64_t units, tile_units, tile_count;
-    int64_t *partials; /* tile_count places for each partial reduction; NULL with one tile */
-    atomic_int status;
-} band_run;
 
 static char *cell_address(const rush_frame *frame, const rush_pointer *pointer) {
     return rush_advance(frame->cells[pointer->cell].data,
                         rush_value(pointer->offset, frame->values).i, RUSH_U8);
 }
 
-static int64_t per_unit(const band_run *run, const rush_expr *total) {
+static int64_t per_unit(const rush_band_run *run, const rush_expr *total) {
     int64_t count = rush_value(total, run->frame->values).i;
     return count == run->units ? 1 : count / RUSH_MAX(run->units, 1);
 }
 
-static bool run_tile(const band_run *run, int64_t tile, char *const *buffers) {
+static inline bool run_tile(const rush_band_run *run, int64_t begin, int64_t end,
+                            char *const *buffers) {
     const rush_number *values = run->frame->values;
-    int64_t begin = tile * run->tile_units;
-    int64_t end = RUSH_MIN(begin + run->tile_units, run->units);
     int64_t *partials = run->partials;
     bool ok = true;
     RUSH_EACH (each, run->band->launches) {
@@ -96,7 +38,8 @@ static bool run_tile(const band_run *run, int64_t tile, char *const *buffers) {
         for (int k = 0; k < source->pointers.count; k++) {
             const rush_pointer *pointer = &launch->pointers[k];
             if (pointer->partial && partials) {
-                pointers[k] = rush_advance((char *)partials, tile, pointer->partial->dtype);
+                pointers[k] = rush_advance((char *)partials, begin / run->tile_units,
+                                           pointer->partial->dtype);
                 partials += run->tile_count;
             } else if (pointer->tile >= 0) {
                 /* Where the whole value would begin, if this tile's slab lay in the buffer. */
@@ -113,8 +56,22 @@ static bool run_tile(const band_run *run, int64_t tile, char *const *buffers) {
     return ok;
 }
 
-static void run_share(void *context, int worker, int workers) {
-    band_run *run = context;
+/* Draws the values of these units, or without `buffers` skips them. */
+static void draw_units(const rush_band_run *run, void *generator, int64_t begin, int64_t end,
+                       char *const *buffers) {
+    const rush_node *node = run->band->draw.node;
+    const rush_pointer *pointer = &run->band->draw.pointer;
+    const int64_t each = per_unit(run, run->band->draw.count);
+    rush_array values = {NULL, node->dtype, 1, {(end - begin) * each}, {1}};
+    if (buffers)
+        values.data = pointer->tile >= 0 ? buffers[pointer->tile]
+                                         : rush_advance(cell_address(run->frame, pointer),
+                                                        begin * each, node->dtype);
+    rush_call_routine(run->frame, node,
+                      (rush_routine_call){.result = &values, .generator = generator});
+}
+
+static void run_units(rush_band_run *run, int64_t begin, int64_t end, void *generator) {
     int count = run->band->tile_bytes.count;
     char *buffers[count + 1];
     rush_scratch_mark mark = count ? rush_scratch_save() : (rush_scratch_mark){0};
@@ -123,15 +80,53 @@ static void run_share(void *context, int worker, int workers) {
         buffers[k] = rush_scratch_take((size_t)bytes);
         if (!buffers[k]) run->status = RUSH_NO_MEMORY;
     }
-    int64_t first = workers > 1 ? rush_share(run->tile_count, worker, workers) : 0;
-    int64_t end = workers > 1 ? rush_share(run->tile_count, worker + 1, workers) : run->tile_count;
-    for (int64_t tile = first; tile < end && run->status == RUSH_OK; tile++)
-        if (!run_tile(run, tile, buffers)) run->status = RUSH_CHECK_FAILED;
+    /* A band of no rows runs too, since a sum over them has a value. */
+    for (int64_t stop = -1; stop < end && run->status == RUSH_OK; begin = stop) {
+        stop = RUSH_MIN(begin + run->tile_units, end);
+        if (generator) draw_units(run, generator, begin, stop, buffers);
+        if (!run_tile(run, begin, stop, buffers)) run->status = RUSH_CHECK_FAILED;
+    }
     if (count) rush_scratch_restore(mark);
 }
 
-static void combine_partials(const band_run *run) {
+static rush_torch_generator *generator_of(const rush_band_run *run) {
+    const rush_node *draw = run->band->draw.node;
+    return draw ? run->frame->generators[draw->attrs[0]].state : NULL;
+}
+
+static int64_t share_start(const rush_band_run *run, int worker, int workers) {
+    if (worker == workers) return run->units;
+    int64_t tile = rush_share(run->tile_count, worker, workers);
+    if (run->start) {
+        rush_draw_price price = run->band->draw.price;
+        price.value =
+            run->nanoseconds / (double)(run->units * per_unit(run, run->band->draw.count));
+        tile = llround(rush_drawn_before(price, worker, workers) * (double)run->tile_count);
+    }
+    return RUSH_MIN(tile * run->tile_units, run->units);
+}
+
+void rush_band_share(void *context, int worker, int workers) {
+    rush_band_run *run = context;
+    if (workers == 1) {
+        run_units(run, 0, run->units, generator_of(run));
+        return;
+    }
+    int64_t begin = share_start(run, worker, workers), end = share_start(run, worker + 1, workers);
+    if (begin == end) return;
+    if (!run->start) {
+        run_units(run, begin, end, NULL);
+        return;
+    }
+    rush_torch_generator own = *run->start;
+    draw_units(run, &own, 0, begin, NULL);
+    run_units(run, begin, end, &own);
+    if (end == run->units) *generator_of(run) = own;
+}
+
+rush_status rush_band_finish(const rush_band_run *run) {
     const int64_t *partials = run->partials;
+    if (run->status != RUSH_OK || !partials) return (rush_status)run->status;
     RUSH_EACH (launch, run->band->launches) {
         for (int k = 0; k < (*launch)->source.pointers.count; k++) {
             const rush_pointer *pointer = &(*launch)->pointers[k];
@@ -142,17 +137,30 @@ static void combine_partials(const band_run *run) {
             partials += run->tile_count;
         }
     }
+    return RUSH_OK;
+}
+
+static int64_t round_units(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+/* The next size of tile whose values may be drawn in parts. */
+static int64_t fit_draw(const rush_band_run *run, int64_t size) {
+    const int64_t each = per_unit(run, run->band->draw.count);
+    if (each % RUSH_DRAW_UNIT == 0) return size;
+    size = round_units(size, RUSH_DRAW_UNIT);
+    while (size < run->units && ((run->units - 1) % size + 1) * each < RUSH_DRAW_UNIT)
+        size += RUSH_DRAW_UNIT;
+    return size;
 }
 
 /* Where tiles decide the order of a sum, they depend on the sizes alone and not on the workers. */
-static void cut_tiles(band_run *run, double bytes, int workers) {
+void rush_band_cut(rush_band_run *run, int workers) {
     const rush_band *band = run->band;
-    bool tiled = band->launches.count > 1 || band->partial_count;
+    bool tiled = band->launches.count > 1 || band->partial_count || band->draw.node;
     double tile_bytes = (double)rush_chosen_tile(band->choice, TILE_BYTES);
-    if (run->units < 2 || (tiled ? bytes <= tile_bytes : workers == 1)) return;
+    if (run->units < 2 || (tiled ? run->bytes <= tile_bytes : workers == 1)) return;
     int64_t size = (run->units + workers - 1) / workers;
     if (tiled)
-        size = RUSH_MAX((int64_t)((double)run->units * tile_bytes / bytes),
+        size = RUSH_MAX((int64_t)((double)run->units * tile_bytes / run->bytes),
                         run->units / MOST_PARTIALS + 1);
     RUSH_EACH (launch, band->launches) {
         const rush_kernel *kernel = (*launch)->kernel;
@@ -164,12 +172,13 @@ static void cut_tiles(band_run *run, double bytes, int workers) {
     const rush_kernel *first = band->launches.items[0]->kernel;
     if (size > RUSH_MOST_LANES ||
         (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))
-        size = (size + RUSH_MOST_LANES - 1) / RUSH_MOST_LANES * RUSH_MOST_LANES;
+        size = round_units(size, RUSH_MOST_LANES);
+    if (band->draw.node) size = fit_draw(run, size);
     run->tile_units = size;
     run->tile_count = (run->units + size - 1) / size;
 }
 
-rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
+void rush_band_measure(rush_band_run *run, const rush_frame *frame, const rush_band *band) {
     double bytes = 0;
     double nanoseconds = 0;
     RUSH_EACH (launch, band->launches) {
@@ -177,22 +186,74 @@ rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
         bytes += elements * (*launch)->bytes_per_element;
         nanoseconds += elements * (*launch)->kernel->cost;
     }
-    nanoseconds += bytes * NANOSECONDS_PER_BYTE;
-    if (nanoseconds > LONG_WORK) frame->host->step_aside(frame->host);
-    int workers = rush_chosen_workers(band->choice, nanoseconds);
+    if (band->draw.node) {
+        double count = (double)rush_value(band->draw.count, frame->values).i;
+        bytes += count * sizeof(uint32_t);
+        nanoseconds += count * band->draw.price.value;
+    }
     int64_t units = rush_value(band->units, frame->values).i;
-    band_run run = {frame, band, units, units, 1, NULL, RUSH_OK};
-    cut_tiles(&run, bytes, workers);
+    *run = (rush_band_run){frame, band,   bytes, nanoseconds + bytes * NANOSECONDS_PER_BYTE,
+                           units, units,  1,     NULL,
+                           NULL,  RUSH_OK};
+}
+
+bool rush_band_take_partials(rush_band_run *run) {
+    if (run->tile_count == 1 || !run->band->partial_count) return true;
+    run->partials =
+        rush_scratch_take(sizeof(int64_t) * (size_t)(run->tile_count * run->band->partial_count));
+    return run->partials;
+}
+
+rush_status rush_band_stretch(const rush_frame *frame, const rush_band *band, int64_t begin,
+                              int64_t end) {
+    rush_band_run run;
+    rush_band_measure(&run, frame, band);
+    rush_band_cut(&run, 1);
+    run.tile_units = RUSH_MIN(run.tile_units, end - begin);
+    run_units(&run, begin, end, NULL);
+    return (rush_status)run.status;
+}
+
+static rush_status run_tiles(rush_band_run *run, int workers) {
+    rush_torch_generator start;
+    if (run->band->draw.node) {
+        start = *generator_of(run);
+        run->start = &start;
+    }
+    rush_parallel((int)RUSH_MIN(workers, run->tile_count), rush_band_share, run);
+    run->start = NULL;
+    return rush_band_finish(run);
+}
+
+bool rush_band_is_small(const rush_band *band) {
+    if (band->draw.node || band->tile_bytes.count) return false;
+    RUSH_EACH (launch, band->launches) {
+        if (!rush_dims_constant(&(*launch)->kernel->extents)) return false;
+    }
+    const rush_frame no_values = {0};
+    rush_band_run run;
+    rush_band_measure(&run, &no_values, band);
+    return run.bytes <= TILE_BYTES && run.nanoseconds < 2 * RUSH_WORK_PER_WORKER;
+}
+
+rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
+    if (band->is_small && !band->choice.split) {
+        const int64_t units = band->units->value.i;
+        const rush_band_run whole = {frame, band, .units = units};
+        return run_tile(&whole, 0, units, NULL) ? RUSH_OK : RUSH_CHECK_FAILED;
+    }
+    rush_band_run run;
+    rush_band_measure(&run, frame, band);
+    /* A draw keeps the host's lock, as in a step of its own. */
+    if (run.nanoseconds > RUSH_LONG_WORK && !band->draw.node) frame->host->step_aside(frame->host);
+    int workers = rush_chosen_workers(band->choice, run.nanoseconds);
+    rush_band_cut(&run, workers);
     if (run.tile_count == 1) {
-        run_share(&run, 0, 1);
+        run_units(&run, 0, run.units, generator_of(&run));
         return (rush_status)run.status;
     }
     rush_scratch_mark mark = rush_scratch_save();
-    run.partials =
-        rush_scratch_take(sizeof(int64_t) * (size_t)(run.tile_count * band->partial_count));
-    if (!run.partials) return RUSH_NO_MEMORY;
-    rush_parallel((int)RUSH_MIN(workers, run.tile_count), run_share, &run);
-    if (run.status == RUSH_OK) combine_partials(&run);
+    rush_status status = rush_band_take_partials(&run) ? run_tiles(&run, workers) : RUSH_NO_MEMORY;
     rush_scratch_restore(mark);
-    return (rush_status)run.status;
+    return status;
 }

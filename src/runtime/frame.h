@@ -3,6 +3,7 @@
 #define RUSH_RUNTIME_FRAME_H
 
 #include "ir/host.h"
+#include "kernels/routines.h"
 #include "runtime/carried.h"
 #include "runtime/journal.h"
 #include "runtime/plan.h"
@@ -31,6 +32,8 @@ typedef struct {
     rush_number number;
     int device; /* the host's number for it; the CPU is 0 */
 } rush_returned;
+
+enum { RUSH_LONG_WORK = 20000 }; /* nanoseconds that are worth stepping aside for */
 
 struct rush_frame;
 
@@ -114,7 +117,7 @@ double rush_seconds(void); /* on a clock that never goes back */
 
 /* While a thread has one, each step that the thread takes adds a lap. */
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
-void rush_end_lap(rush_stopwatch *watch, const rush_step *step, double start);
+void rush_add_lap(rush_stopwatch *watch, const rush_step *step, double seconds);
 
 /* Leaves a cell's memory to later blocks, which find it at `place`. */
 const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place);
@@ -124,6 +127,10 @@ void rush_release_cells(rush_frame *frame);
 rush_status rush_jump(rush_frame *frame);
 
 rush_array rush_frame_input(rush_frame *frame, int number);
+
+/* Fills in the node's attrs and numbers, and calls its routine. */
+rush_status rush_call_routine(const rush_frame *frame, const rush_node *node,
+                              rush_routine_call call);
 
 /* Each runs one step. */
 rush_status rush_run_step(rush_frame *frame, const rush_step *step); /* of any kind */

@@ -1,6 +1,5 @@
 /* Runs the nodes that are not part of a kernel. */
 #include "kernels/generator.h"
-#include "kernels/routines.h"
 #include "reference/reference.h"
 #include "reference/scalar.h"
 #include "runtime/frame.h"
@@ -26,19 +25,29 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
     [RUSH_OP_CATEGORICAL] = rush_draw_categorical,
 };
 
-static rush_status run_routine(rush_frame *frame, const rush_step *step, const rush_array *inputs,
-                               const rush_array *result) {
-    const rush_node *node = step->node;
+rush_status rush_call_routine(const rush_frame *frame, const rush_node *node,
+                              rush_routine_call call) {
     rush_number numbers[node->expr_count + 1];
     for (int k = 0; k < node->expr_count; k++)
         numbers[k] = rush_value(node->exprs[k], frame->values);
+    call.input_count = node->input_count;
+    call.attrs = node->attrs;
+    call.numbers = numbers;
+    return ROUTINES[node->op](&call);
+}
+
+static rush_status run_routine(rush_frame *frame, const rush_step *step, const rush_array *inputs,
+                               const rush_array *result) {
+    const rush_node *node = step->node;
     void *generator =
         rush_op_is(node->op, RUSH_DRAWS) ? frame->generators[node->attrs[0]].state : NULL;
     /* A draw keeps the host's lock, so that two threads do not work on one generator at once. */
     if (!generator && rush_array_count(result) + rush_array_count(inputs) > LONG_ROUTINE)
         frame->host->step_aside(frame->host);
-    return ROUTINES[node->op](&(rush_routine_call){inputs, node->input_count, result, node->attrs,
-                                                   numbers, generator, step->choice});
+    return rush_call_routine(
+        frame, node,
+        (rush_routine_call){
+            .inputs = inputs, .result = result, .generator = generator, .choice = step->choice});
 }
 
 static rush_status run_scatter(rush_frame *frame, const rush_step *step, const rush_array *inputs,

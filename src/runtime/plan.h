@@ -28,12 +28,34 @@ typedef struct {
 } rush_launch;
 
 typedef struct {
+    const rush_node *node; /* NULL if the band draws nothing */
+    const rush_expr *count;
+    rush_pointer pointer;
+    rush_draw_price price;
+} rush_tile_draw;
+
+typedef struct {
     RUSH_LIST(rush_launch *) launches;
     const rush_expr *units;
     rush_expr_list tile_bytes; /* of each tile buffer, over all the units */
     int partial_count;
+    bool is_small; /* so there is nothing to decide in a run */
     rush_choice choice;
+    rush_tile_draw draw;
 } rush_band;
+
+/* A value that never leaves its chain, so that a worker needs room for its own rows alone. */
+typedef struct {
+    int cell;
+    int buffer; /* values that are never in use together share one */
+    const rush_expr *bytes;
+} rush_passing;
+
+typedef struct {
+    const rush_expr *units;
+    int granule; /* it may be cut at multiples of this many units */
+    RUSH_LIST(rush_passing) passing;
+} rush_chain;
 
 typedef enum {
     RUSH_STEP_BAND,
@@ -44,12 +66,15 @@ typedef enum {
     RUSH_STEP_RELEASE,        /* that cell's handle */
     RUSH_STEP_SAVE,           /* the result, for undo */
     RUSH_STEP_SAVE_GENERATOR, /* generator `number`, for undo */
+    RUSH_STEP_CHAIN,          /* may take the next `number` steps with it, in one parallel region */
+    RUSH_STEP_BUNDLE,         /* the same, for bands that do not depend on each other */
 } rush_step_kind;
 
 typedef struct {
     rush_step_kind kind;
     rush_expr_list evaluate; /* first, in this order */
     const rush_band *band;
+    const rush_chain *chain;
     const rush_node *node;
     rush_place *inputs;
     rush_place result;
@@ -96,5 +121,9 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
 /* Makes one band from `count` scheduled kernels. */
 rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
                               const rush_scheduled *steps, int count);
+
+/* `members` are the steps that have been made of the group. */
+rush_chain *rush_chain_assemble(const rush_schedule *schedule, const rush_group *group,
+                                const rush_step *members, int count);
 
 #endif

@@ -152,10 +152,12 @@ static void plan_block(rush_program *program, rush_block *block) {
     rush_choose_residents(&schedule);
     rush_fuse(&schedule);
     rush_assign_storage(&schedule);
-    if (program->device)
+    if (program->device) {
         RUSH_EACH (storage, schedule.storages) (*storage)->needs_handle = true;
-    else
+    } else if (program->native) {
         rush_form_bands(&schedule);
+        rush_form_groups(&schedule);
+    }
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);
     note_saved_inputs(program, plan, &schedule);

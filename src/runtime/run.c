@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "kernels/generator.h"
+#include "runtime/group.h"
 #include "runtime/program.h"
 
 /* Large arrays that start a multiple of a page apart evict each other from the caches. */
@@ -171,9 +172,8 @@ double rush_seconds(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-void rush_end_lap(rush_stopwatch *watch, const rush_step *step, double start) {
-    rush_lap lap = {step, rush_seconds() - start};
-    RUSH_PUSH(&watch->arena, watch->laps, lap);
+void rush_add_lap(rush_stopwatch *watch, const rush_step *step, double seconds) {
+    RUSH_PUSH(&watch->arena, watch->laps, (rush_lap){step, seconds});
 }
 
 const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place) {
@@ -186,11 +186,17 @@ const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place) {
 
 static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
     rush_stopwatch *watch = rush_thread_stopwatch;
-    RUSH_EACH (step, plan->steps) {
+    for (const rush_step *step = plan->steps.items, *end = step ? step + plan->steps.count : NULL;
+         step != end; step++) {
         double start = watch ? rush_seconds() : 0;
-        rush_status status = rush_evaluate_all(frame, &step->evaluate) ? rush_run_step(frame, step)
-                                                                       : RUSH_CHECK_FAILED;
-        if (watch) rush_end_lap(watch, step, start);
+        rush_status status = RUSH_CHECK_FAILED;
+        bool evaluated = rush_evaluate_all(frame, &step->evaluate);
+        if (evaluated && rush_heads_group(step)) {
+            status = rush_run_group(frame, &step);
+        } else if (evaluated) {
+            status = rush_run_step(frame, step);
+            if (watch) rush_add_lap(watch, step, rush_seconds() - start);
+        }
         if (status == RUSH_OK) continue;
         frame->failed = step;
         return status;

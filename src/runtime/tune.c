@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "codegen/cache.h"
+#include "kernels/generator.h"
 #include "support/isa.h"
 
 enum {
@@ -51,6 +52,12 @@ static void use_memory(subject *work, int cell, const rush_window *window) {
 
 static bool describe_band(subject *work, rush_exprs *pool, const rush_band *band) {
     double elements = 0;
+    const rush_node *draw = band->draw.node;
+    if (draw) {
+        work->key = rush_hash(work->key, draw->op);
+        for (int k = 0; k < draw->expr_count; k++)
+            work->is_static &= rush_is_constant(draw->exprs[k]);
+    }
     RUSH_EACH (each, band->launches) {
         const rush_launch *launch = *each;
         work->key = rush_hash_bytes(work->key, launch->source.body, strlen(launch->source.body));
@@ -158,6 +165,12 @@ static bool tune_step(const subject *work, const rush_exprs *pool) {
     rush_frame frame = {.host = &(rush_host){.step_aside = stay},
                         .values = RUSH_NEW(&arena, rush_number, pool->all.count),
                         .cells = RUSH_NEW(&arena, rush_cell, work->cell_count)};
+    if (work->step->band && work->step->band->draw.node) {
+        const int64_t number = work->step->band->draw.node->attrs[0];
+        frame.generators = RUSH_NEW(&arena, rush_generator, number + 1);
+        frame.generators[number].state = RUSH_NEW(&arena, rush_torch_generator, 1);
+        rush_torch_generator_seed(frame.generators[number].state, 0);
+    }
     bool enough = true;
     for (int cell = 0; cell < work->cell_count; cell++) {
         size_t bytes = work->bytes[cell];

@@ -1,106 +1,101 @@
 /* A band is a run of kernels that the runtime takes through their rows a tile at a time, in one
- * parallel region. It is sound when everything that the band writes is touched slab by slab: the
- * same fraction of each kernel's rows touches the same stretch of that memory, and no other. */
-#include "schedule/schedule.h"
+ * parallel region. It may begin each tile by drawing that tile's random values. */
+#include "schedule/slabs.h"
 
-enum { LONGEST_BAND = 24, FEWEST_UNITS = 8 };
+enum {
+    LONGEST_BAND = 24,
+    FEWEST_UNITS = 8,
+    FURTHEST_DRAW = 32, /* steps between a draw and its band */
+    MOST_USES = 16,     /* elements of a kernel for each value that its band draws */
+};
 
-/* Below this many elements a kernel's values stay in cache without any help. */
-static const double WORTH_TILING = 1 << 14;
 static const double WORTH_PREFETCHING = 1 << 17;
 
-static bool is_exact_multiple(rush_exprs *pool, const rush_expr *a, const rush_expr *b) {
-    return a == b || (!rush_is(b, 0) && rush_is(rush_expr2(pool, RUSH_EXPR_MOD, a, b), 0));
+rush_draw_price rush_draw_price_of(const rush_node *node) {
+    bool wide = node->dtype == RUSH_F64;
+    switch (node->op) {
+    case RUSH_OP_UNIFORM: return wide ? RUSH_PRICE_OF_PAIR : RUSH_PRICE_OF_WORD;
+    case RUSH_OP_BERNOULLI: return RUSH_PRICE_OF_PAIR;
+    case RUSH_OP_INTEGER: return RUSH_PRICE_OF_INTEGER;
+    case RUSH_OP_NORMAL: return wide || node->attrs[1] ? RUSH_PRICE_OF_LIBM : RUSH_PRICE_OF_NORMAL;
+    case RUSH_OP_EXPONENTIAL: return wide ? RUSH_PRICE_OF_LIBM : RUSH_PRICE_OF_DIVISION;
+    default: return (rush_draw_price){0};
+    }
 }
 
 const rush_expr *rush_band_units(rush_exprs *pool, const rush_scheduled *steps, int count) {
     const rush_expr *units = rush_kernel_rows(pool, steps[0].kernel);
-    for (int i = 1; i < count; i++) {
-        const rush_expr *rows = rush_kernel_rows(pool, steps[i].kernel);
-        if (is_exact_multiple(pool, rows, units)) continue;
-        if (!is_exact_multiple(pool, units, rows)) return NULL;
-        units = rows;
-    }
+    for (int i = 1; units && i < count; i++)
+        units = rush_common_units(pool, units, rush_kernel_rows(pool, steps[i].kernel));
     return units;
-}
-
-static rush_storage *storage_of(const rush_schedule *schedule, const rush_statement *statement) {
-    return statement->memory ? rush_placement_of(schedule, statement->memory)->storage : NULL;
-}
-
-/* All of the access is in bounds, so if the rows span the memory, each stays within its slab. */
-static bool goes_by_slabs(rush_exprs *pool, const rush_kernel *kernel,
-                          const rush_statement *access) {
-    if (access->op == RUSH_OP_LOAD && access->arg_count) return false;
-    const rush_expr *extent = rush_dims_product(pool, &access->memory->sizes);
-    if (access->dtype != access->memory->dtype ||
-        !rush_is_gapless(pool, &access->memory->sizes, &access->memory->strides))
-        return false;
-    for (int d = 0; d < kernel->extents.rank; d++) {
-        if (access->strides.at[d]->low < 0) return false;
-        if (d >= kernel->row_loops) continue;
-        if (rush_mul(pool, access->strides.at[d], kernel->extents.at[d]) != extent) return false;
-        extent = access->strides.at[d];
-    }
-    return true;
-}
-
-/* Whether `kernel` may follow `earlier` in a band; notes if the two share memory. */
-static bool can_follow(const rush_schedule *schedule, const rush_kernel *earlier,
-                       const rush_kernel *kernel, bool *shares) {
-    RUSH_EACH (access, kernel->statements) {
-        const rush_storage *storage = storage_of(schedule, access);
-        if (!storage) continue;
-        RUSH_EACH (other, earlier->statements) {
-            if (storage_of(schedule, other) != storage) continue;
-            *shares = true;
-            if ((rush_statement_writes(access) || rush_statement_writes(other)) &&
-                !(goes_by_slabs(schedule->pool, kernel, access) &&
-                  goes_by_slabs(schedule->pool, earlier, other)))
-                return false;
-        }
-    }
-    return true;
-}
-
-static bool is_large(const rush_kernel *kernel) {
-    return !rush_dims_constant(&kernel->extents) ||
-           rush_typical_count(&kernel->extents) >= WORTH_TILING;
 }
 
 static bool can_join(const rush_schedule *schedule, const rush_scheduled *band, int count) {
     const rush_scheduled *step = &band[count];
-    if (!step->kernel || !band->kernel || !is_large(band->kernel) || count == LONGEST_BAND)
+    if (!step->kernel || !band->kernel || !rush_is_worth_tiling(&band->kernel->extents) ||
+        count == LONGEST_BAND || rush_needs_preparation(schedule, step))
         return false;
-    RUSH_EACH (node, step->made) {
-        const rush_placement *placement = rush_placement_of(schedule, *node);
-        /* The copy of its base, or the saving of an input, comes before the whole band. */
-        if (placement->copies_base || ((*node)->op == RUSH_OP_UPDATE && placement->storage &&
-                                       placement->storage->overwritten))
-            return false;
-    }
     const rush_expr *units = rush_band_units(schedule->pool, band, count + 1);
     if (!units || rush_typical(units) < FEWEST_UNITS) return false;
     bool shares = false;
     for (int i = 0; i < count; i++)
-        if (!can_follow(schedule, band[i].kernel, step->kernel, &shares)) return false;
+        if (!rush_can_follow(schedule, band[i].kernel, step->kernel, &shares)) return false;
     return shares;
 }
 
-static bool stays_in_slabs(const rush_schedule *schedule, const rush_storage *storage) {
-    for (int i = storage->first; i <= storage->last; i++) {
-        const rush_kernel *kernel = schedule->steps.items[i].kernel;
-        RUSH_EACH (node, schedule->steps.items[i].made) {
-            const rush_placement *placement = rush_placement_of(schedule, *node);
-            if (placement->copies_base && placement->storage == storage) return false;
-        }
-        RUSH_EACH (access, kernel->statements) {
-            if (storage_of(schedule, access) == storage &&
-                !goes_by_slabs(schedule->pool, kernel, access))
-                return false;
-        }
-    }
+static bool stays_in_slabs(const rush_schedule *schedule, const rush_storage *storage, int first,
+                           int end) {
+    for (const rush_scheduled *step = &schedule->steps.items[first];
+         step < &schedule->steps.items[end]; step++)
+        if (!rush_keeps_to_slabs(schedule, step, step->kernel, storage)) return false;
     return true;
+}
+
+/* Whether the step reads or writes the storage, or depends on when a draw happens. */
+static bool stops_draw(const rush_schedule *schedule, const rush_scheduled *step,
+                       const rush_storage *storage) {
+    if (step->node && rush_op_is(step->node->op, RUSH_EFFECT)) return true;
+    for (int k = 0; step->node && k < step->node->input_count; k++)
+        if (rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage == storage)
+            return true;
+    RUSH_EACH (node, step->made) {
+        if ((*node)->op == RUSH_OP_UPDATE &&
+            rush_placement_of(schedule, rush_memory_of((*node)->inputs[0]))->storage == storage)
+            return true;
+    }
+    for (int k = 0; step->kernel && k < step->kernel->statements.count; k++)
+        if (rush_storage_of(schedule, &step->kernel->statements.items[k]) == storage) return true;
+    return false;
+}
+
+static bool can_draw(const rush_schedule *schedule, const rush_node *draw, int first, int end) {
+    const rush_scheduled *steps = schedule->steps.items;
+    for (int i = first; i < end; i++)
+        if (rush_needs_preparation(schedule, &steps[i]) ||
+            rush_typical_count(&steps[i].kernel->extents) >
+                MOST_USES * rush_typical_count(&draw->sizes))
+            return false;
+    const rush_expr *units = rush_band_units(schedule->pool, &steps[first], end - first);
+    return rush_typical(units) >= FEWEST_UNITS &&
+           rush_is_exact_multiple(schedule->pool, draw->sizes.at[0], units) &&
+           stays_in_slabs(schedule, rush_placement_of(schedule, draw)->storage, first, end);
+}
+
+/* Leaves the draw at step `at` to the band that first reads it, if nothing stands between them. */
+static void hand_over_draw(const rush_schedule *schedule, int at) {
+    rush_scheduled *steps = schedule->steps.items;
+    rush_node *draw = steps[at].node;
+    rush_storage *storage = rush_placement_of(schedule, draw)->storage;
+    if (!rush_is_worth_tiling(&draw->sizes) || storage->home != RUSH_IN_ARENA) return;
+    int first = at + 1, last = RUSH_MIN(storage->last, schedule->steps.count - 1);
+    last = RUSH_MIN(last, at + FURTHEST_DRAW);
+    while (first <= last && !stops_draw(schedule, &steps[first], storage)) first++;
+    if (first > last || !steps[first].kernel) return;
+    while (steps[first].joins_band) first--;
+    if (!can_draw(schedule, draw, first, rush_band_end(schedule, first))) return;
+    steps[at].handed_over = true;
+    steps[first].draw = draw;
+    storage->first = first;
 }
 
 /* A value that never leaves the band needs room for one tile. The rest live through all of it. */
@@ -108,20 +103,22 @@ static void fit_lifetime(const rush_schedule *schedule, rush_storage *storage) {
     const rush_scheduled *steps = schedule->steps.items;
     if (storage->home != RUSH_IN_ARENA) return;
     bool inside = storage->first >= 0 && storage->last < schedule->steps.count &&
-                  storage->last > storage->first && !storage->needs_handle;
+                  !storage->needs_handle &&
+                  (storage->last > storage->first || steps[storage->first].draw == storage->shape);
     for (int i = storage->first + 1; inside && i <= storage->last; i++)
         inside = steps[i].joins_band;
-    if (inside && stays_in_slabs(schedule, storage)) storage->home = RUSH_IN_TILE;
+    if (inside && stays_in_slabs(schedule, storage, storage->first, storage->last + 1))
+        storage->home = RUSH_IN_TILE;
     while (storage->first > 0 && steps[storage->first].joins_band) storage->first--;
-    while (storage->last < schedule->steps.count - 1 && steps[storage->last + 1].joins_band)
-        storage->last++;
+    if (storage->last >= 0 && storage->last < schedule->steps.count)
+        storage->last = rush_band_end(schedule, storage->last) - 1;
 }
 
 static bool streams(const rush_schedule *schedule, const rush_kernel *kernel,
                     const rush_statement *load) {
     return load->op == RUSH_OP_LOAD && load->varies == (1U << kernel->extents.rank) - 1 &&
            rush_is(load->strides.at[kernel->vector_loop], 1) &&
-           goes_by_slabs(schedule->pool, kernel, load);
+           rush_goes_by_slabs(schedule->pool, kernel, load);
 }
 
 /* The first kernel to read a tile waits for memory. If another reads it again, that one can fetch
@@ -172,5 +169,8 @@ void rush_form_bands(rush_schedule *schedule) {
             steps[end].joins_band = true;
         if (steps[first].kernel) finish_band(schedule, first, end);
     }
+    for (int at = 0; at < schedule->steps.count; at++)
+        if (steps[at].node && rush_draw_price_of(steps[at].node).value)
+            hand_over_draw(schedule, at);
     RUSH_EACH (storage, schedule->storages) fit_lifetime(schedule, *storage);
 }

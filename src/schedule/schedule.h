@@ -3,6 +3,7 @@
 #ifndef RUSH_SCHEDULE_SCHEDULE_H
 #define RUSH_SCHEDULE_SCHEDULE_H
 
+#include "kernels/draw_price.h"
 #include "passes/passes.h"
 #include "schedule/loops.h"
 
@@ -49,12 +50,25 @@ typedef struct {
     rush_storage *storage;
 } rush_placement;
 
+enum { RUSH_CHAIN_ROWS = 32 }; /* the fewest of a matmul for each worker of a chain */
+
+/* Neighbouring bands and matmuls that share one parallel region. In a chain each thread takes its
+ * own rows through all of them. In a bundle none depends on another. */
+typedef struct {
+    int first, end;         /* its steps */
+    const rush_expr *units; /* a chain's rows are all multiples of it; NULL for a bundle */
+    RUSH_LIST(const rush_storage *) inner; /* the values that never leave a chain */
+} rush_group;
+
 /* A kernel, or one node that the runtime knows how to run. */
 typedef struct {
     rush_kernel *kernel;
     rush_node *node;
-    rush_nodes made; /* the values that it writes */
-    bool joins_band; /* it runs tile by tile together with the step before */
+    rush_nodes made;  /* the values that it writes */
+    bool joins_band;  /* it runs tile by tile together with the step before */
+    bool handed_over; /* a draw, which a later band makes */
+    rush_node *draw;  /* that the band which begins here makes */
+    rush_group *group;
 } rush_scheduled;
 
 typedef struct {
@@ -106,6 +120,18 @@ void rush_form_bands(rush_schedule *schedule);
 /* The number of units that the band of `count` steps is cut into; every kernel's rows are a
  * multiple of it. NULL if they have no such number. */
 const rush_expr *rush_band_units(rush_exprs *pool, const rush_scheduled *steps, int count);
+
+/* Where the band of step `at` ends. Any other step is a band of its own here. */
+static inline int rush_band_end(const rush_schedule *schedule, int at) {
+    for (at++; at < schedule->steps.count && schedule->steps.items[at].joins_band;) at++;
+    return at;
+}
+
+/* Zeros for a node that is no draw, or that cannot be drawn in parts. */
+rush_draw_price rush_draw_price_of(const rush_node *node);
+
+/* Finds the chains, and then the bundles among the bands that are left. */
+void rush_form_groups(rush_schedule *schedule);
 
 /* Lets storages that are never in use together share the arena. */
 void rush_assign_slots(rush_schedule *schedule);

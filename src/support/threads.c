@@ -4,9 +4,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Waking a worker and moving its data between cores costs a few microseconds. */
-static const double NANOSECONDS_PER_WORKER = 8000;
-
 static rush_thread_pool pool;
 static _Thread_local bool inside_region;
 
@@ -24,7 +21,7 @@ void rush_threads_adopt(const rush_thread_pool *host_pool) {
 }
 
 int rush_workers_for(double nanoseconds) {
-    double useful = nanoseconds / NANOSECONDS_PER_WORKER;
+    double useful = nanoseconds / RUSH_WORK_PER_WORKER;
     if (useful < 2 || !pool.parallel || inside_region) return 1;
     int limit = pool.thread_limit();
     return useful < limit ? (int)useful : limit;

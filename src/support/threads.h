@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* In nanoseconds. Waking a worker and moving its data between cores costs a few thousand. */
+enum { RUSH_WORK_PER_WORKER = 8000 };
+
 /* The entry points of an OpenMP runtime; GNU's and LLVM's both export them. */
 typedef struct {
     void (*parallel)(void (*body)(void *), void *context, unsigned threads, unsigned flags);

@@ -1,0 +1,90 @@
+/* The tables by which the runtime takes bands and chains through their rows. */
+#include "runtime/band.h"
+
+static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
+                                const rush_statement *access, rush_table *tiles) {
+    rush_exprs *pool = schedule->pool;
+    const rush_storage *storage = rush_placement_of(schedule, access->memory)->storage;
+    const rush_expr *size = rush_int(pool, rush_dtype_size(access->dtype));
+    rush_pointer pointer = {storage->cell, rush_mul(pool, access->offset, size), -1, NULL};
+    if (storage->home != RUSH_IN_TILE) return pointer;
+    const int *tile = rush_table_find(tiles, (uintptr_t)storage, NULL, NULL);
+    pointer.tile = tile ? *tile : band->tile_bytes.count;
+    if (tile) return pointer;
+    rush_table_add(schedule->arena, tiles, (uintptr_t)storage,
+                   rush_arena_copy(schedule->arena, &pointer.tile, sizeof pointer.tile));
+    RUSH_PUSH(schedule->arena, band->tile_bytes,
+              rush_mul(pool, rush_dims_product(pool, &access->memory->sizes), size));
+    return pointer;
+}
+
+rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
+                              const rush_scheduled *steps, int count) {
+    rush_arena *arena = schedule->arena;
+    rush_band *band = RUSH_NEW(arena, rush_band, 1);
+    rush_table tiles = {0};
+    band->units = rush_band_units(schedule->pool, steps, count);
+    for (int i = 0; i < count; i++) {
+        const rush_kernel *kernel = steps[i].kernel;
+        rush_launch *launch = RUSH_NEW(arena, rush_launch, 1);
+        *launch = (rush_launch){.kernel = kernel,
+                                .source = rush_print_c(arena, kernel),
+                                .rows = rush_kernel_rows(schedule->pool, kernel),
+                                .elements = rush_dims_product(schedule->pool, &kernel->extents)};
+        launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
+        for (int k = 0; k < launch->source.pointers.count; k++) {
+            const rush_statement *access = launch->source.pointers.items[k];
+            launch->pointers[k] = pointer_for(band, schedule, access, &tiles);
+            if (access->varies == (1U << kernel->extents.rank) - 1 &&
+                !rush_op_is(access->op, RUSH_REDUCES))
+                launch->bytes_per_element += (int)rush_dtype_size(access->dtype);
+            if (!rush_kernel_is_total(kernel) || !rush_op_is(access->op, RUSH_REDUCES)) continue;
+            launch->pointers[k].partial = access;
+            band->partial_count++;
+        }
+        RUSH_PUSH(arena, band->launches, launch);
+        RUSH_PUSH(arena, plan->sources, &launch->source);
+    }
+    if (steps->draw) {
+        const rush_statement store = {.dtype = steps->draw->dtype,
+                                      .memory = steps->draw,
+                                      .offset = rush_int(schedule->pool, 0)};
+        band->draw.node = steps->draw;
+        band->draw.count = steps->draw->sizes.at[0];
+        band->draw.pointer = pointer_for(band, schedule, &store, &tiles);
+        band->draw.price = rush_draw_price_of(steps->draw);
+    }
+    band->is_small = rush_band_is_small(band);
+    return band;
+}
+
+/* Whether a kernel counts on being cut between vectors, and its units do not see to that. */
+static bool needs_granule(const rush_band *band, const rush_expr *units) {
+    RUSH_EACH (launch, band->launches) {
+        if ((*launch)->kernel->whole_vectors &&
+            !(rush_is_constant(units) &&
+              (*launch)->rows->value.i / units->value.i % RUSH_MOST_LANES == 0))
+            return true;
+    }
+    return false;
+}
+
+rush_chain *rush_chain_assemble(const rush_schedule *schedule, const rush_group *group,
+                                const rush_step *members, int count) {
+    rush_exprs *pool = schedule->pool;
+    rush_chain *chain = RUSH_NEW(schedule->arena, rush_chain, 1);
+    *chain = (rush_chain){.units = group->units, .granule = 1};
+    for (int k = 0; k < count; k++)
+        if (members[k].band && needs_granule(members[k].band, group->units))
+            chain->granule = RUSH_MOST_LANES;
+    RUSH_EACH (storage, group->inner) {
+        int buffer = 0;
+        while (group->inner.items[buffer]->slot != (*storage)->slot) buffer++;
+        const rush_node *shape = (*storage)->shape;
+        RUSH_PUSH(schedule->arena, chain->passing,
+                  (rush_passing){(*storage)->cell, buffer,
+                                 rush_mul(pool, rush_dims_product(pool, &shape->sizes),
+                                          rush_int(pool, rush_dtype_size(shape->dtype)))});
+    }
+    return chain;
+}
