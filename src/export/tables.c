@@ -348,8 +348,8 @@ static void put_band(printer *print, const rush_band *band) {
 static void put_passing(printer *print, const rush_passing *passing) {
     open_struct(print);
     PUT_NUMBER(print, passing, cell);
-    PUT_NUMBER(print, passing, buffer);
     PUT_EXPR(print, passing, bytes);
+    PUT_EXPR(print, passing, slot_bytes);
     close_struct(print);
 }
 

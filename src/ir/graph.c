@@ -77,6 +77,25 @@ rush_block *rush_block_next(const rush_block *block) {
 #define COPY_ARRAY(arena, array, count)                                                            \
     rush_arena_copy(arena, (const void *)(array), sizeof(__typeof__(*(array))) * (size_t)(count))
 
+/* Dimensions of size 1 count here, since the text form shows how they are mapped. */
+static bool same_map(const void *item, const void *wanted) {
+    const rush_map *a = item, *b = wanted;
+    if (!rush_map_equal(a, b)) return false;
+    for (int d = 0; d < a->sizes.rank; d++)
+        if (a->axis[d] != b->axis[d] || (a->axis[d] != RUSH_NO_AXIS && a->step[d] != b->step[d]))
+            return false;
+    return true;
+}
+
+static const rush_map *shared_map(rush_block *block, const rush_map *map) {
+    uint64_t hash = rush_map_hash(0, map);
+    const rush_map *known = rush_table_find(&block->maps, hash, same_map, map);
+    if (known) return known;
+    known = COPY_ARRAY(&block->arena, map, 1);
+    rush_table_add(&block->arena, &block->maps, hash, known);
+    return known;
+}
+
 rush_node *rush_block_append(rush_block *block, const rush_node *node) {
     rush_arena *arena = &block->arena;
     rush_node *copy = COPY_ARRAY(arena, node, 1);
@@ -85,7 +104,7 @@ rush_node *rush_block_append(rush_block *block, const rush_node *node) {
     copy->inputs = (rush_node **)COPY_ARRAY(arena, node->inputs, node->input_count);
     copy->exprs = (const rush_expr **)COPY_ARRAY(arena, node->exprs, node->expr_count);
     copy->attrs = COPY_ARRAY(arena, node->attrs, node->attr_count);
-    if (node->map) copy->map = COPY_ARRAY(arena, node->map, 1);
+    if (node->map) copy->map = shared_map(block, node->map);
     if (node->data) copy->data = rush_arena_copy(arena, node->data, node->data_size);
     if (node->host) {
         rush_host_call *host = COPY_ARRAY(arena, node->host, 1);

@@ -64,6 +64,7 @@ typedef struct rush_block {
     RUSH_LIST(const rush_expr *) conditions;  /* on symbols that earlier blocks bind */
     RUSH_LIST(rush_origin) condition_origins; /* one for each, if it was recorded */
     RUSH_LIST(rush_node *) nodes;
+    rush_table maps; /* which are large and few, so its nodes share them */
     RUSH_LIST(struct rush_block *) successors;
     bool returns, is_join;
     struct rush_block *jump;

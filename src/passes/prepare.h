@@ -58,8 +58,9 @@ bool *rush_find_exposed(rush_arena *arena, const rush_body *body);
 /* To add nodes in the middle, a pass takes them all out and puts them back one by one. */
 static inline rush_nodes rush_take_nodes(rush_block *block) {
     rush_nodes nodes = {block->nodes.items, block->nodes.count, block->nodes.capacity};
-    block->nodes.items = NULL;
-    block->nodes.count = block->nodes.capacity = 0;
+    block->nodes.capacity = nodes.count + nodes.count / 8;
+    block->nodes.items = RUSH_NEW(&block->arena, rush_node *, block->nodes.capacity);
+    block->nodes.count = 0;
     return nodes;
 }
 

@@ -39,13 +39,14 @@ static void need(void *context, const rush_expr *expr) {
         stack.count--;
         if (rush_table_find(&work->evaluated, (uintptr_t)expr, NULL, NULL)) continue;
         rush_table_add(&work->scratch, &work->evaluated, (uintptr_t)expr, expr);
-        RUSH_PUSH(work->arena, work->pending, expr);
+        RUSH_PUSH(&work->scratch, work->pending, expr);
     }
 }
 
 static rush_expr_list take_pending(assembler *work) {
     rush_expr_list taken = work->pending;
-    work->pending = (rush_expr_list){0};
+    RUSH_MOVE_LIST(work->arena, taken);
+    work->pending.count = 0;
     return taken;
 }
 
@@ -231,7 +232,10 @@ static void add_group(assembler *work, const rush_group *group) {
     if (group->units) {
         head->chain = rush_chain_assemble(work->schedule, group, head + 1, head->number);
         need(work, group->units);
-        RUSH_EACH (value, head->chain->passing) need(work, value->bytes);
+        RUSH_EACH (value, head->chain->passing) {
+            need(work, value->bytes);
+            need(work, value->slot_bytes);
+        }
     }
     head->evaluate = take_pending(work);
     work->in_group = false;
@@ -269,11 +273,10 @@ static void link_storage(assembler *work, const rush_storage *storage) {
     if (storage->home == RUSH_IN_CONSTANT) link.constant = storage->shape->data;
     if (storage->home == RUSH_IN_ARENA) {
         rush_slot *slot = &work->plan->slots.items[link.number = storage->slot];
-        const rush_expr *bytes = rush_mul(pool, rush_dims_product(pool, &storage->shape->sizes),
-                                          rush_int(pool, rush_dtype_size(storage->shape->dtype)));
+        const rush_expr *bytes = rush_bytes_of(pool, storage->shape);
         *slot = (rush_slot){rush_expr2(pool, RUSH_EXPR_MAX, slot->bytes, bytes), storage->exported};
     }
-    RUSH_PUSH(work->arena, work->plan->imports, link);
+    RUSH_PUSH(&work->scratch, work->plan->imports, link);
 }
 
 /* A carried value has a handle on some ways into its join, and is given one here on the others. */
@@ -309,7 +312,7 @@ static void plan_exit(assembler *work, const rush_block *block, const int *resul
         RUSH_PUSH(work->arena, plan->exports,
                   (rush_link){.cell = storage_of(work, exports[k])->cell, .number = k});
     for (int k = 0; k < block->results.tensors.count; k++)
-        RUSH_PUSH(work->arena, plan->results,
+        RUSH_PUSH(&work->scratch, plan->results,
                   place_in(work, storage_of(work, exports[result_exports[k]]),
                            block->results.tensors.items[k]));
     RUSH_EACH (number, block->results.numbers) need(work, *number);
@@ -333,5 +336,7 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
     add_steps(&work);
     plan_exit(&work, block, result_exports);
     RUSH_MOVE_LIST(work.arena, plan->steps);
+    RUSH_MOVE_LIST(work.arena, plan->imports);
+    RUSH_MOVE_LIST(work.arena, plan->results);
     rush_arena_free(&work.scratch);
 }

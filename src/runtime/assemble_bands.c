@@ -11,8 +11,8 @@ static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
     const int *tile = rush_table_find(tiles, (uintptr_t)storage, NULL, NULL);
     pointer.tile = tile ? *tile : band->tile_bytes.count;
     if (tile) return pointer;
-    rush_table_add(schedule->arena, tiles, (uintptr_t)storage,
-                   rush_arena_copy(schedule->arena, &pointer.tile, sizeof pointer.tile));
+    rush_table_add(schedule->scratch, tiles, (uintptr_t)storage,
+                   rush_arena_copy(schedule->scratch, &pointer.tile, sizeof pointer.tile));
     RUSH_PUSH(schedule->arena, band->tile_bytes,
               rush_mul(pool, rush_dims_product(pool, &access->memory->sizes), size));
     return pointer;
@@ -28,9 +28,12 @@ rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
         const rush_kernel *kernel = steps[i].kernel;
         rush_launch *launch = RUSH_NEW(arena, rush_launch, 1);
         *launch = (rush_launch){.kernel = kernel,
-                                .source = rush_print_c(arena, kernel),
+                                .source = rush_print_c(schedule->scratch, kernel),
                                 .rows = rush_kernel_rows(schedule->pool, kernel),
                                 .elements = rush_dims_product(schedule->pool, &kernel->extents)};
+        launch->source.body = rush_graph_text(schedule->graph, launch->source.body);
+        RUSH_MOVE_LIST(arena, launch->source.pointers);
+        RUSH_MOVE_LIST(arena, launch->source.numbers);
         launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
         for (int k = 0; k < launch->source.pointers.count; k++) {
             const rush_statement *access = launch->source.pointers.items[k];
@@ -78,13 +81,14 @@ rush_chain *rush_chain_assemble(const rush_schedule *schedule, const rush_group 
         if (members[k].band && needs_granule(members[k].band, group->units))
             chain->granule = RUSH_MOST_LANES;
     RUSH_EACH (storage, group->inner) {
-        int buffer = 0;
-        while (group->inner.items[buffer]->slot != (*storage)->slot) buffer++;
-        const rush_node *shape = (*storage)->shape;
-        RUSH_PUSH(schedule->arena, chain->passing,
-                  (rush_passing){(*storage)->cell, buffer,
-                                 rush_mul(pool, rush_dims_product(pool, &shape->sizes),
-                                          rush_int(pool, rush_dtype_size(shape->dtype)))});
+        const rush_expr *bytes = rush_bytes_of(pool, (*storage)->shape);
+        rush_passing value = {(*storage)->cell, bytes, bytes};
+        RUSH_EACH (other, group->inner) {
+            if (*other != *storage && (*other)->slot == (*storage)->slot)
+                value.slot_bytes = rush_expr2(pool, RUSH_EXPR_MAX, value.slot_bytes,
+                                              rush_bytes_of(pool, (*other)->shape));
+        }
+        RUSH_PUSH(schedule->arena, chain->passing, value);
     }
     return chain;
 }

@@ -65,35 +65,28 @@ static rush_status run_member(const chain_run *run, const rush_frame *view, cons
                                                  .end_row = end * each});
 }
 
-static int64_t unit_bytes(const chain_run *run, const rush_passing *value) {
-    return rush_value(value->bytes, run->group->frame->values).i / run->units;
+static int64_t unit_bytes(const chain_run *run, const rush_expr *bytes) {
+    return rush_value(bytes, run->group->frame->values).i / run->units;
 }
 
-static bool take_buffers(const chain_run *run, int64_t units, char **buffers) {
-    for (int buffer = 0; buffer < run->chain->passing.count; buffer++) {
-        int64_t bytes = 0;
-        RUSH_EACH (value, run->chain->passing) {
-            if (value->buffer == buffer) bytes = RUSH_MAX(bytes, units * unit_bytes(run, value));
-        }
-        buffers[buffer] = rush_scratch_take((size_t)bytes);
-        if (!buffers[buffer]) return false;
-    }
-    return true;
+/* Every stretch of a passing value lies at the start of this worker's part of its slot. */
+static void place_stretch(const chain_run *run, rush_frame *view, int64_t first, int64_t begin) {
+    RUSH_EACH (value, run->chain->passing)
+        view->cells[value->cell].data =
+            run->group->frame->cells[value->cell].data +
+            (first * unit_bytes(run, value->slot_bytes) - begin * unit_bytes(run, value->bytes));
 }
 
-static void run_stretches(const chain_run *run, int64_t begin, int64_t end, int64_t size) {
+static void run_stretches(const chain_run *run, int64_t first, int64_t end, int64_t size) {
     const rush_group_run *group = run->group;
-    char *buffers[run->chain->passing.count + 1];
     rush_frame view = {.values = group->frame->values};
     view.cells = rush_scratch_take(sizeof *view.cells * (size_t)group->frame->cell_count);
-    bool going = view.cells && take_buffers(run, size, buffers);
+    bool going = view.cells;
     if (!going) group->outcomes->status = RUSH_NO_MEMORY;
     for (int k = 0; going && k < group->count; k++)
         borrow_cells(&view, group->frame, &group->members[k]);
-    for (; going && begin < end; begin += size) {
-        /* Where the whole value would begin, if this stretch of it lay in the buffer. */
-        RUSH_EACH (value, run->chain->passing)
-            view.cells[value->cell].data = buffers[value->buffer] - begin * unit_bytes(run, value);
+    for (int64_t begin = first; going && begin < end; begin += size) {
+        place_stretch(run, &view, first, begin);
         for (int k = 0; going && k < group->count; k++) {
             double start = rush_member_begins(group);
             going = rush_member_ends(

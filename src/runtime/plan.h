@@ -47,8 +47,8 @@ typedef struct {
 /* A value that never leaves its chain, so that a worker needs room for its own rows alone. */
 typedef struct {
     int cell;
-    int buffer; /* values that are never in use together share one */
     const rush_expr *bytes;
+    const rush_expr *slot_bytes; /* of the largest such value in its slot */
 } rush_passing;
 
 typedef struct {
@@ -112,6 +112,11 @@ typedef struct rush_plan {
     bool tuned;
     void *device_plan; /* see runtime/device.h */
 } rush_plan;
+
+static inline const rush_expr *rush_bytes_of(rush_exprs *pool, const rush_node *value) {
+    return rush_mul(pool, rush_dims_product(pool, &value->sizes),
+                    rush_int(pool, rush_dtype_size(value->dtype)));
+}
 
 /* Turns a finished schedule of `block` into steps. The links of parameters and exports are
  * numbered by their place in the body, for the caller to renumber. */

@@ -142,6 +142,7 @@ static void plan_block(rush_program *program, rush_block *block) {
         dead_after[k] = may_overwrite(parameters[k], block);
     }
     rush_schedule schedule = {.arena = &body.block->arena,
+                              .scratch = &scratch,
                               .pool = &program->graph.exprs,
                               .graph = &program->graph,
                               .body = &plan->body,

@@ -9,7 +9,6 @@ enum {
 
 typedef struct {
     rush_schedule *schedule;
-    rush_arena growing;          /* the kernels' statements, until they are complete */
     int first_symbol;            /* the oldest one that this block binds */
     RUSH_LIST(int) symbol_steps; /* which step binds each from there on */
     int after;                   /* the last step that the work in hand must follow */
@@ -17,7 +16,7 @@ typedef struct {
 
 static int add_step(fuser *fuse, rush_kernel *kernel, rush_node *node) {
     rush_schedule *schedule = fuse->schedule;
-    RUSH_PUSH(schedule->arena, schedule->steps, (rush_scheduled){.kernel = kernel, .node = node});
+    RUSH_PUSH(schedule->scratch, schedule->steps, (rush_scheduled){.kernel = kernel, .node = node});
     return schedule->steps.count - 1;
 }
 
@@ -26,13 +25,13 @@ static void note_made(fuser *fuse, rush_node *node, int step) {
     if (placement->first < 0 || step < placement->first) placement->first = step;
     placement->ready = RUSH_MAX(placement->ready, step);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR))
-        RUSH_PUSH(fuse->schedule->arena, fuse->schedule->steps.items[step].made, node);
+        RUSH_PUSH(fuse->schedule->scratch, fuse->schedule->steps.items[step].made, node);
 }
 
 static void note_symbol(fuser *fuse, const rush_expr *symbol, int step) {
     if (!fuse->symbol_steps.count) fuse->first_symbol = symbol->newest_symbol;
     while (fuse->first_symbol + fuse->symbol_steps.count <= symbol->newest_symbol)
-        RUSH_PUSH(fuse->schedule->arena, fuse->symbol_steps, step);
+        RUSH_PUSH(fuse->schedule->scratch, fuse->symbol_steps, step);
 }
 
 static void follow_expr(fuser *fuse, const rush_expr *expr) {
@@ -161,7 +160,7 @@ static void place_formulas(fuser *fuse, rush_node *node) {
         if (node->op == RUSH_OP_CONCAT)
             start = rush_add(schedule->pool, start, node->inputs[piece]->sizes.at[node->attrs[0]]);
         int step = step_for(fuse, &formula, node);
-        merge(&fuse->growing, schedule->steps.items[step].kernel, &formula);
+        merge(schedule->scratch, schedule->steps.items[step].kernel, &formula);
         note_made(fuse, node, step);
         rush_arena_free(&arena);
     }
@@ -208,7 +207,7 @@ static void place_node(fuser *fuse, rush_node *node) {
         for (int d = 0; node->op == RUSH_OP_RESULT && d < node->sizes.rank; d++)
             if (node->attrs[1] >> d & 1) note_symbol(fuse, node->sizes.at[d], call);
         if (node->op == RUSH_OP_NUMBER) {
-            RUSH_PUSH(fuse->schedule->arena, fuse->schedule->steps.items[call].made, node);
+            RUSH_PUSH(fuse->schedule->scratch, fuse->schedule->steps.items[call].made, node);
             note_symbol(fuse, node->binds, call);
         }
         return;
@@ -285,5 +284,4 @@ void rush_fuse(rush_schedule *schedule) {
         rush_kernel_arrange(schedule->pool, step->kernel, schedule->vector_bytes);
         RUSH_MOVE_LIST(schedule->arena, step->kernel->statements);
     }
-    rush_arena_free(&fuse.growing);
 }

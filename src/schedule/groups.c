@@ -12,7 +12,6 @@ static const double FEWEST_PRODUCTS = 1 << 14; /* of a matmul in a chain */
 
 typedef struct {
     rush_schedule *schedule;
-    rush_arena arena;
     const rush_kernel **accesses; /* by step: its kernel, or one like it; NULL if no chain has it */
     int *read_in, *written_in;    /* by cell: the end of the last band that did so */
 } grouper;
@@ -37,9 +36,9 @@ static bool may_be_cut_by_rows(const rush_node *matmul) {
 }
 
 /* A kernel that touches memory as the matmul does. Every row reads all of the right-hand side. */
-static const rush_kernel *kernel_like(grouper *work, rush_node *matmul) {
+static const rush_kernel *kernel_like(const grouper *work, rush_node *matmul) {
     rush_exprs *pool = work->schedule->pool;
-    rush_kernel *kernel = RUSH_NEW(&work->arena, rush_kernel, 1);
+    rush_kernel *kernel = RUSH_NEW(work->schedule->scratch, rush_kernel, 1);
     const int last = matmul->sizes.rank - 1;
     uint32_t loops = 1U << last;
     for (int d = 0; d < last; d++) {
@@ -49,16 +48,17 @@ static const rush_kernel *kernel_like(grouper *work, rush_node *matmul) {
     }
     kernel->extents.at[kernel->row_loops] = matmul->sizes.at[last];
     kernel->extents.rank = kernel->row_loops + 1;
-    RUSH_PUSH(&work->arena, kernel->statements, access_to(pool, RUSH_OP_STORE, matmul, loops));
+    RUSH_PUSH(work->schedule->scratch, kernel->statements,
+              access_to(pool, RUSH_OP_STORE, matmul, loops));
     for (int k = 0; k < matmul->input_count; k++) {
         rush_statement load = access_to(pool, RUSH_OP_LOAD, matmul->inputs[k], k ? 0 : loops);
         load.arg_count = k > 0;
-        RUSH_PUSH(&work->arena, kernel->statements, load);
+        RUSH_PUSH(work->schedule->scratch, kernel->statements, load);
     }
     return kernel;
 }
 
-static const rush_kernel *accesses_of(grouper *work, const rush_scheduled *step) {
+static const rush_kernel *accesses_of(const grouper *work, const rush_scheduled *step) {
     if (step->kernel) return step->draw || rush_kernel_is_total(step->kernel) ? NULL : step->kernel;
     return step->node->op == RUSH_OP_MATMUL && may_be_cut_by_rows(step->node)
                ? kernel_like(work, step->node)
@@ -86,7 +86,7 @@ static const rush_expr *extend_chain(const grouper *work, const rush_group *chai
 }
 
 static void add_group(const rush_schedule *schedule, rush_group found) {
-    rush_group *group = rush_arena_copy(schedule->arena, &found, sizeof found);
+    rush_group *group = rush_arena_copy(schedule->scratch, &found, sizeof found);
     for (int at = found.first; at < found.end; at++) schedule->steps.items[at].group = group;
 }
 
@@ -162,7 +162,7 @@ static void fit_group_lifetime(const grouper *work, rush_storage *storage) {
         inner =
             rush_keeps_to_slabs(schedule, &schedule->steps.items[at], work->accesses[at], storage);
     if (inner) {
-        RUSH_PUSH(schedule->arena, born->inner, storage);
+        RUSH_PUSH(schedule->scratch, born->inner, storage);
         return;
     }
     if (born) storage->first = born->first;
@@ -172,13 +172,12 @@ static void fit_group_lifetime(const grouper *work, rush_storage *storage) {
 void rush_form_groups(rush_schedule *schedule) {
     const int count = schedule->steps.count;
     grouper work = {.schedule = schedule};
-    work.accesses = RUSH_NEW(&work.arena, const rush_kernel *, count);
-    work.read_in = RUSH_NEW(&work.arena, int, schedule->storages.count);
-    work.written_in = RUSH_NEW(&work.arena, int, schedule->storages.count);
+    work.accesses = RUSH_NEW(schedule->scratch, const rush_kernel *, count);
+    work.read_in = RUSH_NEW(schedule->scratch, int, schedule->storages.count);
+    work.written_in = RUSH_NEW(schedule->scratch, int, schedule->storages.count);
     for (int at = 0; at < count; at++)
         work.accesses[at] = accesses_of(&work, &schedule->steps.items[at]);
     for (int at = 0; at < count;) at = form_chain(&work, at);
     for (int at = 0; at < count;) at = form_bundle(&work, at);
     RUSH_EACH (storage, schedule->storages) fit_group_lifetime(&work, *storage);
-    rush_arena_free(&work.arena);
 }

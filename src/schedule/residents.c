@@ -173,7 +173,7 @@ void rush_choose_residents(rush_schedule *schedule) {
     int count = schedule->body->block->nodes.count;
     rush_arena arena = {0};
     chooser choice = {schedule, RUSH_NEW(&arena, reading, count), 0};
-    schedule->placements = RUSH_NEW(schedule->arena, rush_placement, count);
+    schedule->placements = RUSH_NEW(schedule->scratch, rush_placement, count);
     for (int i = 0; i < count; i++)
         for (int k = 0; k < nodes[i]->input_count; k++)
             choice.readings[nodes[i]->inputs[k]->index].readers++;

@@ -72,9 +72,10 @@ typedef struct {
 } rush_scheduled;
 
 typedef struct {
-    rush_arena *arena;
+    rush_arena *arena;   /* the plan's, for the kernels */
+    rush_arena *scratch; /* for all that only planning reads */
     rush_exprs *pool;
-    const rush_graph *graph;
+    rush_graph *graph;
     const rush_body *body;
     int vector_bytes;           /* 0 makes no kernels: the reference interpreter runs each node */
     const bool *may_overwrite;  /* by parameter: no later block reads it */

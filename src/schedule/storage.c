@@ -11,13 +11,13 @@ typedef struct {
 
 static rush_storage *new_storage(rush_schedule *schedule, rush_home home, rush_node *shape,
                                  int step) {
-    rush_storage *storage = RUSH_NEW(schedule->arena, rush_storage, 1);
+    rush_storage *storage = RUSH_NEW(schedule->scratch, rush_storage, 1);
     *storage = (rush_storage){.home = home,
                               .cell = schedule->storages.count,
                               .shape = shape,
                               .first = step,
                               .last = step};
-    RUSH_PUSH(schedule->arena, schedule->storages, storage);
+    RUSH_PUSH(schedule->scratch, schedule->storages, storage);
     return storage;
 }
 
@@ -177,7 +177,7 @@ static void house_step(planner *plan, int at) {
 
 void rush_assign_storage(rush_schedule *schedule) {
     planner plan = {schedule,
-                    RUSH_NEW(schedule->arena, rush_storage *, schedule->graph->inputs.count)};
+                    RUSH_NEW(schedule->scratch, rush_storage *, schedule->graph->inputs.count)};
     RUSH_EACH (node, schedule->body->block->nodes) {
         rush_placement *placement = rush_placement_of(schedule, *node);
         if (placement->in_memory) house_source(&plan, *node);
@@ -216,7 +216,7 @@ void rush_assign_slots(rush_schedule *schedule) {
         }
         if (best < 0) {
             best = slots.count;
-            RUSH_PUSH(schedule->arena, slots, (slot){0, 0});
+            RUSH_PUSH(schedule->scratch, slots, (slot){0, 0});
         }
         slots.items[best] = (slot){storage->last, RUSH_MAX(slots.items[best].bytes, bytes)};
         storage->slot = best;

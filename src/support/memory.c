@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
-enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 32 << 10 };
+enum { FIRST_CHUNK = 1024, LARGEST_CHUNK = 8 << 10 };
 
 /* Enough for the tables of the largest graph to double. It is never touched, so it costs no RAM. */
 enum { RESERVE_BYTES = 128 << 20 };
