@@ -1,6 +1,7 @@
 /* Memory planning: where each resident lives, and which writes happen in place. */
 #include <limits.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "schedule/schedule.h"
 
@@ -117,6 +118,28 @@ static bool may_overwrite(const rush_schedule *schedule, const rush_storage *sto
     }
 }
 
+/* The memory of a product that the step finishes off element by element, or NULL. */
+static rush_storage *product_under(const rush_schedule *schedule, const rush_node *node, int at) {
+    const rush_kernel *kernel = schedule->steps.items[at].kernel;
+    const rush_placement *placement = rush_placement_of(schedule, node);
+    if (!kernel || !rush_op_is(node->op, RUSH_POINTWISE) ||
+        (placement->claimed && !placement->exported))
+        return NULL;
+    RUSH_EACH (load, kernel->statements) {
+        if (load->op != RUSH_OP_LOAD ||
+            (load->memory->op != RUSH_OP_MATMUL && load->memory->op != RUSH_OP_CONVOLUTION))
+            continue;
+        rush_storage *storage = rush_placement_of(schedule, load->memory)->storage;
+        if (storage->home == RUSH_IN_ARENA && !storage->needs_handle &&
+            load->memory->dtype == node->dtype &&
+            rush_dims_product(schedule->pool, &load->memory->sizes) ==
+                rush_dims_product(schedule->pool, &node->sizes) &&
+            is_free_for(schedule, storage, node, at))
+            return storage;
+    }
+    return NULL;
+}
+
 static rush_storage *storage_for(planner *plan, rush_node *node, int at) {
     rush_schedule *schedule = plan->schedule;
     rush_placement *placement = rush_placement_of(schedule, node);
@@ -136,7 +159,8 @@ static rush_storage *storage_for(planner *plan, rush_node *node, int at) {
         rush_storage *input = input_storage(plan, placement->wanted_in);
         if (is_free_for(schedule, input, node, at)) return input;
     }
-    return new_storage(schedule, RUSH_IN_ARENA, node, at);
+    rush_storage *product = product_under(schedule, node, at);
+    return product ? product : new_storage(schedule, RUSH_IN_ARENA, node, at);
 }
 
 static void house_source(planner *plan, rush_node *node) {
@@ -196,12 +220,23 @@ typedef struct {
     double bytes;
 } slot;
 
+static int by_birth(const void *a, const void *b) {
+    const rush_storage *one = *(rush_storage *const *)a, *other = *(rush_storage *const *)b;
+    return one->first != other->first ? one->first - other->first : one->cell - other->cell;
+}
+
 void rush_assign_slots(rush_schedule *schedule) {
     enum { MOST_CANDIDATES = 64 };
     RUSH_LIST(slot) slots = {0};
-    RUSH_EACH (each, schedule->storages) {
+    RUSH_LIST(rush_storage *) lodgers = {0};
+    RUSH_EACH (storage, schedule->storages) {
+        if ((*storage)->home == RUSH_IN_ARENA && !(*storage)->needs_handle)
+            RUSH_PUSH(schedule->scratch, lodgers, *storage);
+    }
+    if (lodgers.count)
+        qsort((void *)lodgers.items, (size_t)lodgers.count, sizeof(rush_storage *), by_birth);
+    RUSH_EACH (each, lodgers) {
         rush_storage *storage = *each;
-        if (storage->home != RUSH_IN_ARENA || storage->needs_handle) continue;
         double bytes = rush_typical_count(&storage->shape->sizes) *
                        (double)rush_dtype_size(storage->shape->dtype);
         /* The free slot nearest in size; one that outlives the block is never shared. */
