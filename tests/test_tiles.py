@@ -155,6 +155,14 @@ def test_a_bundle_that_fails_leaves_eagers_state(compile, threads):
         yield attempt(update, ramp(10), places), tensors
 
 
+@pytest.mark.parametrize(("count", "bypasses"), [(3_000_003, False), (7_000_003, True)])
+def test_only_work_that_overflows_the_cache_writes_past_it(count, bypasses):
+    x = ramp(count)
+    report = rushlight.explain(lambda x: x * 2 + 1)(x)
+    assert torch.equal(report.result, x * 2 + 1)
+    assert ("v_bypass_f32" in report.code) == bypasses
+
+
 def test_explain_times_each_step_of_a_chain(threads):
     threads(2)
     weight = torch.ones(64, 64)

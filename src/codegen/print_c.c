@@ -303,6 +303,9 @@ rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
                      {.depth = 1}, false};
     print_values(&print, 0, 0);
     print_nest(&print, 0);
+    bool bypasses = false;
+    RUSH_EACH (statement, kernel->statements) bypasses |= statement->bypasses;
+    if (bypasses) rush_put_line(&print.out, "v_end_bypass();");
 
     rush_writer out = {.depth = 1};
     for (int k = 0; k < print.source.pointers.count; k++)

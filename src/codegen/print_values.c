@@ -193,7 +193,11 @@ void rush_begin_store(printer *print, const rush_statement *store, bool one_lane
 
 void rush_print_store(printer *print, const rush_statement *store) {
     const short_row whole = row_around(print, store);
-    if (!whole.length) {
+    if (store->bypasses) {
+        rush_put(&print->out, "v_bypass_f32(");
+        print_address(print, store, "0");
+        rush_put_line(&print->out, ", n, v%d);", store->args[0]);
+    } else if (!whole.length) {
         rush_begin_store(print, store, false);
         rush_put_line(&print->out, "v%d);", store->args[0]);
     } else if (whole.column == 0) {

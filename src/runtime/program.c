@@ -158,6 +158,7 @@ static void plan_block(rush_program *program, rush_block *block) {
     } else if (program->native) {
         rush_form_bands(&schedule);
         rush_form_groups(&schedule);
+        rush_add_hints(&schedule);
     }
     rush_assign_slots(&schedule);
     rush_plan_assemble(plan, &schedule, block, wanted.result_places);

@@ -9,8 +9,6 @@ enum {
     MOST_USES = 16,     /* elements of a kernel for each value that its band draws */
 };
 
-static const double WORTH_PREFETCHING = 1 << 17;
-
 rush_draw_price rush_draw_price_of(const rush_node *node) {
     bool wide = node->dtype == RUSH_F64;
     switch (node->op) {
@@ -114,32 +112,6 @@ static void fit_lifetime(const rush_schedule *schedule, rush_storage *storage) {
         storage->last = rush_band_end(schedule, storage->last) - 1;
 }
 
-static bool streams(const rush_schedule *schedule, const rush_kernel *kernel,
-                    const rush_statement *load) {
-    return load->op == RUSH_OP_LOAD && load->varies == (1U << kernel->extents.rank) - 1 &&
-           rush_is(load->strides.at[kernel->vector_loop], 1) &&
-           rush_goes_by_slabs(schedule->pool, kernel, load);
-}
-
-/* The first kernel to read a tile waits for memory. If another reads it again, that one can fetch
- * the next tile while it computes. */
-static void prefetch_for(const rush_schedule *schedule, const rush_node *memory, int first,
-                         int end) {
-    rush_statement *second = NULL;
-    bool seen = false;
-    for (int i = first; i < end && !second; i++) {
-        const rush_kernel *kernel = schedule->steps.items[i].kernel;
-        bool reads = false;
-        RUSH_EACH (load, kernel->statements) {
-            if (load->memory != memory || !streams(schedule, kernel, load)) continue;
-            reads = true;
-            if (seen) second = load;
-        }
-        seen |= reads;
-    }
-    if (second) second->prefetches = true;
-}
-
 static void finish_band(const rush_schedule *schedule, int first, int end) {
     const rush_scheduled *steps = schedule->steps.items;
     const rush_expr *units = rush_band_units(schedule->pool, &steps[first], end - first);
@@ -152,12 +124,6 @@ static void finish_band(const rush_schedule *schedule, int first, int end) {
             kernel->vector_loop == 0 && rush_is_whole_vectors(rows) &&
             (end - first == 1 || (rush_is_constant(units) && units->value.i &&
                                   rows->value.i / units->value.i % RUSH_MOST_LANES == 0));
-        if (rush_typical_count(&kernel->extents) < WORTH_PREFETCHING) continue;
-        RUSH_EACH (load, kernel->statements) {
-            if (load->op == RUSH_OP_LOAD &&
-                rush_placement_of(schedule, load->memory)->ready < first)
-                prefetch_for(schedule, load->memory, first, end);
-        }
     }
 }
 

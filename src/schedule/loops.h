@@ -22,6 +22,7 @@ typedef struct {
     rush_dims strides; /* one per loop */
     uint32_t varies;   /* bit set of the loops that its value depends on */
     bool prefetches;   /* a hint on a LOAD: the next range of rows will be needed soon */
+    bool bypasses;     /* a hint on a STORE: it would leave the cache before it is read */
 } rush_statement;
 
 typedef RUSH_LIST(const rush_statement *) rush_accesses;

@@ -134,6 +134,9 @@ rush_draw_price rush_draw_price_of(const rush_node *node);
 /* Finds the chains, and then the bundles among the bands that are left. */
 void rush_form_groups(rush_schedule *schedule);
 
+/* Marks the loads that prefetch, and the stores that bypass the cache. */
+void rush_add_hints(const rush_schedule *schedule);
+
 /* Lets storages that are never in use together share the arena. */
 void rush_assign_slots(rush_schedule *schedule);
 

@@ -286,6 +286,24 @@ RUSH_DEFINE_SPACED(64, i64)
 #define v_store_e5m2fnuz v_store_u8
 #define v_store_e8m0fnu v_store_u8
 
+/* Writes to memory without first reading the line into the cache. */
+RUSH_INLINE void v_bypass_f32(void *p, int n, v_f32 x) {
+#if RUSH_AVX && !RUSH_HAS_64
+    if (n == RUSH_LANES && (__UINTPTR_TYPE__)p % RUSH_VECTOR_BYTES == 0) {
+        __asm__("vmovntps %1, %0" : "=m"(*(v_f32 *)p) : "v"(x));
+        return;
+    }
+#endif
+    v_store_f32(p, 1, n, x);
+}
+
+/* Such writes are not in order with the others, so another thread could miss them. */
+RUSH_INLINE void v_end_bypass(void) {
+#if RUSH_AVX
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+}
+
 /* Rows of 2 to 4 words, and a vector for each of their columns. */
 
 #define RUSH_EVEN_LANE(i) (2 * (i))
