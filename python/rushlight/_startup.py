@@ -45,6 +45,8 @@ _CONSTANT_TYPES = (
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
     *(*_private.OPERATOR_TYPES, _private.FunctionTable),
 )
+# What the sort in src/kernels/ties.c makes of the row in probe_quirks, a byte for each position.
+_ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 
 
 class Quirk(enum.IntFlag):
@@ -53,6 +55,7 @@ class Quirk(enum.IntFlag):
     NO_FMA = 1
     OTHER_DRAWS = 2
     FP8_OVERFLOW = 4
+    OTHER_TIES = 8
 
 
 def _make_function(parts: tuple[Any, ...], name: str, module: str, doc: str | None) -> Any:
@@ -179,6 +182,9 @@ def probe_quirks() -> Quirk:
         quirks |= Quirk.OTHER_DRAWS
     if torch.tensor(1e6, dtype=torch.float32).to(torch.float8_e4m3fn).float().isnan():
         quirks |= Quirk.FP8_OVERFLOW
+    order = (torch.arange(40, dtype=torch.float32) * 7 % 5).argsort()
+    if bytes(order.tolist()).hex() != _ORDER_OF_TIES:
+        quirks |= Quirk.OTHER_TIES
     return quirks
 
 

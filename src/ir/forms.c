@@ -34,7 +34,7 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
                                               PAIR("dilation", 1, INT32_MAX),
                                               INTEGER("groups", 1, 1, INT32_MAX)}},
     [RUSH_OP_SCAN]            = {.settings = {CHOICE("mode", SCAN_MODES)}},
-    [RUSH_OP_RANK]            = {.settings = {CHOICE("descending", FLAG)}},
+    [RUSH_OP_RANK]            = {.settings = {CHOICE("descending", FLAG), CHOICE("unstable", FLAG)}},
     [RUSH_OP_SEARCH]          = {.settings = {CHOICE("right", FLAG)}},
     [RUSH_OP_PERMUTATION]     = {.settings = {GENERATOR, HIDDEN}},
     [RUSH_OP_CATEGORICAL]     = {.settings = {GENERATOR}},

@@ -69,6 +69,7 @@ typedef enum {
     RUSH_QUIRK_NO_FMA = 1 << 0,       /* add(alpha=), lerp and addcmul round twice */
     RUSH_QUIRK_OTHER_DRAWS = 1 << 1,  /* samplers take other words or round otherwise */
     RUSH_QUIRK_FP8_OVERFLOW = 1 << 2, /* e4m3fn overflows to NaN */
+    RUSH_QUIRK_OTHER_TIES = 1 << 3,   /* sort is not the one in kernels/ties.c */
 } rush_quirk;
 
 typedef enum {

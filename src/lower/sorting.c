@@ -28,43 +28,54 @@ static bool lower_scan(lowering *ctx) {
     return give(ctx, cast(ctx, rush_move_dim(ctx, x, last, dim), ctx->dtype));
 }
 
+static rush_node *ranked(lowering *ctx, rush_node *x, const rush_expr *count, bool descending,
+                         bool unstable) {
+    rush_node node = {.op = RUSH_OP_RANK,
+                      .dtype = RUSH_I64,
+                      .sizes = x->sizes,
+                      .inputs = (rush_node *[]){widen(ctx, x)},
+                      .input_count = 1,
+                      .attrs = (int64_t[]){descending, unstable},
+                      .attr_count = 2};
+    node.sizes.at[node.sizes.rank - 1] = count;
+    return rush_emit(ctx->trace, &node);
+}
+
 rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
                                  bool descending) {
-    rush_node *keys = widen(ctx, x);
-    rush_dims sizes = x->sizes;
-    sizes.at[sizes.rank - 1] = count;
-    return run_routine(ctx, RUSH_OP_RANK, RUSH_I64, &sizes, &keys, descending);
+    return ranked(ctx, x, count, descending, false);
 }
 
 /* The first `count` values and their positions, or all of them if it is NULL. */
-static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending) {
+static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending, bool unstable) {
     rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     int last = x->sizes.rank - 1, dim = rush_arg_dim(ctx, rush_arg_named(ctx, "dim"), last + 1);
     if (last < 0) return false;
     if (!count) count = x->sizes.at[dim];
     if (!decide(ctx, within(ctx, integer(ctx, 0), count, x->sizes.at[dim]))) return false;
     rush_node *positions =
-        rush_sorted_positions(ctx, rush_move_dim(ctx, x, dim, last), count, descending);
+        ranked(ctx, rush_move_dim(ctx, x, dim, last), count, descending, unstable);
     indices[dim] = rush_move_dim(ctx, positions, last, dim);
     return give(ctx, rush_pick(ctx, x, &indices[dim]->sizes, indices)) && give(ctx, indices[dim]);
 }
 
-/* Unless asked to be stable, eager leaves ties in order only in rows this short. */
-#define LONGEST_STABLE_ROW 16
-
 static bool lower_sort(lowering *ctx) {
-    const rush_dims *sizes = &tensor_at(ctx, 0)->sizes;
-    const rush_expr *length =
-        rush_count_over(ctx, sizes, rush_arg_dims(ctx, rush_arg_named(ctx, "dim"), sizes->rank));
-    if (!is_set(ctx, rush_arg_named(ctx, "stable")) &&
-        !decide(ctx, at_most(ctx, length, integer(ctx, LONGEST_STABLE_ROW))))
+    enum { SHORTEST_RADIX_SORT = 1 << 15 }; /* of ascending integers, which some builds have */
+    const rush_tensor *x = tensor_at(ctx, 0);
+    const rush_expr *length = rush_count_over(
+        ctx, &x->sizes, rush_arg_dims(ctx, rush_arg_named(ctx, "dim"), x->sizes.rank));
+    const bool unstable = !is_set(ctx, rush_arg_named(ctx, "stable"));
+    const bool descending = is_set(ctx, rush_arg_named(ctx, "descending"));
+    if (unstable && ctx->call->quirks & RUSH_QUIRK_OTHER_TIES) return false;
+    if (unstable && !descending && !rush_is_floating(x->dtype) &&
+        !decide(ctx, below(ctx, length, integer(ctx, SHORTEST_RADIX_SORT))))
         return false;
-    return give_sorted(ctx, NULL, is_set(ctx, rush_arg_named(ctx, "descending")));
+    return give_sorted(ctx, NULL, descending, unstable);
 }
 
 /* Unsorted results come in the order that eager's own algorithm leaves. */
 static bool lower_topk(lowering *ctx) {
-    return flag_at(ctx, 4) && give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3));
+    return flag_at(ctx, 4) && give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3), false);
 }
 
 /* The variant is the position of the sorted rows; the values are the other argument. */

@@ -7,12 +7,13 @@
 #include "kernels/selection.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/specialize.h"
+#include "kernels/ties.h"
 #include "support/memory.h"
 #include "support/scratch.h"
 #include "support/threads.h"
 
 /* Counting takes a step per key and vector, so wider vectors carry it further. */
-enum { MOST_COUNTED = 8 * LANES64, MOST_DIGIT_BITS = 8, LONGEST_SHORT_ROW = 16 };
+enum { MOST_COUNTED = 8 * LANES64, MOST_DIGIT_BITS = 8, LONGEST_SHORT_ROW = RUSH_LONGEST_STABLE };
 
 /* Per entry: what sorting its bucket takes, less the cost of moving it to another core. */
 static const double NANOSECONDS_TO_SHARE = 2;
@@ -266,7 +267,8 @@ static int64_t shortlist(int64_t *positions, entries spare, const rush_rows *row
 }
 
 RUSH_TEMPLATE void rank_each(rush_dtype dtype, int64_t *result, const rush_rows *rows,
-                             int64_t wanted, bool descending, entries list, entries spare) {
+                             int64_t wanted, bool descending, bool stable, entries list,
+                             entries spare) {
     bool filtered = rush_filter_pays(rows->length, wanted);
     for (int64_t r = 0; r < rows->count; r++, result += wanted) {
         const char *row = rush_row(rows, r);
@@ -274,11 +276,16 @@ RUSH_TEMPLATE void rank_each(rush_dtype dtype, int64_t *result, const rush_rows 
                                  : rows->length;
         make_entries(dtype, list, row, count, descending, filtered);
         sort_entries(result, wanted, list, spare, count);
+        if (stable || wanted < rows->length) continue;
+        make_entries(dtype, list, row, count, descending, false);
+        rush_order_ties(result,
+                        (rush_tie_work){list.keys, list.positions, {spare.keys, spare.positions}},
+                        count);
     }
 }
 
 bool RUSH_PER_ISA(rush_rank_rows)(int64_t *positions, const rush_rows *rows, int64_t wanted,
-                                  bool descending) {
+                                  bool descending, bool stable) {
     if (rows->length <= LONGEST_SHORT_ROW) {
         RUSH_FOR_DTYPE(rows->dtype, rank_short_rows, positions, rows, wanted, descending);
         return true;
@@ -287,6 +294,7 @@ bool RUSH_PER_ISA(rush_rank_rows)(int64_t *positions, const rush_rows *rows, int
     int64_t *memory = rush_scratch_take(4 * (size_t)room * sizeof *memory);
     if (!memory) return false;
     entries list = {memory, memory + room}, spare = entries_from(list, 2 * room);
-    RUSH_FOR_DTYPE(rows->dtype, rank_each, positions, rows, wanted, descending, list, spare);
+    RUSH_FOR_DTYPE(rows->dtype, rank_each, positions, rows, wanted, descending, stable, list,
+                   spare);
     return true;
 }
