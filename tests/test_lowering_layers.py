@@ -41,6 +41,42 @@ def test_transposed_convolution(seed):
     check(function, (ramp(2, 4, *[9, 8][: len(taps)]), ramp(4, 3, *taps), ramp(3 * groups)))
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"stride": 2}, {"stride": 3, "padding": 1, "output_padding": 2}]
+)
+def test_transposed_convolution_of_one_pixel(settings):
+    def function(x, weights, bias):
+        return functional.conv_transpose2d(x, weights, bias, **settings) + 0.0
+
+    check(function, (ramp(2, 4, 1, 1), ramp(4, 3, 4, 5), ramp(3)))
+
+
+@pytest.mark.parametrize("corners", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    "target", [{"scale_factor": 2}, {"scale_factor": 0.37}, {"size": (1, 1001)}, {"size": (700, 9)}]
+)
+def test_bilinear_interpolation(target, layout, corners):
+    """Far from the origin, a place that is rounded otherwise gives visibly other weights."""
+    x = randn(2, 5, 301, 411).contiguous(memory_format=layout)
+    check(
+        lambda x: functional.interpolate(x, mode="bilinear", align_corners=corners, **target),
+        [x],
+        compare=close,
+    )
+
+
+def test_adaptive_max_pool_and_its_gradient():
+    def function(x):
+        x = x.detach().requires_grad_()
+        y, places = functional.adaptive_max_pool2d_with_indices(x, (2, 1))
+        return y.detach(), places, torch.autograd.grad(y, x, y.detach())
+
+    x = ramp(2, 3, 6, 20)
+    x[0, 0, 1, 3] = x[0, 0, 2, 5] = torch.nan
+    check(function, [x], [x.contiguous(memory_format=torch.channels_last)])
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_gradients_of_convolution(seed):
     settings, taps = settings_for(seed)

@@ -117,6 +117,9 @@ CASES = {
     "avg_pool": ("abc", lambda x: F.avg_pool2d(x, (2, 3), 2, (0, 1), True, False)),
     "adaptive_pool": ("abc", lambda x: F.adaptive_avg_pool2d(x, (2, 1))),
     "upsample": ("1ab #", lambda x, i: (F.interpolate(x, i), F.interpolate(x, scale_factor=1.5))),
+    "adaptive_max": ("abc", lambda x: F.adaptive_max_pool2d_with_indices(x, (2, 1))),
+    "linear": ("abc #", lambda x, i: F.interpolate(x, i, mode="linear", align_corners=True)),
+    "bilinear": ("abcd", lambda x: F.interpolate(x, scale_factor=(1.5, 0.7), mode="bilinear")),
     "rand": ("# #", lambda i, j: (torch.rand(i, j), torch.randn(i, 3, j), torch.randperm(i))),
     "rand_like": ("abc", lambda x: (torch.rand_like(x.mT), torch.randn_like(x.mT))),
     "uniform_": ("ab # #", lambda x, i, j: (x.t().uniform_(i, j), x[:, ::2].normal_(0, j))),
@@ -197,4 +200,25 @@ def test_sorts_order_ties_as_eager():
     short, long = torch.randint(3, (4, 16)), torch.randint(3, (4, 100))
     check(lambda x: (x.sort(), x.sort(descending=True)), [short])
     check(lambda x: x.sort(stable=True, descending=True), [long])
-    check(lambda x: x.sort(), [long], host_ops=["sort"])
+    check(lambda x: x.sort(), [torch.arange(40_000) % 7], host_ops=["sort"])
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int64, torch.uint8, torch.bool]
+)
+def test_a_long_unstable_sort_orders_ties_as_eager(dtype):
+    calls = []
+    for length in (2, 17, 18, 33, 100, 1000, 5001):
+        for levels in (1, 3, length // 2 + 1, 20 * length):
+            x = (torch.randint(levels, (3, length)) - levels // 2).to(dtype)
+            if dtype.is_floating_point:
+                x[1, ::5], x[1, 1::7] = torch.nan, -0.0
+            calls.append([x])
+    check(lambda x: (x.sort(), x.sort(descending=True), x.t().argsort(0)), *calls)
+
+
+def test_ties_are_eagers_where_its_sort_turns_to_a_heap():
+    """Rows that rise and fall make the median of three a poor pivot again and again."""
+    rising = [torch.arange(n, dtype=torch.float32) for n in (300, 1000, 1001, 20_000)]
+    calls = [[torch.cat([x, x.flip(0)]) // step] for x in rising for step in (1, 3)]
+    check(lambda x: (x.argsort(), x.argsort(descending=True)), *calls)

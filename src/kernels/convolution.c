@@ -38,6 +38,26 @@ static bool merge(const rush_array *array, const int *dimensions, int count, int
     return true;
 }
 
+static void copy_filter(const rush_convolution_plan *plan, float *copy, float *filter,
+                        const rush_array *weights) {
+    const int64_t *sizes = weights->sizes, *strides = weights->strides;
+    const int64_t taps = sizes[RUSH_Y] * sizes[RUSH_X];
+    if (sizes[RUSH_X] >= plan->kernels->lanes) {
+        for (int64_t c = 0; c < sizes[RUSH_CHANNEL]; c++)
+            plan->kernels->copy(&(rush_matrix){copy + c * taps, sizes[RUSH_X], 1},
+                                &(rush_matrix){filter + c * strides[RUSH_CHANNEL], strides[RUSH_Y],
+                                               strides[RUSH_X]},
+                                sizes[RUSH_Y], sizes[RUSH_X]);
+        return;
+    }
+    for (int64_t tap = 0; tap < taps; tap++) {
+        const float *source = filter + (tap / sizes[RUSH_X] * strides[RUSH_Y] +
+                                        tap % sizes[RUSH_X] * strides[RUSH_X]);
+        for (int64_t c = 0; c < sizes[RUSH_CHANNEL]; c++)
+            copy[c * taps + tap] = source[c * strides[RUSH_CHANNEL]];
+    }
+}
+
 bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights) {
     const int64_t *sizes = weights->sizes, *strides = weights->strides;
     plan->weights = (rush_matrix){weights->data, strides[0], 1};
@@ -49,12 +69,8 @@ bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights
     float *copy = rush_scratch_take(sizeof(float) * (size_t)rush_array_count(weights));
     if (!copy) return false;
     plan->weights = (rush_matrix){copy, plan->depth, 1};
-    for (int64_t i = 0; i < sizes[0] * sizes[1]; i++) {
-        float *taps =
-            (float *)weights->data + (i / sizes[1] * strides[0] + i % sizes[1] * strides[1]);
-        plan->kernels->copy(&(rush_matrix){copy + i * sizes[2] * sizes[3], sizes[3], 1},
-                            &(rush_matrix){taps, strides[2], strides[3]}, sizes[2], sizes[3]);
-    }
+    for (int64_t filter = 0; filter < sizes[0]; filter++, copy += plan->depth)
+        copy_filter(plan, copy, (float *)weights->data + filter * strides[0], weights);
     return true;
 }
 

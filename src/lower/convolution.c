@@ -163,6 +163,25 @@ static rush_node *convolve_back(lowering *ctx, rush_node *x, rush_node *weights,
     return result;
 }
 
+/* Whether one pixel spreads over the whole result, as in the first layer of a generator. */
+static bool spreads_one_pixel(const rush_node *x, const rush_node *weights, const settings *given,
+                              const rush_dims *sizes) {
+    for (int d = Y; d <= X; d++)
+        if (!rush_is(x->sizes.at[d], 1) || sizes->at[d] != weights->sizes.at[d] ||
+            given->axes[d - Y].padding || given->axes[d - Y].dilation != 1)
+            return false;
+    return given->groups == 1;
+}
+
+static rush_node *spread_pixel(lowering *ctx, rush_node *x, rush_node *weights,
+                               const rush_dims *sizes) {
+    const rush_dims matrix = {2,
+                              {weights->sizes.at[0], rush_count_over(ctx, &weights->sizes, ~1U)}};
+    rush_node *sums = rush_matmul_of(ctx, rush_drop_dims(ctx, x, 1U << Y | 1U << X),
+                                     rush_reshape(ctx->trace, weights, &matrix));
+    return rush_reshape(ctx->trace, sums, sizes);
+}
+
 static rush_node *transposed_convolution(lowering *ctx, rush_node *x, rush_node *weights,
                                          const settings *given) {
     enum { OUTPUT_PADDING = 7 };
@@ -182,6 +201,7 @@ static rush_node *transposed_convolution(lowering *ctx, rush_node *x, rush_node 
                  plus(ctx, times(ctx, weights->sizes.at[Y + k], integer(ctx, along->dilation)),
                       integer(ctx, rest)));
     }
+    if (spreads_one_pixel(x, weights, given, &sizes)) return spread_pixel(ctx, x, weights, &sizes);
     return convolve_back(ctx, x, weights, given, &sizes);
 }
 

@@ -85,6 +85,7 @@ struct lowering {
     X(activation)                                                                                  \
     X(loss)                                                                                        \
     X(pooling)                                                                                     \
+    X(resampling)                                                                                  \
     X(optimizer)
 
 #define AS_DECLARATION(family) extern const lowering_row rush_##family##_lowerings[];

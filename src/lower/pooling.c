@@ -1,5 +1,4 @@
-/* Pooling, patches and nearest-neighbour resizing. A row's variant is its number of spatial
- * dimensions. */
+/* Pooling and patches. A row's variant is its number of spatial dimensions. */
 #include <math.h>
 
 #include "lower/lowering.h"
@@ -134,8 +133,7 @@ static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_n
     return cast(ctx, where(ctx, is_negative(ctx, key), not_of(ctx, key), key), RUSH_I64);
 }
 
-static bool lower_max_pool(lowering *ctx) {
-    windows grid = sliding_windows(ctx, 0);
+static bool give_maxima(lowering *ctx, windows grid) {
     /* A dilated window can step over a small image, and then has no position to give. */
     for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++)
         if (!decide(ctx, at_most(ctx, grid.dilation[d], grid.image.at[d]))) return false;
@@ -145,18 +143,32 @@ static bool lower_max_pool(lowering *ctx) {
            give(ctx, position_of_maximum(ctx, &grid, values));
 }
 
-static bool lower_max_pool_backward(lowering *ctx) {
-    windows grid = sliding_windows(ctx, 1);
+static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) {
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
-        !rush_decide_same_sizes(ctx, &tensor_at(ctx, 7)->sizes, &grid.pooled))
+        !rush_decide_same_sizes(ctx, &tensor_at(ctx, positions)->sizes, &grid.pooled))
         return false;
     rush_dims flat = grid.image;
     flat.rank = grid.first + 1;
     flat.at[grid.first] = rush_count_over(ctx, &grid.image, ~all_dims(grid.first));
-    indices[grid.first] = input(ctx, 7);
+    indices[grid.first] = input(ctx, positions);
     rush_node *sums = rush_unpick(ctx, gradient, &flat, indices);
     return sums && give(ctx, rush_reshape(ctx->trace, sums, &grid.image));
+}
+
+static bool lower_max_pool(lowering *ctx) { return give_maxima(ctx, sliding_windows(ctx, 0)); }
+
+static bool lower_max_pool_backward(lowering *ctx) {
+    return give_gradient_of_maxima(ctx, sliding_windows(ctx, 1), 7);
+}
+
+static bool lower_adaptive_max_pool(lowering *ctx) {
+    rush_dims wanted = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    return wanted.rank == ctx->variant && give_maxima(ctx, tiling_windows(ctx, 0, &wanted));
+}
+
+static bool lower_adaptive_max_pool_backward(lowering *ctx) {
+    return give_gradient_of_maxima(ctx, tiling_windows(ctx, 1, &tensor_at(ctx, 0)->sizes), 2);
 }
 
 /* Average -------------------------------------------------------------------------------------- */
@@ -243,66 +255,15 @@ static bool lower_im2col(lowering *ctx) {
     return give(ctx, rush_reshape(ctx->trace, x, &sizes));
 }
 
-/* Nearest-neighbour resizing ------------------------------------------------------------------- */
-
-enum { FIRST_SPATIAL = 2 };
-
-/* Which of `size` elements each of the `resized` ones copies. Eager computes that in f32. */
-static rush_node *nearest_source(lowering *ctx, const rush_dims *resized, int dim,
-                                 const rush_expr *size, const rush_expr *factor) {
-    const rush_expr *count = resized->at[dim];
-    if (!decide(ctx, positive(ctx, lesser(ctx, size, count)))) ctx->declined = true;
-    rush_node *scale =
-        divide(ctx, rush_fill(ctx->trace, RUSH_F32, size), rush_fill(ctx->trace, RUSH_F32, count));
-    if (factor && decide(ctx, positive(ctx, factor))) {
-        scale = rush_fill(ctx->trace, RUSH_F32, ratio(ctx, real(ctx, 1), factor));
-        /* Some of eager's kernels ignore the factor for these two sizes, and some do not. */
-        const rush_expr *is_special =
-            either(ctx, equals(ctx, count, size), equals(ctx, count, plus(ctx, size, size)));
-        if (!decide(ctx, either(ctx, untrue(ctx, is_special),
-                                equals(ctx, count, times(ctx, size, factor)))))
-            ctx->declined = true;
-    }
-    rush_node *place = cast(ctx, rush_coordinate(ctx, resized, dim), RUSH_F32);
-    return min_of(ctx, cast(ctx, mul(ctx, place, scale), RUSH_I64),
-                  index_of(ctx, minus(ctx, size, integer(ctx, 1))));
-}
-
-/* The resized sizes are argument 1, and the scale factors begin at `factors`. */
-static bool read_resizing(lowering *ctx, const rush_dims *image, int factors, rush_dims *resized,
-                          rush_node **indices) {
-    rush_dims wanted = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
-    if (wanted.rank != ctx->variant || image->rank != FIRST_SPATIAL + ctx->variant) return false;
-    if (rush_arg_at(ctx, factors)->kind == RUSH_ARG_LIST || ctx->dtype == RUSH_F64) return false;
-    rush_need(ctx, positive(ctx, image->at[1]));
-    *resized = *image;
-    for (int k = 0, d = FIRST_SPATIAL; k < wanted.rank; k++, d++) {
-        resized->at[d] = wanted.at[k];
-        indices[d] = nearest_source(ctx, resized, d, image->at[d], number_at(ctx, factors + k));
-    }
-    return true;
-}
-
-static bool lower_upsample(lowering *ctx) {
-    rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
-    rush_dims resized;
-    return read_resizing(ctx, &x->sizes, 2, &resized, indices) &&
-           give(ctx, rush_pick(ctx, x, &resized, indices));
-}
-
-static bool lower_upsample_backward(lowering *ctx) {
-    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
-    rush_dims image = rush_arg_sizes(ctx, rush_arg_at(ctx, 2)), resized;
-    return read_resizing(ctx, &image, 3, &resized, indices) &&
-           rush_decide_same_sizes(ctx, &gradient->sizes, &resized) &&
-           give(ctx, rush_unpick(ctx, gradient, &image, indices));
-}
-
 const lowering_row rush_pooling_lowerings[] = {
     {"max_pool2d_with_indices", lower_max_pool, FLOATS_ONLY, 2},
     {"max_pool3d_with_indices", lower_max_pool, FLOATS_ONLY, 3},
     {"max_pool2d_with_indices_backward", lower_max_pool_backward, FLOATS_ONLY, 2},
     {"max_pool3d_with_indices_backward", lower_max_pool_backward, FLOATS_ONLY, 3},
+    {"adaptive_max_pool2d", lower_adaptive_max_pool, FLOATS_ONLY, 2},
+    {"adaptive_max_pool3d", lower_adaptive_max_pool, FLOATS_ONLY, 3},
+    {"adaptive_max_pool2d_backward", lower_adaptive_max_pool_backward, FLOATS_ONLY, 2},
+    {"adaptive_max_pool3d_backward", lower_adaptive_max_pool_backward, FLOATS_ONLY, 3},
     {"avg_pool2d", lower_avg_pool, FLOATS_ONLY, 2},
     {"avg_pool3d", lower_avg_pool, FLOATS_ONLY, 3},
     {"avg_pool2d_backward", lower_avg_pool_backward, FLOATS_ONLY, 2},
@@ -312,11 +273,5 @@ const lowering_row rush_pooling_lowerings[] = {
     {"_adaptive_avg_pool2d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 2},
     {"_adaptive_avg_pool3d_backward", lower_adaptive_avg_pool_backward, FLOATS_ONLY, 3},
     {"im2col", lower_im2col, FLOATS_ONLY, 2},
-    {"upsample_nearest1d", lower_upsample, 0, 1},
-    {"upsample_nearest2d", lower_upsample, 0, 2},
-    {"upsample_nearest3d", lower_upsample, 0, 3},
-    {"upsample_nearest1d_backward", lower_upsample_backward, FLOATS_ONLY, 1},
-    {"upsample_nearest2d_backward", lower_upsample_backward, FLOATS_ONLY, 2},
-    {"upsample_nearest3d_backward", lower_upsample_backward, FLOATS_ONLY, 3},
     {0},
 };

@@ -84,16 +84,18 @@ static bool rereads_rows(const rush_kernel *kernel, int rows, int repeats) {
     if (rush_typical(kernel->extents.at[repeats]) > LONGEST_UNROLLED ||
         rush_typical(kernel->extents.at[rows]) < ENOUGH_ROWS || kernel->reduced >> rows & 1)
         return false;
+    bool rereads = false;
     RUSH_EACH (load, kernel->statements) {
-        if (load->op != RUSH_OP_LOAD || rush_is(load->strides.at[rows], 0) ||
-            !rush_is(load->strides.at[repeats], 0))
-            continue;
-        for (int d = 0; d < kernel->extents.rank; d++)
-            if (kernel->reduced >> d & 1 && rush_is(load->strides.at[d], 1) &&
-                rush_typical(kernel->extents.at[d]) >= LONG_COLUMN)
-                return true;
+        if (load->op != RUSH_OP_LOAD || rush_is(load->strides.at[rows], 0)) continue;
+        for (int d = 0; d < kernel->extents.rank; d++) {
+            if (!(kernel->reduced >> d & 1) || !rush_is(load->strides.at[d], 1) ||
+                rush_typical(kernel->extents.at[d]) < LONG_COLUMN)
+                continue;
+            if (!rush_is(load->strides.at[repeats], 0)) return false; /* a larger operand */
+            rereads = true;
+        }
     }
-    return false;
+    return rereads;
 }
 
 /* Whether loop `a` belongs outside loop `b`. Each access votes, and a write counts double. */
