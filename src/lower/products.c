@@ -44,6 +44,26 @@ rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b) {
     return matmul(ctx, a, b, false);
 }
 
+static bool is_tiny(const rush_expr *size) {
+    enum { LONGEST_SPELLED = 4 };
+    return rush_is_constant(size) && size->value.i >= 1 && size->value.i <= LONGEST_SPELLED;
+}
+
+/* Term by term, so that a batch of small matrices fills the lanes and fuses with its neighbours. */
+static rush_node *spelled_product(lowering *ctx, rush_node *a, rush_node *b) {
+    const int last = a->sizes.rank - 1;
+    const rush_expr *one = integer(ctx, 1);
+    rush_dims right = a->sizes;
+    right.at[last - 1] = a->sizes.at[last];
+    right.at[last] = b->sizes.at[last];
+    if (!rush_decide_same_sizes(ctx, &b->sizes, &right)) return NULL;
+    rush_node *sum = constant(ctx, 0);
+    for (int64_t k = 0; k < a->sizes.at[last]->value.i; k++)
+        sum = mul_add(ctx, rush_narrow(ctx, a, last, integer(ctx, k), one),
+                      rush_narrow(ctx, b, last - 1, integer(ctx, k), one), sum);
+    return sum;
+}
+
 /* The instruction takes pairs of terms, so b can be read in place if its columns are contiguous. */
 static bool suits_bf16_instruction(lowering *ctx, const rush_tensor *b, const rush_expr *products) {
     return ctx->dtype == RUSH_BF16 && !ctx->trace->graph->standalone &&
@@ -66,6 +86,12 @@ static rush_node *product_at(lowering *ctx, int position) {
     rush_node *a = operand(ctx, position), *b = operand(ctx, position + 1);
     bool is_vector = b->sizes.rank == 1;
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
+    const int last = a->sizes.rank - 1;
+    if (is_tiny(a->sizes.at[last]) && is_tiny(b->sizes.at[last]) &&
+        is_tiny(a->sizes.at[last - 1])) {
+        rush_node *product = spelled_product(ctx, a, b);
+        return product ? rush_drop_dims(ctx, product, is_vector ? 1U << 1 : 0) : NULL;
+    }
     const rush_expr *products =
         times(ctx, element_count(ctx, &a->sizes), b->sizes.at[b->sizes.rank - 1]);
     const bool in_bf16 = suits_bf16_instruction(ctx, tensor_at(ctx, position + 1), products);
