@@ -82,6 +82,16 @@ CASES = {
     "inf_norm": ("ab", lambda x: x.norm(float("inf"), 1)),
     "scan": ("ab", lambda x: (x.cumsum(0), x.cumprod(1), x.sort(0))),
     "topk": ("ab #", lambda x, i: x.topk(i)),
+    "running_extremes": (
+        "ab",
+        lambda x: (
+            x.cummax(0),
+            x.round().cummin(1),
+            x.log().cummax(1),
+            x.int().cummin(0),
+            (x > 0).cummax(1),
+        ),
+    ),
     "search": ("ab ac", lambda x, y: torch.searchsorted(x.sort().values, y)),
     "bucketize": ("ab c", lambda x, y: torch.bucketize(x, y.sort().values)),
     "index": ("abc <a:d <c:d", lambda x, i, j: (x[i], x[i, :, j], x[:, :, j - 1])),

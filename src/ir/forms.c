@@ -2,7 +2,7 @@
 
 static const char *const FLAG[] = {"false", "true", NULL};
 static const char *const SCATTER_MODES[] = {"set", "add", "multiply", "max", "min", NULL};
-static const char *const SCAN_MODES[] = {"sum", "product", NULL};
+static const char *const SCAN_MODES[] = {"sum", "product", "greatest", "least", NULL};
 static const double ZERO_AND_ONE[] = {0, 1}, ONE[] = {1};
 
 /* clang-format off */

@@ -38,23 +38,31 @@ static bool merge(const rush_array *array, const int *dimensions, int count, int
     return true;
 }
 
-static void copy_filter(const rush_convolution_plan *plan, float *copy, float *filter,
-                        const rush_array *weights) {
+static void copy_by_planes(const rush_convolution_plan *plan, const rush_array *weights) {
     const int64_t *sizes = weights->sizes, *strides = weights->strides;
-    const int64_t taps = sizes[RUSH_Y] * sizes[RUSH_X];
-    if (sizes[RUSH_X] >= plan->kernels->lanes) {
-        for (int64_t c = 0; c < sizes[RUSH_CHANNEL]; c++)
-            plan->kernels->copy(&(rush_matrix){copy + c * taps, sizes[RUSH_X], 1},
-                                &(rush_matrix){filter + c * strides[RUSH_CHANNEL], strides[RUSH_Y],
-                                               strides[RUSH_X]},
-                                sizes[RUSH_Y], sizes[RUSH_X]);
-        return;
+    for (int64_t i = 0; i < sizes[0] * sizes[1]; i++) {
+        float *taps =
+            (float *)weights->data + (i / sizes[1] * strides[0] + i % sizes[1] * strides[1]);
+        plan->kernels->copy(
+            &(rush_matrix){(float *)plan->weights.data + i * sizes[2] * sizes[3], sizes[3], 1},
+            &(rush_matrix){taps, strides[2], strides[3]}, sizes[2], sizes[3]);
     }
-    for (int64_t tap = 0; tap < taps; tap++) {
-        const float *source = filter + (tap / sizes[RUSH_X] * strides[RUSH_Y] +
-                                        tap % sizes[RUSH_X] * strides[RUSH_X]);
-        for (int64_t c = 0; c < sizes[RUSH_CHANNEL]; c++)
-            copy[c * taps + tap] = source[c * strides[RUSH_CHANNEL]];
+}
+
+/* For a few taps. The filters come out side by side, as the tiles want them. */
+static void copy_by_taps(const rush_convolution_plan *plan, const rush_array *weights) {
+    const int64_t *sizes = weights->sizes, *strides = weights->strides;
+    float *copy = plan->weights.data;
+    for (int64_t c = 0; c < sizes[RUSH_CHANNEL]; c++) {
+        for (int64_t y = 0; y < sizes[RUSH_Y]; y++) {
+            for (int64_t x = 0; x < sizes[RUSH_X]; x++) {
+                const float *tap =
+                    (float *)weights->data +
+                    (c * strides[RUSH_CHANNEL] + y * strides[RUSH_Y] + x * strides[RUSH_X]);
+                for (int64_t filter = 0; filter < sizes[0]; filter++)
+                    *copy++ = tap[filter * strides[0]];
+            }
+        }
     }
 }
 
@@ -68,9 +76,13 @@ bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights
     if (plan->channels_last) return true;
     float *copy = rush_scratch_take(sizeof(float) * (size_t)rush_array_count(weights));
     if (!copy) return false;
-    plan->weights = (rush_matrix){copy, plan->depth, 1};
-    for (int64_t filter = 0; filter < sizes[0]; filter++, copy += plan->depth)
-        copy_filter(plan, copy, (float *)weights->data + filter * strides[0], weights);
+    if (sizes[RUSH_X] < plan->kernels->lanes && sizes[RUSH_Y] < plan->kernels->lanes) {
+        plan->weights = (rush_matrix){copy, 1, sizes[0]};
+        copy_by_taps(plan, weights);
+    } else {
+        plan->weights = (rush_matrix){copy, plan->depth, 1};
+        copy_by_planes(plan, weights);
+    }
     return true;
 }
 

@@ -57,10 +57,11 @@ RUSH_TEMPLATE bool accumulate(rush_dtype dtype, double *bounds, const void *weig
                               int64_t count) {
     bool valid = true;
     double total = 0;
+    float narrow_total = 0; /* apart, so that no term waits for a conversion */
     for (int64_t i = 0; i < count; i++) {
         double weight = rush_real_at(dtype, weights, i);
         valid &= weight >= 0 && weight < INFINITY;
-        bounds[i] = total = dtype == RUSH_F32 ? (float)total + (float)weight : total + weight;
+        bounds[i] = total = dtype == RUSH_F32 ? (narrow_total += (float)weight) : total + weight;
     }
     if (!valid || total == 0) return false;
     for (int64_t i = 0; i < count; i++)

@@ -51,9 +51,9 @@ rush_routine rush_pack;
  * A row that is wholly masked gives zeros. The result [b, h, m, e] has any dense layout. */
 rush_routine rush_attention;
 
-/* The running sum or product (attrs[0]) along the last dimension, in f32, f64 or i64.
+/* The running sum, product or extreme (attrs[0]) along the last dimension, in f32, f64 or i64.
  * As in eager, f32 accumulates in f64. */
-enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT };
+enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT, RUSH_SCAN_GREATEST, RUSH_SCAN_LEAST };
 rush_routine rush_scan;
 
 /* The first k i64 positions of a stable sort along the last dimension; k is the result's last size.

@@ -300,7 +300,7 @@ rush_node *rush_in_range(lowering *ctx, rush_node *index, const rush_expr *size)
 /* The coordinates [count, rank] of the true elements, of which this run has `example`. */
 rush_node *rush_true_coordinates(lowering *ctx, rush_node *mask, int64_t example);
 
-/* The running sum or product along the last dimension, of f32, f64 or i64. */
+/* The running sum, product or extreme along the last dimension, of f32, f64 or i64. */
 rush_node *rush_running(lowering *ctx, int scan, rush_node *x);
 
 /* The positions of the first `count` elements along the last dimension, once sorted. */

@@ -28,6 +28,20 @@ static bool lower_scan(lowering *ctx) {
     return give(ctx, cast(ctx, rush_move_dim(ctx, x, last, dim), ctx->dtype));
 }
 
+/* The position is the last one so far that holds the extreme, or a NaN. */
+static bool lower_running_extreme(lowering *ctx) {
+    rush_node *x = operand(ctx, 0);
+    const int last = x->sizes.rank - 1, dim = dim_at(ctx, 1, x->sizes.rank);
+    if (last < 0) return false;
+    x = rush_move_dim(ctx, rush_is_floating(x->dtype) ? x : cast(ctx, x, RUSH_I64), dim, last);
+    rush_node *extremes = rush_running(ctx, ctx->variant, x), *sets = eq(ctx, x, extremes);
+    if (rush_is_floating(x->dtype)) sets = or_of(ctx, sets, is_nan(ctx, x));
+    rush_node *places = zero_unless(ctx, sets, rush_coordinate(ctx, &x->sizes, last));
+    places = rush_running(ctx, RUSH_SCAN_GREATEST, places);
+    return give(ctx, cast(ctx, rush_move_dim(ctx, extremes, last, dim), ctx->dtype)) &&
+           give(ctx, rush_move_dim(ctx, places, last, dim));
+}
+
 static rush_node *ranked(lowering *ctx, rush_node *x, const rush_expr *count, bool descending,
                          bool unstable) {
     rush_node node = {.op = RUSH_OP_RANK,
@@ -100,6 +114,8 @@ static bool lower_search(lowering *ctx) {
 const lowering_row rush_sorting_lowerings[] = {
     {"cumsum", lower_scan, 0, RUSH_SCAN_SUM},
     {"cumprod", lower_scan, 0, RUSH_SCAN_PRODUCT},
+    {"cummax", lower_running_extreme, 0, RUSH_SCAN_GREATEST},
+    {"cummin", lower_running_extreme, 0, RUSH_SCAN_LEAST},
     {"sort", lower_sort, 0, 0},
     {"topk", lower_topk, 0, 0},
     {"searchsorted", lower_search, BINARY | CONVERTS, 0},
