@@ -3,6 +3,7 @@
 RUSH_LONG_TESTS=1 runs many more of the random programs.
 """
 
+import itertools
 import os
 import random
 from types import SimpleNamespace
@@ -121,6 +122,51 @@ def test_a_large_draw_is_made_by_the_band_that_reads_it():
     assert [[work.operations for work in step.works] for step in report.kernels] == [
         [["normal"], ["add"]]
     ]
+
+
+@same_as_eager(native=True)
+def test_a_band_that_fails_takes_back_its_draw(compile):
+    table = ramp(10)
+    pick = compile(lambda places: table[places + torch.randint(2, places.shape)])
+    for place in (3, 9, 4):
+        yield attempt(pick, torch.full((50_000,), place))
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@same_as_eager(native=True)
+def test_layers_of_many_widths_share_memory_in_a_chain(compile, count, threads):
+    """Rows of 3 and of 100 end inside a vector, and the last layer's result outlives the chain."""
+    threads(count)
+    widths = (40, 100, 3, 64, 16, 100, 24, 64, 3)
+    weights = [ramp(*shape).sign() for shape in itertools.pairwise(widths)]
+
+    def layers(x):
+        for weight in weights:
+            x = (x @ weight + 1).fmod(5)
+        return x.flip(0)
+
+    yield compile(layers)(torch.randint(5, (4096, 40)).float())
+    yield compile(lambda x: x @ weights[1] + 1)(torch.randint(5, (16_384, 100)).float())
+
+
+@same_as_eager(native=True)
+def test_a_right_hand_matrix_is_whole_before_any_row_meets_it(compile, threads):
+    threads(1)
+    yield compile(lambda x: (x + 1) @ (x + 1))(torch.randint(5, (640, 640)).float())
+
+
+@same_as_eager(native=True)
+def test_a_bundle_does_not_write_what_its_other_bands_read(compile, threads):
+    threads(2)
+
+    def shift(x):
+        mirrored = x[1:].flip(0).fmod(7)
+        x.sqrt_().floor_().add_(3).square_()
+        return mirrored
+
+    x, shift = torch.randint(9, (700, 300)).float(), compile(shift)
+    for _ in range(3):
+        yield shift(x), x
 
 
 def test_a_chain_has_the_bits_of_its_steps_run_one_by_one(threads):
