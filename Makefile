@@ -58,7 +58,7 @@ fuzz: $(VENV)/.build-tools
 
 lint: lint-python lint-c
 
-lint-python: $(VENV)/.dev-tools
+lint-python: install $(VENV)/.dev-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
