@@ -86,7 +86,7 @@ static PyObject *step_row(const rush_block *block, const rush_step *step,
     PyObject *parts = PyList_New(0);
     if (step->kind == RUSH_STEP_NODE) rush_add_row(&parts, node_row(step->node));
     if (step->band && step->band->draw.node) rush_add_row(&parts, node_row(step->band->draw.node));
-    for (int k = 0; step->kind == RUSH_STEP_BAND && k < step->band->launches.count; k++) {
+    for (int k = 0; step->band && k < step->band->launches.count; k++) {
         const rush_launch *launch = step->band->launches.items[k];
         if (launch->kernel->statements.count) rush_add_row(&parts, kernel_row(launch, in_memory));
     }

@@ -41,7 +41,7 @@ static inline bool run_tile(const rush_band_run *run, int64_t begin, int64_t end
                 pointers[k] = rush_advance((char *)partials, begin / run->tile_units,
                                            pointer->partial->dtype);
                 partials += run->tile_count;
-            } else if (pointer->tile >= 0) {
+            } else if (buffers && pointer->tile >= 0) {
                 /* Where the whole value would begin, if this tile's slab lay in the buffer. */
                 int64_t before = begin * per_unit(run, run->band->tile_bytes.items[pointer->tile]);
                 pointers[k] =
