@@ -7,6 +7,7 @@
 
 #include "kernels/routines.h"
 #include "support/isa.h"
+#include "support/memory.h"
 
 /* Strides count elements: `down` leads to the next row, and `across` to the next column. */
 typedef struct {
@@ -56,14 +57,6 @@ rush_status rush_matmul_by(const rush_product_kernels *kernels, const rush_routi
 
 static inline rush_matrix rush_transposed(rush_matrix matrix) {
     return (rush_matrix){matrix.data, matrix.across, matrix.down};
-}
-
-static inline int64_t rush_divide_up(int64_t count, int64_t unit) {
-    return (count + unit - 1) / unit;
-}
-
-static inline int64_t rush_round_up(int64_t count, int64_t unit) {
-    return rush_divide_up(count, unit) * unit;
 }
 
 #endif

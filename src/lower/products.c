@@ -23,11 +23,19 @@ static rush_node *transposed(lowering *ctx, rush_node *x) {
     return rush_move_dim(ctx, x, x->sizes.rank - 1, x->sizes.rank - 2);
 }
 
+/* The sizes that `b` must have for the product to exist. */
+static rush_dims right_sizes(const rush_node *a, const rush_node *b) {
+    const int last = a->sizes.rank - 1;
+    rush_dims right = a->sizes;
+    right.at[last - 1] = a->sizes.at[last];
+    right.at[last] = b->sizes.at[last];
+    return right;
+}
+
 static rush_node *matmul(lowering *ctx, rush_node *a, rush_node *b, bool in_bf16) {
     int last = a->sizes.rank - 1;
-    rush_dims right = a->sizes, sizes = a->sizes;
-    right.at[last - 1] = a->sizes.at[last];
-    right.at[last] = sizes.at[last] = b->sizes.at[last];
+    rush_dims right = right_sizes(a, b), sizes = a->sizes;
+    sizes.at[last] = b->sizes.at[last];
     if (!rush_decide_same_sizes(ctx, &b->sizes, &right)) ctx->declined = true;
     if (ctx->declined) return zeros(ctx, a->dtype, &sizes);
     rush_node node = {.op = RUSH_OP_MATMUL,
@@ -53,9 +61,7 @@ static bool is_tiny(const rush_expr *size) {
 static rush_node *spelled_product(lowering *ctx, rush_node *a, rush_node *b) {
     const int last = a->sizes.rank - 1;
     const rush_expr *one = integer(ctx, 1);
-    rush_dims right = a->sizes;
-    right.at[last - 1] = a->sizes.at[last];
-    right.at[last] = b->sizes.at[last];
+    const rush_dims right = right_sizes(a, b);
     if (!rush_decide_same_sizes(ctx, &b->sizes, &right)) return NULL;
     rush_node *sum = constant(ctx, 0);
     for (int64_t k = 0; k < a->sizes.at[last]->value.i; k++)

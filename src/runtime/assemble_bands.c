@@ -13,8 +13,7 @@ static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
     if (tile) return pointer;
     rush_table_add(schedule->scratch, tiles, (uintptr_t)storage,
                    rush_arena_copy(schedule->scratch, &pointer.tile, sizeof pointer.tile));
-    RUSH_PUSH(schedule->arena, band->tile_bytes,
-              rush_mul(pool, rush_dims_product(pool, &access->memory->sizes), size));
+    RUSH_PUSH(schedule->arena, band->tile_bytes, rush_bytes_of(pool, access->memory));
     return pointer;
 }
 
@@ -65,8 +64,7 @@ rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
 static bool needs_granule(const rush_band *band, const rush_expr *units) {
     RUSH_EACH (launch, band->launches) {
         if ((*launch)->kernel->whole_vectors &&
-            !(rush_is_constant(units) &&
-              (*launch)->rows->value.i / units->value.i % RUSH_MOST_LANES == 0))
+            !rush_units_are_whole_vectors((*launch)->rows, units))
             return true;
     }
     return false;

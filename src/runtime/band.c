@@ -140,13 +140,11 @@ rush_status rush_band_finish(const rush_band_run *run) {
     return RUSH_OK;
 }
 
-static int64_t round_units(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
-
 /* The next size of tile whose values may be drawn in parts. */
 static int64_t fit_draw(const rush_band_run *run, int64_t size) {
     const int64_t each = per_unit(run, run->band->draw.count);
     if (each % RUSH_DRAW_UNIT == 0) return size;
-    size = round_units(size, RUSH_DRAW_UNIT);
+    size = rush_round_up(size, RUSH_DRAW_UNIT);
     while (size < run->units && ((run->units - 1) % size + 1) * each < RUSH_DRAW_UNIT)
         size += RUSH_DRAW_UNIT;
     return size;
@@ -158,7 +156,7 @@ void rush_band_cut(rush_band_run *run, int workers) {
     bool tiled = band->launches.count > 1 || band->partial_count || band->draw.node;
     double tile_bytes = (double)rush_chosen_tile(band->choice, TILE_BYTES);
     if (run->units < 2 || (tiled ? run->bytes <= tile_bytes : workers == 1)) return;
-    int64_t size = (run->units + workers - 1) / workers;
+    int64_t size = rush_divide_up(run->units, workers);
     if (tiled)
         size = RUSH_MAX((int64_t)((double)run->units * tile_bytes / run->bytes),
                         run->units / MOST_PARTIALS + 1);
@@ -172,10 +170,10 @@ void rush_band_cut(rush_band_run *run, int workers) {
     const rush_kernel *first = band->launches.items[0]->kernel;
     if (size > RUSH_MOST_LANES ||
         (first->vector_loop == 0 && band->launches.items[0]->rows == band->units))
-        size = round_units(size, RUSH_MOST_LANES);
+        size = rush_round_up(size, RUSH_MOST_LANES);
     if (band->draw.node) size = fit_draw(run, size);
     run->tile_units = size;
-    run->tile_count = (run->units + size - 1) / size;
+    run->tile_count = rush_divide_up(run->units, size);
 }
 
 void rush_band_measure(rush_band_run *run, const rush_frame *frame, const rush_band *band) {

@@ -98,14 +98,14 @@ static void run_stretches(const chain_run *run, int64_t first, int64_t end, int6
 
 static void chain_share(void *context, int worker, int workers) {
     const chain_run *run = context;
-    const int64_t granule = run->chain->granule, granules = (run->units + granule - 1) / granule;
+    const int64_t granule = run->chain->granule, granules = rush_divide_up(run->units, granule);
     const int64_t first = rush_share(granules, worker, workers),
                   count = rush_share(granules, worker + 1, workers) - first;
     if (!count) return;
     const int64_t stretches = RUSH_MAX(count * granule / run->stretch_units, 1);
     rush_scratch_mark mark = rush_scratch_save();
     run_stretches(run, first * granule, RUSH_MIN((first + count) * granule, run->units),
-                  (count + stretches - 1) / stretches * granule);
+                  rush_divide_up(count, stretches) * granule);
     rush_scratch_restore(mark);
 }
 
@@ -139,7 +139,7 @@ static int64_t choose_stretch(const chain_run *run) {
 
 /* Whether the largest share is within an eighth of an even one. */
 static bool shares_evenly(int64_t units, int64_t granule, int workers) {
-    int64_t largest = rush_share((units + granule - 1) / granule, 1, workers) * granule;
+    int64_t largest = rush_share(rush_divide_up(units, granule), 1, workers) * granule;
     return 8 * largest * workers <= 9 * units;
 }
 

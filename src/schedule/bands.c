@@ -120,10 +120,8 @@ static void finish_band(const rush_schedule *schedule, int first, int end) {
         rush_kernel_unroll(schedule->arena, schedule->pool, kernel);
         const rush_expr *rows = rush_kernel_rows(schedule->pool, kernel);
         /* The runtime cuts a lone kernel's rows between vectors. */
-        kernel->whole_vectors =
-            kernel->vector_loop == 0 && rush_is_whole_vectors(rows) &&
-            (end - first == 1 || (rush_is_constant(units) && units->value.i &&
-                                  rows->value.i / units->value.i % RUSH_MOST_LANES == 0));
+        kernel->whole_vectors = kernel->vector_loop == 0 && rush_is_whole_vectors(rows) &&
+                                (end - first == 1 || rush_units_are_whole_vectors(rows, units));
     }
 }
 

@@ -48,6 +48,12 @@ static inline bool rush_is_whole_vectors(const rush_expr *extent) {
     return rush_is_constant(extent) && extent->value.i % RUSH_MOST_LANES == 0;
 }
 
+/* For a constant number of rows that is cut into `units` equal parts. */
+static inline bool rush_units_are_whole_vectors(const rush_expr *rows, const rush_expr *units) {
+    return rush_is_constant(units) && units->value.i &&
+           rows->value.i / units->value.i % RUSH_MOST_LANES == 0;
+}
+
 static inline bool rush_statement_writes(const rush_statement *statement) {
     return statement->op == RUSH_OP_STORE || rush_op_is(statement->op, RUSH_REDUCES);
 }

@@ -9,10 +9,19 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define RUSH_COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define RUSH_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define RUSH_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+static inline int64_t rush_divide_up(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t rush_round_up(int64_t count, int64_t unit) {
+    return rush_divide_up(count, unit) * unit;
+}
 
 /* Zeroed heap memory, released by free(). */
 void *rush_allocate(size_t bytes);
