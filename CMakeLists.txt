@@ -60,7 +60,7 @@ include(cmake/install.cmake)
 
 if(RUSH_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
-  file(GLOB binding_sources CONFIGURE_DEPENDS src/binding/*.c)
+  file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS src/binding/*.c)
   Python_add_library(_core MODULE WITH_SOABI ${binding_sources})
   target_link_libraries(_core PRIVATE rushlight)
   install(TARGETS _core DESTINATION rushlight)

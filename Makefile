@@ -13,8 +13,8 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include python src tools -name __pycache__ -prune -o -print)
 C_FILES := $(shell find examples include src tests tools -name '*.[ch]')
 
-.PHONY: install demo bench test test-python test-gpu test-core fuzz lint lint-c lint-python format \
-	cmocka clean
+.PHONY: install demo bench test test-python test-gpu test-core test-binding sanitized fuzz lint \
+	lint-c lint-python format cmocka clean
 .NOTPARALLEL:
 
 install: $(VENV)/.rushlight
@@ -25,7 +25,7 @@ demo: install
 bench: install
 	$(BIN)/rushlight bench $(BENCH_FLAGS)
 
-test: test-python test-core
+test: test-python test-core test-binding
 
 test-python: install $(VENV)/.dev-tools
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
@@ -40,11 +40,27 @@ test-gpu: install $(VENV)/.dev-tools
 	$(RACE) eager
 	$(RACE) benchmarks/gpu_race.py:inductor_autotuned
 
-test-core: $(VENV)/.build-tools cmocka
+sanitized: $(VENV)/.build-tools cmocka
 	$(BIN)/cmake -S . -B build/sanitized -G Ninja --log-level=WARNING \
-		-DRUSH_TESTS=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1"
+		-DRUSH_TESTS=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1" \
+		-DRUSH_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 	$(BIN)/cmake --build build/sanitized --parallel $(JOBS)
+
+test-core: sanitized
 	$(BIN)/ctest --test-dir build/sanitized --parallel $(JOBS) --output-on-failure
+
+# The extension under ASan and UBSan. Each Python object gets memory of its own, so that a wrong
+# reference count shows. ASan must find C++'s runtime loaded, or PyTorch cannot throw.
+BINDING_TESTS ?= $(addprefix tests/record/test_,bytecode.py guards.py hidden_state.py state.py wrap.py) \
+	tests/merge/test_joins.py tests/autograd/test_autograd_graph.py tests/operators/test_errors.py
+
+test-binding: sanitized install $(VENV)/.dev-tools
+	rm -rf build/sanitized/python && cp -r python build/sanitized/
+	cp build/sanitized/_core.*.so build/sanitized/python/rushlight/
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+		PYTHONPATH=$(CURDIR)/build/sanitized/python \
+		$(BIN)/python -m pytest --capture=sys $(BINDING_TESTS) $(PYTEST_FLAGS)
 
 # Needs Clang. What a fuzzer finds is left in build/fuzz.
 fuzz: $(VENV)/.build-tools

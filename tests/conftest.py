@@ -1,8 +1,16 @@
 import os
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("helpers")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def support_for_child_processes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("support")), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

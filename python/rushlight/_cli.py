@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from rushlight import _core, _logs
-from rushlight._doctor import doctor
+from rushlight import _core
+from rushlight._driver import _logs
+from rushlight._inspect._doctor import doctor
 from rushlight.bench._flags import add_flags
 from rushlight.bench._settings import UsageError
 

@@ -22,24 +22,37 @@ def _strip_prefix(state: dict[str, Any], prefix: str) -> None:
         state[prefix + key.removeprefix(prefix + _WRAPPER_PREFIX)] = state.pop(key)
 
 
+class _Call(property):
+    """A property, so that a call enters no Python frame. Dynamo calls it as it would a method."""
+
+    def __call__(self, module: CompiledModule, /, *args: Any, **kwargs: Any) -> Any:
+        return module.forward(*args, **kwargs)
+
+
 class CompiledModule(nn.Module):
     _orig_mod: nn.Module
     _compiled: _core.Function
 
     def __init__(self, compiled: _core.Function) -> None:
-        vars(self).update(_orig_mod=compiled._original, _compiled=compiled)
+        vars(self).update(_orig_mod=compiled._original, _compiled=compiled, forward=compiled)
 
-    # Properties, so that a call enters no Python frame.
-    __call__ = forward = property(operator.attrgetter("_compiled"))
+    __call__ = _Call(operator.attrgetter("forward"))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_orig_mod"], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._orig_mod, name, value)
+        # A new `forward` usually calls the old one, and so must stay outside the program.
+        if name == "forward":
+            vars(self)[name] = value
+        else:
+            setattr(self._orig_mod, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._orig_mod, name)
+        if name == "forward":
+            self.forward = self._compiled
+        else:
+            delattr(self._orig_mod, name)
 
     def __dir__(self) -> list[str]:
         return sorted({*dir(self._orig_mod), "_orig_mod"})
@@ -60,10 +73,15 @@ class CompiledModule(nn.Module):
         return self._orig_mod[key]  # type: ignore[index]
 
     def __reduce__(self) -> Any:
-        return CompiledModule, (self._compiled,)
+        return CompiledModule, (self._compiled,), {"forward": self.forward}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
-        return CompiledModule(copy.deepcopy(self._compiled, memo))
+        twin = memo[id(self)] = CompiledModule(copy.deepcopy(self._compiled, memo))
+        twin.forward = copy.deepcopy(self.forward, memo)
+        return twin
 
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         state = copy.copy(state_dict)

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from rushlight import _followed, _private
 from rushlight._api import compile
+from rushlight._torch import _private
+from rushlight._trace import _followed
 
 
 def _settle_custom_functions(graph: torch.fx.GraphModule) -> None:

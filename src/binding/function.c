@@ -1,7 +1,7 @@
-#include "binding/function.h"
-
-#include "binding/profiler.h"
-#include "binding/recording.h"
+/* The callable that rushlight.compile returns. */
+#include "binding/module.h"
+#include "binding/record/reach.h"
+#include "binding/torch/profiler.h"
 
 typedef struct {
     PyObject_HEAD vectorcallfunc vectorcall;
@@ -13,30 +13,30 @@ typedef struct {
 } rush_function;
 
 /* On a miss, `*result` is (outcome, variant, detail). */
-static rush_call_outcome try_variants(const rush_function *function, rush_attempt *attempt,
-                                      PyObject **result) {
+static rush_exit try_variants(const rush_function *function, rush_attempt *attempt,
+                              PyObject **result) {
     PyObject *miss = NULL;
-    rush_call_outcome outcome = RUSH_CALL_UNGUARDED;
+    rush_exit outcome = RUSH_EXIT_UNGUARDED;
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(function->variants); k++) {
         PyObject *variant = Py_NewRef(PyList_GET_ITEM(function->variants, k));
-        rush_call_outcome now = rush_variant_call((rush_variant *)variant, attempt, result);
-        if (now != RUSH_CALL_DONE && now != RUSH_CALL_UNGUARDED) {
+        rush_exit now = rush_variant_call((rush_variant *)variant, attempt, result);
+        if (now != RUSH_EXIT_DONE && now != RUSH_EXIT_UNGUARDED) {
             Py_XSETREF(miss,
                        Py_BuildValue("iON", now, variant, *result ? *result : Py_NewRef(Py_None)));
-            now = miss ? now : RUSH_CALL_DONE;
+            now = miss ? now : RUSH_EXIT_DONE;
             *result = NULL;
         }
         Py_DECREF(variant);
-        if (now != RUSH_CALL_UNGUARDED) outcome = now;
-        if (now != RUSH_CALL_UNGUARDED && now != RUSH_CALL_OPEN_EXIT && now != RUSH_CALL_FAILED)
+        if (now != RUSH_EXIT_UNGUARDED) outcome = now;
+        if (now != RUSH_EXIT_UNGUARDED && now != RUSH_EXIT_OPEN_SIDE && now != RUSH_EXIT_FAILED)
             break;
     }
-    if (outcome == RUSH_CALL_DONE) {
+    if (outcome == RUSH_EXIT_DONE) {
         Py_XDECREF(miss);
         return outcome;
     }
     *result = miss ? miss : Py_BuildValue("iOO", outcome, Py_None, Py_None);
-    return *result ? outcome : RUSH_CALL_DONE;
+    return *result ? outcome : RUSH_EXIT_DONE;
 }
 
 static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
@@ -59,7 +59,7 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     rush_attempt attempt = {values, PyVectorcall_NARGS(flags), .keywords = keywords};
     PyObject *result = NULL;
     void *event = rush_profiler_enter(function->original);
-    if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE)
+    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE)
         result = PyObject_CallMethod(function->capture, "miss", "ONONN", self,
                                      rush_tuple_of_type(&PyTuple_Type, values, count + 1),
                                      keywords ? keywords : Py_None,
@@ -84,8 +84,8 @@ static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     attempt.positional =
         PyTuple_GET_SIZE(values) - 1 - (attempt.keywords ? PyTuple_GET_SIZE(attempt.keywords) : 0);
     PyObject *result = NULL;
-    if (try_variants(function, &attempt, &result) != RUSH_CALL_DONE || !result) return result;
-    return Py_BuildValue("iON", RUSH_CALL_DONE, Py_None, result);
+    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE || !result) return result;
+    return Py_BuildValue("iON", RUSH_EXIT_DONE, Py_None, result);
 }
 
 /* Function(original, capture, variants) */

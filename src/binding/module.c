@@ -1,14 +1,18 @@
-/* The extension module rushlight._core. python/rushlight/_core.pyi lists what it offers. */
-#include "binding/devices.h"
-#include "binding/export.h"
-#include "binding/function.h"
-#include "binding/recording.h"
+/* The extension module rushlight._core. Its stub lists what it offers. */
+#include "binding/module.h"
+
+#include "binding/inspect/export.h"
+#include "binding/inspect/report.h"
+#include "binding/inspect/validation.h"
+#include "binding/run/gpu.h"
+#include "binding/torch/settings.h"
 #include "codegen/cache.h"
 #include "codegen/compiler.h"
+#include "lower/lower.h"
 #include "support/isa.h"
 
-static PyObject *start(PyObject *Py_UNUSED(module), PyObject *settings) {
-    return rush_torch_start(settings) ? NULL : Py_NewRef(Py_None);
+static PyObject *start(PyObject *Py_UNUSED(module), PyObject *lent) {
+    return rush_torch_start(lent) ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *set_quirks(PyObject *Py_UNUSED(module), PyObject *quirks) {
@@ -49,6 +53,28 @@ static PyObject *set_modes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+/* Makes `method` the attribute Function.__call__, but leaves the type's slots as they are. */
+static PyObject *name_call_method(PyObject *Py_UNUSED(module), PyObject *method) {
+    if (PyDict_SetItem(rush_function_type.tp_dict, RUSH_NAME("__call__"), method)) return NULL;
+    PyType_Modified(&rush_function_type);
+    Py_RETURN_NONE;
+}
+
+static PyObject *settings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    /* Every call asks, and its guard is quickest when it finds the same object again. */
+    static uint64_t last_bits;
+    static PyObject *last;
+    const uint64_t bits = rush_current_settings();
+    if (!last || bits != last_bits) Py_XSETREF(last, PyLong_FromUnsignedLongLong(bits));
+    last_bits = bits;
+    return Py_XNewRef(last);
+}
+
+static PyObject *has_accumulator_hooks(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    if (!rush_is_tensor(tensor)) return PyErr_Format(PyExc_TypeError, "expected a tensor");
+    return PyBool_FromLong(rush_has_accumulator_hooks(tensor));
+}
+
 static PyObject *native_base(PyObject *Py_UNUSED(module), PyObject *type) {
     if (!PyType_Check(type)) return PyErr_Format(PyExc_TypeError, "expected a class");
     return Py_NewRef(rush_native_base((PyTypeObject *)type));
@@ -78,6 +104,9 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"new_variant", new_variant, METH_VARARGS, NULL},
                                   {"modes", modes, METH_NOARGS, NULL},
                                   {"set_modes", set_modes, METH_VARARGS, NULL},
+                                  {"name_call_method", name_call_method, METH_O, NULL},
+                                  {"settings", settings, METH_NOARGS, NULL},
+                                  {"has_accumulator_hooks", has_accumulator_hooks, METH_O, NULL},
                                   {"native_base", native_base, METH_O, NULL},
                                   {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},
@@ -89,10 +118,14 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._co
 #define AS_TORCH_NAME(id, name, bytes, class, torch_name) torch_name " "
 
 PyMODINIT_FUNC PyInit__core(void) {
+    rush_variant_type.tp_methods = rush_variant_methods;
+    rush_variant_type.tp_getset = rush_variant_properties;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, rush_device_functions) ||
+                   PyModule_AddFunctions(module, rush_validation_functions) ||
+                   PyModule_AddFunctions(module, rush_memoized_functions) ||
                    PyModule_AddType(module, &rush_function_type) ||
-                   PyModule_AddType(module, &rush_variant_type) ||
+                   PyModule_AddType(module, &rush_variant_type) || rush_add_enums(module) ||
                    PyModule_AddType(module, &rush_recording_type) ||
                    PyModule_AddFunctions(module, rush_export_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||

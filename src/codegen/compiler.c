@@ -17,12 +17,17 @@
 #include "support/table.h"
 #include "support/text.h"
 
-enum { MOST_WORDS = 64 };
+enum { MOST_WORDS = 128 };
 
-/* No contraction and no fast-math: each operation rounds as in eager. The process has libm loaded,
- * so linking nothing saves the linker most of its time. */
+/* No contraction and no fast-math: each operation rounds as in eager. These follow any flags in CC,
+ * and so override them. The process has libm loaded, so linking nothing saves the linker most of
+ * its time. */
 static const char COMMON_FLAGS[] =
-    "-std=gnu11 -O2 -ffp-contract=off -fno-math-errno "
+#ifdef __x86_64__
+    "-mfpmath=sse "
+#endif
+    "-std=gnu11 -O2 -fno-fast-math -fno-single-precision-constant -ffp-contract=off "
+    "-fno-math-errno "
     "-fno-strict-aliasing -fno-tree-vectorize -fno-stack-protector "
     "-fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib";
 

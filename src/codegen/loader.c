@@ -21,6 +21,22 @@ static const char PRELUDE[] = {
 #include "prelude.inc"
     0};
 
+/* A script in CC can add flags after ours. Most show in a macro, but contraction never does, so a
+ * library also shows how it rounds: the product is 1 + 2^-11 + 2^-24, which only an FMA keeps. */
+static const char OPENING[] =
+    "#if __FAST_MATH__ || __FINITE_MATH_ONLY__ || __FLT_EVAL_METHOD__ % 16 || "
+    "(defined __GCC_IEC_559 && !__GCC_IEC_559)\n"
+    "#error flags such as -ffast-math would change the results; take them out of CC\n"
+    "#endif\n"
+    "int rush_rounds_each(float factor, float large) {\n"
+    "    return factor * factor - (1 + 0x1p-11f) == 0 && factor + large - large == 0;\n"
+    "}\n";
+
+static bool rounds_each_operation(void *library) {
+    int (*check)(float, float) = (int (*)(float, float))dlsym(library, "rush_rounds_each");
+    return !check || check(1 + 0x1p-12F, 0x1p40F);
+}
+
 typedef struct {
     char name[40];
     rush_kernel_function *function;
@@ -89,7 +105,8 @@ static void plan_units(batch *work) {
         for (count = RUSH_MAX(count, bytes[wide] > 0); count; count--) {
             unit *added = &work->units[work->unit_count++];
             added->wide = wide;
-            rush_put_line(&added->text, "#define RUSH_LANE_BYTES %d\n%s", wide ? 8 : 4, PRELUDE);
+            rush_put_line(&added->text, "%s#define RUSH_LANE_BYTES %d\n%s", OPENING, wide ? 8 : 4,
+                          PRELUDE);
         }
     }
 }
@@ -118,6 +135,11 @@ static rush_status load_unit(batch *work, int number, rush_error *error) {
     rush_path path = rush_path_of("%s.so", work->units[number].stem.text);
     bool keep = *work->cache.text && rush_cache_seal(path.text);
     void *library = dlopen(path.text, RTLD_NOW | RTLD_LOCAL);
+    if (library && !rounds_each_operation(library))
+        return rush_fail(error, RUSH_NO_COMPILER,
+                         "the C compiler '%s' fuses or reorders arithmetic, which would change the "
+                         "results; take flags such as -ffp-contract=fast out of CC",
+                         rush_compiler_command());
     RUSH_EACH (entry, work->missing) {
         if ((*entry)->unit != number) continue;
         bind(*entry, library);

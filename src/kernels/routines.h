@@ -57,8 +57,8 @@ enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT, RUSH_SCAN_GREATEST, RUSH_SCAN_LEAST };
 rush_routine rush_scan;
 
 /* The first k i64 positions of a stable sort along the last dimension; k is the result's last size.
- * attrs[0]: descending. attrs[1]: if k is all, ties come as in kernels/ties.h. NaN is the greatest
- * value. For bool, the integers, f32 and f64. */
+ * attrs[0]: descending. Ties come as in eager's topk if attrs[2], or else as in its unstable sort
+ * if attrs[1] and k is all. NaN is the greatest value. For bool, the integers, f32 and f64. */
 rush_routine rush_rank;
 
 /* For sorted rows [batch..., n] and values [batch..., m] of one dtype (an integer, f32 or f64), the

@@ -12,7 +12,8 @@ typedef struct {
     rush_rows rows;
     int64_t *positions;
     int64_t wanted;
-    bool descending, stable;
+    bool descending;
+    rush_tie_order ties;
     atomic_bool out_of_memory;
 } rank_job;
 
@@ -24,7 +25,7 @@ static void rank_share(void *context, int worker, int workers) {
     share.count = rush_share(job->rows.count, worker + 1, workers) - first;
     rush_scratch_mark mark = rush_scratch_save();
     if (!RUSH_FOR_THIS_CPU(rush_rank_rows)(job->positions + first * job->wanted, &share,
-                                           job->wanted, job->descending, job->stable))
+                                           job->wanted, job->descending, job->ties))
         job->out_of_memory = true;
     rush_scratch_restore(mark);
 }
@@ -42,7 +43,9 @@ rush_status rush_rank(const rush_routine_call *call) {
     rank_job job = {.positions = (int64_t *)call->result->data,
                     .wanted = rush_row_length(call->result),
                     .descending = call->attrs[0],
-                    .stable = !call->attrs[1]};
+                    .ties = call->attrs[2]   ? RUSH_TIES_OF_TOPK
+                            : call->attrs[1] ? RUSH_TIES_OF_SORT
+                                             : RUSH_TIES_STABLE};
     bool ready = rush_rows_of(&call->inputs[0], &job.rows);
     if (ready)
         rush_parallel(rush_workers_for_rows(&job.rows, nanoseconds_to_rank(&job)), rank_share,

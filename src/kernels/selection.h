@@ -3,11 +3,12 @@
 #define RUSH_KERNELS_SELECTION_H
 
 #include "kernels/rows.h"
+#include "kernels/ties.h"
 #include "support/isa.h"
 
 /* Writes the first `wanted` positions of each row's sort. False if memory ran out. */
 typedef bool rush_row_ranker(int64_t *positions, const rush_rows *rows, int64_t wanted,
-                             bool descending, bool stable);
+                             bool descending, rush_tie_order ties);
 RUSH_DECLARE_PER_ISA(rush_row_ranker, rush_rank_rows);
 
 /* Writes the positions of the first `wanted` bytes that are not zero. */

@@ -1,10 +1,13 @@
-/* Eager's sort is the introsort of GCC's C++ library, so its partitions decide where ties end up.
- * They are repeated here swap for swap, but only down into the stretches that hold a tie. */
+/* Eager's sort and topk are built on GCC's C++ library, whose partitions and heaps decide where
+ * ties end up. They are repeated here swap for swap, but a sort goes only down into the stretches
+ * that hold a tie. */
 #include "kernels/ties.h"
 
 #include <stdbool.h>
 
 #include "support/memory.h"
+
+enum { UNSETTLED = -1 };
 
 static void exchange(const rush_tie_work *work, int64_t a, int64_t b) {
     const int64_t key = work->keys[a], position = work->positions[a];
@@ -50,12 +53,25 @@ static void restore_heap(const rush_tie_work *work, int64_t first, int64_t top, 
         exchange(work, first + place, first + (place - 1) / 2);
 }
 
-static void sort_by_heap(const rush_tie_work *work, int64_t first, int64_t count) {
+/* Gathers the `count` least keys up to `end` in a heap at `first`. */
+static void select_by_heap(const rush_tie_work *work, int64_t first, int64_t count, int64_t end) {
     for (int64_t top = count / 2 - 1; top >= 0; top--) restore_heap(work, first, top, count);
-    while (--count > 0) {
-        exchange(work, first, first + count);
+    for (int64_t i = first + count; i < end; i++) {
+        if (work->keys[i] >= work->keys[first]) continue;
+        exchange(work, first, i);
         restore_heap(work, first, 0, count);
     }
+}
+
+/* std::partial_sort */
+static void sort_by_heap(int64_t *order, const rush_tie_work *work, int64_t first, int64_t count,
+                         int64_t end) {
+    select_by_heap(work, first, count, end);
+    for (int64_t left = count - 1; left > 0; left--) {
+        exchange(work, first, first + left);
+        restore_heap(work, first, 0, left);
+    }
+    for (int64_t i = first; i < first + count; i++) order[i] = work->positions[i];
 }
 
 static void place_stably(int64_t *order, const rush_tie_work *work, int64_t first, int64_t end) {
@@ -78,8 +94,7 @@ static void settle(int64_t *order, const rush_tie_work *work, int64_t first, int
     if (end - first <= RUSH_LONGEST_STABLE) {
         place_stably(order, work, first, end);
     } else if (!levels) {
-        sort_by_heap(work, first, end - first);
-        for (int64_t i = first; i < end; i++) order[i] = work->positions[i];
+        sort_by_heap(order, work, first, end - first, end);
     } else {
         const int64_t cut = partition(work, first, end);
         settle(order, work, first, cut, levels - 1);
@@ -87,13 +102,46 @@ static void settle(int64_t *order, const rush_tie_work *work, int64_t first, int
     }
 }
 
+/* How often the library partitions before it turns to a heap. */
+static int levels_for(int64_t count) { return 2 * (63 - __builtin_clzll((uint64_t)count)); }
+
 void rush_order_ties(int64_t *order, rush_tie_work work, int64_t count) {
-    enum { UNSETTLED = -1 };
     int64_t before = work.keys[order[0]];
     for (int64_t i = 1; i < count; i++) {
         const int64_t key = work.keys[order[i]];
         if (key == before) order[i - 1] = order[i] = UNSETTLED;
         before = key;
     }
-    settle(order, &work, 0, count, 2 * (63 - __builtin_clzll((uint64_t)count)));
+    settle(order, &work, 0, count, levels_for(count));
+}
+
+/* std::nth_element */
+static void select_nth(const rush_tie_work *work, int64_t nth, int64_t count) {
+    enum { LONGEST_INSERTED = 3 };
+    int64_t first = 0, end = count;
+    for (int levels = levels_for(count); end - first > LONGEST_INSERTED; levels--) {
+        if (!levels) {
+            select_by_heap(work, first, nth + 1 - first, end);
+            exchange(work, first, nth);
+            return;
+        }
+        const int64_t cut = partition(work, first, end);
+        *(cut <= nth ? &first : &end) = cut;
+    }
+    for (int64_t i = first + 1; i < end; i++)
+        for (int64_t j = i; j > first && work->keys[j] < work->keys[j - 1]; j--)
+            exchange(work, j - 1, j);
+}
+
+void rush_select_top(int64_t *order, rush_tie_work work, int64_t wanted, int64_t count) {
+    enum { HEAP_RATIO = 64 };
+    if (wanted * HEAP_RATIO <= count) {
+        sort_by_heap(order, &work, 0, wanted, count);
+        return;
+    }
+    const int64_t last = wanted - 1;
+    select_nth(&work, last, count);
+    order[last] = work.positions[last];
+    for (int64_t i = 0; i < last; i++) order[i] = UNSETTLED;
+    if (last) settle(order, &work, 0, last, levels_for(last));
 }

@@ -85,8 +85,9 @@ static bool lower_unique(lowering *ctx) {
         !decide(ctx, positive(ctx, flat.at[0])))
         return false;
     x = rush_reshape(ctx->trace, x, &flat);
-    rush_node *order =
-        ctx->variant == SORTED ? rush_sorted_positions(ctx, x, flat.at[0], false) : NULL;
+    rush_node *order = ctx->variant == SORTED
+                           ? rush_sorted_positions(ctx, x, flat.at[0], false, RUSH_TIES_STABLE)
+                           : NULL;
     if (order) x = rush_pick(ctx, x, &flat, &order);
     rush_node *keys = widen(ctx, x);
     rush_node *begins = or_of(ctx, ne(ctx, keys, previous(ctx, keys)),

@@ -254,8 +254,9 @@ static bool lower_multinomial(lowering *ctx) {
     rush_need(ctx, at_most(ctx, categories, integer(ctx, 1 << 24)));
     if (!decide(ctx, positive(ctx, count))) return false;
     bool is_single = decide_equal(ctx, count, integer(ctx, 1));
-    if (!is_single && rush_is_narrow(ctx->dtype)) return false; /* ties are common, in no order */
-    if (!is_single && flag_at(ctx, 2)) return sample_with_replacement(ctx, weights, count);
+    if (!is_single && flag_at(ctx, 2))
+        return !rush_is_narrow(ctx->dtype) && sample_with_replacement(ctx, weights, count);
+    if (!is_single && ctx->call->quirks & RUSH_QUIRK_OTHER_TIES) return false;
     if (!is_single && !decide(ctx, at_most(ctx, count, categories))) return false;
 
     rush_check(ctx->trace, and_of(ctx, le(ctx, constant(ctx, 0), weights),
@@ -268,8 +269,9 @@ static bool lower_multinomial(lowering *ctx) {
     rush_node *clocks = draw_exponential(ctx, &target, real(ctx, 1));
     if (!clocks) return false;
     rush_node *speeds = rounded(ctx, divide(ctx, weights, rounded(ctx, clocks)));
-    return give(ctx, is_single ? rush_position_of_extreme(ctx, RUSH_OP_GREATEST, speeds, 1U << last)
-                               : rush_sorted_positions(ctx, speeds, count, true));
+    return give(ctx, is_single
+                         ? rush_position_of_extreme(ctx, RUSH_OP_GREATEST, speeds, 1U << last)
+                         : rush_sorted_positions(ctx, speeds, count, true, RUSH_TIES_OF_TOPK));
 }
 
 const lowering_row rush_draw_lowerings[] = {

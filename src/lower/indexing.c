@@ -244,6 +244,17 @@ static rush_node *put_under_mask(lowering *ctx, rush_node *x, rush_node *values,
     return where(ctx, mask, values, x);
 }
 
+/* Of several values for one element the last stays. A scatter takes them in row-major order, and
+ * eager in that of its operands' memory, which matters if the indices span several dimensions. */
+static bool puts_in_row_major_order(lowering *ctx, const rush_node *values,
+                                    const selection *chosen) {
+    int spanned = 0;
+    for (int d = 0; d < chosen->map.sizes.rank; d++)
+        spanned += chosen->map.axis[d] == RUSH_NO_AXIS && !rush_is(chosen->map.sizes.at[d], 1);
+    return spanned < 2 || rush_is(element_count(ctx, &values->sizes), 1) ||
+           rush_all_row_major_ordered(ctx->trace, ctx->call->args, ctx->call->arg_count);
+}
+
 static bool lower_index_put(lowering *ctx) {
     rush_node *x = input(ctx, 0), *values = rush_arg_as(ctx, rush_arg_at(ctx, 2), ctx->dtype);
     bool accumulates = flag_at(ctx, 3);
@@ -252,6 +263,7 @@ static bool lower_index_put(lowering *ctx) {
     selection chosen;
     rush_scatter_mode mode = accumulates ? RUSH_SCATTER_ADD : RUSH_SCATTER_SET;
     return read_subscripts(ctx, &x->sizes, &chosen) &&
+           (accumulates || puts_in_row_major_order(ctx, values, &chosen)) &&
            give(ctx, scattered(ctx, x, &chosen, values, mode));
 }
 

@@ -7,7 +7,7 @@ static bool lies_outside(const rush_array *array, int a, int b) {
     return array->sizes[a] > 1 && array->sizes[b] <= 1;
 }
 
-static void sort_by_stride(const rush_array *array, int *order) {
+void rush_sort_by_stride(const rush_array *array, int *order) {
     for (int d = 0; d < array->rank; d++) {
         int place = d;
         for (; place > 0 && lies_outside(array, d, order[place - 1]); place--)
@@ -16,22 +16,19 @@ static void sort_by_stride(const rush_array *array, int *order) {
     }
 }
 
-static bool strides_nest(const rush_array *array, bool gaps_allowed) {
+bool rush_array_is_gapless(const rush_array *array) {
     if (rush_array_count(array) == 0) return true;
     int order[RUSH_MAX_RANK] = {0};
-    sort_by_stride(array, order);
+    rush_sort_by_stride(array, order);
     int64_t span = 1;
     for (int k = array->rank - 1; k >= 0; k--) {
         int64_t size = array->sizes[order[k]], stride = array->strides[order[k]];
         if (size == 1) continue;
-        if (stride < span || (stride > span && !gaps_allowed)) return false;
-        span += (size - 1) * stride;
+        if (stride != span) return false;
+        span *= size;
     }
     return true;
 }
-
-bool rush_array_is_gapless(const rush_array *array) { return strides_nest(array, false); }
-bool rush_array_has_no_overlap(const rush_array *array) { return strides_nest(array, true); }
 
 static rush_array example_of(rush_trace *trace, const rush_tensor *tensor) {
     rush_array array = {.rank = tensor->sizes.rank};
@@ -58,10 +55,11 @@ static bool is_row_major_ordered(rush_trace *trace, const rush_tensor *tensor) {
     return is_dense || falls;
 }
 
-static bool all_row_major_ordered(rush_trace *trace, const rush_arg *args, int count) {
+bool rush_all_row_major_ordered(rush_trace *trace, const rush_arg *args, int count) {
     for (const rush_arg *arg = args; arg < args + count; arg++) {
         if (arg->kind == RUSH_ARG_TENSOR && !is_row_major_ordered(trace, arg->tensor)) return false;
-        if (arg->kind == RUSH_ARG_LIST && !all_row_major_ordered(trace, arg->items, arg->count))
+        if (arg->kind == RUSH_ARG_LIST &&
+            !rush_all_row_major_ordered(trace, arg->items, arg->count))
             return false;
     }
     return true;
@@ -106,19 +104,19 @@ static void decide_ties(rush_trace *trace, const rush_tensor *tensor) {
 
 void rush_order_of_tensor(rush_trace *trace, const rush_tensor *tensor, int *order) {
     rush_array example = example_of(trace, tensor);
-    sort_by_stride(&example, order);
+    rush_sort_by_stride(&example, order);
     if (!keeps_row_major_order(&tensor->sizes, order) || !is_row_major_ordered(trace, tensor))
         pin_unplaced_sizes(trace, &tensor->sizes);
 }
 
 void rush_order_of_result(rush_trace *trace, const rush_aten_call *call, const rush_dims *sizes,
                           const rush_array *example, int *order) {
-    sort_by_stride(example, order);
+    rush_sort_by_stride(example, order);
     if (rush_dims_constant(sizes)) return;
     for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++)
         if (arg->kind == RUSH_ARG_TENSOR) decide_ties(trace, arg->tensor);
     if (!keeps_row_major_order(sizes, order) || may_hide_channels_last(call, example) ||
-        !all_row_major_ordered(trace, call->args, call->arg_count))
+        !rush_all_row_major_ordered(trace, call->args, call->arg_count))
         pin_unplaced_sizes(trace, sizes);
 }
 

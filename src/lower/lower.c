@@ -1,5 +1,6 @@
 /* The driver: finds an operator's row, and derives its in-place, out= and foreach forms. */
 #include "lower/gpu.h"
+#include "lower/overlap.h"
 
 #define AS_TABLE(family) rush_##family##_lowerings,
 static const lowering_row *const families[] = {LOWERING_FAMILIES(AS_TABLE)};
@@ -57,21 +58,6 @@ static bool has_sizes(rush_trace *trace, const rush_dims *sizes, const rush_arra
     return true;
 }
 
-/* Eager resizes an out= argument that has other sizes, and mostly refuses to write an expanded one.
- */
-static bool can_be_written(rush_trace *trace, const rush_arg *arg) {
-    const rush_tensor *tensor = arg->tensor;
-    if (!has_sizes(trace, &tensor->sizes, arg->example)) return false;
-    if (!rush_array_has_no_overlap(arg->example)) return false;
-    for (int d = 0; d < tensor->sizes.rank; d++) {
-        if (!rush_is(tensor->strides.at[d], 0)) continue;
-        const rush_expr *one = rush_int(trace->pool, 1);
-        if (!rush_decide(trace, rush_expr2(trace->pool, RUSH_EXPR_LE, tensor->sizes.at[d], one)))
-            return false;
-    }
-    return true;
-}
-
 static bool accepts_arg(rush_trace *trace, const application *app, const rush_arg *arg,
                         bool written) {
     if (arg->kind == RUSH_ARG_OTHER) return false;
@@ -81,7 +67,8 @@ static bool accepts_arg(rush_trace *trace, const application *app, const rush_ar
     const rush_tensor *tensor = arg->tensor;
     if (tensor->conjugated || tensor->negated) return false;
     if (!suits(app->row, &app->call, tensor->dtype, tensor->sizes.rank)) return false;
-    return !written || can_be_written(trace, arg);
+    /* Eager resizes an out= argument that has other sizes. */
+    return !written || has_sizes(trace, &tensor->sizes, arg->example);
 }
 
 static bool accepts(rush_trace *trace, const application *app) {
@@ -103,27 +90,27 @@ static bool accepts(rush_trace *trace, const application *app) {
     return true;
 }
 
-/* Eager refuses an operand that overlaps the written tensor in part, where it can tell cheaply.
- * Pointwise operators may read exactly what they write; the others may not. */
-static void need_no_overlap(lowering *ctx, const rush_arg *target, const rush_arg *source,
-                            bool may_coincide) {
-    if (source == target || source->kind != RUSH_ARG_TENSOR) return;
-    const rush_tensor *a = target->tensor, *b = source->tensor;
-    if (a->buffer != b->buffer) return;
-    if (!rush_array_is_gapless(target->example) || !rush_array_is_gapless(source->example)) return;
-    const rush_expr *start[2], *end[2];
-    for (int k = 0; k < 2; k++) {
-        const rush_tensor *tensor = k ? b : a;
-        const rush_expr *bytes = integer(ctx, rush_dtype_size(tensor->dtype));
-        start[k] = times(ctx, tensor->offset, bytes);
-        end[k] = plus(ctx, start[k], times(ctx, element_count(ctx, &tensor->sizes), bytes));
+/* `*own` is set until the argument that is the target itself has been passed over. */
+static void need_independence(application *app, const rush_tensor *target, bool *own,
+                              const rush_arg *args, int count) {
+    const bool pointwise = app->row->traits & OPERAND_COUNT && !(app->row->traits & SEARCHES);
+    for (const rush_arg *arg = args; arg < args + count; arg++) {
+        if (arg->kind == RUSH_ARG_LIST) need_independence(app, target, own, arg->items, arg->count);
+        if (arg->kind != RUSH_ARG_TENSOR) continue;
+        if (*own && arg->tensor == target)
+            *own = false;
+        else
+            rush_need_independence(&app->ctx, target, arg->tensor, pointwise);
     }
-    const rush_expr *fine =
-        at_most(ctx, lesser(ctx, end[0], end[1]), greater(ctx, start[0], start[1]));
-    if (may_coincide && rush_dims_equal(&a->strides, &b->strides))
-        fine = either(ctx, fine,
-                      both(ctx, equals(ctx, start[0], start[1]), equals(ctx, end[0], end[1])));
-    rush_need(ctx, fine);
+}
+
+/* The out= arguments follow the others, so they are compared with each other too. */
+static void need_independent_target(application *app, const rush_tensor *target) {
+    const rush_aten_call *call = &app->call;
+    const bool has_outs = app->targets && app->targets != call->args;
+    rush_need_distinct_elements(&app->ctx, target);
+    need_independence(app, target, &(bool){true}, call->args,
+                      call->arg_count + (has_outs ? call->result_count : 0));
 }
 
 /* Running a row -------------------------------------------------------------------------------- */
@@ -204,12 +191,12 @@ static bool compute(rush_trace *trace, application *app) {
         (lowering){.trace = trace, .pool = trace->pool, .call = call, .variant = app->row->variant};
     if (!accepts(trace, app) || !choose_dtype(app)) return false;
     for (int k = 0; app->targets && k < call->result_count; k++)
-        for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++)
-            need_no_overlap(ctx, &app->targets[k], arg, app->row->traits & OPERAND_COUNT);
+        need_independent_target(app, app->targets[k].tensor);
     if (ctx->declined) return false;
     if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined)
         return false;
-    if (ctx->results.count != call->result_count) return false;
+    RUSH_EACH (write, ctx->writes) need_independent_target(app, write->tensor);
+    if (ctx->declined || ctx->results.count != call->result_count) return false;
     for (int k = 0; k < call->result_count; k++)
         if (!settle_result(app, k)) return false;
     return true;

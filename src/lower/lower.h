@@ -69,7 +69,7 @@ typedef enum {
     RUSH_QUIRK_NO_FMA = 1 << 0,       /* add(alpha=), lerp and addcmul round twice */
     RUSH_QUIRK_OTHER_DRAWS = 1 << 1,  /* samplers take other words or round otherwise */
     RUSH_QUIRK_FP8_OVERFLOW = 1 << 2, /* e4m3fn overflows to NaN */
-    RUSH_QUIRK_OTHER_TIES = 1 << 3,   /* sort is not the one in kernels/ties.c */
+    RUSH_QUIRK_OTHER_TIES = 1 << 3,   /* sort or topk is not that of kernels/ties.c */
 } rush_quirk;
 
 typedef enum {
@@ -83,6 +83,9 @@ rush_lowering_outcome rush_lower(rush_trace *trace, rush_aten_call *call);
 
 /* Calls `visit` with each name in the lowering table. */
 void rush_each_lowering(void (*visit)(void *context, const char *name), void *context);
+
+/* Lists the dimensions from the outermost in memory to the innermost. */
+void rush_sort_by_stride(const rush_array *array, int *order);
 
 /* The strides that eager gives a new tensor of these sizes, read from its example. Adds conditions
  * where a size of 0 or 1 in the example hides the order. */

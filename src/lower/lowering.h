@@ -14,6 +14,7 @@
 
 #include <string.h>
 
+#include "kernels/ties.h"
 #include "lower/lower.h"
 #include "trace/build.h"
 
@@ -32,6 +33,7 @@ enum {
     ALIASES = 1 << 6,     /* the results are views of the first argument */
     ALLOCATES = 1 << 7,   /* it computes nothing, so it suits any device */
     RANDOM = 1 << 8,
+    SEARCHES = 1 << 9, /* it promotes its operands, yet is not pointwise */
 };
 
 typedef struct lowering lowering;
@@ -258,8 +260,8 @@ void rush_map_unfold(lowering *ctx, rush_map *map, int dim, const rush_expr *len
 
 bool rush_array_is_gapless(const rush_array *array);
 
-/* Whether no two elements share memory. It may say no where they do not. */
-bool rush_array_has_no_overlap(const rush_array *array);
+/* Whether the strides of each tensor among these arguments fall from left to right. */
+bool rush_all_row_major_ordered(rush_trace *trace, const rush_arg *args, int count);
 
 /* These list dimensions from the outermost in, with the conditions on which that stays so. */
 void rush_order_of_tensor(rush_trace *trace, const rush_tensor *tensor, int *order);
@@ -305,6 +307,6 @@ rush_node *rush_running(lowering *ctx, int scan, rush_node *x);
 
 /* The positions of the first `count` elements along the last dimension, once sorted. */
 rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
-                                 bool descending);
+                                 bool descending, rush_tie_order ties);
 
 #endif

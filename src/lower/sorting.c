@@ -42,33 +42,31 @@ static bool lower_running_extreme(lowering *ctx) {
            give(ctx, rush_move_dim(ctx, places, last, dim));
 }
 
-static rush_node *ranked(lowering *ctx, rush_node *x, const rush_expr *count, bool descending,
-                         bool unstable) {
-    rush_node node = {.op = RUSH_OP_RANK,
-                      .dtype = RUSH_I64,
-                      .sizes = x->sizes,
-                      .inputs = (rush_node *[]){widen(ctx, x)},
-                      .input_count = 1,
-                      .attrs = (int64_t[]){descending, unstable},
-                      .attr_count = 2};
+rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
+                                 bool descending, rush_tie_order ties) {
+    rush_node node = {
+        .op = RUSH_OP_RANK,
+        .dtype = RUSH_I64,
+        .sizes = x->sizes,
+        .inputs = (rush_node *[]){widen(ctx, x)},
+        .input_count = 1,
+        .attrs = (int64_t[]){descending, ties == RUSH_TIES_OF_SORT, ties == RUSH_TIES_OF_TOPK},
+        .attr_count = 3};
     node.sizes.at[node.sizes.rank - 1] = count;
     return rush_emit(ctx->trace, &node);
 }
 
-rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,
-                                 bool descending) {
-    return ranked(ctx, x, count, descending, false);
-}
-
 /* The first `count` values and their positions, or all of them if it is NULL. */
-static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending, bool unstable) {
+static bool give_sorted(lowering *ctx, const rush_expr *count, bool descending,
+                        rush_tie_order ties) {
+    if (ties != RUSH_TIES_STABLE && ctx->call->quirks & RUSH_QUIRK_OTHER_TIES) return false;
     rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     int last = x->sizes.rank - 1, dim = rush_arg_dim(ctx, rush_arg_named(ctx, "dim"), last + 1);
     if (last < 0) return false;
     if (!count) count = x->sizes.at[dim];
     if (!decide(ctx, within(ctx, integer(ctx, 0), count, x->sizes.at[dim]))) return false;
     rush_node *positions =
-        ranked(ctx, rush_move_dim(ctx, x, dim, last), count, descending, unstable);
+        rush_sorted_positions(ctx, rush_move_dim(ctx, x, dim, last), count, descending, ties);
     indices[dim] = rush_move_dim(ctx, positions, last, dim);
     return give(ctx, rush_pick(ctx, x, &indices[dim]->sizes, indices)) && give(ctx, indices[dim]);
 }
@@ -80,16 +78,16 @@ static bool lower_sort(lowering *ctx) {
         ctx, &x->sizes, rush_arg_dims(ctx, rush_arg_named(ctx, "dim"), x->sizes.rank));
     const bool unstable = !is_set(ctx, rush_arg_named(ctx, "stable"));
     const bool descending = is_set(ctx, rush_arg_named(ctx, "descending"));
-    if (unstable && ctx->call->quirks & RUSH_QUIRK_OTHER_TIES) return false;
     if (unstable && !descending && !rush_is_floating(x->dtype) &&
         !decide(ctx, below(ctx, length, integer(ctx, SHORTEST_RADIX_SORT))))
         return false;
-    return give_sorted(ctx, NULL, descending, unstable);
+    return give_sorted(ctx, NULL, descending, unstable ? RUSH_TIES_OF_SORT : RUSH_TIES_STABLE);
 }
 
 /* Unsorted results come in the order that eager's own algorithm leaves. */
 static bool lower_topk(lowering *ctx) {
-    return flag_at(ctx, 4) && give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3), false);
+    return flag_at(ctx, 4) &&
+           give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3), RUSH_TIES_OF_TOPK);
 }
 
 /* The variant is the position of the sorted rows; the values are the other argument. */
@@ -118,7 +116,7 @@ const lowering_row rush_sorting_lowerings[] = {
     {"cummin", lower_running_extreme, 0, RUSH_SCAN_LEAST},
     {"sort", lower_sort, 0, 0},
     {"topk", lower_topk, 0, 0},
-    {"searchsorted", lower_search, BINARY | CONVERTS, 0},
-    {"bucketize", lower_search, BINARY | CONVERTS, 1},
+    {"searchsorted", lower_search, BINARY | CONVERTS | SEARCHES, 0},
+    {"bucketize", lower_search, BINARY | CONVERTS | SEARCHES, 1},
     {0},
 };

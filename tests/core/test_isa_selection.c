@@ -14,7 +14,7 @@ static sample run(rush_routine *routine, const rush_array *inputs, int input_cou
     rush_array shape = inputs[0];
     if (shape.rank > 0) shape.sizes[shape.rank - 1] = last_size;
     sample result = new_sample(dtype, shape.rank, shape.sizes, ROW_MAJOR);
-    rush_routine_call call = {inputs, input_count, &result.array, .attrs = (int64_t[]){attr, 0}};
+    rush_routine_call call = {inputs, input_count, &result.array, .attrs = (int64_t[]){attr, 0, 0}};
     assert_int_equal(routine(&call), RUSH_OK);
     return result;
 }

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from rushlight import _cuda
+from rushlight._driver import _cuda
 
 
 def pytest_configure(config):
@@ -11,5 +11,5 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def on_a_gpu(monkeypatch):
     if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU; tests/test_cuda.py runs it on a pretended one")
+        pytest.skip("needs a CUDA GPU; tests/runtime/test_cuda.py runs it on a pretended one")
     monkeypatch.setattr(_cuda, "failure", None)

@@ -31,7 +31,7 @@ def _fill(tensor, generator, transform):
     threads = 256 * min(-(-count // 256), RESIDENT_BLOCKS)
     steps = -(-count // (4 * threads))
     seed, offset = generator.initial_seed(), generator.get_offset()
-    generator.set_offset(offset + WORDS_PER_STEP * steps)
+    generator.graphsafe_get_state().set_offset(offset + WORDS_PER_STEP * steps)
     values = [
         transform(philox((*_words(offset // 4 + step), np.arange(threads), 0), _words(seed)))
         for step in range(steps)

@@ -69,25 +69,37 @@ struct Guard : c10::impl::NoOpDeviceGuardImpl<kCUDA> {
     void block(void *, const c10::Stream &) const override {}
 };
 
+// As in CUDAGeneratorImpl, twins share the state but not the flag, which each setter clears.
 struct Generator : c10::GeneratorImpl {
-    uint64_t state[2] = {0, 0}; // the seed and the offset
+    std::shared_ptr<uint64_t[]> state; // the seed and the offset
+    bool rnn_is_seeded = false;
 
-    explicit Generator(DeviceIndex index)
-        : GeneratorImpl(Device(kCUDA, index), c10::DispatchKeySet(c10::DispatchKey::CUDA)) {}
-    void set_current_seed(uint64_t seed) override { state[0] = seed, state[1] = 0; }
+    explicit Generator(DeviceIndex index,
+                       std::shared_ptr<uint64_t[]> shared = std::make_shared<uint64_t[]>(2))
+        : GeneratorImpl(Device(kCUDA, index), c10::DispatchKeySet(c10::DispatchKey::CUDA)),
+          state(shared) {}
+    void set_current_seed(uint64_t seed) override {
+        state[0] = seed;
+        set_offset(0);
+    }
     void set_offset(uint64_t offset) override {
         TORCH_CHECK(offset % 4 == 0, "offset must be a multiple of 4");
         state[1] = offset;
+        rnn_is_seeded = false;
+    }
+    c10::intrusive_ptr<GeneratorImpl> graphsafe_get_state() const override {
+        return c10::make_intrusive<Generator>(device().index(), state);
     }
     uint64_t get_offset() const override { return state[1]; }
     uint64_t current_seed() const override { return state[0]; }
     uint64_t seed() override { return state[0]; }
     void set_state(const c10::TensorImpl &given) override {
-        memcpy(state, given.data(), sizeof state);
+        memcpy(state.get(), given.data(), sizeof(uint64_t[2]));
+        rnn_is_seeded = false;
     }
     c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-        at::TensorBase bytes = at::detail::empty_cpu({sizeof state}, at::kByte);
-        memcpy(bytes.data_ptr(), state, sizeof state);
+        at::TensorBase bytes = at::detail::empty_cpu({sizeof(uint64_t[2])}, at::kByte);
+        memcpy(bytes.data_ptr(), state.get(), bytes.nbytes());
         return bytes.getIntrusivePtr();
     }
     GeneratorImpl *clone_impl() const override { abort(); }
@@ -192,7 +204,7 @@ struct Crossing {
 
 // A draw that no kernel of Rushlight's makes only has to follow from the seed and the offset.
 at::Generator cpu_generator(at::Generator generator) {
-    generator.set_offset(generator.get_offset() + 4);
+    generator.get<Generator>()->state[1] += 4;
     return at::detail::createCPUGenerator(generator.current_seed() * 1000003 +
                                           generator.get_offset());
 }
@@ -270,5 +282,9 @@ TORCH_LIBRARY_IMPL(aten, CUDA, library) {
 extern "C" {
 int pretend_current_device() { return current_index; }
 void pretend_set_device(int index) { current_index = index; }
+// What cuDNN's RNN asks of the default generator before it drops out.
+int pretend_rnn_reseeds() {
+    return !std::exchange(default_generator(-1).get<Generator>()->rnn_is_seeded, true);
+}
 void pretend_out_of_memory(long after) { allocations_left = after; }
 }

@@ -8,11 +8,12 @@ import torch
 
 import rushlight
 from helpers import fallbacks, ramp
-from rushlight import _cuda
+from rushlight._driver import _cuda
 
 pretend_gpu = sys.modules.get("pretend_gpu")
 pytestmark = pytest.mark.skipif(
-    not (pretend_gpu and pretend_gpu.driver), reason="tests/test_cuda.py runs it on a pretended GPU"
+    not (pretend_gpu and pretend_gpu.driver),
+    reason="tests/runtime/test_cuda.py runs it on a pretended GPU",
 )
 
 
@@ -266,3 +267,77 @@ def test_a_new_path_is_checked_too(driver, restart):
     driver.double_sabotage(b"op_exp(", b"op_exp2(")
     with pytest.warns(rushlight.FallbackWarning, match="first run differs"):
         assert compiled(-torch.ones(3).cuda()).equal((-torch.ones(3).cuda()).exp())
+
+
+@pytest.mark.parametrize("backend", ["native", "eager"])
+def test_only_seeding_makes_cudnn_reseed_its_rnn_dropout(backend):
+    reseeds = pretend_gpu.devices.pretend_rnn_reseeds
+    add_noise = rushlight.compile(lambda x: x + torch.rand_like(x), fullgraph=True, backend=backend)
+    torch.manual_seed(1)
+    assert reseeds()
+    for call in range(1, 4):
+        add_noise(ramp(8).cuda())
+        assert torch.cuda.default_generators[0].get_offset() == 4 * call
+        assert not reseeds()
+    torch.manual_seed(1)
+    add_noise(ramp(8).cuda())
+    assert reseeds()
+
+
+def with_own_statistics(x, weight, bias, mean, variance, training, momentum, eps):
+    return torch.native_batch_norm(x, weight, bias, mean, variance, training, momentum, eps)
+
+
+def gathered(x, means, scales, mean, variance, momentum, eps, counts):
+    return with_own_statistics(x, None, None, mean, variance, True, momentum, eps)[1:]
+
+
+# For each operator: a kernel with the CPU's arithmetic, and its arguments for x and the statistics.
+UNDECLARED_WRITERS = {
+    "cudnn_batch_norm": (
+        lambda *args: (*with_own_statistics(*args), args[0].new_empty(0, dtype=torch.uint8)),
+        lambda x, *running: (x, x[0], x[1], *running, True, 0.5, 1e-5),
+    ),
+    "miopen_batch_norm": (
+        with_own_statistics,
+        lambda x, *running: (x, x[0], x[1], *running, True, 0.5, 1e-5),
+    ),
+    "batch_norm_gather_stats": (gathered, lambda x, *running: (x, x, x, *running, 0.5, 1e-5, 4)),
+    "batch_norm_gather_stats_with_counts": (
+        gathered,
+        lambda x, *running: (x, x, x, *running, 0.5, 1e-5, x[:, 0]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNDECLARED_WRITERS)
+def test_statistics_that_no_schema_declares_are_updated_once(name):
+    kernel, arguments = UNDECLARED_WRITERS[name]
+    operator = getattr(torch, name)
+
+    def step(x, mean, variance):
+        before = mean + variance
+        operator(*arguments(x, mean, variance))
+        return before, mean + variance
+
+    compiled = rushlight.compile(step, fullgraph=True)
+    ours, eagers = ([torch.zeros(3).cuda(), torch.ones(3).cuda()] for _ in range(2))
+    library = torch.library.Library("aten", "IMPL")  # its kernels go when it does
+    library.impl(name, kernel, "CUDA")
+    for call in range(3):
+        x = (ramp(4, 3) + call).cuda()
+        found, expected = [*compiled(x, *ours), *ours], [*step(x, *eagers), *eagers]
+        assert [t.tolist() for t in found] == [t.tolist() for t in expected]
+
+
+def test_an_rnn_whose_dropout_is_cudnns_runs_as_python(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: tensor.is_cuda)
+    weights = [ramp(2, 2).cuda() / 8] * 4
+
+    def run(x, training):
+        return torch.rnn_tanh(x, x * 0, weights, False, 2, 0.5, training, False, False)
+
+    compiled = rushlight.compile(run, fullgraph=True)
+    compiled(ramp(2, 1, 2).cuda(), False)
+    with pytest.raises(rushlight.CaptureError, match="cuDNN"):
+        compiled(ramp(2, 1, 2).cuda(), True)

@@ -11,7 +11,7 @@ from torch import nn
 
 import rushlight
 from helpers import attempt, ramp, same_as_eager
-from rushlight._doctor import doctor
+from rushlight._inspect._doctor import doctor
 
 pytestmark = pytest.mark.gpu
 BACKENDS = pytest.mark.parametrize("backend", ["native", "eager"])

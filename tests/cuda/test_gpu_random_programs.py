@@ -1,4 +1,4 @@
-"""The random programs of tests/random_programs.py, with their tensors and draws on a GPU."""
+"""The random programs of random_programs.py, with their tensors and draws on a GPU."""
 
 import os
 import re

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import linecache
 import os
-import tempfile
 import types
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,9 +12,10 @@ from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._api import function_of
-from rushlight._capture import _definition
+from rushlight._driver._capture import _definition
 from rushlight._errors import CaptureError
 from rushlight._exporting.examples import Examples
+from rushlight._exporting.folder import write_files
 from rushlight._exporting.interface import Interface
 from rushlight._exporting.places import Unexportable
 from rushlight._exporting.rehearsal import Rehearsal
@@ -67,26 +66,6 @@ def _default_name(fn: Any) -> str:
     return "program" if _core.why_bad_name(name) else name
 
 
-def _write(directory: Path, files: dict[str, bytes]) -> None:
-    """The folder's own files are replaced only once all the new ones are on its disk."""
-    for name in files:
-        if (directory / name).is_dir():
-            raise IsADirectoryError(f"cannot write {directory / name}, which is a folder")
-    missing = [folder for folder in (directory, *directory.parents) if not folder.exists()]
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".rushlight-", dir=directory) as staging:
-            for name, contents in files.items():
-                Path(staging, name).write_bytes(contents)
-            for name in files:
-                Path(staging, name).replace(directory / name)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            for folder in missing:
-                folder.rmdir()
-        raise
-
-
 def export(
     fn: Callable[..., Any],
     example_calls: Iterable[Any],
@@ -105,6 +84,7 @@ def export(
 
     Raises:
         ExportError: The function does something that only Python or PyTorch can do.
+        FileExistsError: One of the files exists and is not from an export. Nothing is written.
     """
     if not callable(fn):
         raise TypeError(f"export() needs a function or an nn.Module, not {type(fn).__name__}")
@@ -124,5 +104,5 @@ def export(
     except Unexportable as refusal:
         raise ExportError(f"{title} ({file}:{line}) cannot be exported: {refusal}") from None
     files = {name + suffix: data for suffix, data in zip(_SUFFIXES, contents, strict=True)}
-    _write(folder, files)
+    write_files(folder, files)
     return Exported([folder / name for name in files], [Untaken(*side) for side in sides])

@@ -12,7 +12,7 @@ from rushlight._exporting.contents import is_number, is_text
 from rushlight._exporting.names import argument_name
 from rushlight._exporting.places import Argument, Unexportable
 from rushlight._exporting.trees import Route, branches, leaves, map_leaves
-from rushlight._record import Call
+from rushlight._record._recording import Call
 
 
 def _as_call(fn: Any, example: Any) -> Call:

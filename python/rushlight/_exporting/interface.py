@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
+from rushlight._core import Place as At
+from rushlight._core import Tie
 from rushlight._exporting.examples import Examples, copy_of
-from rushlight._exporting.links import Link, Links, Tie
+from rushlight._exporting.links import Link, Links
 from rushlight._exporting.names import distinct, printable, result_name
 from rushlight._exporting.places import Unexportable
 from rushlight._exporting.rehearsal import Outcomes
-from rushlight._guards import Place as At
 
 _WIDEST_ELEMENT = 16
 

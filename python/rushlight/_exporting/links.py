@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
+from rushlight._core import Expect, Tie
+from rushlight._core import Place as At
 from rushlight._exporting.contents import Contents, Mark, are_equal, is_number, is_text
 from rushlight._exporting.examples import Examples
 from rushlight._exporting.names import argument_name, result_name, state_name
@@ -25,18 +26,7 @@ from rushlight._exporting.places import (
 )
 from rushlight._exporting.recipes import Earlier, Followed, Produced
 from rushlight._exporting.trees import Route, leaves
-from rushlight._guards import Expect, Guards, Probe
-from rushlight._guards import Place as At
-
-
-class Tie(enum.IntEnum):
-    """RUSH_TIE_KINDS in src/standalone/interface.h."""
-
-    TENSOR = 0
-    NUMBER = 1
-    GENERATOR = 2
-    CONSTANT = 3
-    FIELD = 4
+from rushlight._report._guards import Guards, Probe
 
 
 class Link(NamedTuple):

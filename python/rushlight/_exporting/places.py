@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import enum
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rushlight import _core
-from rushlight._guards import Expect, Probe
-from rushlight._guards import Place as At
+from rushlight._core import Expect, Making
+from rushlight._core import Place as At
+from rushlight._report._guards import Probe
 
 
 class Unexportable(Exception):
@@ -39,20 +39,6 @@ _OWNERS: dict[int, Any] = {
     At.CONTENTS: _CONTAINERS,
     LENGTH: _CONTAINERS,
 }
-
-
-class Making(enum.IntEnum):
-    """rush_making in src/binding/recipe.h."""
-
-    CONSTANT = 0
-    SLOT = 1
-    TENSOR = 2
-    NUMBER = 3
-    TUPLE = 4
-    EMPTY = 5
-    CALL = 6
-    STORE = 7
-    APPEND = 8
 
 
 class Step(NamedTuple):

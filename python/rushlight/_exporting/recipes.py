@@ -8,13 +8,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from rushlight import _core, _gradients
+from rushlight import _core
+from rushlight._autograd import _history, _templates
+from rushlight._core import Expect, Making
+from rushlight._core import Place as At
 from rushlight._exporting.places import (
     ABSENT,
     Ending,
-    Making,
     Place,
     Places,
     Step,
@@ -23,8 +23,7 @@ from rushlight._exporting.places import (
     writes_of,
 )
 from rushlight._exporting.trees import tuple_like
-from rushlight._guards import Expect, Guards
-from rushlight._guards import Place as At
+from rushlight._report._guards import Guards
 
 
 # These are no dataclasses, since those count as containers.
@@ -48,9 +47,8 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     frozenset: frozenset,
     slice: slice,
     operator.getitem: operator.getitem,
-    torch.Tensor.requires_grad_: lambda tensor: tensor,
-    _gradients._remade: lambda tensor, _: tensor,
-    _gradients.attach: lambda _, tensors, *__: tensors,
+    **_history.WITHOUT_AUTOGRAD,
+    _templates.attach: lambda _, made, *__: made[1],
 }
 
 

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from rushlight import _core, _private
-from rushlight._capture import Capture, Options, Outcome
+from rushlight import _core
+from rushlight._capture import Options
+from rushlight._core import Exit, Expect
+from rushlight._driver._capture import Capture
 from rushlight._exporting.examples import Examples, copy_of
 from rushlight._exporting.places import (
     ABSENT,
@@ -24,9 +26,10 @@ from rushlight._exporting.places import (
 )
 from rushlight._exporting.recipes import check_ending
 from rushlight._exporting.trees import Route, leaves
-from rushlight._guards import Expect, Guards
-from rushlight._record import Call, Refusal
-from rushlight._startup import start
+from rushlight._record._recording import Call
+from rushlight._record._startup import start
+from rushlight._report._guards import Guards
+from rushlight._torch import _private
 
 _SMALL_STATE = 64 << 10  # bytes
 
@@ -123,24 +126,21 @@ class _ExportCapture(Capture):
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))
 
-    def _keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
+    def keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
         if problem := _core.why_not_standalone(variant):
             raise Unexportable(problem)
         self.snapshot.cover(variant, self.call)
-        return super()._keep(recording, variant)
+        return super().keep(recording, variant)
 
     def run(self, function: _core.Function, call: Call) -> str | None:
         """Gives what the function raises, if it does. It never falls back to Python."""
         self.call = call
-        miss = function._attempt(*call)
-        try:
-            done, raised = (
-                (True, None) if miss[0] == Outcome.DONE else self._capture(function, call, miss)
-            )
-        except Refusal as refusal:
-            where = " at {}:{}".format(*refusal.origin) if refusal.origin else ""
-            raise Unexportable(f"it cannot be captured{where}: {refusal.reason}") from None
-        return None if done else raised
+        exit, _, data = self.drive(function, call, function._attempt(*call))
+        if exit == Exit.REFUSED:
+            reason, origin = data
+            where = " at {}:{}".format(*origin) if origin else ""
+            raise Unexportable(f"it cannot be captured{where}: {reason}")
+        return None if exit == Exit.DONE else str(data).removeprefix("recording it failed with ")
 
 
 class Rehearsal:
@@ -172,7 +172,7 @@ class Rehearsal:
 
     def _free_numbers(self) -> bool:
         """Makes a number that is an argument, or that a path updates, symbolic from the start."""
-        variants, profile = self.capture.variants, self.capture.profile
+        variants, profile = self.capture.variants, self.capture.hints.profile
         freed = False
         for variant, slots in zip(
             variants, survey(variants, self.examples.outline)[1], strict=True

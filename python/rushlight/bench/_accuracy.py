@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from rushlight._private import DispatchMode, tree_map
+from rushlight._torch._private import DispatchMode, tree_map
 from rushlight.bench._engines import Instance, build, engine_named
 from rushlight.bench._inputs import randomized
 from rushlight.bench._settings import Result, Settings

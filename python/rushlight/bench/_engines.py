@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import rushlight
-from rushlight._private import tree_flatten
+from rushlight._torch._private import tree_flatten
 from rushlight.bench._onnx import check_onnx, onnx_engine
 from rushlight.bench._settings import Settings, UsageError
 from rushlight.bench._timing import Calls

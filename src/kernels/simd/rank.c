@@ -1,13 +1,13 @@
 /* Stable sorting of positions. Every element becomes a signed key that ascends in the wanted order.
  * Radix passes split the keys from the top until a bucket is small enough to rank by counting.
  * When few positions are wanted, a vector filter first drops nearly all of the row.
- * Very short rows are sorted side by side instead, one to a lane. */
+ * Very short rows are sorted side by side instead, one to a lane.
+ * Where ties are not to be stable, a row that has any is ranked again by ties.c. */
 #include <math.h>
 
 #include "kernels/selection.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/specialize.h"
-#include "kernels/ties.h"
 #include "support/memory.h"
 #include "support/scratch.h"
 #include "support/threads.h"
@@ -146,8 +146,23 @@ static inline u64s order_columns(const i64s *columns, int64_t length) {
     return order;
 }
 
+/* Ranks one lane again as topk does, if any of its wanted keys equals the next. */
+static inline void settle_lane(int64_t *result, int64_t wanted, const i64s *columns, int64_t length,
+                               int lane, uint64_t order) {
+    bool tied = false;
+    for (int64_t w = RUSH_MIN(wanted, length - 1); w > 0; w--, order >>= 4)
+        tied |= columns[order & 15][lane] == columns[order >> 4 & 15][lane];
+    if (!tied) return;
+    int64_t keys[LONGEST_SHORT_ROW], positions[LONGEST_SHORT_ROW], spare[2][LONGEST_SHORT_ROW];
+    for (int64_t j = 0; j < length; j++) {
+        keys[j] = columns[j][lane];
+        positions[j] = j;
+    }
+    rush_select_top(result, (rush_tie_work){keys, positions, {spare[0], spare[1]}}, wanted, length);
+}
+
 RUSH_TEMPLATE void rank_short_rows(rush_dtype dtype, int64_t *result, const rush_rows *rows,
-                                   int64_t wanted, bool descending) {
+                                   int64_t wanted, bool descending, rush_tie_order ties) {
     for (int64_t first = 0; first < rows->count; first += LANES64) {
         int64_t live = RUSH_MIN(LANES64, rows->count - first);
         const char *starts[LANES64];
@@ -159,10 +174,13 @@ RUSH_TEMPLATE void rank_short_rows(rush_dtype dtype, int64_t *result, const rush
             for (int l = 0; l < LANES64; l++) bits[l] = bits_at(dtype, starts[l], j);
             columns[j] = keys_of(dtype, bits, descending);
         }
-        u64s orders = order_columns(columns, rows->length);
-        for (int64_t w = 0; w < wanted; w++, orders >>= 4)
+        const u64s orders = order_columns(columns, rows->length);
+        u64s digits = orders;
+        for (int64_t w = 0; w < wanted; w++, digits >>= 4)
             for (int l = 0; l < live; l++)
-                result[(first + l) * wanted + w] = (int64_t)(orders[l] & 15);
+                result[(first + l) * wanted + w] = (int64_t)(digits[l] & 15);
+        for (int l = 0; ties == RUSH_TIES_OF_TOPK && l < live; l++)
+            settle_lane(result + (first + l) * wanted, wanted, columns, rows->length, l, orders[l]);
     }
 }
 
@@ -247,8 +265,9 @@ RUSH_TEMPLATE void round_to_f32(rush_dtype dtype, float *values, const void *row
                                         : (float)rush_integer_at(dtype, row, i);
 }
 
-/* Lists positions that include the first `wanted`. If that many groups each hold a score of t or
- * better, then no score below t is wanted; with twice as many groups, few others pass. */
+/* Lists positions that include the first `wanted`, and the next if it ties. If that many groups
+ * each hold a score of t or better, then no score below t is wanted; with twice as many groups, few
+ * others pass. */
 static int64_t shortlist(int64_t *positions, entries spare, const rush_rows *rows, const void *row,
                          int64_t wanted, bool descending) {
     const float *values = row;
@@ -263,38 +282,57 @@ static int64_t shortlist(int64_t *positions, entries spare, const rush_rows *row
     find_group_bests(bests, groups, values, rows->length, sign);
     float threshold = find_threshold(bests, groups, wanted);
     return list_candidates(positions, values, rows->length, sign, threshold,
-                           exact ? wanted : INT64_MAX);
+                           exact ? wanted + 1 : INT64_MAX);
+}
+
+/* Whether two neighbours among the `count` listed positions hold equal elements. */
+RUSH_TEMPLATE bool lists_tie(rush_dtype dtype, entries list, const void *row, int64_t count) {
+    make_entries(dtype, list, row, count, false, true);
+    bool tied = false;
+    for (int64_t i = 1; i < count; i++) tied |= list.keys[i - 1] == list.keys[i];
+    return tied;
 }
 
 RUSH_TEMPLATE void rank_each(rush_dtype dtype, int64_t *result, const rush_rows *rows,
-                             int64_t wanted, bool descending, bool stable, entries list,
-                             entries spare) {
-    bool filtered = rush_filter_pays(rows->length, wanted);
+                             int64_t wanted, bool descending, rush_tie_order ties, entries list,
+                             entries spare, int64_t *leaders) {
+    const bool filtered = rush_filter_pays(rows->length, wanted);
+    const rush_tie_work work = {list.keys, list.positions, {spare.keys, spare.positions}};
     for (int64_t r = 0; r < rows->count; r++, result += wanted) {
         const char *row = rush_row(rows, r);
         int64_t count = filtered ? shortlist(list.positions, spare, rows, row, wanted, descending)
                                  : rows->length;
         make_entries(dtype, list, row, count, descending, filtered);
-        sort_entries(result, wanted, list, spare, count);
-        if (stable || wanted < rows->length) continue;
-        make_entries(dtype, list, row, count, descending, false);
-        rush_order_ties(result,
-                        (rush_tie_work){list.keys, list.positions, {spare.keys, spare.positions}},
-                        count);
+        if (ties == RUSH_TIES_OF_TOPK) {
+            /* One more than is wanted shows whether the last place is tied. */
+            const int64_t ranked = RUSH_MIN(wanted + 1, count);
+            sort_entries(leaders, ranked, list, spare, count);
+            memcpy(result, leaders, (size_t)wanted * sizeof *result);
+            if (!lists_tie(dtype, (entries){list.keys, leaders}, row, ranked)) continue;
+        } else {
+            sort_entries(result, wanted, list, spare, count);
+            if (ties == RUSH_TIES_STABLE || wanted < rows->length) continue;
+        }
+        make_entries(dtype, list, row, rows->length, descending, false);
+        if (ties == RUSH_TIES_OF_TOPK)
+            rush_select_top(result, work, wanted, rows->length);
+        else
+            rush_order_ties(result, work, rows->length);
     }
 }
 
 bool RUSH_PER_ISA(rush_rank_rows)(int64_t *positions, const rush_rows *rows, int64_t wanted,
-                                  bool descending, bool stable) {
+                                  bool descending, rush_tie_order ties) {
     if (rows->length <= LONGEST_SHORT_ROW) {
-        RUSH_FOR_DTYPE(rows->dtype, rank_short_rows, positions, rows, wanted, descending);
+        RUSH_FOR_DTYPE(rows->dtype, rank_short_rows, positions, rows, wanted, descending, ties);
         return true;
     }
     int64_t room = (rows->length / LANES64 + 2) * LANES64;
-    int64_t *memory = rush_scratch_take(4 * (size_t)room * sizeof *memory);
+    int64_t leaders = ties == RUSH_TIES_OF_TOPK ? wanted + 1 : 0;
+    int64_t *memory = rush_scratch_take((size_t)(4 * room + leaders) * sizeof *memory);
     if (!memory) return false;
     entries list = {memory, memory + room}, spare = entries_from(list, 2 * room);
-    RUSH_FOR_DTYPE(rows->dtype, rank_each, positions, rows, wanted, descending, stable, list,
-                   spare);
+    RUSH_FOR_DTYPE(rows->dtype, rank_each, positions, rows, wanted, descending, ties, list, spare,
+                   memory + 4 * room);
     return true;
 }

@@ -1,0 +1,239 @@
+"""The backward of results that a native forward has computed.
+
+A part of the recording's own autograd graph is kept as a template whose saved tensors are holes.
+Each native forward fills them with extra results, and the backward is the engine running the
+template: a function like any other, compiled when it is first needed.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import torch
+from torch.autograd.graph import GradientEdge
+
+from rushlight._operators._modes import PlainMode
+from rushlight._torch import _private
+from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
+from rushlight._trace._saved import OVERWRITTEN, Saved
+from rushlight._trace._session import Session, active, recording_lock
+from rushlight._trace._symbols import Node, example, is_symbol
+from rushlight._trace._tensors import stand_in
+
+Unpack = Callable[[int], torch.Tensor]
+End = tuple[GradientEdge, Any]  # a stop, and the tensor of the caller's graph that it stands for
+
+
+class _Running(threading.local):
+    filling: tuple[dict[Saved, int], Unpack] | None = None
+
+
+_running = _Running()
+
+
+def filling_of(hole: Saved) -> torch.Tensor:
+    assert _running.filling
+    places, unpack = _running.filling
+    if hole not in places:
+        raise RuntimeError(OVERWRITTEN)
+    return unpack(places[hole])
+
+
+@dataclass(eq=False)
+class Template:
+    roots: list[GradientEdge]
+    stops: list[GradientEdge]  # its leaves, and the roots of other templates
+    holes: dict[Saved, int]  # their places among the tensors that a forward saves
+    is_whole: bool  # the function has freed or overwritten nothing that it needs
+    behind_saved: list[bool]  # by stop: a way to it saves something, if only a number
+    calls_python: bool  # a custom function's backward, which may have effects
+    splits: bool  # passes for different stops may have no saved tensor in common
+    nodes: list[list[Node]]  # the symbols that the graph holds, grouped by value
+    saves_roots: list[tuple[int, int]] = field(default_factory=list)  # a hole and the root in it
+    backward: Any = None
+
+    @contextmanager
+    def filled(
+        self, unpack: Unpack, numbers: Sequence[Any], session: Session | None = None
+    ) -> Iterator[None]:
+        with recording_lock:
+            outer, _running.filling = _running.filling, (self.holes, unpack)
+            for nodes, number in zip(self.nodes, numbers, strict=True):
+                id = (
+                    number.node.id
+                    if is_symbol(number)
+                    else session.recording.constant(number)
+                    if session
+                    else 0
+                )
+                for node in nodes:
+                    node.session, node.id, node.example = session, id, example(number)
+            try:
+                yield
+            finally:
+                _running.filling = outer
+                for node in (node for nodes in self.nodes for node in nodes):
+                    node.session = None
+
+    def differentiate(self, *values: Any) -> Gradients:
+        """The function that is compiled as the backward: saved tensors, numbers, then gradients."""
+        unpack, values = values.__getitem__, values[len(self.holes) :]
+        numbers, gradients = values[: len(self.nodes)], values[len(self.nodes) :]
+        if not (session := active()):
+            ends = [(stop, None) for stop in self.stops]
+            with torch.no_grad():
+                return _in_eager((self, unpack, numbers), self.roots, gradients, ends)
+        session.refuse_anomaly_mode()
+        given = [
+            (r, stand_in(session, g))
+            for r, g in zip(self.roots, gradients, strict=True)
+            if g is not None
+        ]
+        unrecorded = session.recording.unrecorded
+        filling = unrecorded(self.filled, unpack, numbers, session)
+        unrecorded(filling.__enter__)
+        try:
+            return differentiate(given, self.stops, False, unrecorded=unrecorded)
+        finally:
+            unrecorded(filling.__exit__, None, None, None)
+
+
+def _in_eager(
+    filling: tuple[Template, Unpack, Sequence[Any]],
+    roots: Sequence[Any],
+    gradients: Gradients,
+    ends: Sequence[End],
+    later: Sequence[End] = (),
+) -> Gradients:
+    """Runs a template on PyTorch's operators. Higher derivatives also stop at the `later` ends."""
+    create = torch.is_grad_enabled() and bool(ends)
+    tracked = {id(g): g for g in gradients if create and g is not None and g.requires_grad}
+    cut = {key: g.detach().requires_grad_() for key, g in tracked.items()}
+    given = [
+        (r, cut.get(id(g), g))
+        for r, g in zip(roots, gradients, strict=True)
+        if g is not None and r is not None
+    ]
+    with Template.filled(*filling), PlainMode():
+        own = [root.node for root in filling[0].roots]
+        results = differentiate(given, [stop for stop, _ in ends], create, own)
+    if not create:
+        return results
+    ends = [*ends, *later, *((edge_of(cut[key]), g) for key, g in tracked.items())]
+    return _Higher.apply((filling, results, ends), *(tensor for _, tensor in ends))  # type: ignore[no-any-return]
+
+
+class _Higher(torch.autograd.Function):
+    """Joins gradients whose history lies in a template to the graph of the caller."""
+
+    @staticmethod
+    def forward(ctx: Any, link: Any, *_: torch.Tensor) -> Gradients:
+        ctx.link = link
+        ctx.set_materialize_grads(False)
+        results = tuple(None if r is None else r.detach() for r in link[1])
+        ctx.mark_non_differentiable(
+            *(
+                d
+                for d, r in zip(results, link[1], strict=True)
+                if r is not None and not r.requires_grad
+            )
+        )
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
+        filling, results, ends = ctx.link
+        roots = [r if r is not None and r.requires_grad else None for r in results]
+        return None, *_in_eager(filling, roots, gradients, ends)
+
+
+def _wanted_inputs(ctx: Any) -> list[bool]:
+    return [_private.is_wanted(node) for node, _ in ctx.next_functions]
+
+
+def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:
+    """Keeps the tensors for a later pass, which must find them unchanged."""
+    kept = [Saved(tensor, _private.version_of(tensor)) for tensor in saved]
+    return lambda place: kept[place].unpack()
+
+
+def _on_operators(ctx: Any, unpack: Unpack, gradients: Gradients) -> Gradients:
+    """Runs only what the pass has a use for, so that it fails only where eager's would."""
+    template = ctx.template
+    wanted = _wanted_inputs(ctx)
+    ends = list(zip(template.stops, ctx.inputs, strict=True))
+    later = [end for end, is_wanted in zip(ends, wanted, strict=True) if not is_wanted]
+    if torch.is_grad_enabled():
+        # A result that its own node has saved is met again by a higher derivative, hooks and all.
+        later += [(template.roots[root], unpack(hole)) for hole, root in template.saves_roots]
+    filling, now = (template, unpack, ctx.numbers), list(compress(ends, wanted))
+    found = iter(_in_eager(filling, template.roots, gradients, now, later))
+    return tuple([next(found) if is_wanted else None for is_wanted in wanted])
+
+
+class Compiled(torch.autograd.Function):
+    """Attaches the compiled backward to results that a native forward has already computed."""
+
+    @staticmethod
+    def forward(ctx: Any, made: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        ctx.template, results, saved, ctx.numbers = made
+        ctx.inputs = inputs
+        ctx.set_materialize_grads(False)
+        for hole, root in ctx.template.saves_roots:
+            saved = *saved[:hole], results[root], *saved[hole + 1 :]
+        ctx.save_for_backward(*saved)
+        return results  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
+        template = ctx.template
+        try:
+            saved = ctx.saved_tensors if True in template.behind_saved else ()
+        except RuntimeError:  # one is freed or overwritten, which this pass may not need
+            unpack = getattr(ctx, "left", None)
+            needed = any(compress(template.behind_saved, _wanted_inputs(ctx)))
+            if needed and not unpack and _private.packed_by(ctx) is None:
+                raise
+            unpack = unpack or partial(_private.unpack_saved, ctx)
+            return None, *_on_operators(ctx, unpack, gradients)
+        is_partial = (template.splits or template.calls_python) and not all(_wanted_inputs(ctx))
+        if is_partial and template.splits and not _private.keeps_graph():
+            # The engine will free all of them, where eager's frees only a part.
+            ctx.left = _unpacker([tensor.detach() for tensor in saved])
+        if (
+            torch.is_grad_enabled()
+            or not template.is_whole
+            or (is_partial and template.calls_python)
+        ):
+            return None, *_on_operators(ctx, _unpacker(saved), gradients)
+        return None, *template.backward(*saved, *ctx.numbers, *gradients)
+
+
+class Spent(torch.autograd.Function):
+    """The history of results for which the function has freed or overwritten a saved tensor."""
+
+    @staticmethod
+    def forward(_: Any, made: Any, *inputs: torch.Tensor) -> Any:
+        return made[1]
+
+    @staticmethod
+    def backward(*_: Any) -> Any:
+        raise RuntimeError(
+            "Trying to backward through the graph a second time, or after a saved tensor has been "
+            "modified by an inplace operation: the compiled function has freed or overwritten it"
+        )
+
+
+def attach(function: Any, *args: Any) -> Any:
+    """Skips `Function.apply`, which is slow and only serves transforms that guards rule out."""
+    apply = super(torch.autograd.Function, function).apply
+    if torch.is_grad_enabled():
+        return apply(*args)
+    with torch.enable_grad():
+        return apply(*args)

@@ -1,0 +1,435 @@
+"""What a recording calls instead of functions that would lose a symbol or hide state."""
+
+from __future__ import annotations
+
+import _abc  # type: ignore[import-not-found]
+import functools
+import inspect
+import math
+import numbers
+import operator
+import random
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from rushlight import _core
+from rushlight._calls._addresses import Address
+from rushlight._core import Kind
+from rushlight._torch import _private
+from rushlight._trace import _followed
+from rushlight._trace._session import current
+from rushlight._trace._symbols import calculate, example, is_symbol, negation, pinned
+from rushlight._trace._tensors import SymbolicTensor
+from rushlight._trace._wrapped import Collective, call_once, call_undoable, warn_from
+
+Function = Callable[..., Any]
+_MISSING = object()
+_LONGEST_CHOICE = 256
+_SEED_ALL = inspect.unwrap(torch.manual_seed)
+
+
+def _number(value: Any) -> Any:
+    single = isinstance(value, torch.Tensor) and not value.is_complex() and value.numel() == 1
+    return value.item() if single else value
+
+
+def to_int(value: Any = 0, /, *args: Any, **kwargs: Any) -> Any:
+    value = _number(value)
+    return math.trunc(value) if is_symbol(value) else int(value, *args, **kwargs)
+
+
+def to_float(value: Any = 0.0, /) -> Any:
+    value = _number(value)
+    return calculate("float", float, value) if is_symbol(value) else float(value)
+
+
+def to_bool(value: Any = False, /) -> Any:
+    value = _number(value)
+    return negation(negation(value)) if is_symbol(value) else bool(value)
+
+
+def to_index(value: Any, /) -> Any:
+    return (
+        math.trunc(value) if is_symbol(value) and isinstance(value, int) else operator.index(value)
+    )
+
+
+def type_of(value: Any, /, *rest: Any) -> Any:
+    if rest:
+        current().recording.refuse("it defines a class")
+    if type(value) is Address:
+        return int
+    if type(value) is SymbolicTensor:
+        return torch.Tensor
+    return type(example(value))
+
+
+def length(value: Any, /) -> Any:
+    if growing := current().recording.length_of(value):
+        return sum(growing)
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+
+
+def extreme(choose: Function) -> Function:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        values = args[0] if len(args) == 1 and type(args[0]) in (list, tuple, torch.Size) else args
+        if kwargs or len(values) < 2 or not any(map(is_symbol, values)):
+            return choose(*args, **kwargs)
+        best = values[0]
+        for value in values[1:]:
+            alike = best.__class__ is value.__class__ and best.__class__ in (int, float)
+            symbolic = alike and (is_symbol(best) or is_symbol(value))
+            best = (
+                calculate(choose.__name__, choose, best, value) if symbolic else choose(best, value)
+            )
+        return best
+
+    return replacement
+
+
+def on_numbers(name: str, function: Function, count: int = 1) -> Function:
+    """A function of `math` that the core has as operation `name`."""
+
+    def replacement(*args: Any) -> Any:
+        args = tuple(map(_number, args))
+        if len(args) != count or not any(map(is_symbol, args)):
+            return function(*args)
+        return calculate(name, function, *(to_float(arg) for arg in args))
+
+    return replacement
+
+
+def is_nan(value: Any, /) -> Any:
+    value = _number(value)
+    return value != value if is_symbol(value) else math.isnan(value)
+
+
+def is_infinite(value: Any, /) -> Any:
+    value = _number(value)
+    return abs(value) == math.inf if is_symbol(value) else math.isinf(value)
+
+
+def is_finite(value: Any, /) -> Any:
+    value = _number(value)
+    return abs(value) < math.inf if is_symbol(value) else math.isfinite(value)
+
+
+def draw_float(generator: random.Random) -> Any:
+    return current().recording.draw("py_random", generator)
+
+
+def draw_bits(generator: random.Random, count: Any, /) -> Any:
+    count = operator.index(count)
+    if count < 0:
+        raise ValueError("number of bits must be non-negative")
+    # Python fills a long number from its low end, a word at a time.
+    low, rest = (draw_bits(generator, 32), count - 32) if count > 63 else (None, count)
+    high = (
+        current().recording.draw("py_bits", generator, rest)
+        if rest <= 63
+        else draw_bits(generator, rest)
+    )
+    return high if low is None else pinned(high) << 32 | pinned(low)
+
+
+def draw_below(original: Function) -> Function:
+    def replacement(generator: random.Random, limit: Any) -> Any:
+        plain = type(generator).getrandbits is random.Random.getrandbits
+        if plain and isinstance(limit, int) and 0 < limit < 1 << 62:
+            return current().recording.draw("py_below", generator, limit)
+        return original(generator, limit)
+
+    return replacement
+
+
+def choose_from(generator: random.Random, items: Any) -> Any:
+    """A choice among like numbers stays one path; among anything else it is a path for each."""
+    kinds = {item.__class__ for item in items} if type(items) in (list, tuple) else set()
+    if type(items) is range and items:
+        return items.start + items.step * generator.randrange(len(items))
+    if kinds not in ({int}, {float}) or len(items) > _LONGEST_CHOICE:
+        return random.Random.choice(generator, items)
+    place = generator.randrange(len(items))
+    if not is_symbol(place):
+        return items[place]
+    chosen = items[0]
+    for number, item in enumerate(items[1:], 1):
+        chosen = calculate("if", lambda c, a, b: a if c else b, place == number, item, chosen)
+    return chosen
+
+
+def on_generator(method: Function) -> Function:
+    """Seeding, saving or restoring a generator."""
+
+    def replacement(generator: Any, *args: Any) -> Any:
+        result = call_undoable(method, (generator, *args), generator)
+        return (
+            generator if method.__name__ in ("manual_seed", "set_state", "set_offset") else result
+        )
+
+    return replacement
+
+
+def make_generator(device: Any = "cpu") -> Any:
+    """Each call of the program gets a new one, which it takes in like an argument."""
+    session = current()
+    session.made_generators += 1
+    return session.recording.probe(None, _generator_maker(session.made_generators), device)
+
+
+@functools.cache
+def _generator_maker(_number: int) -> Function:
+    return functools.partial(torch.Generator)
+
+
+def from_array(function: Function) -> Function:
+    """For PyTorch's functions that take a NumPy array or a list."""
+
+    def replacement(data: Any, *args: Any, **kwargs: Any) -> Any:
+        session = current()
+        recording = session.recording
+        if made := session.substitutes.get(id(data)):
+            tensor = made.args[0].detach()
+        elif type(data).__name__ == "ndarray" and recording.is_older(data):
+            tensor = recording.probe(data, torch.from_numpy)
+        else:
+            recording.expose((data, args, kwargs))
+            return function(data, *args, **kwargs)
+        if function is torch.from_numpy:
+            return tensor
+        return tensor.to(*args, **kwargs, copy=function is torch.tensor)
+
+    return replacement
+
+
+def legacy_constructor(cls: Any) -> Function:
+    """`torch.Tensor(data)`, `torch.FloatTensor(rows, columns)` and their kin."""
+
+    def replacement(*args: Any) -> Any:
+        dtype = torch.get_default_dtype() if cls is torch.Tensor else cls.dtype
+        sizes = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
+        if all(isinstance(size, int) for size in sizes):
+            return torch.empty(sizes or 0, dtype=dtype)
+        if len(args) > 1 or isinstance(args[0], torch.Tensor):
+            current().recording.refuse(f"it calls {cls.__name__} on a tensor; use .to()")
+        return from_array(torch.as_tensor)(args[0], dtype=dtype)
+
+    return replacement
+
+
+def seed_python(generator: random.Random, seed: Any = None, /) -> None:
+    if seed is None:
+        current().recording.refuse("it seeds a generator from the system's randomness")
+    call_undoable(random.Random.__base__.seed, (generator, seed), generator)  # type: ignore[union-attr]
+
+
+def seed_torch(seed: Any) -> torch.Generator:
+    """Only a build with an accelerator has other generators to seed."""
+    generator = current().recording.hold(torch.default_generator)
+    seeder = _SEED_ALL if torch.accelerator.current_accelerator() else generator.manual_seed
+    call_undoable(current().recording.hold(seeder), (to_int(seed),), generator)
+    return generator
+
+
+def check_not_capturing(_optimizer: Any) -> None:
+    """An optimizer's own check goes through a stream, which no guard can read."""
+    recording = current().recording
+    if recording.probe(None, torch.cuda.is_current_stream_capturing):
+        recording.refuse("its optimizer steps while a CUDA graph is being captured")
+
+
+def probed(function: Function) -> Function:
+    """A function without effects whose answer may change, so that each call asks it again."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        recording = current().recording
+        args = tuple(map(pinned, args))
+        if not all(map(is_fixed, (*args, *kwargs.values()))):
+            recording.refuse(f"it calls {function.__name__} on values that cannot be guarded")
+        return recording.probe(
+            None, with_keywords(function, **kwargs) if kwargs else function, *args
+        )
+
+    return replacement
+
+
+@functools.lru_cache(typed=True)
+def with_keywords(function: Function, /, **kwargs: Any) -> Function:
+    """The same object for the same keywords, so that every path shares one probe."""
+    return functools.partial(function, **kwargs)
+
+
+def is_fixed(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(is_fixed, value))
+    fixed = (
+        str,
+        bytes,
+        int,
+        float,
+        type,
+        types.NoneType,
+        types.FunctionType,
+        torch.dtype,
+        torch.device,
+    )
+    return isinstance(value, fixed)
+
+
+def on_plain_numbers(function: Function, /, *args: Any) -> Any:
+    """NumPy used as a calculator, as in `x / np.sqrt(width)`."""
+    args = tuple([*map(pinned, a)] if isinstance(a, (tuple, list)) else pinned(a) for a in args)
+    recording = current().recording
+    leaves = [x for a in args for x in (a if type(a) is list else [a])]
+    if not recording.unrecorded(lambda: all(isinstance(x, numbers.Number) for x in leaves)):
+        recording.refuse(
+            f"it calls NumPy's {function.__name__}; put that call under rushlight.wrap"
+        )
+    recording.pin_identity(function)
+    return recording.unrecorded(function, *args)
+
+
+def dereference(reference: Any) -> Any:
+    recording = current().recording
+    call = weakref.ref.__call__
+    return recording.probe(reference, call) if recording.is_older(reference) else call(reference)
+
+
+def is_abstract_subclass(cls: Any, subclass: Any, /) -> bool:
+    """A class may be registered later on, but never taken out again."""
+    recording = current().recording
+    check = _abc._abc_subclasscheck
+    return bool(
+        recording.unrecorded(check, cls, subclass) or recording.probe(None, check, cls, subclass)
+    )
+
+
+def is_abstract_instance(cls: Any, value: Any, /) -> bool:
+    kinds = dict.fromkeys([value.__class__, type_of(value)])
+    return any(_followed.forward(cls.__subclasscheck__, kind) for kind in kinds)
+
+
+def read_variable(variable: ContextVar[Any], default: Any = _MISSING, /) -> Any:
+    session = current()
+    value = variable.get(_MISSING)
+    if session.recording.is_older(variable) and value is session.outer_context.get(
+        variable, _MISSING
+    ):
+        session.recording.probe(variable, ContextVar.get, _MISSING)
+    if value is _MISSING and default is _MISSING:
+        return session.recording.hold(variable.get())
+    return default if value is _MISSING else value
+
+
+def unrecorded(function: Function) -> Function:
+    """For imports and their like, which run once and whose result stays the same."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        recording = current().recording
+        result = recording.unrecorded(lambda: function(*args, **kwargs))
+        recording.hold(result)
+        return result
+
+    return replacement
+
+
+def held(function: Function) -> Function:
+    """Calls a function that the recording has not reached, but that is older than the call."""
+    return lambda *args, **kwargs: _followed.call(current().recording.hold(function), args, kwargs)
+
+
+def wrapped(function: Function, kind: Kind) -> Function:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if not current().recording.replays_only:
+            current().recording.hold(function)
+        return call_once(function, args, kwargs, kind)
+
+    return replacement
+
+
+def collective(function: Function) -> Function:
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("async_op"):
+            current().recording.refuse("it starts an asynchronous collective")
+        return call_once(Collective(function), args, kwargs)
+
+    return replacement
+
+
+def warn(
+    message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any
+) -> None:
+    frame = sys._getframe(1)
+    for _level in range(stacklevel - 1):
+        frame = frame.f_back or frame
+    if isinstance(message, Warning):
+        message, category = str(message), type(message)
+    where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
+    call_once(warn_from, (*where, message, category), {}, Kind.OBSERVER)
+
+
+def handled_exception(function: Function) -> Function:
+    """Outside the function's own handlers it is the caller's, which may differ in each call."""
+
+    def replacement() -> Any:
+        session = current()
+        is_callers = sys.exception() is session.outer_exception
+        if is_callers and session.recording.probe(None, sys.exception) is not None:
+            session.recording.refuse("it looks at the exception that its caller is handling")
+        return function()
+
+    return replacement
+
+
+def local_variables() -> dict[str, Any]:
+    current().refuse_unless_it_raises("it calls locals(), which reads what no guard has seen")
+    return dict(sys._getframe(1).f_locals)
+
+
+def global_variables() -> dict[str, Any]:
+    return current().recording.hold(sys._getframe(1).f_globals)
+
+
+def constantly(value: Any) -> Function:
+    return lambda *_, **__: value
+
+
+def reduce_object(value: Any, protocol: int) -> Any:
+    return _followed.reduce_object(value, _reduce, protocol)
+
+
+def _reduce(value: Any, protocol: int) -> Any:
+    if _private.TensorBase in type(value).__mro__ or is_symbol(value):
+        current().recording.refuse("it pickles a tensor")
+    return object.__reduce_ex__(value, protocol)
+
+
+def noting_autocast(function: Function) -> Function:
+    def replacement(*args: Any) -> Any:
+        current().used_autocast = True
+        return function(*args)
+
+    return replacement
+
+
+def noting_modes(guard_class: Function) -> Function:
+    def replacement(*args: Any) -> Any:
+        guard = guard_class(*args)
+        current().mode_guards[id(guard)] = guard, repr((args, _core.modes()))
+        return guard
+
+    return replacement
+
+
+def noting_hook(function: Function) -> Function:
+    def replacement(*args: Any) -> Any:
+        current().hooked = True
+        return function(*args)
+
+    return replacement

@@ -1,0 +1,1 @@
+"""What happens when none of a function's programs can serve a call."""

@@ -1,0 +1,1 @@
+"""`trace`, `explain` and `rushlight doctor`."""

@@ -1,0 +1,209 @@
+"""PyTorch's two hooks: a dispatch mode for operators, and a function mode for what it misses."""
+
+from __future__ import annotations
+
+import functools
+import math
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from rushlight._core import Trait
+from rushlight._operators import _autocast, _cudnn, _operator_warnings
+from rushlight._operators._composites import ROUTES, call_whole
+from rushlight._operators._schemas import Operator, describe, describe_call, is_visible
+from rushlight._operators._tensor_calls import (
+    HANDLERS,
+    LAYOUT_SENSITIVE,
+    UNTOUCHED,
+    Handler,
+    contiguity,
+)
+from rushlight._torch import _private
+from rushlight._torch._transparent import TRANSPARENT_MEMBERS
+from rushlight._trace._session import Session
+from rushlight._trace._symbols import example, pinned
+from rushlight._trace._tensors import SymbolicTensor, real, stand_in
+
+_fill = torch.ops.aten.fill_.Scalar
+_UNINITIALISED = frozenset(
+    "empty empty_like empty_permuted empty_strided new_empty new_empty_strided "
+    "resize_ resize_as_".split()
+)
+
+
+def _fills_uninitialised(about: Operator, args: tuple[Any, ...]) -> bool:
+    """Deterministic mode gives new memory a value. Only a tensor without any is ever resized."""
+    return (
+        Trait.ATEN in about.traits
+        and torch.are_deterministic_algorithms_enabled()
+        and torch.utils.deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
+        and not (Trait.RESIZES in about.traits and real(args[0]).numel())
+    )
+
+
+def _filler(dtype: torch.dtype) -> float:
+    if dtype.is_floating_point or dtype.is_complex:
+        return math.nan
+    return True if dtype is torch.bool else torch.iinfo(dtype).max
+
+
+def _casting(func: Any, args: tuple[Any, ...], casts: _autocast.Casts) -> Operator:
+    about = describe_call(func, args)
+    return about._replace(kernel=functools.partial(_autocast.call_casting, casts, about.kernel))
+
+
+class OperatorMode(_private.DispatchMode):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def _unsmuggled(self, value: Any) -> Any:
+        return self.session.smuggled.get(value, value) if type(value) is float else value
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return self._dispatch(func, args, kwargs or {})
+
+    def _dispatch(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        session = self.session
+        recording = session.recording
+        paused = recording.paused
+        about = recording.unrecorded(describe, func)
+        if paused or about.label.startswith("profiler."):
+            return recording.unrecorded(lambda: about.kernel(*args, **kwargs))
+        if about.label in ("aten.size", "aten.stride") and not about.overload.startswith("int"):
+            # C++ that knows no symbols is asking for a symbolic tensor's layout.
+            return [
+                pinned(n) for n in (args[0].shape if about.name == "size" else args[0].stride())
+            ]
+        casts = recording.unrecorded(_autocast.casts_inside, session, func)
+        if about.decomposes:
+            return _autocast.call_casting(casts, _private.decompose, self, func, args, kwargs)
+        if about.refusal:
+            recording.refuse(about.refusal)
+        if session.smuggled:
+            args = tuple(map(self._unsmuggled, args))
+            kwargs = {name: self._unsmuggled(value) for name, value in kwargs.items()}
+        fills = about.name in _UNINITIALISED and recording.unrecorded(
+            _fills_uninitialised, about, args
+        )
+        operator = recording.unrecorded(_casting, func, args, casts) if casts else func
+        result = recording.dispatch(operator, args, kwargs)
+        if fills:
+            recording.dispatch(_fill, (result, _filler(result.dtype)), {})
+        if session.watcher:
+            recording.unrecorded(session.watcher.observe, func, about.label, result)
+        return result
+
+
+class PlainMode(_private.DispatchMode):
+    """Runs operators whose arguments still hold symbols from a finished recording."""
+
+    def __torch_dispatch__(
+        self,
+        func: Any,
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        args, kwargs = _private.tree_map(lambda x: real(example(x)), (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def _with_standins(session: Session, value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return stand_in(session, value)
+    if type(value) in (list, tuple):
+        return type(value)([_with_standins(session, item) for item in value])
+    return value
+
+
+def _plainly(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    return func(*args, **kwargs)
+
+
+def _with_exact_layouts(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    if not args or type(args[0]) is not SymbolicTensor:
+        return func(*args, **kwargs)
+    session.exact_layouts = contiguity(args[0]) is not True
+    try:
+        return func(*args, **kwargs)
+    finally:
+        session.exact_layouts = False
+
+
+def _identify(func: Any) -> tuple[str, Handler | None]:
+    """The function's name, and how a recording calls it. None for one that is not known."""
+    name = getattr(func, "__name__", "")
+    if name in ("__get__", "__set__", "__delete__"):  # a property arrives as its descriptor's
+        name = func.__self__.__name__ + ("" if name == "__get__" else "=")
+    operator = _private.operator_name(func)
+    if operator and not operator.startswith("aten::"):
+        name = operator
+    elif (
+        isinstance(func, types.FunctionType) and func.__module__ != torch.Tensor.__len__.__module__
+    ):
+        # What it calls would pass the mode unseen. Tensor's own only stand for their C methods.
+        return name, None
+    if handler := HANDLERS.get(name) or ROUTES.get(name.partition(".")[0]):
+        return name, handler
+    if name in LAYOUT_SENSITIVE:
+        return name, _with_exact_layouts
+    if name in TRANSPARENT_MEMBERS and not operator:
+        return name, _plainly
+    visible = is_visible(operator or f"aten::{name}")
+    return name, None if visible is None else _plainly if visible else call_whole
+
+
+def _cast_whole(func: Any, name: str) -> frozenset[str]:
+    operator = _private.operator_name(func) or f"aten::{'matmul' if name == '__matmul__' else name}"
+    return _autocast.handled_whole(operator)
+
+
+class FunctionMode(TorchFunctionMode):
+    """Sees each of PyTorch's C functions by name, and denies those that it does not know."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        session, kwargs = self.session, kwargs or {}
+        recording = session.recording
+        if recording.paused:
+            return func(*args, **kwargs)
+        name, handler = recording.unrecorded(_identify, func)
+        if not handler:
+            recording.refuse(f"it uses {name}, which may reach a tensor where no recording can see")
+        if name in _cudnn.RECURRENT:
+            _cudnn.vet_recurrent(session, args, kwargs)
+        if name not in UNTOUCHED:
+            args = [_with_standins(session, arg) for arg in args]
+            kwargs = {key: _with_standins(session, value) for key, value in kwargs.items()}
+        outer, session.cast_whole = (
+            session.cast_whole,
+            recording.unrecorded(_cast_whole, func, name),
+        )
+        try:
+            with recording.unrecorded(_operator_warnings.Catcher) as caught:
+                result = handler(session, func, *args, **kwargs)
+        finally:
+            session.cast_whole = outer
+        if caught:
+            recording.unrecorded(_operator_warnings.record, caught, func, args, kwargs)
+        return session.originals.get(id(result), result)

@@ -1,0 +1,1 @@
+"""Making one recording, and what it asks in order to join paths."""

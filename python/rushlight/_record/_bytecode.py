@@ -1,0 +1,156 @@
+"""What joins need to know about a code object: what is alive where, and which tests end loops."""
+
+from __future__ import annotations
+
+import bisect
+import dis
+import functools
+import types
+from collections.abc import Iterator
+
+from rushlight._core import Role, Test
+
+_RAISES = ("RAISE_VARARGS", "RERAISE")
+_ENDS = (*_RAISES, "RETURN_VALUE", "RETURN_CONST")
+_GOES = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
+_JUMPS = frozenset(dis.hasjrel)
+_BEFORE_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "COMPARE_OP", "EXTENDED_ARG")
+_SUSPENDS = ("YIELD_VALUE", "RETURN_GENERATOR")
+
+
+def _accesses(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
+    """The locals that it uses, in order, and whether it stores to each."""
+    if "_FAST" in instruction.opname:
+        names = instruction.argval
+        verbs = [word for word in instruction.opname.split("_") if word in ("LOAD", "STORE")]
+        for place, name in enumerate(names if isinstance(names, tuple) else (names,)):
+            yield name, verbs[place : place + 1] == ["STORE"]
+
+
+class Flow:
+    """The control flow of one code object. Instructions are named by their place in it."""
+
+    def __init__(self, code: types.CodeType) -> None:
+        bytecode = dis.Bytecode(code)
+        self.instructions = list(bytecode)
+        self.offsets = [instruction.offset for instruction in self.instructions]
+        self.handlers = {
+            place: entry
+            for entry in bytecode.exception_entries  # type: ignore[attr-defined]
+            for place in range(self._place(entry.start), self._place(entry.end - 1) + 1)
+        }
+        cells = [name for name in code.co_cellvars if name not in code.co_varnames]
+        self.names = (*code.co_varnames, *cells, *code.co_freevars)
+        shared = {*code.co_cellvars, *code.co_freevars}
+        if "__class__" in code.co_freevars:  # super() looks at the first argument
+            shared.update(code.co_varnames[:1])
+        self.depths = self._measure_stack()
+        self.alive = [names | shared for names in self._find_live_locals()]
+
+    def _place(self, offset: int) -> int:
+        return bisect.bisect_right(self.offsets, offset) - 1
+
+    def _at(self, offset: int) -> int:
+        place = self._place(offset)
+        while self.instructions[place].opname == "EXTENDED_ARG":
+            place += 1
+        return place
+
+    def _successors(self, place: int) -> Iterator[tuple[int, bool]]:
+        """Where it may go without raising, and whether it jumps to get there."""
+        instruction = self.instructions[place]
+        if instruction.opcode in _JUMPS:
+            yield self._place(instruction.argval), True
+        if instruction.opname not in (*_ENDS, *_GOES) and place + 1 < len(self.instructions):
+            yield place + 1, False
+
+    def _measure_stack(self) -> dict[int, int]:
+        """The depth before each instruction that runs while no exception is being handled."""
+        depths: dict[int, int] = {}
+        pending = [(0, 0, 0)]
+        seen = set()
+        while pending:
+            place, depth, handling = pending.pop()
+            if place in seen:
+                continue
+            seen.add(place)
+            instruction = self.instructions[place]
+            if not handling:
+                depths[place] = depth
+            entry = self.handlers.get(place)
+            if entry and self.instructions[self._place(entry.target)].opname == "PUSH_EXC_INFO":
+                pending.insert(
+                    0, (self._place(entry.target), entry.depth + entry.lasti + 1, handling)
+                )
+            handling += {"PUSH_EXC_INFO": 1, "POP_EXCEPT": -1}.get(instruction.opname, 0)
+            for successor, jumps in self._successors(place):
+                effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps)
+                # A generator starts with the value that was sent to it.
+                effect = 1 if instruction.opname == "RETURN_GENERATOR" else effect
+                pending.append((successor, depth + effect, handling))
+        return depths
+
+    def _find_live_locals(self) -> list[frozenset[str]]:
+        alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
+        changed = True
+        while changed:
+            changed = False
+            for place in reversed(range(len(alive))):
+                names = {name for after, _ in self._successors(place) for name in alive[after]}
+                for name, stores in reversed(list(_accesses(self.instructions[place]))):
+                    (names.discard if stores else names.add)(name)
+                if entry := self.handlers.get(place):
+                    names |= alive[self._place(entry.target)]
+                changed |= names != alive[place]
+                alive[place] = frozenset(names)
+        return alive
+
+    def _depth(self, place: int, role: Role) -> int | None:
+        name = self.instructions[place].opname
+        if role == Role.RUNNING or name == "FOR_ITER":
+            return self.depths.get(place)
+        # The entry that the callee returns, or that the generator is sent, is not there yet.
+        after = self.depths.get(place + (role == Role.CALLING or name in _SUSPENDS))
+        return None if after is None else after - 1
+
+    def state(self, offset: int, role: Role) -> tuple[int, range, list[tuple[int, str]]] | None:
+        """The instruction, the slots of its stack, and the locals that may still be read."""
+        place = self._at(offset)
+        depth = self._depth(place, role)
+        if depth is None:
+            return None
+        alive = [(slot, name) for slot, name in enumerate(self.names) if name in self.alive[place]]
+        return place, range(len(self.names), len(self.names) + depth), alive
+
+    def _only_raises(self, place: int) -> bool:
+        while len(after := list(self._successors(place))) == 1 and after[0][0] > place:
+            place = after[0][0]
+        return self.instructions[place].opname in _RAISES
+
+    def test(self, offset: int) -> Test:
+        place = self._at(offset)
+        while self.instructions[place].opname in _BEFORE_A_JUMP:
+            place += 1
+        sides = [successor for successor, _ in self._successors(place)]
+        if len(sides) < 2:
+            return Test.BRANCH
+        if any(map(self._only_raises, sides)):
+            return Test.ERROR
+        for end, jump in enumerate(self.instructions):
+            if "BACKWARD" not in jump.opname or end not in self.depths:
+                continue
+            start = self._at(jump.argval)
+            if self.instructions[start].opname == "FOR_ITER" or place > end:
+                continue
+            if {start <= self._at(self.offsets[side]) <= end for side in sides} == {True, False}:
+                return Test.LOOP
+        return Test.BRANCH
+
+    def feeds_loop(self, offset: int) -> bool:
+        """Whether the call's result is only iterated over."""
+        return self.instructions[self._at(offset) + 1].opname == "GET_ITER"
+
+
+@functools.lru_cache(maxsize=1024)
+def flow_of(code: types.CodeType) -> Flow:
+    return Flow(code)

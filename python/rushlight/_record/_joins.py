@@ -1,0 +1,94 @@
+"""What src/binding/merge asks about the thread and the code, in order to join paths."""
+
+from __future__ import annotations
+
+import contextvars
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rushlight import _core
+from rushlight._autograd import _stages
+from rushlight._core import Role
+from rushlight._record import _loops
+from rushlight._record._bytecode import flow_of
+from rushlight._record._paths import Paths
+from rushlight._trace._session import Session
+from rushlight._trace._tensors import SymbolicTensor
+
+
+class Joiner:
+    Counter, RangeIterator, Tape = _loops.Counter, _loops.RangeIterator, _loops.Tape
+    rolled = staticmethod(_loops.rolled)
+    unwind, extend = staticmethod(_loops.unwind), staticmethod(_loops.extend)
+
+    def __init__(self, session: Session, paths: Paths, stages: bool) -> None:
+        self.session, self.apart, self.stages = session, paths.apart, stages
+        self.nodes = session.nodes
+
+    def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
+        return flow_of(code).state(offset, role)
+
+    def test_at(self, code: types.CodeType, offset: int) -> int:
+        return flow_of(code).test(offset)
+
+    def range_at(self, code: types.CodeType, offset: int, site: int) -> Callable[..., Any] | None:
+        feeds_loop = flow_of(code).feeds_loop(offset)
+        return types.MethodType(_loops.symbolic_range, site) if feeds_loop else None
+
+    def reader_of(self, function: Any, site: int) -> Callable[..., Any] | None:
+        reader = _loops.reader_of(function)
+        return reader and (lambda *args, **kwargs: self.or_blame(site, reader, *args, **kwargs))
+
+    def wind(self, items: list[Any], place: int, site: int, exact: bool) -> None:
+        self.or_blame(site, _loops.wind, items, place, site, exact)
+
+    def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
+        try:
+            return _stages.end_stage(self.session, tensors)
+        except Exception as error:
+            self.session.recording.refuse(f"its history cannot be cut at a join: {error}")
+
+    def or_blame(self, site: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An error here is not the user's own, which a recording without the tape will meet."""
+        try:
+            return function(*args, **kwargs)
+        except Exception:
+            self.session.recording.blame(site)
+
+    def thread_state(self) -> tuple[Any, ...] | str:
+        """What the rest of the call depends on apart from its objects, or why it cannot be told."""
+        session = self.session
+        if session.unrepeatable:
+            return session.unrepeatable[0]
+        if session.assigned_data:
+            return "it has assigned to a tensor's .data"
+        if self.stages and (session.hooked or session.ran_backward):
+            return "it has set up hooks or run a backward pass"
+        if not self.stages and any(reference() for reference in session.saved):
+            return "it has saved tensors for a backward pass"
+        for older, standin in session.standins.values():
+            if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):
+                return "the sizes of an input are pinned"
+        outer = session.outer_context
+        variables = [
+            (variable, value)
+            for variable, value in contextvars.copy_context().items()
+            if variable not in outer or outer[variable] is not value
+        ]
+        flags = (
+            session.hooked,
+            session.ran_backward,
+            bool(session.cut),
+            session.made_generators,
+        )
+        return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
+
+    def noted_state(self, value: Any) -> str | None:
+        """For an object of C's whose state is known from how it was made."""
+        return self.session.mode_guards.get(id(value), (None, None))[1]
+
+    def keep_apart(self, reason: str) -> None:
+        self.apart.setdefault(self.session.recording.origin(), {})[reason] = None

@@ -1,0 +1,81 @@
+"""How far one function's paths may grow, and what its recordings have learnt about joining them."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from rushlight import _core
+from rushlight._record._recording import Refusal
+from rushlight._trace._session import Session
+
+# A fork is a test that no join absorbs, so that it may double the paths.
+FORKS_BEFORE_STAGING = 8
+# Calls in a row, each on a new path with so many forks.
+CALLS_BEFORE_STAGING = 4
+CALLS_BEFORE_GIVING_UP = 24
+
+
+@dataclasses.dataclass
+class Limits:
+    """How far one function's programs may grow. Past a limit, known paths stay native."""
+
+    paths: int = 1024
+    nodes: int = 1_000_000
+
+
+limits = Limits()
+
+
+class Paths:
+    def __init__(self, foresees: bool) -> None:
+        self.foresees = foresees
+        self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # sites, by grad mode
+        self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
+        self.staged = False  # autograd history is cut at joins: see _stages.py
+        self.stopped = False  # the last recording did, in a loop that had closed
+        self.forks, self.might_stage = 0, False  # likewise
+        self.streak: list[int] = []  # the forks of the latest calls in a row that added a path
+        self.last_call = 0
+
+    def forbidden_now(self) -> set[int]:
+        return self.forbidden[_core.modes()[2]]
+
+    def kept_apart(self) -> list[str]:
+        return [
+            f"paths stay apart at {file}:{line} because {reason}"
+            for (file, line), reasons in self.apart.items()
+            for reason in reasons
+        ]
+
+    def note_recording(self, session: Session) -> None:
+        self.stopped = session.recording.stopped
+        self.forks = session.recording.forks
+        self.might_stage = (
+            bool(session.template_leaves) and session.histories == 1 and not self.staged
+        )
+
+    def note_call(self, number: int) -> bool:
+        """For a call that has added a path. True if the programs are to be made again in stages."""
+        earlier = self.streak if number <= self.last_call + 1 else []
+        self.streak, self.last_call = [*earlier[-CALLS_BEFORE_GIVING_UP:], self.forks], number
+        if not (self.might_stage and self._have_forked(CALLS_BEFORE_STAGING, FORKS_BEFORE_STAGING)):
+            return False
+        self.staged, self.streak = True, []
+        self.apart.clear()
+        return True
+
+    def _have_forked(self, calls: int, forks: int) -> bool:
+        return len(self.streak) >= calls and min(self.streak[-calls:]) >= forks
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the limit is bound to be passed in the end."""
+        too_many = limits.paths.bit_length() + 1
+        return self.foresees and self._have_forked(CALLS_BEFORE_GIVING_UP, too_many)
+
+    def check_room(self, variants: list[_core.Variant]) -> None:
+        if self.hopeless or sum(variant.paths for variant in variants) >= limits.paths:
+            raise Refusal(
+                f"it needs more than {limits.paths} paths (rushlight.limits.paths)"
+                + "".join(f"; {line}" for line in self.kept_apart()[:1])
+            )

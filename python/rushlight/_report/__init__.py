@@ -1,0 +1,1 @@
+"""Programs and their guards, read from the core and put into words."""

@@ -1,0 +1,1 @@
+"""PyTorch's private names, and what is known of its functions."""

@@ -1,0 +1,128 @@
+"""The recording that a thread is making, with what the Python layer knows about it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextvars import Context
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import torch
+
+from rushlight import _core
+from rushlight._torch import _private
+from rushlight._torch._user_modes import Modes, current_modes
+
+if TYPE_CHECKING:
+    from rushlight._trace._saved import Saved
+    from rushlight._trace._symbols import Node
+
+
+class Deferred(NamedTuple):
+    """A call that each native run makes to rebuild a part of its result."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+
+
+class Watcher(Protocol):
+    """Sees each operator's result, and then takes the function's result in place of a program."""
+
+    def observe(self, operator: Any, label: str, result: Any) -> None: ...
+    def finish(self, result: Any) -> None: ...
+
+
+@dataclass(eq=False)
+class Session:
+    recording: _core.Recording
+    log: list[Any]
+    pins: dict[Any, set[str]]  # the values that each site has been pinned to, in all recordings
+    outer_context: Context
+    detached: bool = False  # inputs that need gradients are seen as leaves of their own
+    may_fall_back: bool = True
+    watcher: Watcher | None = None
+    first_sequence_number: int = 0
+    outer_modes: Modes = field(default_factory=current_modes)
+    outer_exception: BaseException | None = field(default_factory=sys.exception)
+
+    # By id: an older tensor with what operators get in its place, and the other way round.
+    standins: dict[int, tuple[torch.Tensor, torch.Tensor]] = field(default_factory=dict)
+    originals: dict[int, torch.Tensor] = field(default_factory=dict)
+    # By id: how to rebuild a new object that a recipe cannot simply copy.
+    substitutes: dict[int, Deferred] = field(default_factory=dict)
+    assigned_data: list[tuple[torch.Tensor, ...]] = field(default_factory=list)  # (to, old, new)
+    # By id: an object that will restore the thread's modes, and what it will restore.
+    mode_guards: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    keep: list[Any] = field(default_factory=list)
+
+    # Not a WeakSet, whose Python code the instruction hook would follow.
+    node_references: list[weakref.ref[Node]] = field(default_factory=list)
+    void_references: list[weakref.ref[Node]] = field(default_factory=list)
+    smuggled: dict[float, Any] = field(default_factory=dict)
+    exact_layouts: bool = False
+    # The types of device on which autocast handles the running function as a whole.
+    cast_whole: frozenset[str] = frozenset()
+
+    saved: list[weakref.ref[Saved]] = field(default_factory=list)
+    holes: list[Saved] = field(default_factory=list)  # of its templates
+    template_leaves: list[torch.Tensor] = field(default_factory=list)
+    compile_backward: Any = None
+    # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
+    cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
+    histories: int = 0  # how many new tensors it hands on through which gradients can flow
+    ran_backward: bool = False
+    hooked: bool = False
+    used_autocast: bool = False
+    replayed: int = 0
+    made_generators: int = 0
+    unrepeatable: tuple[str, tuple[str, int]] | None = None
+
+    def refuse_unless_it_raises(self, reason: str) -> None:
+        """For what cannot be repeated but does no harm, and is often part of an error message."""
+        self.unrepeatable = self.unrepeatable or (reason, self.recording.origin())
+
+    def refuse_anomaly_mode(self) -> None:
+        if torch.is_anomaly_enabled():
+            self.recording.refuse("it needs gradients under anomaly detection")
+
+    def is_older_node(self, node: Any) -> bool:
+        """For a node of autograd. A leaf's has the highest number there is."""
+        return _private.sequence_number(node) < self.first_sequence_number
+
+    def nodes(self) -> list[Node]:
+        """The symbols that something still holds, and that no join has made void."""
+        held = [(reference, node) for reference in self.node_references if (node := reference())]
+        self.node_references = [reference for reference, node in held if node.id >= 0]
+        self.void_references += [reference for reference, node in held if node.id < 0]
+        return [node for _, node in held if node.id >= 0]
+
+    def let_go_of_symbols(self) -> None:
+        for reference in (*self.node_references, *self.void_references):
+            if node := reference():
+                node.session = None
+
+
+class _Thread(threading.local):
+    session: Session | None = None
+
+
+thread = _Thread()
+
+# Recordings change shared objects until they are undone, so only one runs at a time.
+recording_lock = threading.RLock()
+os.register_at_fork(after_in_child=recording_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def active() -> Session | None:
+    """This thread's session, unless it stands aside for an import or a wrapped function."""
+    session = thread.session
+    return session if session and not session.recording.paused else None
+
+
+def current() -> Session:
+    assert thread.session, "a replacement was called outside a recording"
+    return thread.session

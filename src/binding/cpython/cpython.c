@@ -1,0 +1,101 @@
+#include "binding/cpython/frame.h"
+
+PyObject *rush_frame_function(PyFrameObject *frame) {
+#if RUSH_PYTHON == 311
+    return (PyObject *)frame->f_frame->f_func;
+#else
+    return rush_slot_object(frame->f_frame->f_funcobj);
+#endif
+}
+
+PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot) {
+    return rush_slot_object(frame->f_frame->localsplus[slot]);
+}
+
+void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object) {
+    rush_set_slot(&frame->f_frame->localsplus[slot], object);
+}
+
+PyObject *rush_frame_globals(PyFrameObject *frame) { return frame->f_frame->f_globals; }
+
+PyObject *rush_frame_builtins(PyFrameObject *frame) { return frame->f_frame->f_builtins; }
+
+PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name) {
+    return _PyType_Lookup(type, name);
+}
+
+PyObject *rush_type_dict(PyTypeObject *type) {
+#if RUSH_PYTHON == 311
+    return type->tp_dict;
+#else
+    /* The interpreter keeps the dictionaries of built-in types, whose tp_dict is NULL. */
+    PyObject *dict = PyType_GetDict(type);
+    Py_XDECREF(dict);
+    return dict;
+#endif
+}
+
+PyObject *rush_instance_dict(PyObject *object) {
+    PyObject **place = _PyObject_GetDictPtr(object);
+    return place ? *place : NULL;
+}
+
+uint64_t rush_type_version(PyTypeObject *type) { return type->tp_version_tag; }
+
+bool rush_has_weak_references(PyObject *object) {
+    Py_ssize_t offset = Py_TYPE(object)->tp_weaklistoffset;
+    return offset && *(PyObject **)((char *)object + offset);
+}
+
+static bool is_written_in_python(PyTypeObject *type) {
+    /* A class statement gives every class these two, and no C type has both. */
+    static const PyTypeObject *sample;
+    if (!sample)
+        sample = (PyTypeObject *)PyObject_CallFunction((PyObject *)&PyType_Type, "s(){}", "sample");
+    return sample && type->tp_dealloc == sample->tp_dealloc &&
+           type->tp_traverse == sample->tp_traverse &&
+           !PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE);
+}
+
+PyTypeObject *rush_native_base(PyTypeObject *type) {
+    /* Generic is written in C from 3.12 on, but still gives its instances no state. */
+    while (is_written_in_python(type) || strcmp(type->tp_name, "typing.Generic") == 0)
+        type = type->tp_base;
+    return type;
+}
+
+/* The layout of the method-wrapper type, which CPython does not publish. */
+typedef struct {
+    PyObject_HEAD PyWrapperDescrObject *descriptor;
+    PyObject *self;
+} method_wrapper;
+
+static bool is_method_wrapper(PyObject *callable) {
+    static const PyTypeObject *type; /* which 3.13 no longer exports */
+    if (!type) {
+        PyObject *sample = PyObject_GetAttrString(Py_None, "__repr__");
+        type = sample ? Py_TYPE(sample) : NULL;
+        Py_XDECREF(sample);
+    }
+    return Py_TYPE(callable) == type;
+}
+
+PyObject *rush_bound_self(PyObject *callable, const void **key) {
+    *key = callable;
+    if (is_method_wrapper(callable)) {
+        *key = &((method_wrapper *)callable)->descriptor->d_base;
+        return ((method_wrapper *)callable)->self;
+    }
+    if (!PyCFunction_Check(callable)) return NULL;
+    PyObject *self = PyCFunction_GET_SELF(callable);
+    if (!self || PyModule_Check(self) || PyType_Check(self)) return NULL;
+    /* pybind11 keeps its own record of a function in the place of `self`. */
+    if (PyCapsule_CheckExact(self) || strstr(Py_TYPE(self)->tp_name, "function_record"))
+        return NULL;
+    *key = ((PyCFunctionObject *)callable)->m_ml;
+    return self;
+}
+
+rush_python_generator *rush_random_state(PyObject *random) {
+    return (rush_python_generator *)(random + 1);
+}

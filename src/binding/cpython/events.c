@@ -1,0 +1,168 @@
+/* Sends a thread's calls, returns and instructions to its tracer. */
+#include "binding/cpython/frame.h"
+
+#include "support/memory.h"
+
+/* CPython sends no events while it is handling one, as it is at a debugger's prompt. */
+static int check_events_can_come(void) {
+    if (!PyThreadState_Get()->tracing) return 0;
+    PyErr_SetString(PyExc_RuntimeError, "nothing can be recorded from inside a trace function");
+    return -1;
+}
+
+#if RUSH_PYTHON == 311
+
+int rush_follow_frame(PyFrameObject *frame) {
+    frame->f_trace_opcodes = 1;
+    return 0;
+}
+
+rush_tracer rush_swap_tracer(rush_tracer tracer) {
+    const PyThreadState *thread = PyThreadState_Get();
+    rush_tracer previous = {thread->c_tracefunc, Py_XNewRef(thread->c_traceobj)};
+    PyEval_SetTrace(tracer.function, tracer.object);
+    if (tracer.function) check_events_can_come();
+    return previous;
+}
+
+#else
+
+/* Later versions still offer PyEval_SetTrace, but from 3.13 any untraced frame, even on another
+ * thread, switches off the opcode events of all frames with its code. So Rushlight is a tool of
+ * sys.monitoring, which listens while any thread has a tracer. */
+
+static _Thread_local rush_tracer this_tracer;
+
+static struct {
+    PyObject *module; /* sys.monitoring, once the tool has its number */
+    int tool;
+    long frame_events, instruction_events;
+    int tracers;
+    PyObject *followed; /* by address, since code objects compare by value */
+} monitor;
+
+static PyObject *forward(int event, PyObject *value) {
+    rush_tracer tracer = this_tracer;
+    if (!tracer.function) Py_RETURN_NONE;
+    PyFrameObject *frame = PyEval_GetFrame();
+    if (!frame) return PyErr_NoMemory();
+    return tracer.function(tracer.object, frame, event, value) ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *on_event(PyObject *event, PyObject *const *Py_UNUSED(arguments),
+                          Py_ssize_t Py_UNUSED(count)) {
+    return forward((int)PyLong_AsLong(event), NULL);
+}
+
+static PyObject *on_value(PyObject *event, PyObject *const *arguments, Py_ssize_t count) {
+    return forward((int)PyLong_AsLong(event), count ? arguments[count - 1] : NULL);
+}
+
+static PyMethodDef without_value = {"on_event", _PyCFunction_CAST(on_event), METH_FASTCALL, NULL};
+static PyMethodDef with_value = {"on_value", _PyCFunction_CAST(on_value), METH_FASTCALL, NULL};
+
+static const struct {
+    const char *name;
+    int event;
+    PyMethodDef *callback;
+} SUBSCRIPTIONS[] = {
+    {"PY_START", PyTrace_CALL, &without_value},      {"PY_RESUME", PyTrace_CALL, &without_value},
+    {"PY_THROW", PyTrace_CALL, &without_value},      {"PY_RETURN", PyTrace_RETURN, &with_value},
+    {"PY_YIELD", PyTrace_RETURN, &with_value},       {"PY_UNWIND", PyTrace_RETURN, &without_value},
+    {"INSTRUCTION", PyTrace_OPCODE, &without_value},
+};
+
+static int outcome_of(PyObject *result) {
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+static int subscribe(PyObject *module, PyObject *events, int number) {
+    PyObject *bit = PyObject_GetAttrString(events, SUBSCRIPTIONS[number].name);
+    PyObject *event = bit ? PyLong_FromLong(SUBSCRIPTIONS[number].event) : NULL;
+    PyObject *callback = event ? PyCFunction_New(SUBSCRIPTIONS[number].callback, event) : NULL;
+    int outcome = callback ? outcome_of(PyObject_CallMethod(module, "register_callback", "iOO",
+                                                            monitor.tool, bit, callback))
+                           : -1;
+    bool per_code = SUBSCRIPTIONS[number].event == PyTrace_OPCODE;
+    if (!outcome)
+        *(per_code ? &monitor.instruction_events : &monitor.frame_events) |= PyLong_AsLong(bit);
+    Py_XDECREF(bit);
+    Py_XDECREF(event);
+    Py_XDECREF(callback);
+    return outcome;
+}
+
+static int claim_tool_number(PyObject *module) {
+    /* Debuggers, coverage and profilers expect to get 0, 1 and 2. */
+    static const int CHOICES[] = {4, 3, 5};
+    for (int k = 0; k < RUSH_COUNT_OF(CHOICES); k++) {
+        PyErr_Clear();
+        monitor.tool = CHOICES[k];
+        if (!outcome_of(
+                PyObject_CallMethod(module, "use_tool_id", "is", monitor.tool, "rushlight")))
+            return 0;
+    }
+    return -1;
+}
+
+static int become_tool(void) {
+    PyObject *module = PySys_GetObject("monitoring");
+    if (!module) PyErr_SetString(PyExc_RuntimeError, "sys.monitoring is missing");
+    PyObject *events = module ? PyObject_GetAttrString(module, "events") : NULL;
+    int outcome = events ? claim_tool_number(module) : -1;
+    for (int k = 0; !outcome && k < RUSH_COUNT_OF(SUBSCRIPTIONS); k++)
+        outcome = subscribe(module, events, k);
+    Py_XDECREF(events);
+    if (outcome || !(monitor.followed = PyDict_New())) return -1;
+    monitor.module = Py_NewRef(module);
+    return 0;
+}
+
+static int set_frame_events(long events) {
+    return outcome_of(
+        PyObject_CallMethod(monitor.module, "set_events", "il", monitor.tool, events));
+}
+
+static int set_code_events(PyObject *code, long events) {
+    return outcome_of(
+        PyObject_CallMethod(monitor.module, "set_local_events", "iOl", monitor.tool, code, events));
+}
+
+static int start_listening(void) {
+    return !monitor.module && become_tool() ? -1 : set_frame_events(monitor.frame_events);
+}
+
+/* Afterwards every function runs at its full speed again. */
+static int stop_listening(void) {
+    if (!monitor.module) return 0;
+    int outcome = set_frame_events(0);
+    PyObject *code;
+    for (Py_ssize_t position = 0;
+         !outcome && PyDict_Next(monitor.followed, &position, NULL, &code);)
+        outcome = set_code_events(code, 0);
+    PyDict_Clear(monitor.followed);
+    return outcome;
+}
+
+int rush_follow_frame(PyFrameObject *frame) {
+    PyObject *code = (PyObject *)rush_frame_code(frame);
+    PyObject *address = PyLong_FromVoidPtr(code);
+    if (!address) return -1;
+    bool failed = !PyDict_GetItem(monitor.followed, address) &&
+                  (set_code_events(code, monitor.instruction_events) ||
+                   PyDict_SetItem(monitor.followed, address, code));
+    Py_DECREF(address);
+    return failed ? -1 : 0;
+}
+
+rush_tracer rush_swap_tracer(rush_tracer tracer) {
+    rush_tracer previous = this_tracer;
+    this_tracer = (rush_tracer){tracer.function, Py_XNewRef(tracer.object)};
+    monitor.tracers += (tracer.function != NULL) - (previous.function != NULL);
+    if (tracer.function && !check_events_can_come()) start_listening();
+    if (previous.function && !monitor.tracers && stop_listening()) PyErr_WriteUnraisable(NULL);
+    return previous;
+}
+
+#endif

@@ -1,0 +1,65 @@
+/* Every threshold of the binding, with its reason. */
+#ifndef RUSH_BINDING_LIMITS_H
+#define RUSH_BINDING_LIMITS_H
+
+enum {
+    /* Recording. Past any of these the call runs as Python. ------------------------------------ */
+
+    /* Every call checks them, so with more a program would save little. */
+    RUSH_MOST_PROBES = 200000,
+    /* Of containers that C code gets. The walk recurses on the C stack. */
+    RUSH_DEEPEST_NESTING = 100,
+    /* Of what a recipe rebuilds, for the same reason. */
+    RUSH_DEEPEST_OBJECT = 200,
+
+    /* Joins and loops. ------------------------------------------------------------------------- */
+
+    /* A few paths are cheap, and fuse better than joined ones. */
+    RUSH_MOST_UNJOINED_TESTS = 3,
+    /* A loop that has not closed by then is better unrolled. */
+    RUSH_MOST_UNLIKE_TURNS = 16,
+    /* Enough to meet the likely sides of a loop's branches. */
+    RUSH_TURNS_BEFORE_STOPPING = 32,
+    /* A loop's first turns often differ from the rest. */
+    RUSH_USUAL_JOIN_COPIES = 8,
+    /* In all of a variant's joins, which keep them for as long as it lives: 128 MiB. */
+    RUSH_MOST_JOIN_WORDS = 1 << 24,
+    /* Each test walks them all, so a loop over many would take quadratic time to record. */
+    RUSH_MOST_LIVE_OBJECTS = 2500,
+    /* That walk recurses on the C stack. */
+    RUSH_DEEPEST_HOLDER = 100,
+    /* For the guess behind an expression. Shared operands are visited again, so the cost is
+       exponential. */
+    RUSH_DEEPEST_SEARCH = 12,
+
+    /* Native runs. ----------------------------------------------------------------------------- */
+
+    /* Between a loop's pauses for signals and other threads: Ctrl-C still feels immediate. */
+    RUSH_POLL_MILLISECONDS = 20,
+    /* In jumps. A recording repeats fewer, rather than have the live tensors copied for it. */
+    RUSH_SHORTEST_SKIP = 16,
+    /* In segments whose numbers are noted for a recording. Each takes a dict. */
+    RUSH_LONGEST_ROUTE = 100000,
+    /* So many replaced objects are compared with the others one by one, which takes no table. */
+    RUSH_FEW_MOVED = 8,
+    /* How often a dictionary may change, as modes and imports do, before it is given up on. */
+    RUSH_MOST_SURPRISES = 3,
+
+    /* The pool of results. --------------------------------------------------------------------- */
+
+    /* In bytes. glibc keeps smaller blocks itself. */
+    RUSH_SMALLEST_POOLED = 128 << 10,
+    /* The most that the pool may withhold from the rest of the process. */
+    RUSH_MOST_POOLED_BYTES = 256 << 20,
+    /* Buffers, which are searched in turn for each large result. */
+    RUSH_MOST_POOLED = 32,
+
+    /* Samples of frozen weights, which every call compares. ------------------------------------ */
+
+    /* In bytes. A page is cheap enough to compare whole. */
+    RUSH_LARGEST_WHOLE_SAMPLE = 4096,
+    /* Cache lines of a larger one. With 31 steps, they fall in different columns of a matrix. */
+    RUSH_SAMPLED_LINES = 32,
+};
+
+#endif

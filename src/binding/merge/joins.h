@@ -1,0 +1,101 @@
+/* Where a recording joins paths and closes loops. docs/architecture.md has the reasoning.
+ *
+ * Widening a number, rolling a range and buffering a list are guesses. Each has a site, and one
+ * that turns out badly is blamed: the function is recorded afresh without it. */
+#ifndef RUSH_BINDING_MERGE_JOINS_H
+#define RUSH_BINDING_MERGE_JOINS_H
+
+#include "binding/merge/state_key.h"
+#include "binding/record/observer.h"
+
+/* What a test of a truth value leads to. */
+typedef enum {
+    RUSH_TEST_ERROR, /* one of its sides only raises */
+    RUSH_TEST_BRANCH,
+    RUSH_TEST_LOOP, /* one of its sides leaves a `while` */
+} rush_test_kind;
+
+/* Memory that a list buffer has copied or a stage has saved, while references to it remain. */
+typedef struct {
+    const rush_buffer *buffer;
+    const rush_node *value; /* which it must keep */
+    uint64_t site;
+} rush_seal;
+
+typedef struct rush_joining {
+    PyObject *joiner;                         /* the Python layer's side */
+    PyObject *Counter, *RangeIterator, *Tape; /* its classes */
+    PyObject *route;     /* of the native run before: see binding/run/exit_state.h */
+    bool may_stop;       /* once a loop has closed */
+    bool stages;         /* autograd history is cut at joins */
+    uint64_t stage_site; /* of the last cut */
+    bool suspended;      /* for the rest of this recording */
+
+    PyFrameObject *first_frame;
+    PyObject *expected_code; /* of the frame that the running instruction enters directly */
+    rush_table plain_frames;
+
+    const rush_join *last;
+    int64_t jumps, known_jumps;
+    int tests;             /* since the last join */
+    rush_table test_sites; /* of those */
+    rush_table tallies;    /* by join and by RangeIterator */
+    uint64_t *sites;       /* by parameter of the last join: the guess behind it, or 0 */
+    int parameter_count;
+
+    rush_table lists; /* that have been appended to since the first join or rolled loop */
+    RUSH_LIST(rush_seal) seals;
+    uint64_t input_buffered_at;
+} rush_joining;
+
+/* joins.c */
+extern const rush_observer rush_joining_observer;
+bool rush_was_called_plainly(const rush_joining *joining, const PyFrameObject *frame);
+
+/* merge.c */
+
+/* Jumps to the join for the present state, which is made if need be. Returns 1 if there can be
+ * none. `*made` counts the new ones. */
+int rush_merge(rush_recording *recording, PyFrameObject *frame, int *made);
+
+/* guesses.c */
+uint64_t rush_site_of(PyFrameObject *frame);
+uint64_t rush_counter_site(PyObject *counter);
+bool rush_is_forbidden(const rush_recording *recording, uint64_t site);
+int rush_blame(rush_recording *recording, uint64_t site);                           /* returns -1 */
+uint64_t rush_guess_behind(const rush_recording *recording, const rush_expr *expr); /* or 0 */
+PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments);
+PyObject *rush_method_blame(rush_recording *recording, PyObject *site);
+PyObject *rush_method_blame_number(rush_recording *recording, PyObject *id);
+
+/* list_buffers.c. Each accepts any object. */
+typedef struct {
+    uint64_t site;
+    bool buffered;
+} rush_growth;
+
+rush_growth *rush_growing_list(const rush_recording *recording, const PyObject *list);
+void rush_note_growth(rush_recording *recording, PyObject *list);
+PyObject *rush_list_buffer_in(const rush_recording *recording, PyObject *list); /* or NULL */
+int rush_use_items(rush_recording *recording, PyObject *list);
+PyObject *rush_unwinder_of(rush_recording *recording, PyObject *list_buffer, const char *name);
+bool rush_is_sealed(const rush_recording *recording, const rush_buffer *buffer);
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site);
+int rush_check_seals(rush_recording *recording);
+
+/* After a jump. Returns 1 if it has changed a list, so that another jump must follow. */
+int rush_append_to_list_buffers(rush_state_key *state_key);
+
+/* stages.c */
+
+/* Returns 1 if it has replaced tensors, so that the state key must be taken again. */
+int rush_end_stage(rush_state_key *state_key);
+PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments);
+
+/* skipping.c */
+
+/* Follows the route across a jump. Where the native run went round this join many more times, the
+ * recording takes over that run's state from its last arrival. */
+int rush_follow_route(rush_state_key *state_key, const rush_join *join);
+
+#endif

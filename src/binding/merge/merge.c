@@ -1,0 +1,266 @@
+/* Finds or makes the join for a state key, jumps to it, and gives Python the join's symbols. */
+#include "binding/limits.h"
+#include "binding/merge/joins.h"
+#include "binding/record/numbers.h"
+#include "binding/record/reach.h"
+#include "binding/record/tensors.h"
+
+typedef struct {
+    rush_state_key state_key;
+    rush_recording *recording;
+    uint64_t hash;
+    const rush_join *alike;    /* the latest join with these words that does not cover the state */
+    int mismatch;              /* the number that the last join did not cover */
+    const rush_expr **renamed; /* by held number; NULL if it can only be a parameter */
+} merge;
+
+static bool has_same_words(const merge *work, const rush_join *join) {
+    const rush_passage *passage = &work->state_key.passage;
+    return join->hash == work->hash && join->word_count == passage->words.count &&
+           memcmp(join->words, passage->words.items, sizeof(uint64_t) * (size_t)join->word_count) ==
+               0;
+}
+
+static bool covers_number(const merge *work, const rush_join *join, int k) {
+    return join->numbers[k] ? join->numbers[k] == work->renamed[k]
+                            : rush_can_replace(&work->state_key.numbers.items[k].holder);
+}
+
+/* The joins of an unrolled loop all differ in the same number, so that one is tried first. */
+static bool covers(merge *work, const rush_join *join) {
+    const int count = work->state_key.numbers.count;
+    if (count && !covers_number(work, join, work->mismatch)) return false;
+    for (int k = 0; k < count; k++) {
+        if (covers_number(work, join, k)) continue;
+        work->mismatch = k;
+        return false;
+    }
+    return true;
+}
+
+/* The oldest, so that the answer for a state stays the same while joins are added. */
+static rush_join *find_join(merge *work) {
+    const rush_join *latest = NULL;
+    RUSH_EACH (join, work->recording->variant->joins) {
+        if ((*join)->hash != work->hash || (*join)->number_count != work->state_key.numbers.count)
+            continue;
+        if (covers(work, *join) && has_same_words(work, *join)) return *join;
+        latest = *join;
+    }
+    if (latest && has_same_words(work, latest)) work->alike = latest;
+    return NULL;
+}
+
+/* A variable that has differed at one join will do so at the others, so they need not wait. */
+static bool has_differed(const merge *work, int number) {
+    rush_variant *variant = work->recording->variant;
+    uint64_t site = work->state_key.numbers.items[number].holder.site;
+    if (rush_table_find(&variant->widened, site, NULL, NULL)) return true;
+    if (!work->alike || work->alike->numbers[number] == work->renamed[number]) return false;
+    rush_table_add(&variant->guards.arena, &variant->widened, site, variant);
+    return true;
+}
+
+/* What each number is at a new join, or NULL for a parameter. */
+static const rush_expr **choose_parameters(merge *work) {
+    rush_state_key *state_key = &work->state_key;
+    int64_t words = 0;
+    RUSH_EACH (join, work->recording->variant->joins) words += (*join)->word_count;
+    if (words > RUSH_MOST_JOIN_WORDS) {
+        rush_obstruct(state_key, "its joins already take too much memory");
+        return NULL;
+    }
+    const rush_expr **numbers =
+        RUSH_NEW(&state_key->passage.arena, const rush_expr *, state_key->numbers.count);
+    for (int k = 0; k < state_key->numbers.count; k++) {
+        const rush_held_number *held = &state_key->numbers.items[k];
+        bool replaceable = rush_can_replace(&held->holder);
+        if (!replaceable && !work->renamed[k]) {
+            rush_obstruct(state_key, "%U holds a number that varies where it cannot be replaced",
+                          held->label);
+            return NULL;
+        }
+        bool widens = replaceable && (held->holder.counts || has_differed(work, k)) &&
+                      !rush_is_forbidden(work->recording, held->holder.site);
+        numbers[k] = widens ? NULL : work->renamed[k];
+    }
+    return numbers;
+}
+
+static int keep_apart(const merge *work, PyObject *reason) {
+    PyObject *done =
+        reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart", "N", reason)
+               : NULL;
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+static PyObject *first_difference(const merge *work, const rush_join *join) {
+    const rush_state_key *state_key = &work->state_key;
+    if (has_same_words(work, join)) {
+        for (int k = 0; k < state_key->numbers.count; k++)
+            if (join->numbers[k] && join->numbers[k] != work->renamed[k])
+                return state_key->numbers.items[k].label;
+    }
+    int k = 0;
+    while (k < state_key->parts.count - 1 && k < join->part_count &&
+           join->parts[k].hash == state_key->parts.items[k].hash)
+        k++;
+    return state_key->parts.items[k].label;
+}
+
+static int explain_another_copy(const merge *work) {
+    int copies = 0;
+    const rush_join *latest = NULL;
+    RUSH_EACH (join, work->recording->variant->joins) {
+        if ((*join)->position != work->state_key.position) continue;
+        copies++;
+        latest = *join;
+    }
+    if (copies < RUSH_USUAL_JOIN_COPIES) return 0;
+    return keep_apart(
+        work, PyUnicode_FromFormat("%U differs from path to path", first_difference(work, latest)));
+}
+
+static void add_parameters(merge *work, const rush_expr *const *numbers) {
+    rush_state_key *state_key = &work->state_key;
+    rush_passage *passage = &state_key->passage;
+    uint64_t *sites = RUSH_NEW(&work->recording->arena, uint64_t,
+                               passage->arguments.count + state_key->numbers.count);
+    for (int k = 0; k < passage->arguments.count; k++)
+        sites[k] = rush_guess_behind(work->recording, passage->arguments.items[k]);
+    for (int k = 0; k < state_key->numbers.count; k++) {
+        const rush_held_number *held = &state_key->numbers.items[k];
+        if (numbers[k]) continue;
+        sites[passage->arguments.count] = held->expr->newest_symbol < 0
+                                              ? held->holder.site
+                                              : rush_guess_behind(work->recording, held->expr);
+        rush_passage_add_number(work->recording->trace, passage, held->expr);
+    }
+    work->recording->joining->sites = sites;
+    work->recording->joining->parameter_count = passage->parameters.count;
+}
+
+#define COPY_LIST(arena, list)                                                                     \
+    rush_arena_copy(arena, (list).items, sizeof *(list).items *(size_t)(list).count)
+
+static rush_join *make_join(merge *work, const rush_expr **numbers) {
+    rush_state_key *state_key = &work->state_key;
+    rush_variant *variant = work->recording->variant;
+    if (PyList_SetSlice(variant->named, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, state_key->named) ||
+        explain_another_copy(work))
+        return NULL;
+    rush_block *block = rush_trace_new_join(work->recording->trace, &state_key->passage);
+    rush_join *join = block->host_data = RUSH_NEW(&block->arena, rush_join, 1);
+    *join = (rush_join){.block = block,
+                        .number = variant->joins.count,
+                        .site = rush_site_of(state_key->frames.items[0]),
+                        .hash = work->hash,
+                        .position = state_key->position,
+                        .words = COPY_LIST(&block->arena, state_key->passage.words),
+                        .word_count = state_key->passage.words.count,
+                        .numbers = (const rush_expr **)rush_arena_copy(
+                            &block->arena, (const void *)numbers,
+                            sizeof(void *) * (size_t)state_key->numbers.count),
+                        .number_count = state_key->numbers.count,
+                        .parts = COPY_LIST(&block->arena, state_key->parts),
+                        .part_count = state_key->parts.count};
+    RUSH_PUSH(&variant->guards.arena, variant->joins, join);
+    return join;
+}
+
+/* Symbols that the state key has no parameter for are dead, and any use of one is caught. */
+static int rename_symbol(merge *work, PyObject *node) {
+    rush_recording *recording = work->recording;
+    PyObject *id = rush_key_borrow(&work->state_key, PyObject_GetAttr(node, RUSH_NAME("id")));
+    const rush_expr *expr = id ? rush_expr_with_id(recording, id) : NULL;
+    if (!expr || expr->newest_symbol < 0) return expr ? 0 : -1;
+    expr = rush_passage_rename(recording->trace, &work->state_key.passage, expr);
+    id = rush_key_borrow(&work->state_key, PyLong_FromLong(expr ? expr->id : -1));
+    PyObject *example =
+        expr ? rush_key_borrow(&work->state_key, rush_example_of(recording, expr)) : Py_None;
+    return !id || !example || PyObject_SetAttr(node, RUSH_NAME("id"), id) ||
+                   (expr && PyObject_SetAttr(node, RUSH_NAME("example"), example))
+               ? -1
+               : 0;
+}
+
+static int give_symbols(merge *work, const rush_join *join) {
+    rush_state_key *state_key = &work->state_key;
+    PyObject *nodes = rush_key_borrow(
+        state_key, PyObject_CallMethod(work->recording->joining->joiner, "nodes", NULL));
+    for (Py_ssize_t k = 0; nodes && k < PyList_GET_SIZE(nodes); k++)
+        if (rename_symbol(work, PyList_GET_ITEM(nodes, k))) return -1;
+    int parameter = state_key->passage.parameters.count;
+    for (int k = state_key->numbers.count - 1; nodes && k >= 0; k--) {
+        if (join->numbers[k]) continue;
+        PyObject *symbol = rush_key_borrow(
+            state_key,
+            rush_present_number(work->recording, state_key->passage.parameters.items[--parameter]));
+        if (!symbol || rush_replace_held(state_key, &state_key->numbers.items[k].holder, symbol))
+            return -1;
+    }
+    return nodes ? 0 : -1;
+}
+
+/* Native runs can go round a loop that has closed, and will say what else there is to record. */
+static int stop_if_closed(rush_recording *recording, const rush_join *join) {
+    rush_joining *joining = recording->joining;
+    if (!joining->may_stop || joining->jumps <= joining->known_jumps) return 0;
+    int *arrivals = rush_table_find(&joining->tallies, (uintptr_t)join, NULL, NULL);
+    if (!arrivals) {
+        arrivals = RUSH_NEW(&recording->arena, int, 1);
+        rush_table_add(&recording->arena, &joining->tallies, (uintptr_t)join, arrivals);
+    }
+    if (++*arrivals < RUSH_TURNS_BEFORE_STOPPING) return 0;
+    /* A loop takes several recordings, which the next call would need all over again. */
+    uint64_t changing = rush_foresee_changes(recording);
+    if (changing) return rush_blame(recording, changing);
+    recording->stopped = true;
+    return rush_refuse(recording, "its loop has closed");
+}
+
+static int jump(merge *work, int *made) {
+    rush_state_key *state_key = &work->state_key;
+    rush_recording *recording = work->recording;
+    rush_passage *passage = &state_key->passage;
+    work->hash =
+        rush_hash_bytes(0, passage->words.items, sizeof(uint64_t) * (size_t)passage->words.count);
+    work->renamed = RUSH_NEW(&passage->arena, const rush_expr *, state_key->numbers.count);
+    for (int k = 0; k < state_key->numbers.count; k++)
+        work->renamed[k] =
+            rush_passage_rename(recording->trace, passage, state_key->numbers.items[k].expr);
+    rush_join *join = find_join(work);
+    const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
+    if (!numbers) return -1;
+    rush_callee *stretch = rush_note_written_inputs(recording, NULL);
+    if (rush_check_seals(recording)) return -1;
+    add_parameters(work, numbers);
+    *made += !join;
+    if (!join && !(join = make_join(work, numbers))) return -1;
+    rush_trace_jump(recording->trace, passage, join->block, stretch);
+    rush_joining *joining = recording->joining;
+    joining->last = join;
+    joining->tests = 0;
+    joining->test_sites = (rush_table){0};
+    return rush_follow_route(state_key, join) || give_symbols(work, join) ||
+                   stop_if_closed(recording, join)
+               ? -1
+               : 0;
+}
+
+int rush_merge(rush_recording *recording, PyFrameObject *frame, int *made) {
+    rush_locate(recording);
+    for (;;) {
+        merge work = {.recording = recording};
+        int outcome = rush_take_state_key(&work.state_key, recording, frame)
+                          ? -1
+                          : rush_end_stage(&work.state_key);
+        if (!outcome)
+            outcome = jump(&work, made) ? -1 : rush_append_to_list_buffers(&work.state_key);
+        bool obstructed = outcome < 0 && work.state_key.obstacle && !PyErr_Occurred() &&
+                          !keep_apart(&work, Py_NewRef(work.state_key.obstacle));
+        rush_release_state_key(&work.state_key);
+        if (outcome <= 0) return obstructed ? 1 : outcome;
+    }
+}

@@ -1,0 +1,290 @@
+/* The instruction hook: it sees each instruction of the function just before it runs. */
+#include "binding/record/hook.h"
+
+#include "binding/record/attributes.h"
+#include "binding/record/calls.h"
+#include "binding/record/exposure.h"
+#include "binding/record/identity.h"
+#include "binding/record/observer.h"
+#include "binding/record/reach.h"
+#include "binding/record/state.h"
+
+static rush_frame_policy attention_for(rush_recording *recording, PyFrameObject *frame) {
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    PyObject *verdict = rush_table_find(&recording->followed, (uintptr_t)code, NULL, NULL);
+    if (!verdict) {
+        verdict = rush_keep(recording, PyObject_CallOneArg(rush_lent.attention_for, code));
+        if (verdict)
+            rush_table_add(&recording->arena, &recording->followed,
+                           (uintptr_t)rush_keep(recording, Py_NewRef(code)), verdict);
+    }
+    Py_DECREF(code);
+    return verdict ? (rush_frame_policy)PyLong_AsLong(verdict) : RUSH_CODE_SKIPPED;
+}
+
+static bool *returns_to_c(rush_recording *recording, const PyFrameObject *frame) {
+    bool *note = rush_table_find(&recording->returns_to_c, (uintptr_t)frame, NULL, NULL);
+    if (note) return note;
+    note = RUSH_NEW(&recording->arena, bool, 1);
+    rush_table_add(&recording->arena, &recording->returns_to_c, (uintptr_t)frame, note);
+    return note;
+}
+
+static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject *result) {
+    if (recording->replays_only || attention_for(recording, frame) != RUSH_CODE_FOLLOWED) return 0;
+    recording->c_reads_results = *returns_to_c(recording, frame);
+    return result && recording->c_reads_results ? rush_expose_result(recording, result) : 0;
+}
+
+static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
+    rush_frame_policy given = attention_for(recording, frame);
+    recording->observer->enter_frame(recording, frame);
+    if (given == RUSH_CODE_UNRECORDED) {
+        recording->unrecorded = frame;
+        recording->paused++;
+    }
+    if (given != RUSH_CODE_FOLLOWED) return PyErr_Occurred() ? -1 : 0;
+    recording->observer->follow_frame(recording, frame);
+    if (rush_follow_frame(frame)) return -1;
+    if (recording->replays_only) return 0;
+    *returns_to_c(recording, frame) = recording->c_reads_results;
+    return rush_enter_function(recording, rush_frame_function(frame));
+}
+
+static int access_global(rush_recording *recording, PyFrameObject *frame, PyObject *name,
+                         bool writes) {
+    rush_reached *globals = rush_reach_constant(recording, rush_frame_globals(frame));
+    if (!globals) return -1;
+    if (writes) return rush_write_place(recording, RUSH_AT_ITEM, globals, name);
+    if (rush_read_place(recording, RUSH_AT_ITEM, globals, name)) return -1;
+    if (PyDict_GetItem(globals->object, name)) return 0;
+    rush_reached *builtins = rush_reach_constant(recording, rush_frame_builtins(frame));
+    return builtins ? rush_read_place(recording, RUSH_AT_ITEM, builtins, name) : -1;
+}
+
+static int access_cell(rush_recording *recording, const PyObject *cell, bool writes) {
+    rush_reached *reached = rush_reached_of(recording, cell);
+    if (!reached) return 0;
+    return (writes ? rush_write_place : rush_read_place)(recording, RUSH_AT_CELL, reached, NULL);
+}
+
+static int replace(PyObject **operand, const char *maker) {
+    PyObject *replacement = PyObject_CallMethod(rush_lent.objects, maker, "(O)", *operand);
+    if (!replacement) return -1;
+    Py_SETREF(*operand, replacement);
+    return 0;
+}
+
+static int access_attribute(rush_recording *recording, const rush_instruction *next,
+                            rush_access access) {
+    int outcome = rush_access_attribute(recording, next->operands[0], next->name, access);
+    return outcome > 0 ? replace(next->operands, "Explicit") : outcome;
+}
+
+static int iterate(rush_recording *recording, PyObject *object) {
+    recording->c_reads_results = true;
+    if (recording->observer->use_items(recording, object)) return -1;
+    rush_reached *reached = rush_reached_of(recording, object);
+    return reached && rush_is_container(object) ? rush_read_whole(recording, reached)
+                                                : rush_vet(recording, object);
+}
+
+/* `{**a, **b}` matches the keys of one dict with the other's. */
+static int unpack(rush_recording *recording, PyObject *object) {
+    if (iterate(recording, object)) return -1;
+    rush_reached *dict = PyDict_Check(object) ? rush_reached_of(recording, object) : NULL;
+    return dict ? rush_expose_keys(recording, dict) : 0;
+}
+
+static int guard_text(rush_recording *recording, PyObject *const *operands, rush_reading reading) {
+    PyObject *outcome;
+    if (reading == RUSH_TAKES_REMAINDER) {
+        if (!PyUnicode_Check(operands[0])) return 0;
+        outcome = PyObject_CallMethod(rush_lent.objects, "guard_template", "OO", operands[0],
+                                      operands[1]);
+    } else {
+        outcome = PyObject_CallMethod(rush_lent.objects, "guard_text", "Oi", operands[0],
+                                      reading == RUSH_TAKES_REPR);
+    }
+    return rush_keep(recording, outcome) ? 0 : -1;
+}
+
+static int read_operands(rush_recording *recording, PyObject *const *operands, int count,
+                         rush_reading reading) {
+    recording->c_reads_results = true;
+    for (int k = 0; k < count; k++)
+        if (rush_vet(recording, operands[k]) ||
+            (reading == RUSH_TAKES_ORDER ? rush_expose_compared : rush_expose)(recording,
+                                                                               operands[k]))
+            return -1;
+    return reading >= RUSH_TAKES_STR ? guard_text(recording, operands, reading) : 0;
+}
+
+static int hash_operands(rush_recording *recording, const rush_instruction *next, int step) {
+    for (int k = 0; k < next->count; k += step)
+        if (rush_expose_key(recording, next->operands[k])) return -1;
+    return 0;
+}
+
+static int store_item(rush_recording *recording, PyObject *const *operands, PyObject *key) {
+    /* A dict that sets items in Python says for itself what it writes. */
+    if (PyDict_Check(operands[0]))
+        return PyFunction_Check(rush_type_lookup(Py_TYPE(operands[0]), RUSH_NAME("__setitem__")))
+                   ? 0
+                   : rush_write_item(recording, operands[0], key);
+    /* A slice of a list is filled from the value's own items. */
+    if ((PySlice_Check(key) || rush_is_tensor(operands[0])) &&
+        read_operands(recording, operands - 1, 1, RUSH_TAKES_VALUE))
+        return -1;
+    return rush_write_item(recording, operands[0], key);
+}
+
+/* CPython 3.11 does that under a lock of its own, which later versions and native runs leave out.
+ */
+static bool fills_cached_property(PyFrameObject *frame) {
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    PyObject *module =
+        PyUnicode_CompareWithASCIIString(code->co_qualname, "cached_property.__get__")
+            ? NULL
+            : PyDict_GetItem(rush_frame_globals(frame), RUSH_NAME("__name__"));
+    return module && rush_equal_values(module, RUSH_NAME("functools"));
+}
+
+static int call_unpacked(rush_recording *recording, PyObject **operands, int count) {
+    for (int k = 1; !recording->replays_only && k < count; k++)
+        if (iterate(recording, operands[k])) return -1;
+    bool listed = PyList_Check(operands[1]) || PyTuple_Check(operands[1]);
+    /* What an iterator will give is not known yet, so the hook sees the call again with a tuple. */
+    PyObject *function =
+        PyMethod_Check(operands[0]) ? PyMethod_GET_FUNCTION(operands[0]) : operands[0];
+    if (!listed && !recording->replays_only && !PyFunction_Check(function))
+        return replace(operands, "followed");
+    recording->c_reads_results = !listed;
+    PyObject *arguments = listed ? PySequence_List(operands[1]) : PyList_New(0);
+    PyObject *values =
+        count > 2 && PyDict_Check(operands[2]) ? PyDict_Values(operands[2]) : PyList_New(0);
+    int outcome = arguments && values
+                      ? PyList_SetSlice(arguments, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, values)
+                      : -1;
+    if (!outcome)
+        outcome = rush_watch_call(recording, operands, PySequence_Fast_ITEMS(arguments),
+                                  Py_SIZE(arguments));
+    Py_XDECREF(arguments);
+    Py_XDECREF(values);
+    return outcome;
+}
+
+/* If super() fails here, the instruction is about to raise the same error. */
+static int load_through_super(rush_recording *recording, PyObject **operands, PyObject *name) {
+    PyObject *proxy = PyObject_Vectorcall((PyObject *)&PySuper_Type, operands, 2, NULL);
+    PyErr_Clear();
+    int outcome = proxy ? rush_read_attribute(recording, proxy, name) : 0;
+    Py_XDECREF(proxy);
+    return outcome;
+}
+
+static int watch_action(rush_recording *recording, PyFrameObject *frame,
+                        const rush_instruction *next) {
+    PyObject **operands = next->operands;
+    if (next->action == RUSH_CALLS) {
+        int diverted = recording->observer->divert_call(recording, frame, next);
+        return diverted ? RUSH_MIN(diverted, 0)
+                        : rush_watch_call(recording, operands, operands + 1, next->count - 1);
+    }
+    if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
+    if (recording->replays_only) return 0;
+    switch (next->action) {
+    case RUSH_LOADS_ATTRIBUTE: return access_attribute(recording, next, RUSH_GET);
+    case RUSH_LOADS_THROUGH_SUPER: return load_through_super(recording, operands, next->name);
+    case RUSH_STORES_ATTRIBUTE: return access_attribute(recording, next, RUSH_SET);
+    case RUSH_DELETES_ATTRIBUTE: return access_attribute(recording, next, RUSH_DELETE);
+    case RUSH_LOADS_GLOBAL:
+    case RUSH_STORES_GLOBAL:
+        return access_global(recording, frame, next->name, next->action == RUSH_STORES_GLOBAL);
+    case RUSH_LOADS_CELL:
+    case RUSH_STORES_CELL:
+        return access_cell(recording, operands[0], next->action == RUSH_STORES_CELL);
+    case RUSH_LOADS_ITEM: return rush_read_item(recording, operands[0], next->name);
+    case RUSH_STORES_ITEM: return store_item(recording, operands, next->name);
+    case RUSH_HASHES_ITEMS: return hash_operands(recording, next, 1);
+    case RUSH_HASHES_KEYS: return hash_operands(recording, next, 2);
+    case RUSH_TESTS_MEMBERSHIP:
+        if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], next->name);
+        return read_operands(recording, operands - 1, 2, RUSH_TAKES_ORDER);
+    case RUSH_TESTS_TRUTH: return rush_read_truth(recording, operands[0]);
+    case RUSH_TESTS_IDENTITY: return rush_test_identity(recording, operands);
+    case RUSH_ITERATES: return unpack(recording, operands[0]);
+    case RUSH_BEGINS_LOOP:
+        return iterate(recording, operands[0])
+                   ? -1
+                   : recording->observer->begin_loop(recording, frame, operands);
+    case RUSH_ADVANCES:
+        recording->c_reads_results = !PyGen_CheckExact(operands[0]);
+        return rush_vet(recording, operands[0]);
+    case RUSH_BUILDS_LIST: recording->observer->note_growth(recording, operands[0]); return 0;
+    case RUSH_COMPARES_FOR_TRUTH:
+    case RUSH_READS_OPERANDS:
+        return fills_cached_property(frame)
+                   ? 0
+                   : read_operands(recording, operands, next->count, next->reading);
+    case RUSH_MAKES_FUNCTION:
+        if (!rush_table_find(&recording->made_code, (uintptr_t)operands[0], NULL, NULL))
+            rush_table_add(&recording->arena, &recording->made_code, (uintptr_t)operands[0],
+                           rush_keep(recording, Py_NewRef(operands[0])));
+        return 0;
+    case RUSH_IMPORTS:
+        recording->importing = frame;
+        recording->paused++;
+        return 0;
+    case RUSH_IS_UNSUPPORTED:
+        return rush_refuse(
+            recording,
+            "it defines a class, awaits, matches a class pattern or runs module-level code");
+    default: return 0;
+    }
+}
+
+static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
+    if (!recording->replays_only && rush_check_memory(recording)) return -1;
+    rush_instruction next;
+    rush_decode(frame, &next);
+    recording->symbolic_on_right = recording->c_reads_results = false;
+    int outcome = recording->observer->before_instruction(recording, frame, &next);
+    recording->symbolic_on_right =
+        (next.action == RUSH_READS_OPERANDS || next.action == RUSH_COMPARES_FOR_TRUTH) &&
+        next.count == 2 && Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
+        Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
+    if (!outcome) outcome = watch_action(recording, frame, &next);
+    recording->observer->after_instruction(recording, &next);
+    rush_resume(&next);
+    return outcome;
+}
+
+static int watch_event(rush_recording *recording, PyFrameObject *frame, int event,
+                       PyObject *argument) {
+    switch (event) {
+    case PyTrace_OPCODE: return watch_instruction(recording, frame);
+    case PyTrace_CALL: return enter_frame(recording, frame);
+    case PyTrace_RETURN: return leave_frame(recording, frame, argument);
+    default: return 0;
+    }
+}
+
+int rush_hook(PyObject *self, PyFrameObject *frame, int event, PyObject *argument) {
+    rush_recording *recording = (rush_recording *)self;
+    if (frame == recording->importing) {
+        recording->importing = NULL;
+        recording->paused--;
+    }
+    if (frame == recording->unrecorded && event == PyTrace_RETURN) {
+        recording->unrecorded = NULL;
+        recording->paused--;
+        return 0;
+    }
+    if (recording->paused) return 0;
+    recording->paused++; /* what the hook itself asks of a tensor is not the function's doing */
+    int outcome = watch_event(recording, frame, event, argument);
+    recording->paused--;
+    return outcome;
+}

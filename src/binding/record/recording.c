@@ -1,0 +1,69 @@
+#include "binding/record/recording.h"
+
+static _Thread_local rush_recording *current;
+
+rush_recording *rush_active_recording(void) {
+    return current && !current->paused && !current->replays_only ? current : NULL;
+}
+
+rush_recording *rush_swap_recording(rush_recording *recording) {
+    rush_recording *outer = current;
+    current = recording;
+    return outer;
+}
+
+PyObject *rush_keep(rush_recording *recording, PyObject *object) {
+    if (!object) return NULL;
+    int failed = PyList_Append(recording->keep, object);
+    Py_DECREF(object);
+    return failed ? NULL : object;
+}
+
+static bool starts_with(PyObject *text, PyObject *prefixes) {
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(prefixes); k++)
+        if (PyUnicode_Tailmatch(text, PyTuple_GET_ITEM(prefixes, k), 0, PY_SSIZE_T_MAX, -1) == 1)
+            return true;
+    return false;
+}
+
+void rush_locate(rush_recording *recording) {
+    PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
+    while (frame && recording->trace) {
+        PyCodeObject *code = PyFrame_GetCode(frame);
+        const char *file = starts_with(code->co_filename, rush_lent.library_folders)
+                               ? NULL
+                               : PyUnicode_AsUTF8(code->co_filename);
+        if (file)
+            recording->trace->origin = (rush_origin){rush_graph_text(recording->trace->graph, file),
+                                                     PyFrame_GetLineNumber(frame)};
+        Py_DECREF(code);
+        PyErr_Clear();
+        if (file) break;
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    Py_XDECREF(frame);
+}
+
+PyObject *rush_method_origin(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    rush_locate(recording);
+    rush_origin where = recording->trace ? recording->trace->origin : (rush_origin){0};
+    return Py_BuildValue("si", where.file ? where.file : "<unknown>", where.line);
+}
+
+int rush_refuse(rush_recording *recording, const char *format, ...) {
+    PyErr_Clear();
+    if (!recording->refusal) {
+        va_list arguments;
+        va_start(arguments, format);
+        PyObject *reason = PyUnicode_FromFormatV(format, arguments);
+        va_end(arguments);
+        recording->refusal = Py_BuildValue("NN", reason, rush_method_origin(recording, NULL));
+    }
+    PyErr_SetNone(rush_lent.Abort);
+    return -1;
+}
+
+int rush_check_memory(rush_recording *recording) {
+    return rush_hold_reserve() ? 0
+                               : rush_refuse(recording, "there is not enough memory to record it");
+}

@@ -1,0 +1,123 @@
+/* A recording: one real run of a function, watched so that it can be repeated natively and undone.
+ *
+ * Functions that return int give -1 with an exception set. That is `Abort` if the run cannot be
+ * captured; the recording then holds the reason. */
+#ifndef RUSH_BINDING_RECORD_RECORDING_H
+#define RUSH_BINDING_RECORD_RECORDING_H
+
+#include "binding/run/variant.h"
+#include "lower/lower.h"
+#include "support/spans.h"
+
+/* How much stays symbolic. A recording that raises is tried again at the next level. */
+enum { RUSH_LEVEL_SYMBOLIC, RUSH_LEVEL_PLAIN_TENSORS, RUSH_LEVEL_PLAIN_NUMBERS };
+
+typedef struct {
+    PyObject *value;   /* as the call began */
+    PyObject *standin; /* what the function sees instead, if that holds symbolic numbers */
+    bool visited;      /* by this recording */
+} rush_slot_state;
+
+/* An object that was there before the call. */
+typedef struct {
+    PyObject *object;
+    int slot;
+    PyObject *original; /* a container's contents, taken before it first changes */
+    PyObject *expected; /* once it is guarded whole: those contents with their stand-ins */
+    PyObject *appended; /* until then: a list of what was appended */
+    bool deep;          /* so is every container inside it */
+    bool keys_exposed;  /* or what its keys are hashed and compared by */
+    bool entered;       /* a function whose code and closure are guarded */
+} rush_reached;
+
+typedef struct {
+    rush_place_kind kind;
+    rush_reached *owner;
+    PyObject *key;
+} rush_write_note;
+
+typedef struct {
+    PyObject *reference; /* weak, so that the recording keeps no more alive than eager does */
+    rush_tensor *tensor;
+} rush_known_tensor;
+
+typedef struct {
+    PyObject *object;
+    rush_tensor *tensor; /* NULL until the function reaches it */
+    bool bumped;         /* eager has moved its version counter */
+    bool saved;          /* its bytes, for undo */
+    rush_array memory;
+} rush_input_state;
+
+typedef struct {
+    PyObject_HEAD rush_variant *variant;
+    rush_trace *trace; /* NULL once the recording has ended */
+    bool grafted;      /* the variant has taken the path, or a part of it */
+    rush_arena arena;
+    PyObject *keep;    /* a list of whatever the borrowed pointers here point to */
+    PyObject *profile; /* by source: what earlier recordings saw there, and which parts varied */
+    PyObject *guesses; /* by (site, result): the sizes of host results that were guessed wrongly */
+    PyObject *forced;  /* by symbol: the numbers that the native run read before its exit */
+    PyObject *log;     /* of wrapped calls */
+    int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
+    int node_limit;
+    struct {
+        int probes, inputs, numbers, generators, joins;
+    } before; /* what the variant had */
+
+    RUSH_LIST(rush_slot_state) slots;
+    rush_table probes, reached, written;
+    RUSH_LIST(rush_reached *) containers; /* that may have changed */
+    RUSH_LIST(rush_write_note) writes;
+    PyObject *undo;
+
+    rush_table tensors;
+    RUSH_LIST(rush_input_state) inputs;
+    rush_spans input_spans;
+    RUSH_LIST(void *) generators; /* their states, by number */
+    PyObject *versions;           /* a list of (input, its version counter before it was written) */
+    rush_journal journal;         /* of the inputs' bytes and the generators */
+    PyObject *saved;              /* NULL, or the same for devices: see binding/run/devices.h */
+    RUSH_LIST(rush_callee *) callees;
+    int wrapped_calls;
+
+    rush_table treatments, followed, made_code;
+    rush_table returns_to_c;   /* by frame: `c_reads_results` as it was entered */
+    rush_tracer outer_tracer;  /* a debugger's, say */
+    PyFrameObject *importing;  /* the frame whose import is running */
+    PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */
+    int paused;
+    bool c_reads_results;   /* of the Python functions that the running instruction calls */
+    bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */
+    bool replays_only;      /* no recording: the hook only keeps wrapped calls from running twice */
+    bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
+    bool made_proxies, operator_failed;
+    PyObject *refusal; /* (reason, file, line) */
+
+    const struct rush_observer *observer;
+    struct rush_joining *joining; /* the observer's own; NULL if it makes no joins */
+    int forks;                    /* tests that have led to no join that was there already */
+    bool stopped;                 /* the refusal only ends a path whose loop has closed */
+    uint64_t blamed; /* or it only asks for a recording without the guess at this site */
+} rush_recording;
+
+/* The recording that this thread is making, unless it is paused. */
+rush_recording *rush_active_recording(void);
+
+/* Makes it this thread's, and returns the one before. Either may be NULL. */
+rush_recording *rush_swap_recording(rush_recording *recording);
+
+/* Ends the capture. The format is PyUnicode_FromFormat's. Returns -1. */
+int rush_refuse(rush_recording *recording, const char *format, ...);
+
+/* Ends the capture if memory has run out. Whatever makes a recording grow asks between steps. */
+int rush_check_memory(rush_recording *recording);
+
+/* Takes over a new reference for as long as the recording lives, and returns it borrowed. */
+PyObject *rush_keep(rush_recording *recording, PyObject *object);
+
+/* Makes the innermost line of the user's code the origin of new nodes. */
+void rush_locate(rush_recording *recording);
+PyObject *rush_method_origin(rush_recording *recording, PyObject *nothing); /* (file, line) */
+
+#endif

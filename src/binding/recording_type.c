@@ -1,0 +1,418 @@
+/* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
+#include "binding/inspect/optimize.h"
+#include "binding/merge/joins.h"
+#include "binding/module.h"
+#include "binding/record/compose.h"
+#include "binding/record/devices.h"
+#include "binding/record/dispatch.h"
+#include "binding/record/exposure.h"
+#include "binding/record/hook.h"
+#include "binding/record/host_nodes.h"
+#include "binding/record/numbers.h"
+#include "binding/record/observer.h"
+#include "binding/record/reach.h"
+#include "binding/record/state.h"
+#include "binding/record/tensors.h"
+#include "binding/run/devices.h"
+#include "binding/run/resizing.h"
+
+static PyObject *refuse(rush_recording *recording, PyObject *reason) {
+    rush_refuse(recording, "%S", reason);
+    return NULL;
+}
+
+/* Recording(variant, profile, guesses, forced, log, dynamic, node_limit). Without a variant, it
+ * only replays the log while the function runs as Python. */
+static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
+    PyObject *variant;
+    PyObject *given[4];
+    int numbers[2];
+    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!ii", &variant, &PyDict_Type, &given[0], &PyDict_Type,
+                          &given[1], &PyDict_Type, &given[2], &PyList_Type, &given[3], &numbers[0],
+                          &numbers[1]))
+        return NULL;
+    rush_recording *recording = (rush_recording *)type->tp_alloc(type, 0);
+    if (!recording) return NULL;
+    recording->observer = &rush_idle_observer;
+    recording->keep = PySequence_List(arguments);
+    recording->undo = recording->keep ? rush_keep(recording, PyList_New(0)) : NULL;
+    recording->versions = recording->undo ? rush_keep(recording, PyList_New(0)) : NULL;
+    if (!recording->versions) {
+        Py_DECREF(recording);
+        return NULL;
+    }
+    recording->profile = given[0];
+    recording->guesses = given[1];
+    recording->forced = given[2];
+    recording->log = given[3];
+    recording->dynamic = numbers[0];
+    recording->node_limit = numbers[1];
+    recording->replays_only = !Py_IS_TYPE(variant, &rush_variant_type);
+    if (recording->replays_only) return (PyObject *)recording;
+    recording->variant = (rush_variant *)variant;
+    rush_graph *graph = &recording->variant->program.graph;
+    recording->variant->closed = true;
+    recording->before.probes = recording->variant->guards.probes.count;
+    recording->before.joins = recording->variant->joins.count;
+    recording->before.inputs = graph->inputs.count;
+    recording->before.numbers = graph->numbers.count;
+    recording->before.generators = graph->generators.count;
+    recording->trace = rush_trace_new(graph);
+    rush_int(recording->trace->pool, 0); /* so that id 0 exists */
+    return (PyObject *)recording;
+}
+
+/* begin(values): guards the function and its arguments, and returns what to call instead. */
+static PyObject *begin(rush_recording *recording, PyObject *values) {
+    if (!PyTuple_Check(values) || !recording->trace)
+        return PyErr_Format(PyExc_TypeError, "expected a tuple of values");
+    PyObject **items = PySequence_Fast_ITEMS(values);
+    PyObject *standins = rush_resume_guards(recording, items) ? NULL : PySequence_List(values);
+    for (Py_ssize_t k = 0; standins && k < PyTuple_GET_SIZE(values); k++) {
+        int slot = rush_probe_place(recording, RUSH_AT_ARGUMENT, RUSH_NO_SLOT,
+                                    rush_keep(recording, PyLong_FromSsize_t(k)),
+                                    Py_NewRef(items[k]), true);
+        if (slot < 0)
+            Py_CLEAR(standins);
+        else if (recording->slots.items[slot].standin)
+            PyList_SetItem(standins, k, Py_NewRef(recording->slots.items[slot].standin));
+    }
+    return standins;
+}
+
+/* run(function, *args): calls with the hook in place. */
+static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
+    rush_recording *outer = rush_swap_recording(recording);
+    /* The hook would take the finalizers of unrelated garbage for part of the function. */
+    bool collects = !recording->replays_only && PyGC_Disable();
+    rush_tracer previous = recording->outer_tracer =
+        rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
+    PyObject *result = PyErr_Occurred() ? NULL
+                                        : PyObject_Vectorcall(arguments[0], arguments + 1,
+                                                              (size_t)count - 1, NULL);
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    Py_XDECREF(rush_swap_tracer(previous).object);
+    Py_XDECREF(previous.object);
+    PyErr_Restore(type, value, traceback);
+    if (collects) PyGC_Enable();
+    recording->paused = 0;
+    recording->importing = recording->unrecorded = NULL;
+    rush_swap_recording(outer);
+    return result;
+}
+
+/* unrecorded(function, *args): calls with the hook and the modes standing by. */
+static PyObject *unrecorded(rush_recording *recording, PyObject *const *arguments,
+                            Py_ssize_t count) {
+    recording->paused++;
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    recording->paused--;
+    return result;
+}
+
+/* stop_replaying(): the log is used up, so the rest of the function needs no hook. */
+static PyObject *stop_replaying(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    Py_XDECREF(rush_swap_tracer(recording->outer_tracer).object);
+    Py_RETURN_NONE;
+}
+
+static PyObject *none_unless(int failed) { return failed ? NULL : Py_NewRef(Py_None); }
+
+/* probe(owner, function, *args): guards and returns function(owner, *args); owner may be None. */
+static PyObject *probe(rush_recording *recording, PyObject *arguments) {
+    PyObject *object = PyTuple_GetItem(arguments, 0);
+    PyObject *key =
+        object ? rush_keep(recording, PyTuple_GetSlice(arguments, 1, PY_SSIZE_T_MAX)) : NULL;
+    const rush_reached *owner =
+        key && object != Py_None ? rush_reach_constant(recording, object) : NULL;
+    if (!key || PyObject_Hash(key) == -1 || (object != Py_None && !owner)) return NULL;
+    recording->paused++;
+    PyObject *value = rush_load(RUSH_AT_CALL, owner ? object : NULL, key);
+    int slot = value ? rush_probe_place(recording, RUSH_AT_CALL, owner ? owner->slot : RUSH_NO_SLOT,
+                                        key, value, false)
+                     : rush_refuse(recording, "%R fails", PyTuple_GET_ITEM(key, 0));
+    recording->paused--;
+    return slot < 0 ? NULL : Py_NewRef(recording->slots.items[slot].value);
+}
+
+static PyObject *hold(rush_recording *recording, PyObject *object) {
+    return rush_hold_object(recording, object) ? NULL : Py_NewRef(object);
+}
+
+static PyObject *pin_identity(rush_recording *recording, PyObject *object) {
+    const rush_reached *reached = rush_reached_of(recording, object);
+    return none_unless(reached && rush_pin_identity(recording, reached));
+}
+
+static PyObject *expose(rush_recording *recording, PyObject *object) {
+    recording->paused++;
+    int failed = rush_expose(recording, object);
+    recording->paused--;
+    return none_unless(failed);
+}
+
+/* rebind(tensor, other): from now on the first is the second, as after `tensor.data = other`. */
+static PyObject *rebind(rush_recording *recording, PyObject *arguments) {
+    PyObject *objects[2];
+    if (!PyArg_ParseTuple(arguments, "OO", &objects[0], &objects[1])) return NULL;
+    rush_tensor *tensor = rush_tensor_of(recording, objects[1]);
+    if (!tensor)
+        return none_unless(
+            rush_refuse(recording, "it assigns a tensor of unknown origin to .data"));
+    rush_pin_layout(recording->trace, tensor);
+    return none_unless(rush_register_tensor(recording, objects[0], tensor));
+}
+
+static PyObject *is_older(rush_recording *recording, PyObject *object) {
+    return PyBool_FromLong(rush_reached_of(recording, object) != NULL);
+}
+
+static PyObject *is_symbolic_input(rush_recording *recording, PyObject *object) {
+    const rush_tensor *tensor =
+        rush_reached_of(recording, object) ? rush_tensor_of(recording, object) : NULL;
+    return PyBool_FromLong(tensor && rush_has_symbolic_layout(tensor));
+}
+
+static PyObject *inputs(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    PyObject *tensors = PyList_New(0);
+    RUSH_EACH (input, recording->inputs) {
+        if (tensors && input->object && PyList_Append(tensors, input->object)) Py_CLEAR(tensors);
+    }
+    return tensors;
+}
+
+static PyObject *generators(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    PyObject *found = PyList_New(0);
+    for (int slot = 0; found && slot < recording->slots.count; slot++)
+        if (recording->variant->guards.probes.items[slot].expects == RUSH_EXPECT_GENERATOR &&
+            PyList_Append(found, recording->slots.items[slot].value))
+            Py_CLEAR(found);
+    return found;
+}
+
+/* outputs(result): the new tensors that the result and the writes hand on. */
+static PyObject *outputs(rush_recording *recording, PyObject *arguments) {
+    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
+    PyObject *result;
+    if (!PyArg_ParseTuple(arguments, "OO!", &result, &PyDict_Type, &composer.substitutes) ||
+        rush_compose_result(&composer, result) || rush_compose_writes(&composer))
+        return NULL;
+    return rush_tuple_of_type(&PyTuple_Type, composer.tensors.items, composer.tensors.count);
+}
+
+static rush_handover hand_over(rush_composer *composer) {
+    rush_recording *recording = composer->recording;
+    rush_callee *ending = composer->callee;
+    rush_handover results = {0};
+    rush_table handed = {0};
+    rush_store_inputs(recording->trace);
+    ending->takes_handle = RUSH_NEW(&ending->recipe.arena, bool, composer->tensors.count);
+    for (int k = 0; k < composer->tensors.count; k++) {
+        const rush_tensor *tensor = rush_tensor_of(recording, composer->tensors.items[k]);
+        rush_window window = rush_tensor_window(recording->trace, tensor);
+        RUSH_PUSH(&recording->arena, results.tensors, window);
+        ending->takes_handle[k] = window.whole && tensor->buffer->input < 0 &&
+                                  !rush_table_find(&handed, (uintptr_t)tensor->buffer, NULL, NULL);
+        if (ending->takes_handle[k])
+            rush_table_add(&recording->arena, &handed, (uintptr_t)tensor->buffer, tensor);
+    }
+    RUSH_EACH (number, composer->numbers) RUSH_PUSH(&recording->arena, results.numbers, *number);
+    rush_note_written_inputs(recording, ending);
+    return results;
+}
+
+/* The variant takes the callees that its new blocks use. */
+static void give_callees(rush_recording *recording) {
+    rush_variant *variant = recording->variant;
+    variant->guards.cache.slot_count = 0;
+    rush_table used = {0};
+    for (const rush_block *block = &variant->program.graph.root;
+         (block = rush_block_next(block));) {
+        if (block->plan) continue;
+        if (block->host_data)
+            rush_table_add(&recording->arena, &used, (uintptr_t)block->host_data, block);
+        RUSH_EACH (node, block->nodes) {
+            if ((*node)->host)
+                rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
+        }
+    }
+    RUSH_EACH (callee, recording->callees) {
+        if (!rush_table_find(&used, (uintptr_t)*callee, NULL, NULL)) continue;
+        RUSH_PUSH(&variant->guards.arena, variant->callees, *callee);
+        rush_callee_kind kind = (*callee)->kind;
+        variant->guards.exhaustive |= kind == RUSH_CALLEE_WRAPPED || kind == RUSH_CALLEE_OBSERVER;
+        RUSH_EACH (step, (*callee)->recipe.steps) {
+            if (step->making == RUSH_MAKE_SLOT)
+                variant->guards.probes.items[step->number].needed = true;
+        }
+        *callee = NULL;
+    }
+}
+
+static PyObject *graft(rush_recording *recording, const rush_handover *results,
+                       rush_callee *ending) {
+    if (results && recording->observer->end_path(recording)) return NULL;
+    rush_path_outcome outcome = rush_trace_finish(recording->trace, results, ending);
+    recording->grafted = outcome == RUSH_PATH_ADDED || outcome == RUSH_PATH_MISJOINED;
+    if (outcome == RUSH_PATH_ADDED) give_callees(recording);
+    if (outcome == RUSH_PATH_MISJOINED)
+        recording->blamed = ((const rush_join *)recording->trace->misjoined->host_data)->site;
+    return PyLong_FromLong(outcome);
+}
+
+/* finish(result, substitutes, effects): joins the path to the variant, and returns a
+ * rush_path_outcome. The effects are Deferred calls that each run makes for their own sake. */
+static PyObject *finish(rush_recording *recording, PyObject *arguments) {
+    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
+    PyObject *result;
+    PyObject *effects;
+    if (!PyArg_ParseTuple(arguments, "OO!O", &result, &PyDict_Type, &composer.substitutes,
+                          &effects) ||
+        rush_compose_result(&composer, effects) || rush_compose_result(&composer, result) ||
+        rush_compose_writes(&composer) || rush_note_ending(&composer))
+        return NULL;
+    rush_handover results = hand_over(&composer);
+    return graft(recording, &results, composer.callee);
+}
+
+/* finish_early(): the same for a path that has stopped in a loop. */
+static PyObject *finish_early(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    return graft(recording, NULL, NULL);
+}
+
+/* undo(): puts back all that the run changed but the version counters, which it returns. */
+static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    RUSH_EACH (input, recording->inputs) {
+        if (input->saved) rush_mend_input(input->object, &input->memory, &recording->journal);
+    }
+    rush_journal_undo(&recording->journal);
+    rush_restore_saved(&recording->saved);
+    rush_undo_writes(recording->undo);
+    if (recording->trace && !recording->grafted) {
+        rush_graph *graph = recording->trace->graph;
+        rush_guards *guards = &recording->variant->guards;
+        rush_guards_truncate(guards, recording->before.probes);
+        guards->tensors.count = graph->inputs.count = recording->before.inputs;
+        graph->numbers.count = recording->before.numbers;
+        recording->variant->joins.count = recording->before.joins;
+        graph->generators.count = recording->before.generators;
+        recording->variant->closed = !graph->path_count;
+    }
+    if (recording->trace) rush_trace_free(recording->trace);
+    recording->trace = NULL;
+    return Py_NewRef(recording->versions);
+}
+
+/* plan(): compiles the new path, and returns (status, message, compiler runs). */
+static PyObject *plan(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    rush_program *program = &recording->variant->program;
+    rush_error error = {""};
+    program->compiler_runs = 0;
+    PyThreadState *thread = PyEval_SaveThread();
+    rush_status status = rush_program_plan(program, &error);
+    PyEval_RestoreThread(thread);
+    recording->variant->closed = status != RUSH_OK;
+    return Py_BuildValue("iNi", status, PyUnicode_DecodeFSDefault(error.message),
+                         program->compiler_runs);
+}
+
+/* release(): lets go of everything that the run made. */
+static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    if (recording->trace) rush_trace_free(recording->trace);
+    recording->trace = NULL;
+    RUSH_EACH (callee, recording->callees) {
+        if (*callee) rush_callee_free(*callee);
+    }
+    recording->callees.count = 0;
+    free(recording->journal.bytes);
+    recording->journal = (rush_journal){0};
+    recording->observer = &rush_idle_observer;
+    recording->joining = NULL;
+    rush_arena_free(&recording->arena);
+    Py_CLEAR(recording->saved);
+    Py_CLEAR(recording->keep);
+    recording->callees.items = NULL;
+    Py_RETURN_NONE;
+}
+
+static void deallocate(rush_recording *recording) {
+    release(recording, NULL);
+    Py_DECREF(Py_None);
+    Py_XDECREF(recording->refusal);
+    Py_TYPE(recording)->tp_free(recording);
+}
+
+/* Cleanup code may still run as the refusal unwinds the function, but must do nothing lasting. */
+static PyObject *call_on_host(rush_recording *recording, PyObject *arguments) {
+    return recording->refusal ? refuse(recording, Py_None)
+                              : rush_method_call_wrapped(recording, arguments);
+}
+
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
+
+static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
+                                METHOD("run", run, METH_FASTCALL),
+                                METHOD("unrecorded", unrecorded, METH_FASTCALL),
+                                METHOD("stop_replaying", stop_replaying, METH_NOARGS),
+                                METHOD("refuse", refuse, METH_O),
+                                METHOD("origin", rush_method_origin, METH_NOARGS),
+                                METHOD("probe", probe, METH_VARARGS),
+                                METHOD("hold", hold, METH_O),
+                                METHOD("pin_identity", pin_identity, METH_O),
+                                METHOD("expose", expose, METH_O),
+                                METHOD("length_of", rush_length_of, METH_O),
+                                METHOD("rebind", rebind, METH_VARARGS),
+                                METHOD("is_older", is_older, METH_O),
+                                METHOD("is_symbolic_input", is_symbolic_input, METH_O),
+                                METHOD("inputs", inputs, METH_NOARGS),
+                                METHOD("generators", generators, METH_NOARGS),
+                                METHOD("outputs", outputs, METH_VARARGS),
+                                METHOD("finish", finish, METH_VARARGS),
+                                METHOD("finish_early", finish_early, METH_NOARGS),
+                                METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
+                                METHOD("log_stage", rush_method_log_stage, METH_VARARGS),
+                                METHOD("blame", rush_method_blame, METH_O),
+                                METHOD("blame_number", rush_method_blame_number, METH_O),
+                                METHOD("undo", undo, METH_NOARGS),
+                                METHOD("plan", plan, METH_NOARGS),
+                                METHOD("weights", rush_method_weights, METH_NOARGS),
+                                METHOD("freeze", rush_method_freeze, METH_O),
+                                METHOD("tune", rush_method_tune, METH_O),
+                                METHOD("release", release, METH_NOARGS),
+                                METHOD("dispatch", rush_method_dispatch, METH_VARARGS),
+                                METHOD("call_on_host", call_on_host, METH_VARARGS),
+                                METHOD("operate", rush_method_operate, METH_VARARGS),
+                                METHOD("constant", rush_method_constant, METH_O),
+                                METHOD("example", rush_method_example, METH_O),
+                                METHOD("is_constant", rush_method_is_constant, METH_O),
+                                METHOD("pin", rush_method_pin, METH_O),
+                                METHOD("require", rush_method_require, METH_O),
+                                METHOD("contiguous", rush_method_contiguous, METH_VARARGS),
+                                METHOD("draw", rush_method_draw, METH_VARARGS),
+                                {0}};
+
+static PyMemberDef members[] = {
+    {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
+    {"stopped", T_BOOL, offsetof(rush_recording, stopped), READONLY, NULL},
+    {"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},
+    {"forks", T_INT, offsetof(rush_recording, forks), READONLY, NULL},
+    {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
+    {"follows_miss", T_BOOL, offsetof(rush_recording, follows_miss), READONLY, NULL},
+    {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
+    {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
+    {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
+    {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), READONLY, NULL},
+    {0}};
+
+PyTypeObject rush_recording_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "rushlight._core.Recording",
+    .tp_basicsize = sizeof(rush_recording),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = create,
+    .tp_dealloc = (destructor)deallocate,
+    .tp_methods = methods,
+    .tp_members = members,
+};

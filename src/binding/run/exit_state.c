@@ -1,0 +1,143 @@
+#include "binding/run/exit_state.h"
+
+#include <time.h>
+
+#include "binding/limits.h"
+
+/* Takes over the value's reference. */
+static bool put(PyObject *dict, int64_t number, PyObject *value) {
+    PyObject *key = value ? PyLong_FromLongLong(number) : NULL;
+    bool done = key && PyDict_SetItem(dict, key, value) == 0;
+    Py_XDECREF(key);
+    Py_XDECREF(value);
+    return done;
+}
+
+static PyObject *numbers_read(const rush_frame *frame) {
+    PyObject *numbers = PyDict_New();
+    for (const rush_block *block = frame->block; numbers && block; block = block->parent) {
+        RUSH_EACH (node, block->nodes) {
+            const rush_expr *symbol = (*node)->binds;
+            if ((*node)->op != RUSH_OP_ITEM || symbol->kind == RUSH_INT || !numbers) continue;
+            if (!put(numbers, symbol->value.i,
+                     rush_number_object(symbol->kind, frame->values[symbol->id])))
+                Py_CLEAR(numbers);
+        }
+    }
+    return numbers;
+}
+
+static PyObject *copy_of(const rush_array *array) {
+    rush_array copy = *array;
+    PyObject *tensor = rush_new_tensor(&copy);
+    if (tensor) rush_copy(&copy, array);
+    return tensor;
+}
+
+static bool lies_on_cpu(const rush_frame *frame) {
+    bool all = !frame->program->device;
+    RUSH_EACH (place, frame->block->plan->results) all &= frame->cells[place->cell].data != NULL;
+    RUSH_EACH (input, frame->program->saved_inputs) all &= frame->inputs[*input].data != NULL;
+    RUSH_EACH (kind, frame->program->graph.generators) all &= *kind != RUSH_DEVICE_GENERATOR;
+    return all;
+}
+
+static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame,
+                            const rush_join *join) {
+    const rush_handover *results = &frame->block->results;
+    const rush_graph *graph = &frame->program->graph;
+    PyObject *state = Py_BuildValue("iLi{}{}{}{}", join->number, (long long)exit_state->jumps,
+                                    exit_state->host.wrapped_calls);
+    if (!state) return NULL;
+    PyObject **parts = PySequence_Fast_ITEMS(state) + 3;
+    bool done = true;
+    for (int k = 0; done && k < results->numbers.count; k++) {
+        const rush_expr *number = results->numbers.items[k];
+        done =
+            put(parts[0], k, rush_number_object(number->kind, rush_value(number, frame->values)));
+    }
+    for (int k = 0; done && k < results->tensors.count; k++) {
+        rush_operand operand;
+        rush_frame_result(frame, k, &operand);
+        done = put(parts[1], k, copy_of(&operand.array));
+    }
+    RUSH_EACH (input, frame->program->saved_inputs) {
+        rush_array array = rush_frame_input(frame, *input);
+        done = done && put(parts[2], *input, copy_of(&array));
+    }
+    for (int k = 0; done && k < graph->generators.count; k++) {
+        bool python = graph->generators.items[k] == RUSH_PYTHON_GENERATOR;
+        done = put(parts[3], k,
+                   PyBytes_FromStringAndSize(frame->generators[k].state,
+                                             python ? sizeof(rush_python_generator)
+                                                    : sizeof(rush_torch_generator)));
+    }
+    if (!done) Py_CLEAR(state);
+    return state;
+}
+
+static bool note_route(rush_exit_state *exit_state, rush_frame *frame, const rush_join *join) {
+    if (exit_state->jumps < exit_state->skips_to) return true;
+    rush_host_return(&exit_state->host);
+    if (exit_state->jumps == exit_state->skips_to)
+        return !lies_on_cpu(frame) || put(exit_state->checkpoints, exit_state->skips_from,
+                                          checkpoint(exit_state, frame, join));
+    if (exit_state->last_arrivals[join->number] - exit_state->jumps >= RUSH_SHORTEST_SKIP) {
+        exit_state->skips_from = exit_state->jumps;
+        exit_state->skips_to = exit_state->last_arrivals[join->number];
+    }
+    return PyDict_GET_SIZE(exit_state->numbers) == RUSH_LONGEST_ROUTE ||
+           put(exit_state->numbers, exit_state->jumps - 1, numbers_read(frame));
+}
+
+/* A loop may run for long, so it lets signal handlers and other threads have their turn. */
+static bool poll(rush_exit_state *exit_state) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    if (now < exit_state->next_poll) return true;
+    bool first = !exit_state->next_poll;
+    exit_state->next_poll = now + RUSH_POLL_MILLISECONDS;
+    if (first) return true;
+    rush_host_return(&exit_state->host);
+    exit_state->interrupted = PyErr_CheckSignals() != 0;
+    exit_state->host.services.step_aside(&exit_state->host.services);
+    return !exit_state->interrupted;
+}
+
+static bool jumped(rush_host *services, rush_frame *frame) {
+    rush_exit_state *exit_state = (rush_exit_state *)services;
+    const rush_callee *stretch = frame->block->host_data;
+    const rush_join *join = frame->block->jump->host_data;
+    for (int k = 0; k < stretch->written_count; k++)
+        exit_state->written[stretch->written[k]] = true;
+    exit_state->arrivals[join->number] = ++exit_state->jumps;
+    return (!exit_state->last_arrivals || note_route(exit_state, frame, join)) && poll(exit_state);
+}
+
+bool rush_exit_state_begin(rush_exit_state *exit_state) {
+    const rush_variant *variant = exit_state->host.variant;
+    if (!variant->joins.count) return true;
+    size_t arrivals = sizeof(int64_t) * (size_t)variant->joins.count;
+    size_t bytes = arrivals + (size_t)variant->program.graph.inputs.count;
+    char *memory = rush_scratch_take(bytes);
+    if (!memory) return false;
+    exit_state->arrivals = memset(memory, 0, bytes);
+    exit_state->written = (bool *)(memory + arrivals);
+    exit_state->host.services.jumped = jumped;
+    return true;
+}
+
+PyObject *rush_exit_state_route(const rush_exit_state *exit_state, const rush_frame *frame) {
+    if (!exit_state->jumps) return numbers_read(frame);
+    if (!exit_state->last_arrivals)
+        return Py_BuildValue("{sLsy#}", "jumps", (long long)exit_state->jumps, "arrivals",
+                             exit_state->arrivals,
+                             (Py_ssize_t)sizeof(int64_t) * exit_state->host.variant->joins.count);
+    if (!put(exit_state->numbers, exit_state->jumps, numbers_read(frame))) return NULL;
+    PyObject *route = Py_BuildValue("{sLsOsO}", "jumps", (long long)exit_state->jumps, "numbers",
+                                    exit_state->numbers, "checkpoints", exit_state->checkpoints);
+    PyObject *first = rush_numbered_item(exit_state->numbers, 0);
+    if (route && first && PyDict_Update(route, first)) Py_CLEAR(route);
+    return route;
+}

@@ -1,0 +1,92 @@
+/* A variant is one program with the guards under which it stands for a function. */
+#ifndef RUSH_BINDING_RUN_VARIANT_H
+#define RUSH_BINDING_RUN_VARIANT_H
+
+#include "binding/exits.h"
+#include "binding/run/recipe.h"
+
+typedef enum {
+    RUSH_CALLEE_UNDOABLE, /* an operator of PyTorch, or any call that undo can take back */
+    RUSH_CALLEE_OBSERVER, /* runs once per call and changes nothing that the function reads */
+    RUSH_CALLEE_WRAPPED,  /* runs once per call and may do anything */
+    RUSH_CALLEE_ENDING, /* no call: how a path builds its result, or what it wrote before a jump */
+} rush_callee_kind;
+
+/* The host's side of a HOST node, or of a path's end. */
+typedef struct {
+    rush_callee_kind kind;
+    rush_recipe recipe; /* gives (callable, args, kwargs), or an ending's result */
+    bool gradients;     /* the grad mode that the call was recorded in */
+    PyObject *outline;  /* of a wrapped call's result: all of it but tensors and numbers */
+    PyObject *site;     /* under which the function notes wrong guesses about its results */
+    int written_count;  /* the inputs that an ending's path writes */
+    int *written;
+    bool *takes_handle; /* by result of an ending: the buffer's own tensor, not a view of it */
+} rush_callee;
+
+/* A variable with all that is reached from it first. */
+typedef struct {
+    uint64_t hash;
+    PyObject *label;
+} rush_part;
+
+/* What a join block stands for. It is that block's `host_data`, and lives in its arena. */
+typedef struct {
+    rush_block *block;
+    int number; /* among the variant's */
+    uint64_t site, hash, position;
+    const uint64_t *words;
+    int word_count, number_count;
+    const rush_expr **numbers; /* by held number: what it is here, or NULL for a parameter */
+    const rush_part *parts;    /* without their labels */
+    int part_count;
+} rush_join;
+
+typedef struct {
+    PyObject_HEAD rush_program program;
+    rush_guards guards;
+    RUSH_LIST(rush_callee *) callees;
+    RUSH_LIST(rush_join *) joins;
+    rush_table widened;    /* the sites of the numbers that have differed at one */
+    rush_table input_uses; /* by input: its rush_input_use bits */
+    bool writes_saved_input;
+    PyObject *named; /* a list of the objects whose addresses those hold */
+    PyObject
+        *forbidden; /* the sites where its recordings make no guess: see binding/merge/joins.h */
+    Py_ssize_t positional;
+    PyObject *keywords; /* a tuple of names, or NULL */
+    rush_modes modes;
+    int level;      /* how much its recordings keep symbolic */
+    bool host_only; /* nothing but views is lowered */
+    bool closed;    /* it is being recorded into, or has been given up */
+    int running;
+} rush_variant;
+
+extern PyTypeObject rush_variant_type; /* the module gives it its methods, which are reports */
+
+void rush_callee_free(rush_callee *callee);
+
+typedef enum { RUSH_INPUT_SAVED = 1, RUSH_INPUT_BUMPED = 2 } rush_input_use;
+
+/* Sets `writes_saved_input` once an input has had both uses. */
+void rush_note_input_use(rush_variant *variant, int input, rush_input_use use);
+
+/* One call of a compiled function, across its attempts. */
+typedef struct {
+    PyObject *const *arguments; /* the function that was compiled, then the call's own */
+    Py_ssize_t positional;
+    PyObject *keywords;
+    PyObject *log; /* what the wrapped calls that have already run returned; NULL while none has */
+    PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
+    bool validates;     /* see binding/inspect/validation.c */
+} rush_attempt;
+
+/* Checks the guards and runs the program. `*result` is the result or the detail, if there is one.
+ */
+rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result);
+
+/* Notes, for rush_places_unchanged, every place that a probe reads or `writes` has noted. */
+PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots,
+                                   PyObject *writes);
+
+#endif

@@ -1,0 +1,43 @@
+"""Random autograd graphs agree with eager. RUSH_LONG_TESTS=1 or RUSH_PROGRAMS=n runs more."""
+
+import os
+
+import pytest
+
+from random_autograd import difference, generate
+from rushlight._autograd import _gradients, _history
+from rushlight._torch import _autograd_graph
+
+LONG = os.environ.get("RUSH_LONG_TESTS", "0") != "0"
+
+
+@pytest.mark.parametrize(
+    ("backend", "first", "quick", "long"),
+    [("reference", 0, 300, 5000), ("native", 100_000, 8, 500)],
+)
+def test_graphs_agree_with_eager(backend, first, quick, long):
+    count, statistics = int(os.environ.get("RUSH_PROGRAMS", long if LONG else quick)), []
+    for seed in range(first, first + count):
+        if found := difference(program := generate(seed), backend, statistics):
+            pytest.fail(f"{found}\n{program}", pytrace=False)
+    assert sum(not counts.eager_calls for counts in statistics) >= 0.75 * count
+
+
+def one_group(results, is_end, partition=_history.partition):
+    if is_end.__self__.parents:  # a view is made from its base, so they cannot share a node
+        return partition(results, is_end)
+    return [list(_autograd_graph.nodes_behind(list(results), is_end))]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (_history, "partition", one_group),
+        (_history._Attacher, "_find_views", lambda *_: None),
+        (_gradients, "_relay", lambda *_: []),
+    ],
+    ids=["one node for all results", "views without their bases", "gradients that stop at inputs"],
+)
+def test_a_fault_is_noticed(monkeypatch, owner, name, fault):
+    monkeypatch.setattr(owner, name, fault)
+    assert any(difference(generate(seed), "reference") for seed in range(300))

@@ -1,0 +1,27 @@
+"""The examples check themselves against eager; these tests run them as scripts."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def output_of(name, capsys):
+    runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_demo_agrees_with_eager(capsys):
+    output = output_of("demo", capsys)
+    assert "results: identical to eager" in output
+    assert "generator state: identical to eager" in output
+
+
+@pytest.mark.parametrize("name", ["rl_environment", "random_branch", "trimmed_attention"])
+def test_example_runs_natively(name, capsys):
+    output = output_of(name, capsys)
+    assert "as in eager" in output
+    assert "eager_calls=0" in output
+    assert "host_ops=[]" in output

@@ -1,0 +1,254 @@
+"""Writes seeded programs of nested branches and loops whose Python state differs by path.
+
+All numbers stay small and whole, or halves, so every result is exact. As a script it checks many:
+`python tests/support/random_control_flow.py FIRST COUNT [BACKEND]`.
+"""
+
+import random
+import sys
+import types
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import rushlight
+from helpers import assert_same_rows, attempt, fallbacks, play
+from rushlight._report._facts import blocks_of
+
+CALLS = 14
+
+TESTS = [
+    "torch.rand(1).item() < 0.5",
+    "torch.rand(()) < 0.3",
+    "random.random() < 0.6",
+    "{t}.sum() % 2 == 0",
+    "({t} > 3).any()",
+    "{n} % 2",
+    "{n} > 2 and random.random() < 0.5",
+    "{f}",
+    "not {f} or torch.rand(()) < 0.5",
+    "{t} is {t}",
+    "len({l}) % 2",
+    "state.count % 3 == 0",
+    "'a' in table",
+]
+
+STATEMENTS = {
+    "tensors": [
+        "{t} = ({t} + {t}) % 7",
+        "{t} = ({t} * 2 + {n}) % 7",
+        "{t} = torch.randint(7, (4,)).float()",
+        "{t} = {t}.flip(0)",
+        "{t} = torch.special.i0({t} * 0).round() + {t} % 5",
+        "{t} = {t}[{t} > 1].sum() % 7 + {t} * 0",
+    ],
+    "aliases": ["{t} = {t}", "{t} = {t}.view(4)", "{t}, b = b, a", "{t} = x", "{t} = {t}.clone()"],
+    "writes": [
+        "{t}.add_(1).remainder_(7)",
+        "{t}[{n} % 4] = 3",
+        "{t}[1:3].mul_(2).remainder_(7)",
+        "state.buffer.copy_({t} % 3)",
+        "{t} = (state.buffer + 1) % 7",
+    ],
+    "counters": [
+        "{n} += 1",
+        "{n} = {n}",
+        "{n} = ({n} * 3 + {n}) % 11",
+        "{n} = int({t}[0].item())",
+        "{n} = random.randrange(4)",
+        "{n} = 0",
+        "half += 0.5",
+        "{t} = ({t} + half * 2) % 7",
+        "bump()",
+        "{n} = [3, 1, 2][{n} % 3]",
+    ],
+    "flags": [
+        "{f} = not {f}",
+        "{f} = True",
+        "{f} = {n} > 1",
+        "{f} = None",
+        "{f} = bool({t}[0] > 2)",
+    ],
+    "lists": [
+        "{l}.append({t})",
+        "{l}.append(({t} + 1) % 7)",
+        "{l}.append(({t} + 1) % 7)",
+        "{t} = {l}[-1] if {l} else {t}",
+        "{t} = torch.stack({l}).sum(0) % 7 if {l} else {t}",
+        "{n} = len({l})",
+        "state.log.append({n})",
+    ],
+    "rebound lists": ["{l} = {l}", "{l} = []", "{l} = {l}[-1:]", "{l} and {l}.pop()"],
+    "attributes": [
+        "state.count += 1",
+        "state.held = {t}",
+        "{t} = state.held",
+        "{n} = state.count % 5",
+        "setattr(state, 'extra', {n})",
+        "box.value = {n}",
+        "{n} = box.value",
+        "box = types.SimpleNamespace(value=box.value + 1)",
+    ],
+    "containers": [
+        "table['a'] = {n}",
+        "table.pop('a', None)",
+        "{n} = table.get('a', 2)",
+        "state.table['k'] = state.table['k'] + 1",
+        "state.slots[{n} % 2] = {n}",
+        "pair = ({t}, {n})",
+        "{t}, {n} = pair",
+    ],
+    "iterators": ["{n} = next(source)", "{n} = next(steps, 1)", "{t} = maybe({t}, {n})"],
+}
+
+PROLOGUE = """
+def function(x, size):
+    a, b, c = x + 1, x * 2 % 7, x
+    i, j, half, cell = 0, size % 3, 0.0, 0
+    f, g = False, True
+    xs, ys, table, pair = [], [a], {}, (b, 1)
+    box = types.SimpleNamespace(value=0)
+    source, steps = count_to(5), iter([4, 2, 3])
+
+    def bump():
+        nonlocal cell
+        cell += 1
+
+"""
+
+RESULTS = ["a", "b", "c", "i", "j", "half", "cell", "f", "g", "xs", "table", "box", "pair"]
+RESULTS += ["torch.stack(xs) if xs else None", "torch.cat(ys) if ys else None"]
+
+
+def count_to(limit):
+    number = 0
+    while True:
+        number = (number + 1) % limit
+        yield number
+
+
+def maybe(tensor, number):
+    return (tensor + number) % 7 if torch.rand(()) < 0.5 else tensor
+
+
+class Names(dict):
+    """Picks another variable of the kind each time a template asks for one."""
+
+    def __init__(self, choice):
+        self.choice = choice
+
+    def __missing__(self, kind):
+        return self.choice({"t": "abc", "n": "ij", "f": "fg", "l": ("xs", "ys")}[kind])
+
+
+class Writer:
+    """Each program keeps to a few kinds of state, so that its paths often do meet."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        kinds = ["tensors", *self.random.sample(sorted(STATEMENTS), self.random.randint(1, 4))]
+        self.statements = [statement for kind in kinds for statement in STATEMENTS[kind]]
+        self.has_long_loop = False
+
+    def pick(self, templates):
+        return self.random.choice(templates).format_map(Names(self.random.choice))
+
+    def result(self):
+        return f"return {', '.join(self.random.sample(RESULTS, self.random.randint(1, 6)))}"
+
+    def loop(self, depth):
+        heads = ["while torch.rand(()) < 0.6:", f"for k{depth} in range(3):", "for j in (1, 2):"]
+        if not self.has_long_loop and not depth:
+            heads += ["for i in range(40):", "for _ in range(size):", "for _ in range(70):"]
+        head = self.random.choice(heads)
+        self.has_long_loop |= head in heads[3:]
+        return head
+
+    def block(self, depth, in_loop):
+        lines = []
+        for _ in range(self.random.randint(2, 4) if not depth else self.random.randint(1, 3)):
+            roll = self.random.random() * (0.6 if not depth else 1) + (depth > 2)
+            if roll < 0.3:
+                lines += [f"if {self.pick(TESTS)}:", *self.block(depth + 1, in_loop)]
+                if self.random.random() < 0.4:
+                    lines += ["else:", *self.block(depth + 1, in_loop)]
+            elif roll < (0.5 if not depth else 0.36):
+                lines += [self.loop(depth), *self.block(depth + 1, True)]
+            elif 0.5 < roll < 0.53:
+                lines += ["try:", *self.block(depth + 1, in_loop)]
+                lines += [f"    if {self.pick(TESTS)}:", "        raise KeyError"]
+                lines += ["except KeyError:", *self.block(depth + 1, in_loop)]
+            elif 0.53 < roll < 0.58 and depth:
+                leave = self.random.choice(["break", "continue"]) if in_loop else self.result()
+                lines += ["if torch.rand(()) < 0.1:", f"    {leave}"]
+            else:
+                lines.append(self.pick(self.statements))
+        return [f"    {line}" for line in lines]
+
+
+def generate(seed):
+    writer = Writer(seed)
+    return PROLOGUE + "\n".join([*writer.block(0, False), f"    {writer.result()}"])
+
+
+def slope(result, x):
+    tensors = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.requires_grad]
+    return tensors and torch.autograd.grad(sum(t.sum() for t in tensors), x, allow_unused=True)
+
+
+def scenario(compile, source, gradients):
+    state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
+    state.table, state.slots = {"k": 0}, [0, 0]
+    names = {"torch": torch, "random": random, "types": types, "state": state}
+    names |= {"count_to": count_to, "maybe": maybe}
+    exec(source, names)
+    function = compile(names["function"])
+    for call in range(CALLS):
+        x = (torch.arange(4.0) + call % 3).requires_grad_(gradients)
+        result = attempt(function, x, call * 5 % 9)
+        yield result, x, state
+        if gradients:
+            found = attempt(slope, result, x)
+            yield "raises" if isinstance(found, RuntimeError) else [*map(_packed, found)]
+            state.held, state.buffer = state.held.detach(), state.buffer.detach()
+        state.log.clear()
+
+
+def _packed(gradient):
+    return gradient if gradient is None else gradient.contiguous().clone()
+
+
+def check(seed, backend, gradients=False):
+    """Raises if the program differs from eager. Returns whether it has joins."""
+    arguments, compiled = {"source": generate(seed), "gradients": gradients}, []
+    if gradients:
+        arguments["source"] = arguments["source"].replace("a, b, c =", "x = x * 1; a, b, c =")
+
+    def compile(function):
+        compiled.append(rushlight.compile(function, backend=backend))
+        capture = compiled[0]._capture
+        capture.hints.detached = capture.paths.staged = (
+            gradients  # at once, and not after many paths
+        )
+        return compiled[0]
+
+    expected = play(scenario, lambda function: function, arguments)
+    try:
+        with fallbacks() as found:
+            actual = play(scenario, compile, arguments)
+        for step, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same_rows(*pair, not gradients, step)
+        # Without gradients, only a number that is needed in too many plain forms may fall back.
+        assert gradients or all("plain value" in str(w.message) for w in found), found[0].message
+    except Exception as error:
+        error.add_note(f"seed {seed}:{arguments['source']}")
+        raise
+    variants = compiled[0]._capture.variants
+    return any(block.is_join for variant in variants for block in blocks_of(variant))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    first, count = map(int, sys.argv[1:3])
+    joined = sum(check(seed, [*sys.argv, "reference"][3]) for seed in range(first, first + count))
+    print(f"{count} programs agree with eager; {joined} of them have joins")
