@@ -43,7 +43,7 @@ def compile_with(fn: Callable[..., Any], options: Options) -> _core.Function:
     verifies = is_set("RUSHLIGHT_VERIFY")
     capture = (VerifyingCapture if verifies else Capture)(options, start)
     capture.compile_again = compile_with
-    function = _core.Function(fn, capture, [] if verifies else capture.variants)
+    function = _core.Function(fn, capture, capture.served_variants())
     looks_like = fn.forward if isinstance(fn, nn.Module) else fn
     is_function = isinstance(looks_like, (types.FunctionType, types.MethodType, _core.Function))
     assigned = (*functools.WRAPPER_ASSIGNMENTS, "__code__")
@@ -173,14 +173,16 @@ def stats(compiled: Any) -> Stats:
     capture: Capture = function._capture
     with _session.recording_lock:
         regions = list(_regions(capture))
-        captures = [part for owner in (capture, *regions) for part in (owner, *owner.parts)]
+        segments = [segment for owner in (capture, *regions) for segment in owner.every_segment()]
+        captures = [part for owner in segments for part in (owner, *owner.parts)]
+        calls = {each.point.call for each in segments if each.point and each.point.call}
         variants = [variant for part in captures for variant in part.variants]
         return Stats(
             calls=function._calls,
-            recordings=capture.recordings,
+            recordings=sum(segment.recordings for segment in capture.every_segment()),
             eager_calls=capture.eager_calls,
             regions=sum(bool(region.variants) for region in regions),
             compiler_runs=sum(part.compiler_runs for part in captures),
             kernels=len({body for variant in variants for body in variant.kernels()}),
-            host_ops=sorted({name for variant in variants for name in variant.host_operators()}),
+            host_ops=sorted(calls.union(*(variant.host_operators() for variant in variants))),
         )

@@ -15,3 +15,11 @@ class Abort(BaseException):
 
 class VerificationError(AssertionError):
     """Under `RUSHLIGHT_VERIFY=1`, a compiled call has not done what eager does."""
+
+
+class Refusal(Exception):
+    """Why a segment runs as Python, and the user's line if it is known."""
+
+    def __init__(self, reason: str, origin: tuple[str, int] | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.origin = reason, origin

@@ -1,5 +1,6 @@
 /* The C enums that Python also uses, as classes of the extension module. */
 #include "binding/exits.h"
+#include "binding/limits.h"
 #include "binding/merge/joins.h"
 #include "binding/module.h"
 #include "binding/record/calls.h"
@@ -52,8 +53,6 @@ static const enumeration ENUMS[] = {
      MEMBERS(M(RUSH_MAKE_, CONSTANT), M(RUSH_MAKE_, SLOT), M(RUSH_MAKE_, TENSOR),
              M(RUSH_MAKE_, NUMBER), M(RUSH_MAKE_, TUPLE), M(RUSH_MAKE_, EMPTY), M(RUSH_MAKE_, CALL),
              M(RUSH_MAKE_, STORE), M(RUSH_MAKE_, APPEND), {0})},
-    {"Kind", "IntEnum",
-     MEMBERS(M(RUSH_CALLEE_, UNDOABLE), M(RUSH_CALLEE_, OBSERVER), M(RUSH_CALLEE_, WRAPPED), {0})},
     {"Attention", "IntEnum",
      MEMBERS(M(RUSH_CODE_, FOLLOWED), M(RUSH_CODE_, SKIPPED), M(RUSH_CODE_, UNRECORDED), {0})},
     {"Treatment", "IntEnum",
@@ -96,5 +95,6 @@ int rush_add_enums(PyObject *module) {
         Py_XDECREF(made);
     }
     Py_XDECREF(library);
-    return outcome ? outcome : PyModule_AddIntConstant(module, "LAYOUT_VARIES", RUSH_LAYOUT_VARIES);
+    return outcome || PyModule_AddIntConstant(module, "LAYOUT_VARIES", RUSH_LAYOUT_VARIES) ||
+           PyModule_AddIntConstant(module, "LONGEST_GUARDED_LIST", RUSH_LONGEST_GUARDED_LIST);
 }

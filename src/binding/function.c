@@ -1,6 +1,8 @@
-/* The callable that rushlight.compile returns. */
+/* The callable that rushlight.compile returns. A call runs one segment after another, with a call
+ * into Python between each two. */
 #include "binding/module.h"
 #include "binding/record/reach.h"
+#include "binding/run/snapshot.h"
 #include "binding/torch/profiler.h"
 
 typedef struct {
@@ -8,6 +10,7 @@ typedef struct {
     PyObject *original;
     PyObject *variants; /* a list, tried from the oldest on, so that a call's bits never change */
     PyObject *capture;  /* the Python object that deals with a miss */
+    PyObject *caller;   /* of a segment: makes the call before it, from frames like the user's */
     PyObject *attributes, *weak_references;
     Py_ssize_t calls;
 } rush_function;
@@ -39,6 +42,72 @@ static rush_exit try_variants(const rush_function *function, rush_attempt *attem
     return *result ? outcome : RUSH_EXIT_DONE;
 }
 
+static bool is_commit(PyObject *result) {
+    return result && PyTuple_CheckExact(result) && PyTuple_GET_SIZE(result) &&
+           Py_IS_TYPE(PyTuple_GET_ITEM(result, RUSH_COMMIT_SEGMENT), &rush_segment_type);
+}
+
+/* Lets Python raise the pending exception at the start of the segment, and run on from there. */
+static PyObject *throw(const rush_function *segment, PyObject *const *values, Py_ssize_t count) {
+    PyObject *error = rush_take_exception();
+    return PyObject_CallMethod(segment->capture, "throw", "NN",
+                               rush_tuple_of_type(&PyTuple_Type, values, count), error);
+}
+
+static PyObject *throw_after(PyObject *commit) {
+    return throw((rush_function *)PyTuple_GET_ITEM(commit, RUSH_COMMIT_SEGMENT),
+                 PySequence_Fast_ITEMS(commit) + RUSH_COMMIT_VALUES,
+                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES);
+}
+
+/* Runs one segment, on the arguments and then on `last` if there is one. Gives the function's
+ * result or a commit. */
+static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_ssize_t positional,
+                       PyObject *keywords, PyObject *last) {
+    Py_ssize_t count = positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
+    enum { FEW = 32 };
+    PyObject *few[FEW + 2];
+    PyObject **values =
+        count <= FEW ? few : (PyObject **)rush_allocate(sizeof(void *) * (size_t)(count + 2));
+    values[0] = function->original;
+    for (Py_ssize_t k = 0; k < count; k++) values[k + 1] = arguments[k];
+    values[count + 1] = last;
+    rush_attempt attempt = {values, positional + (last != NULL), .keywords = keywords};
+    PyObject *result = NULL;
+    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE) {
+        if (!attempt.served) attempt.served = PyList_New(0);
+        result = PyObject_CallMethod(
+            function->capture, "miss", "ONOON", function,
+            rush_tuple_of_type(&PyTuple_Type, values, count + 1 + (last != NULL)),
+            keywords ? keywords : Py_None, attempt.served, result);
+    }
+    /* An exception that is not the function's own, such as Ctrl-C, must pass through its frames. */
+    if (!result) {
+        PyObject *served = attempt.served && PyList_GET_SIZE(attempt.served)
+                               ? PyList_GET_ITEM(attempt.served, 0)
+                               : NULL;
+        if (is_commit(served)) result = throw_after(served);
+        if (!served && last) result = throw(function, arguments, count);
+    }
+    Py_XDECREF(attempt.served);
+    if (values != few) free((void *)values);
+    return result;
+}
+
+static PyObject *go_on(PyObject *commit) {
+    PyObject **parts = PySequence_Fast_ITEMS(commit);
+    rush_function *segment = (rush_function *)parts[RUSH_COMMIT_SEGMENT];
+    PyObject *outcome = PyObject_Vectorcall(segment->caller, parts + RUSH_COMMIT_FUNCTION,
+                                            RUSH_COMMIT_VALUES - RUSH_COMMIT_FUNCTION, NULL);
+    if (segment->original == Py_None) return outcome; /* which the function only returns */
+    if (!outcome) return throw_after(commit);
+    segment->calls++;
+    PyObject *result = enter(segment, parts + RUSH_COMMIT_VALUES,
+                             PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL, outcome);
+    Py_DECREF(outcome);
+    return result;
+}
+
 static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
                       PyObject *keywords) {
     rush_function *function = (rush_function *)self;
@@ -48,36 +117,22 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
         if (rush_hold_object(recording, function->original)) return NULL;
         return PyObject_Vectorcall(function->original, arguments, flags, keywords);
     }
-    Py_ssize_t count = PyVectorcall_NARGS(flags) + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
-    enum { FEW = 16 };
-    PyObject *few[FEW];
-    PyObject **values =
-        count < FEW ? few : (PyObject **)rush_allocate(sizeof(void *) * (size_t)(count + 1));
-    values[0] = function->original;
-    for (Py_ssize_t k = 0; k < count; k++) values[k + 1] = arguments[k];
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
-    rush_attempt attempt = {values, PyVectorcall_NARGS(flags), .keywords = keywords};
-    PyObject *result = NULL;
     void *event = rush_profiler_enter(function->original);
-    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE)
-        result = PyObject_CallMethod(function->capture, "miss", "ONONN", self,
-                                     rush_tuple_of_type(&PyTuple_Type, values, count + 1),
-                                     keywords ? keywords : Py_None,
-                                     attempt.log ? Py_NewRef(attempt.log) : PyList_New(0), result);
+    PyObject *result = enter(function, arguments, PyVectorcall_NARGS(flags), keywords, NULL);
+    while (is_commit(result)) Py_SETREF(result, go_on(result));
     rush_profiler_leave(event);
-    Py_XDECREF(attempt.log);
-    if (values != few) free((void *)values);
     return result;
 }
 
-/* attempt(values, keywords, log[, arrivals]): (outcome, variant, detail), where the detail may be
- * the result.
+/* attempt(values, keywords, served[, arrivals]): (outcome, variant, detail), where the detail may
+ * be the result.
  */
 static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     PyObject *values;
     rush_attempt attempt = {0};
     if (!PyArg_ParseTuple(arguments, "O!OO!|S", &PyTuple_Type, &values, &attempt.keywords,
-                          &PyList_Type, &attempt.log, &attempt.arrivals))
+                          &PyList_Type, &attempt.served, &attempt.arrivals))
         return NULL;
     if (!PyTuple_Check(attempt.keywords)) attempt.keywords = NULL;
     attempt.arguments = PySequence_Fast_ITEMS(values);
@@ -85,13 +140,15 @@ static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
         PyTuple_GET_SIZE(values) - 1 - (attempt.keywords ? PyTuple_GET_SIZE(attempt.keywords) : 0);
     PyObject *result = NULL;
     if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE || !result) return result;
+    if (PyList_Append(attempt.served, result)) Py_CLEAR(result);
     return Py_BuildValue("iON", RUSH_EXIT_DONE, Py_None, result);
 }
 
-/* Function(original, capture, variants) */
+/* Function(original, capture, variants) and Segment(original, capture, variants, caller) */
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *given[3];
-    if (!PyArg_ParseTuple(arguments, "OOO!", &given[0], &given[1], &PyList_Type, &given[2]))
+    PyObject *given[4] = {0};
+    if (!PyArg_ParseTuple(arguments, type == &rush_segment_type ? "OOO!O" : "OOO!", &given[0],
+                          &given[1], &PyList_Type, &given[2], &given[3]))
         return NULL;
     rush_function *function = (rush_function *)type->tp_alloc(type, 0);
     if (!function) return NULL;
@@ -99,6 +156,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     function->original = Py_NewRef(given[0]);
     function->capture = Py_NewRef(given[1]);
     function->variants = Py_NewRef(given[2]);
+    function->caller = Py_XNewRef(given[3]);
     return (PyObject *)function;
 }
 
@@ -117,6 +175,7 @@ static int traverse(rush_function *function, visitproc visit, void *arg) {
     Py_VISIT(function->original);
     Py_VISIT(function->variants);
     Py_VISIT(function->capture);
+    Py_VISIT(function->caller);
     Py_VISIT(function->attributes);
     return 0;
 }
@@ -127,6 +186,7 @@ static void deallocate(rush_function *function) {
     Py_XDECREF(function->original);
     Py_XDECREF(function->variants);
     Py_XDECREF(function->capture);
+    Py_XDECREF(function->caller);
     Py_XDECREF(function->attributes);
     Py_TYPE(function)->tp_free(function);
 }
@@ -159,4 +219,9 @@ PyTypeObject rush_function_type = {
     .tp_methods = methods,
     .tp_members = members,
     .tp_getset = properties,
+};
+
+PyTypeObject rush_segment_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "rushlight._core.Segment",
+    .tp_base = &rush_function_type,
 };

@@ -12,6 +12,12 @@ enum {
     /* Of what a recipe rebuilds, for the same reason. */
     RUSH_DEEPEST_OBJECT = 200,
 
+    /* Of a list that an earlier segment has made. C code gets a longer one in a call into Python.
+     */
+    RUSH_LONGEST_GUARDED_LIST = 128,
+    /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
+    RUSH_BLOCKED_MILLISECONDS = 500,
+
     /* Joins and loops. ------------------------------------------------------------------------- */
 
     /* A few paths are cheap, and fuse better than joined ones. */
@@ -20,6 +26,8 @@ enum {
     RUSH_MOST_UNLIKE_TURNS = 16,
     /* Enough to meet the likely sides of a loop's branches. */
     RUSH_TURNS_BEFORE_STOPPING = 32,
+    /* Of a loop that only Python's state ends. It may be waiting for a flag, so it is rolled. */
+    RUSH_MOST_PLAIN_TURNS = 2000,
     /* A loop's first turns often differ from the rest. */
     RUSH_USUAL_JOIN_COPIES = 8,
     /* In all of a variant's joins, which keep them for as long as it lives: 128 MiB. */
@@ -34,8 +42,8 @@ enum {
 
     /* Native runs. ----------------------------------------------------------------------------- */
 
-    /* Between a loop's pauses for signals and other threads: Ctrl-C still feels immediate. */
-    RUSH_POLL_MILLISECONDS = 20,
+    /* Between a loop's looks for signals and other threads. It is CPython's switch interval. */
+    RUSH_POLL_MILLISECONDS = 5,
     /* In jumps. A recording repeats fewer, rather than have the live tensors copied for it. */
     RUSH_SHORTEST_SKIP = 16,
     /* In segments whose numbers are noted for a recording. Each takes a dict. */

@@ -80,6 +80,36 @@ static PyObject *native_base(PyObject *Py_UNUSED(module), PyObject *type) {
     return Py_NewRef(rush_native_base((PyTypeObject *)type));
 }
 
+/* frame_slot(frame, slot, empty): a variable or an entry of the stack. The slot must be in use. */
+static PyObject *frame_slot(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyFrameObject *frame;
+    int slot;
+    PyObject *empty;
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyFrame_Type, &frame, &slot, &empty)) return NULL;
+    PyObject *value = rush_frame_slot_at(frame, slot);
+    return Py_NewRef(value ? value : empty);
+}
+
+/* call_handling(exception, function, *args, **kwargs): as from inside an `except` block. */
+static PyObject *call_handling(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                               Py_ssize_t count, PyObject *keywords) {
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "expected an exception and a function");
+    PyObject *outer = rush_swap_handled_exception(Py_NewRef(arguments[0]));
+    PyObject *result =
+        PyObject_Vectorcall(arguments[1], arguments + 2, (size_t)count - 2, keywords);
+    Py_XDECREF(rush_swap_handled_exception(outer));
+    return result;
+}
+
+/* blank_frame(code, globals): for a traceback. It has never run. */
+static PyObject *blank_frame(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyCodeObject *code;
+    PyObject *globals;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyCode_Type, &code, &PyDict_Type, &globals))
+        return NULL;
+    return (PyObject *)PyFrame_New(PyThreadState_Get(), code, globals, NULL);
+}
+
 static void list_name(void *names, const char *name) {
     PyObject *text = PyUnicode_FromString(name);
     if (text) PyList_Append(names, text);
@@ -108,6 +138,10 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"settings", settings, METH_NOARGS, NULL},
                                   {"has_accumulator_hooks", has_accumulator_hooks, METH_O, NULL},
                                   {"native_base", native_base, METH_O, NULL},
+                                  {"frame_slot", frame_slot, METH_VARARGS, NULL},
+                                  {"call_handling", (PyCFunction)(void (*)(void))call_handling,
+                                   METH_FASTCALL | METH_KEYWORDS, NULL},
+                                  {"blank_frame", blank_frame, METH_VARARGS, NULL},
                                   {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},
                                   {0}};
@@ -125,6 +159,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddFunctions(module, rush_validation_functions) ||
                    PyModule_AddFunctions(module, rush_memoized_functions) ||
                    PyModule_AddType(module, &rush_function_type) ||
+                   PyModule_AddType(module, &rush_segment_type) ||
                    PyModule_AddType(module, &rush_variant_type) || rush_add_enums(module) ||
                    PyModule_AddType(module, &rush_recording_type) ||
                    PyModule_AddFunctions(module, rush_export_functions) ||

@@ -5,6 +5,7 @@
 #include "binding/cpython/cpython.h"
 
 extern PyTypeObject rush_function_type; /* the callable that rushlight.compile returns */
+extern PyTypeObject rush_segment_type;  /* what goes on from a commit point */
 extern PyTypeObject rush_recording_type;
 extern PyMethodDef rush_memoized_functions[];
 

@@ -1,11 +1,14 @@
 /* The life of a recording, as the Python layer drives it: begin, run, finish or abandon. */
+#include <signal.h>
+
+#include "binding/cpython/threads.h"
 #include "binding/inspect/optimize.h"
 #include "binding/merge/joins.h"
 #include "binding/module.h"
-#include "binding/record/compose.h"
-#include "binding/record/devices.h"
 #include "binding/record/dispatch.h"
+#include "binding/record/ending.h"
 #include "binding/record/exposure.h"
+#include "binding/record/frames.h"
 #include "binding/record/hook.h"
 #include "binding/record/host_nodes.h"
 #include "binding/record/numbers.h"
@@ -21,14 +24,13 @@ static PyObject *refuse(rush_recording *recording, PyObject *reason) {
     return NULL;
 }
 
-/* Recording(variant, profile, guesses, forced, log, dynamic, node_limit). Without a variant, it
- * only replays the log while the function runs as Python. */
+/* Recording(variant, profile, guesses, forced, dynamic, node_limit) */
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
-    PyObject *variant;
-    PyObject *given[4];
+    rush_variant *variant;
+    PyObject *given[3];
     int numbers[2];
-    if (!PyArg_ParseTuple(arguments, "OO!O!O!O!ii", &variant, &PyDict_Type, &given[0], &PyDict_Type,
-                          &given[1], &PyDict_Type, &given[2], &PyList_Type, &given[3], &numbers[0],
+    if (!PyArg_ParseTuple(arguments, "O!O!O!O!ii", &rush_variant_type, &variant, &PyDict_Type,
+                          &given[0], &PyDict_Type, &given[1], &PyDict_Type, &given[2], &numbers[0],
                           &numbers[1]))
         return NULL;
     rush_recording *recording = (rush_recording *)type->tp_alloc(type, 0);
@@ -37,19 +39,17 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     recording->keep = PySequence_List(arguments);
     recording->undo = recording->keep ? rush_keep(recording, PyList_New(0)) : NULL;
     recording->versions = recording->undo ? rush_keep(recording, PyList_New(0)) : NULL;
-    if (!recording->versions) {
+    recording->signals = recording->versions ? rush_keep(recording, PyDict_New()) : NULL;
+    if (!recording->signals) {
         Py_DECREF(recording);
         return NULL;
     }
     recording->profile = given[0];
     recording->guesses = given[1];
     recording->forced = given[2];
-    recording->log = given[3];
     recording->dynamic = numbers[0];
     recording->node_limit = numbers[1];
-    recording->replays_only = !Py_IS_TYPE(variant, &rush_variant_type);
-    if (recording->replays_only) return (PyObject *)recording;
-    recording->variant = (rush_variant *)variant;
+    recording->variant = variant;
     rush_graph *graph = &recording->variant->program.graph;
     recording->variant->closed = true;
     recording->before.probes = recording->variant->guards.probes.count;
@@ -62,10 +62,24 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     return (PyObject *)recording;
 }
 
-/* begin(values): guards the function and its arguments, and returns what to call instead. */
-static PyObject *begin(rush_recording *recording, PyObject *values) {
-    if (!PyTuple_Check(values) || !recording->trace)
-        return PyErr_Format(PyExc_TypeError, "expected a tuple of values");
+static PyObject *refuse_older(rush_recording *recording, PyObject *reason) {
+    rush_refuse_older(recording, "%S", reason);
+    return NULL;
+}
+
+/* begin(values, committer, python_sites, resumes, patience): guards the function and its arguments,
+ * and returns what to call instead. Other threads wait from now until the undo. */
+static PyObject *begin(rush_recording *recording, PyObject *arguments) {
+    PyObject *values;
+    int resumes;
+    long long patience;
+    if (!PyArg_ParseTuple(arguments, "O!OO!pL", &PyTuple_Type, &values, &recording->committer,
+                          &PySet_Type, &recording->python_sites, &resumes, &patience) ||
+        !rush_keep(recording, Py_NewRef(arguments)))
+        return NULL;
+    recording->resumes = resumes;
+    recording->patience = patience;
+    rush_pause_threads();
     PyObject **items = PySequence_Fast_ITEMS(values);
     PyObject *standins = rush_resume_guards(recording, items) ? NULL : PySequence_List(values);
     for (Py_ssize_t k = 0; standins && k < PyTuple_GET_SIZE(values); k++) {
@@ -84,9 +98,8 @@ static PyObject *begin(rush_recording *recording, PyObject *values) {
 static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_ssize_t count) {
     rush_recording *outer = rush_swap_recording(recording);
     /* The hook would take the finalizers of unrelated garbage for part of the function. */
-    bool collects = !recording->replays_only && PyGC_Disable();
-    rush_tracer previous = recording->outer_tracer =
-        rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
+    bool collects = PyGC_Disable();
+    rush_tracer previous = rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
     PyObject *result = PyErr_Occurred() ? NULL
                                         : PyObject_Vectorcall(arguments[0], arguments + 1,
                                                               (size_t)count - 1, NULL);
@@ -113,10 +126,13 @@ static PyObject *unrecorded(rush_recording *recording, PyObject *const *argument
     return result;
 }
 
-/* stop_replaying(): the log is used up, so the rest of the function needs no hook. */
-static PyObject *stop_replaying(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
-    Py_XDECREF(rush_swap_tracer(recording->outer_tracer).object);
-    Py_RETURN_NONE;
+/* unhooked(function, *args): calls with the hook alone standing by. */
+static PyObject *unhooked(rush_recording *Py_UNUSED(recording), PyObject *const *arguments,
+                          Py_ssize_t count) {
+    PyThreadState_EnterTracing(PyThreadState_Get());
+    PyObject *result = PyObject_Vectorcall(arguments[0], arguments + 1, (size_t)count - 1, NULL);
+    PyThreadState_LeaveTracing(PyThreadState_Get());
+    return result;
 }
 
 static PyObject *none_unless(int failed) { return failed ? NULL : Py_NewRef(Py_None); }
@@ -193,94 +209,21 @@ static PyObject *generators(rush_recording *recording, PyObject *Py_UNUSED(nothi
     return found;
 }
 
-/* outputs(result): the new tensors that the result and the writes hand on. */
-static PyObject *outputs(rush_recording *recording, PyObject *arguments) {
-    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
-    PyObject *result;
-    if (!PyArg_ParseTuple(arguments, "OO!", &result, &PyDict_Type, &composer.substitutes) ||
-        rush_compose_result(&composer, result) || rush_compose_writes(&composer))
-        return NULL;
-    return rush_tuple_of_type(&PyTuple_Type, composer.tensors.items, composer.tensors.count);
+/* note_made(code): functions with this code are the call's own. */
+static PyObject *note_made(rush_recording *recording, PyObject *code) {
+    if (!rush_table_find(&recording->made_code, (uintptr_t)code, NULL, NULL))
+        rush_table_add(&recording->arena, &recording->made_code, (uintptr_t)code,
+                       rush_keep(recording, Py_NewRef(code)));
+    Py_RETURN_NONE;
 }
 
-static rush_handover hand_over(rush_composer *composer) {
-    rush_recording *recording = composer->recording;
-    rush_callee *ending = composer->callee;
-    rush_handover results = {0};
-    rush_table handed = {0};
-    rush_store_inputs(recording->trace);
-    ending->takes_handle = RUSH_NEW(&ending->recipe.arena, bool, composer->tensors.count);
-    for (int k = 0; k < composer->tensors.count; k++) {
-        const rush_tensor *tensor = rush_tensor_of(recording, composer->tensors.items[k]);
-        rush_window window = rush_tensor_window(recording->trace, tensor);
-        RUSH_PUSH(&recording->arena, results.tensors, window);
-        ending->takes_handle[k] = window.whole && tensor->buffer->input < 0 &&
-                                  !rush_table_find(&handed, (uintptr_t)tensor->buffer, NULL, NULL);
-        if (ending->takes_handle[k])
-            rush_table_add(&recording->arena, &handed, (uintptr_t)tensor->buffer, tensor);
-    }
-    RUSH_EACH (number, composer->numbers) RUSH_PUSH(&recording->arena, results.numbers, *number);
-    rush_note_written_inputs(recording, ending);
-    return results;
-}
-
-/* The variant takes the callees that its new blocks use. */
-static void give_callees(rush_recording *recording) {
-    rush_variant *variant = recording->variant;
-    variant->guards.cache.slot_count = 0;
-    rush_table used = {0};
-    for (const rush_block *block = &variant->program.graph.root;
-         (block = rush_block_next(block));) {
-        if (block->plan) continue;
-        if (block->host_data)
-            rush_table_add(&recording->arena, &used, (uintptr_t)block->host_data, block);
-        RUSH_EACH (node, block->nodes) {
-            if ((*node)->host)
-                rush_table_add(&recording->arena, &used, (uintptr_t)(*node)->host->callee, block);
-        }
-    }
-    RUSH_EACH (callee, recording->callees) {
-        if (!rush_table_find(&used, (uintptr_t)*callee, NULL, NULL)) continue;
-        RUSH_PUSH(&variant->guards.arena, variant->callees, *callee);
-        rush_callee_kind kind = (*callee)->kind;
-        variant->guards.exhaustive |= kind == RUSH_CALLEE_WRAPPED || kind == RUSH_CALLEE_OBSERVER;
-        RUSH_EACH (step, (*callee)->recipe.steps) {
-            if (step->making == RUSH_MAKE_SLOT)
-                variant->guards.probes.items[step->number].needed = true;
-        }
-        *callee = NULL;
-    }
-}
-
-static PyObject *graft(rush_recording *recording, const rush_handover *results,
-                       rush_callee *ending) {
-    if (results && recording->observer->end_path(recording)) return NULL;
-    rush_path_outcome outcome = rush_trace_finish(recording->trace, results, ending);
-    recording->grafted = outcome == RUSH_PATH_ADDED || outcome == RUSH_PATH_MISJOINED;
-    if (outcome == RUSH_PATH_ADDED) give_callees(recording);
-    if (outcome == RUSH_PATH_MISJOINED)
-        recording->blamed = ((const rush_join *)recording->trace->misjoined->host_data)->site;
-    return PyLong_FromLong(outcome);
-}
-
-/* finish(result, substitutes, effects): joins the path to the variant, and returns a
- * rush_path_outcome. The effects are Deferred calls that each run makes for their own sake. */
-static PyObject *finish(rush_recording *recording, PyObject *arguments) {
-    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_ENDING);
-    PyObject *result;
-    PyObject *effects;
-    if (!PyArg_ParseTuple(arguments, "OO!O", &result, &PyDict_Type, &composer.substitutes,
-                          &effects) ||
-        rush_compose_result(&composer, effects) || rush_compose_result(&composer, result) ||
-        rush_compose_writes(&composer) || rush_note_ending(&composer))
-        return NULL;
-    rush_handover results = hand_over(&composer);
-    return graft(recording, &results, composer.callee);
-}
-
-/* finish_early(): the same for a path that has stopped in a loop. */
-static PyObject *finish_early(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
-    return graft(recording, NULL, NULL);
+/* defer_signal(number, frame): a handler that no hook sees. Ctrl-C ends the recording. */
+static PyObject *defer_signal(rush_recording *recording, PyObject *arguments) {
+    PyObject *number;
+    PyObject *frame;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyLong_Type, &number, &frame)) return NULL;
+    recording->interrupted |= PyLong_AsLong(number) == SIGINT;
+    return none_unless(PyDict_SetItem(recording->signals, number, Py_None));
 }
 
 /* undo(): puts back all that the run changed but the version counters, which it returns. */
@@ -303,6 +246,7 @@ static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     }
     if (recording->trace) rush_trace_free(recording->trace);
     recording->trace = NULL;
+    rush_resume_threads();
     return Py_NewRef(recording->versions);
 }
 
@@ -334,6 +278,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     rush_arena_free(&recording->arena);
     Py_CLEAR(recording->saved);
     Py_CLEAR(recording->keep);
+    recording->signals = NULL;
     recording->callees.items = NULL;
     Py_RETURN_NONE;
 }
@@ -345,18 +290,17 @@ static void deallocate(rush_recording *recording) {
     Py_TYPE(recording)->tp_free(recording);
 }
 
-/* Cleanup code may still run as the refusal unwinds the function, but must do nothing lasting. */
-static PyObject *call_on_host(rush_recording *recording, PyObject *arguments) {
-    return recording->refusal ? refuse(recording, Py_None)
-                              : rush_method_call_wrapped(recording, arguments);
-}
-
 #define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))(function), flags, NULL}
 
-static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
+static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("run", run, METH_FASTCALL),
                                 METHOD("unrecorded", unrecorded, METH_FASTCALL),
-                                METHOD("stop_replaying", stop_replaying, METH_NOARGS),
+                                METHOD("unhooked", unhooked, METH_FASTCALL),
+                                METHOD("frames", rush_method_frames, METH_NOARGS),
+                                METHOD("note_mortal", rush_method_note_mortal, METH_O),
+                                METHOD("note_made", note_made, METH_O),
+                                METHOD("defer_signal", defer_signal, METH_VARARGS),
+                                METHOD("refuse_older", refuse_older, METH_O),
                                 METHOD("refuse", refuse, METH_O),
                                 METHOD("origin", rush_method_origin, METH_NOARGS),
                                 METHOD("probe", probe, METH_VARARGS),
@@ -369,11 +313,12 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("is_symbolic_input", is_symbolic_input, METH_O),
                                 METHOD("inputs", inputs, METH_NOARGS),
                                 METHOD("generators", generators, METH_NOARGS),
-                                METHOD("outputs", outputs, METH_VARARGS),
-                                METHOD("finish", finish, METH_VARARGS),
-                                METHOD("finish_early", finish_early, METH_NOARGS),
+                                METHOD("outputs", rush_method_outputs, METH_VARARGS),
+                                METHOD("end", rush_method_end, METH_O),
+                                METHOD("graft", rush_method_graft, METH_NOARGS),
                                 METHOD("allow_joins", rush_method_allow_joins, METH_VARARGS),
                                 METHOD("log_stage", rush_method_log_stage, METH_VARARGS),
+                                METHOD("is_forbidden", rush_method_is_forbidden, METH_O),
                                 METHOD("blame", rush_method_blame, METH_O),
                                 METHOD("blame_number", rush_method_blame_number, METH_O),
                                 METHOD("undo", undo, METH_NOARGS),
@@ -383,7 +328,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_O),
                                 METHOD("tune", rush_method_tune, METH_O),
                                 METHOD("release", release, METH_NOARGS),
                                 METHOD("dispatch", rush_method_dispatch, METH_VARARGS),
-                                METHOD("call_on_host", call_on_host, METH_VARARGS),
+                                METHOD("call_on_host", rush_method_call_on_host, METH_VARARGS),
                                 METHOD("operate", rush_method_operate, METH_VARARGS),
                                 METHOD("constant", rush_method_constant, METH_O),
                                 METHOD("example", rush_method_example, METH_O),
@@ -401,7 +346,10 @@ static PyMemberDef members[] = {
     {"forks", T_INT, offsetof(rush_recording, forks), READONLY, NULL},
     {"paused", T_INT, offsetof(rush_recording, paused), READONLY, NULL},
     {"follows_miss", T_BOOL, offsetof(rush_recording, follows_miss), READONLY, NULL},
-    {"replays_only", T_BOOL, offsetof(rush_recording, replays_only), READONLY, NULL},
+    {"resumes", T_BOOL, offsetof(rush_recording, resumes), READONLY, NULL},
+    {"ended", T_BOOL, offsetof(rush_recording, ended), READONLY, NULL},
+    {"interrupted", T_BOOL, offsetof(rush_recording, interrupted), READONLY, NULL},
+    {"signals", T_OBJECT, offsetof(rush_recording, signals), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), READONLY, NULL},

@@ -125,6 +125,7 @@ void rush_release_cells(rush_frame *frame);
 
 /* Enters the join that the frame's block, which has been run, jumps to. */
 rush_status rush_jump(rush_frame *frame);
+void rush_pass_numbers(rush_frame *frame); /* the part of that which sets the join's symbols */
 
 rush_array rush_frame_input(rush_frame *frame, int number);
 

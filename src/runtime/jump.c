@@ -35,7 +35,9 @@ static void pass_tensors(rush_frame *frame, const rush_plan *plan, const rush_pl
 }
 
 /* A loop's numbers are made from the very symbols that they replace. */
-static void pass_numbers(rush_frame *frame, const rush_block *block, const rush_plan *join) {
+void rush_pass_numbers(rush_frame *frame) {
+    const rush_block *block = frame->block;
+    const rush_plan *join = block->jump->plan;
     rush_number numbers[join->symbols.count + 1];
     for (int k = 0; k < join->symbols.count; k++)
         numbers[k] = rush_value(block->results.numbers.items[k], frame->values);
@@ -78,7 +80,7 @@ rush_status rush_jump(rush_frame *frame) {
     const rush_block *block = frame->block;
     if (frame->host->jumped && !frame->host->jumped(frame->host, frame)) return RUSH_HOST_FAILED;
     pass_tensors(frame, block->plan, block->jump->plan);
-    pass_numbers(frame, block, block->jump->plan);
+    rush_pass_numbers(frame);
     frame->block = block->jump;
     return bound_journal(frame) ? RUSH_OK : RUSH_NO_MEMORY;
 }

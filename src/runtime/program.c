@@ -54,7 +54,7 @@ static crossing *read_in(rush_program *program, rush_node *node, const rush_bloc
 }
 
 static bool may_overwrite(const crossing *value, const rush_block *block) {
-    /* A wrapped function may have held on to what it was given. */
+    /* The host may have held on to what it was given. */
     if (value->node->op == RUSH_OP_WRITTEN || value->node->op == RUSH_OP_RESULT) return false;
     for (int k = value->readers.count - 1; block->successors.count && k >= 0; k--)
         if (is_above(block, value->readers.items[k])) return false;

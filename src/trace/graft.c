@@ -126,9 +126,15 @@ static bool graft_leg(grafting *work) {
     return true;
 }
 
+void rush_trace_return(rush_trace *trace, const rush_handover *results, void *host_data) {
+    rush_block *last = rush_end_leg(trace, results, host_data);
+    last->returns = true;
+    rush_begin_dropped_leg(trace, last);
+}
+
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
                                     void *host_data) {
-    if (results) rush_end_leg(trace, results, host_data)->returns = true;
+    if (results) rush_trace_return(trace, results, host_data);
     grafting work = {.trace = trace, .path = trace->state->path.items};
     for (int k = 0; k < trace->state->legs.count; k++, work.path += work.leg->length) {
         work.leg = &trace->state->legs.items[k];

@@ -38,6 +38,9 @@ struct rush_trace_state {
 /* `parameters` is how many symbols the start binds. */
 void rush_begin_leg(rush_trace *trace, rush_block *start, int parameters);
 
+/* For what follows a return, where the examples still hold. */
+void rush_begin_dropped_leg(rush_trace *trace, rush_block *last);
+
 /* Returns its last block. */
 rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data);
 

@@ -75,6 +75,11 @@ void rush_begin_leg(rush_trace *trace, rush_block *start, int parameters) {
     begin_block(trace, start);
 }
 
+void rush_begin_dropped_leg(rush_trace *trace, rush_block *last) {
+    trace->state->leg = (rush_leg){.start = last};
+    begin_block(trace, last);
+}
+
 rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data) {
     rush_store_inputs(trace);
     rush_block *last = rush_current_block(trace);

@@ -90,8 +90,12 @@ typedef enum {
     RUSH_PATH_MISJOINED, /* the same below a join, or a void value was used; the graph is spoilt */
 } rush_path_outcome;
 
+/* Ends the path with these results. The trace takes further nodes, and drops them. */
+void rush_trace_return(rush_trace *trace, const rush_handover *results, void *host_data);
+
 /* Ends the path and adds it to the graph where it departs from the known ones. Call
- * rush_store_inputs before taking the results' windows. With no results it ends at its last jump.
+ * rush_store_inputs before taking the results' windows. With no results it ends at its return, or
+ * else at its last jump.
  */
 rush_path_outcome rush_trace_finish(rush_trace *trace, const rush_handover *results,
                                     void *host_data);

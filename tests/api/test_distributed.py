@@ -38,7 +38,7 @@ def compiling_a_ddp_model(compile):
     yield from train(model, compile(DistributedDataParallel(model)))
 
 
-@same_as_eager(recordings=4)
+@same_as_eager(recordings=5)
 def collectives_while_one_rank_records(compile):
     """A collective made twice would pair with the other rank's next, and so change every sum."""
     total = torch.zeros(8)

@@ -87,10 +87,10 @@ def test_a_spent_loss_is_not_taken_for_one_that_ignores_its_weight(compile):
     yield leaf, fails(lambda: grad(loss, weight, allow_unused=True))
 
 
-@same_as_eager(exact=False, may_fall_back=True)
+@same_as_eager(may_fall_back=True)
 def test_hooks_on_the_node_of_a_weight_that_come_and_go(compile):
     (weight,), calls = weights(1), []
-    compiled = compile(lambda x: (x @ weight).sin().sum().backward())
+    compiled = compile(lambda x: (x @ weight).sum().backward())
     for register in ("register_prehook", "register_hook"):
         compiled(ramp(2, 4)), compiled(ramp(2, 4))
         node = torch.autograd.graph.get_gradient_edge(weight).node

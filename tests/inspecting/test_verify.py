@@ -1,24 +1,12 @@
 """RUSHLIGHT_VERIFY=1 compares each call with eager."""
 
+import itertools
 import random
 
 import pytest
 import torch
 
 import rushlight
-
-LIBRARY = torch.library.Library("rushlight_verify", "FRAGMENT")
-LIBRARY.define("drift(Tensor x) -> Tensor")
-DRIFTS = []
-
-
-def drift(x):
-    """Breaks the rules for a custom operator: it gives another result on every call."""
-    DRIFTS.append(None)
-    return x + len(DRIFTS)
-
-
-LIBRARY.impl("drift", drift, "CPU")
 
 
 @pytest.fixture(autouse=True)
@@ -57,17 +45,22 @@ def test_results_with_gradients_pass():
     assert torch.equal(layer.weight.grad, torch.full((3, 4), 2.0))
 
 
+@pytest.mark.filterwarnings("ignore:Warning only once")
 def test_the_first_operator_and_line_that_differ_are_named():
+    drifts = itertools.count()
+
     def fn(x):
         y = x.sin()
-        z = torch.ops.rushlight_verify.drift(y)
+        z = torch.special.bessel_j0(y)
         return z * 2
 
     line = fn.__code__.co_firstlineno + 2
-    with pytest.raises(
-        rushlight.VerificationError, match=rf"rushlight_verify\.drift at .*test_verify\.py:{line}:"
-    ):
-        rushlight.compile(fn)(torch.ones(3))
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("special_bessel_j0", lambda x: x + next(drifts), "CPU")
+        with pytest.raises(
+            rushlight.VerificationError, match=rf"bessel_j0 at .*test_verify\.py:{line}:"
+        ):
+            rushlight.compile(fn)(torch.ones(3))
 
 
 def test_the_users_exception_comes_through():

@@ -167,20 +167,20 @@ def library():
 
 
 @pytest.mark.parametrize("inference", [True, False])
-@same_as_eager(recordings=1)
-def test_a_librarys_composite_is_one_host_call(compile, library, inference):
-    call = compile(lambda x: (library.linear(x), library.inferred.default(x)))
+@same_as_eager(recordings=4)
+def test_a_librarys_composite_is_a_call_into_python(compile, library, inference):
+    call = compile(
+        lambda x: (library.linear(x), library.inferred.default(x), library.tail(x.long() * 0))
+    )
     for _ in range(3):
         x = torch.randn(3)
         with torch.inference_mode(inference):
             yield call(x), x
 
 
-def test_what_cannot_be_one_host_call_is_refused(library):
+def test_what_cannot_be_one_host_call_is_refused():
     x = torch.tensor([1, 2, 3])
     for function, argument, reason in (
-        (library.linear, ramp(3).requires_grad_(), "gradients would have to pass"),
-        (library.tail, x, "shares memory"),
         (torch.ops.aten.Int, x[0], "may reach a tensor"),
         (torch.ops.aten.sym_storage_offset, x, "place in memory"),
     ):

@@ -73,7 +73,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("start", [0, 2], ids=["recording", "native run"])
 @pytest.mark.parametrize("name", CHANGES)
-@same_as_eager(may_fall_back=True)
+@same_as_eager
 def test_a_wrapped_function_that_changes_a_layout(compile, name, start):
     @rushlight.wrap
     def change(x):
@@ -93,9 +93,7 @@ def test_a_wrapped_function_that_changes_a_layout(compile, name, start):
 
 
 def test_the_cause_is_named():
-    grow = rushlight.wrap(CHANGES["grow"])
-    for step in grow, lambda out: torch.neg(ramp(50), out=out):
-        out = ramp(8)
-        with pytest.raises(rushlight.CaptureError, match="resizes"):
-            rushlight.compile(step, fullgraph=True)(out)
-        assert torch.equal(out, ramp(8))
+    out = ramp(8)
+    with pytest.raises(rushlight.CaptureError, match="resizes"):
+        rushlight.compile(lambda out: torch.neg(ramp(50), out=out), fullgraph=True)(out)
+    assert torch.equal(out, ramp(8))

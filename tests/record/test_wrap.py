@@ -15,7 +15,7 @@ X = ramp(8)
 
 
 @pytest.mark.parametrize("mark", [rushlight.wrap, torch.compiler.disable])
-@same_as_eager(recordings=4)
+@same_as_eager(recordings=7)
 def test_once_and_in_order_while_new_paths_are_recorded(compile, mark):
     log = []
     note = mark(lambda label, value: log.append((label, value.tolist())))
@@ -35,7 +35,7 @@ def test_once_and_in_order_while_new_paths_are_recorded(compile, mark):
         yield step(X), log
 
 
-@same_as_eager(recordings=2)
+@same_as_eager(recordings=4)
 def test_results_feed_the_program_and_its_branches(compile):
     readings = iter(range(100))
     read = rushlight.wrap(lambda: {"level": (k := next(readings)) / 2, "samples": X + k})
@@ -153,7 +153,7 @@ def test_once_when_the_call_then_falls_back(compile):
         yield step(X), log
 
 
-@same_as_eager(may_fall_back=True)
+@same_as_eager
 def test_state_that_a_wrapped_function_changes_is_not_stale(compile):
     state = {"scale": 1.0}
     grow = rushlight.wrap(lambda: state.update(scale=state["scale"] + 1))
@@ -169,7 +169,7 @@ def test_state_that_a_wrapped_function_changes_is_not_stale(compile):
 
 
 @pytest.mark.parametrize("start", [0, 2], ids=["recording", "native run"])
-@same_as_eager(may_fall_back=True)
+@same_as_eager
 def test_once_when_it_changes_state_that_the_function_uses(compile, start):
     state, losses, printed = {"calls": 0, "scale": 1.0}, [], []
 
@@ -193,7 +193,7 @@ def test_once_when_it_changes_state_that_the_function_uses(compile, start):
         yield step(X), state, losses, printed
 
 
-@same_as_eager(may_fall_back=True)
+@same_as_eager
 def test_a_tensor_that_it_puts_into_the_state_stays_the_functions_own(compile):
     state = {"last": X}
     remember = rushlight.wrap(lambda y: state.update(last=y))
@@ -208,7 +208,7 @@ def test_a_tensor_that_it_puts_into_the_state_stays_the_functions_own(compile):
         yield step(X), state
 
 
-@same_as_eager(may_fall_back=True)
+@same_as_eager
 def test_once_when_it_writes_to_a_tensor_that_it_was_not_given(compile):
     total, log = torch.zeros(8), []
     bump = rushlight.wrap(lambda: log.append(total.mul_(3).sum().item()))
@@ -223,7 +223,7 @@ def test_once_when_it_writes_to_a_tensor_that_it_was_not_given(compile):
         yield step(X), total, log
 
 
-@same_as_eager(recordings=2)
+@same_as_eager(recordings=4)
 def test_print(compile, capsys):
     @compile
     def step(x):
@@ -289,7 +289,7 @@ def test_fx_wrap_is_recorded_through(compile):
 @pytest.mark.parametrize(
     "block", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu", torch.float16)]
 )
-@same_as_eager(recordings=1)
+@same_as_eager(recordings=4)
 def test_it_has_the_modes_of_its_place(compile, block):
     seen = []
 

@@ -1,15 +1,16 @@
 """Writes seeded programs of nested branches and loops whose Python state differs by path.
 
 All numbers stay small and whole, or halves, so every result is exact. As a script it checks many:
-`python tests/support/random_control_flow.py FIRST COUNT [BACKEND]`.
+`python tests/support/random_control_flow.py FIRST COUNT [BACKEND] [wraps]`.
 """
 
+import contextlib
 import random
 import sys
 import types
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rushlight
 from helpers import assert_same_rows, attempt, fallbacks, play
@@ -101,6 +102,119 @@ STATEMENTS = {
     "iterators": ["{n} = next(source)", "{n} = next(steps, 1)", "{t} = maybe({t}, {n})"],
 }
 
+# Each of the wrapped functions below also notes what it sees, so the order of effects is compared.
+WRAPPED = [
+    "note({t}, {n})",
+    "note({l}, table, box, cell)",
+    "{t} = outside({t}, {n})",
+    "{n} = count()",
+    "scribble({t})",
+    "scribble(state.buffer)",
+    "fill({l}, table, box, {t})",
+    "hold({t})",
+    "{n} = draw()",
+    "check({n})",
+    "run(bump)",
+    "{n} = run(lambda: {n} + 1) % 5",
+    "{t} = nested({t}, {n})",
+    "{n} = sum(count() for _ in range(2)) % 5",
+    "{n} = [note(k) or k for k in range(3)][{n} % 3]",
+    "{n} = Noisy({n}).value",
+    "{t} = [{t}, {t}][{n} % 2][[0, 1, 2, {n} + 1]]",
+]
+WRAPPED_LOOPS = [
+    "for j in noting(2):",
+    "for j, _ in enumerate(zip('ab', (1, 2, 3))):",
+    "for j in {'a': 1, 'b': 2}.values():",
+    "for j in map(abs, (-1, 2)):",
+    "for j in reversed([1, 2]):",
+]
+BLOCKS = ["with torch.no_grad():", "with torch.inference_mode(False):", "with bracket():"]
+BLOCKS += ["with Noisy(1):", "with contextlib.suppress(KeyError):"]
+
+OUTSIDE = """
+@wrap
+def note(*values):
+    seen = repr(tree_map_only(torch.Tensor, torch.Tensor.tolist, values))
+    state.seen.append((seen, state.count, len(state.log), torch.is_grad_enabled()))
+    state.seen.append(repr(sys.exception()))
+
+@wrap
+def outside(tensor, number):
+    note(tensor)
+    return (tensor + number + state.buffer) % 7
+
+@wrap
+def count():
+    state.count += 1
+    state.table["k"] += 1
+    return len(state.seen) % 4
+
+@wrap
+def scribble(tensor):
+    tensor.detach().numpy()[len(state.seen) % 4] = 5
+
+@wrap
+def fill(items, table, box, tensor):
+    items.append(tensor)
+    table["a"], box.value = len(items) % 3, (box.value + 1) % 4
+
+@wrap
+def hold(tensor):
+    state.held = tensor
+
+@wrap
+def draw():
+    return random.randrange(2) + int(torch.randint(2, ()))
+
+@wrap
+def check(number):
+    note(number)
+    if random.random() < 0.1:
+        raise KeyError(number)
+
+@wrap
+def run(function):
+    return function()
+
+def nested(tensor, number):
+    try:
+        return (outside(tensor * 2 % 7, number) + tensor) % 7
+    finally:
+        state.count += 1
+
+def noting(limit):
+    try:
+        for number in range(limit):
+            note(number)
+            yield number
+    finally:
+        state.table["k"] += 1
+
+@contextlib.contextmanager
+def bracket():
+    state.count += 1
+    try:
+        yield
+    finally:
+        note("closed")
+
+class Noisy:
+    def __init__(self, number):
+        self.number = (number + count()) % 4
+
+    @property
+    def value(self):
+        note(self.number)
+        return self.number
+
+    def __enter__(self):
+        note("enter")
+
+    def __exit__(self, kind, *_):
+        note(kind)
+"""
+
 PROLOGUE = """
 def function(x, size):
     a, b, c = x + 1, x * 2 % 7, x
@@ -144,11 +258,13 @@ class Names(dict):
 class Writer:
     """Each program keeps to a few kinds of state, so that its paths often do meet."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, wraps):
         self.random = random.Random(seed)
         kinds = ["tensors", *self.random.sample(sorted(STATEMENTS), self.random.randint(1, 4))]
         self.statements = [statement for kind in kinds for statement in STATEMENTS[kind]]
-        self.has_long_loop = False
+        self.has_long_loop, self.wraps = False, wraps
+        if wraps:
+            self.statements += self.random.choices(WRAPPED, k=len(self.statements) // 2)
 
     def pick(self, templates):
         return self.random.choice(templates).format_map(Names(self.random.choice))
@@ -158,17 +274,29 @@ class Writer:
 
     def loop(self, depth):
         heads = ["while torch.rand(()) < 0.6:", f"for k{depth} in range(3):", "for j in (1, 2):"]
+        if self.wraps and self.random.random() < 0.3:
+            return self.random.choice(WRAPPED_LOOPS)
         if not self.has_long_loop and not depth:
             heads += ["for i in range(40):", "for _ in range(size):", "for _ in range(70):"]
         head = self.random.choice(heads)
         self.has_long_loop |= head in heads[3:]
         return head
 
+    def guarded_block(self, depth, in_loop):
+        body = self.block(depth + 1, in_loop)
+        if self.random.random() < 0.5:
+            return [self.random.choice(BLOCKS), *body]
+        handler = self.random.choice(["except LookupError:", "except KeyError as e:", "finally:"])
+        raises = [f"    if {self.pick(TESTS)}:", "        raise KeyError(i)"]
+        return ["try:", *body, *raises, handler, *self.block(depth + 1, False)]
+
     def block(self, depth, in_loop):
         lines = []
         for _ in range(self.random.randint(2, 4) if not depth else self.random.randint(1, 3)):
             roll = self.random.random() * (0.6 if not depth else 1) + (depth > 2)
-            if roll < 0.3:
+            if self.wraps and depth < 3 and self.random.random() < 0.2:
+                lines += self.guarded_block(depth, in_loop)
+            elif roll < 0.3:
                 lines += [f"if {self.pick(TESTS)}:", *self.block(depth + 1, in_loop)]
                 if self.random.random() < 0.4:
                     lines += ["else:", *self.block(depth + 1, in_loop)]
@@ -186,8 +314,8 @@ class Writer:
         return [f"    {line}" for line in lines]
 
 
-def generate(seed):
-    writer = Writer(seed)
+def generate(seed, wraps):
+    writer = Writer(seed, wraps)
     return PROLOGUE + "\n".join([*writer.block(0, False), f"    {writer.result()}"])
 
 
@@ -198,10 +326,12 @@ def slope(result, x):
 
 def scenario(compile, source, gradients):
     state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
-    state.table, state.slots = {"k": 0}, [0, 0]
+    state.table, state.slots, state.seen = {"k": 0}, [0, 0], []
     names = {"torch": torch, "random": random, "types": types, "state": state}
     names |= {"count_to": count_to, "maybe": maybe}
-    exec(source, names)
+    names |= {"wrap": rushlight.wrap, "contextlib": contextlib, "sys": sys}
+    names["tree_map_only"] = tree_map_only
+    exec(OUTSIDE + source, names)
     function = compile(names["function"])
     for call in range(CALLS):
         x = (torch.arange(4.0) + call % 3).requires_grad_(gradients)
@@ -211,16 +341,17 @@ def scenario(compile, source, gradients):
             found = attempt(slope, result, x)
             yield "raises" if isinstance(found, RuntimeError) else [*map(_packed, found)]
             state.held, state.buffer = state.held.detach(), state.buffer.detach()
-        state.log.clear()
+        state.log.clear(), state.seen.clear()
 
 
 def _packed(gradient):
     return gradient if gradient is None else gradient.contiguous().clone()
 
 
-def check(seed, backend, gradients=False):
-    """Raises if the program differs from eager. Returns whether it has joins."""
-    arguments, compiled = {"source": generate(seed), "gradients": gradients}, []
+def check(seed, backend, gradients=False, wraps=False):
+    """Raises if the program differs from eager. Returns whether it has joins or, if it `wraps`,
+    whether it has commit points and has never fallen back."""
+    arguments, compiled = {"source": generate(seed, wraps), "gradients": gradients}, []
     if gradients:
         arguments["source"] = arguments["source"].replace("a, b, c =", "x = x * 1; a, b, c =")
 
@@ -239,10 +370,14 @@ def check(seed, backend, gradients=False):
         for step, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same_rows(*pair, not gradients, step)
         # Without gradients, only a number that is needed in too many plain forms may fall back.
-        assert gradients or all("plain value" in str(w.message) for w in found), found[0].message
+        assert gradients or wraps or all("plain value" in str(w.message) for w in found), found[
+            0
+        ].message
     except Exception as error:
         error.add_note(f"seed {seed}:{arguments['source']}")
         raise
+    if wraps:
+        return bool(compiled[0]._capture.segments) and not found
     variants = compiled[0]._capture.variants
     return any(block.is_join for variant in variants for block in blocks_of(variant))
 
@@ -250,5 +385,6 @@ def check(seed, backend, gradients=False):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     first, count = map(int, sys.argv[1:3])
-    joined = sum(check(seed, [*sys.argv, "reference"][3]) for seed in range(first, first + count))
-    print(f"{count} programs agree with eager; {joined} of them have joins")
+    backend, wraps = [*sys.argv, "reference"][3], "wraps" in sys.argv
+    found = sum(check(seed, backend, wraps=wraps) for seed in range(first, first + count))
+    print(f"{count} programs agree with eager; {found} have {'segments' if wraps else 'joins'}")

@@ -30,7 +30,7 @@ def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]
     for node in nodes_behind(nodes):
         leaf = session.originals.get(id(node.variable), node.variable) if is_leaf(node) else None
         if session.is_older_node(node) if leaf is None else not leaf.is_leaf:
-            session.recording.refuse(
+            session.recording.refuse_older(
                 "it backpropagates through a graph that is older than the call"
             )
         if leaf is not None:

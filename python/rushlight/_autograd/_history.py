@@ -390,6 +390,21 @@ def _gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
 
 
+def substitute_without_history(
+    session: Session, tensor: torch.Tensor, substitutes: dict[int, Deferred]
+) -> bool:
+    """For a stand-in, and for a tensor that was made in the other inference mode."""
+    if (original := session.originals.get(id(tensor))) is not None:
+        substitutes[id(tensor)] = Deferred(operator.getitem, ((original,), 0))
+    elif session.recording.is_older(tensor) or tensor.grad_fn:
+        return False
+    elif tensor.is_inference() != session.outer_inference:
+        substitutes[id(tensor)] = Deferred(_remade, (tensor, tensor.is_inference()))
+    else:
+        return False
+    return True
+
+
 def give_history(
     session: Session, outputs: Sequence[torch.Tensor], attacher: Callable[..., list[Deferred]]
 ) -> list[Deferred]:
@@ -402,15 +417,11 @@ def give_history(
     gradients = [(t, g) for t in new if (g := _gradient_of(t)) is not None]
     tensors = {id(t): t for t in (*outputs, *(g for _, g in gradients))}
     results = []
-    for key, tensor in tensors.items():
-        if key in session.originals:
-            substitutes[key] = Deferred(operator.getitem, ((session.originals[key],), 0))
-        elif recording.is_older(tensor):
+    for tensor in tensors.values():
+        if substitute_without_history(session, tensor, substitutes) or recording.is_older(tensor):
             continue
-        elif tensor.grad_fn:
+        if tensor.grad_fn:
             results.append(tensor)
-        elif tensor.is_inference() != torch.is_inference_mode_enabled():
-            substitutes[key] = Deferred(_remade, (tensor, tensor.is_inference()))
         elif tensor.requires_grad:
             _as_leaf(session, tensor)
             session.histories += 1

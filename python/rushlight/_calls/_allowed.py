@@ -27,8 +27,9 @@ from rushlight import _core
 from rushlight._autograd import _gradients
 from rushlight._calls import _addresses, _memoized, _objects, _text
 from rushlight._calls import _replacements as use
-from rushlight._core import Kind, Treatment
+from rushlight._core import Treatment
 from rushlight._torch import _private
+from rushlight._torch._user_modes import AUTOCAST_CACHE, MULTITHREADING
 from rushlight._trace import _followed
 
 T = Treatment
@@ -113,12 +114,12 @@ _NATIVE = [
     (T.REFUSED, "_VariableFunctionsClass", "range _from_blob"),
     (T.REFUSED, "TensorBase", "_use_count _view_func _view_func_unsafe _rev_view_func_unsafe"),
     (T.READS, "torch._C._nn torch._C._fft torch._C._linalg torch._C._special", ""),
-    # The thread's modes are guarded as a whole, and must be as they were when the call returns.
+    # The thread's modes are guarded as a whole, and an ending sets those that have changed.
     (T.FOLLOWED, "torch torch._C", "is_grad_enabled _set_grad_enabled is_inference_mode_enabled"),
     (
         T.FOLLOWED,
         "torch torch._C",
-        "__enter__ __exit__ _get_tracing_state _is_tracing",
+        "__enter__ _get_tracing_state _is_tracing",
     ),
     (T.FOLLOWED, "torch torch._C", "_are_functorch_transforms_active DisableTorchFunctionSubclass"),
     (
@@ -129,23 +130,21 @@ _NATIVE = [
     (
         T.FOLLOWED,
         "torch torch._C",
-        "set_autocast_enabled set_autocast_dtype is_autocast_cache_enabled",
+        "set_autocast_enabled",
     ),
     (T.FOLLOWED, "torch torch._C", "autocast_increment_nesting autocast_decrement_nesting"),
-    (T.FOLLOWED, "torch torch._C", "clear_autocast_cache get_default_dtype _log_api_usage_once"),
+    (T.FOLLOWED, "torch torch._C", "get_default_dtype _log_api_usage_once"),
     (
         T.FOLLOWED,
         "torch torch._C",
         "_current_graph_task_id _is_fwd_grad_enabled _set_fwd_grad_enabled",
     ),
-    (T.FOLLOWED, "torch torch._C", "_is_multithreading_enabled _set_multithreading_enabled"),
     (
         T.FOLLOWED,
         "torch._C._functorch",
         "unwrap_if_dead is_functorch_wrapped_tensor is_batchedtensor",
     ),
     (T.FOLLOWED, "torch._C._functorch", "is_legacy_batchedtensor is_gradtrackingtensor"),
-    (T.FOLLOWED, "torch._C._autograd", "_pop_saved_tensors_default_hooks"),
     (T.FOLLOWED, "torch._C._profiler", "_RecordFunctionFast"),
     (T.FOLLOWED, "DisableTorchFunctionSubclass _RecordFunctionFast", "__enter__ __exit__"),
     (T.READS, "torch torch._C", "_group_tensors_by_device_and_dtype _infer_size _parse_to"),
@@ -301,9 +300,18 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
         )
         for name in names.split()
     },
-    ("torch._C", "_InferenceMode"): (T.FOLLOWED, use.noting_modes(torch._C._InferenceMode)),
-    ("torch", "set_autocast_cache_enabled"): (T.FOLLOWED, use.constantly(None)),
-    ("torch", "get_autocast_dtype"): (T.FOLLOWED, use.noting_autocast(torch.get_autocast_dtype)),
+    ("torch._C", "_InferenceMode"): (T.FOLLOWED, use.make_inference_guard),
+    ("torch._C", "__exit__"): (T.FOLLOWED, use.exit_guard),
+    **{
+        (owner, name): (T.FOLLOWED, replacement)
+        for owner, setting in (("torch", AUTOCAST_CACHE), ("torch._C", MULTITHREADING))
+        for name, replacement in use.overridden(setting).items()
+    },
+    **{
+        ("torch", function.__name__): (T.FOLLOWED, use.noting_autocast(function))
+        for function in (torch.get_autocast_dtype, torch.set_autocast_dtype)
+    },
+    ("torch", "clear_autocast_cache"): (T.FOLLOWED, use.clear_autocast_cache),
 }
 
 _LOGGING = "debug info warning error exception critical log".split()
@@ -317,16 +325,12 @@ _COLLECTIVES = (
 @functools.cache
 def run_once() -> dict[int, Function]:
     """By id: the functions that are wrapped unasked."""
-    observers = [
-        print,
+    functions = [
+        *(print, warnings.warn),
         *(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING),
+        *(getattr(torch.distributed, n) for n in _COLLECTIVES if torch.distributed.is_available()),
     ]
-    table = {id(function): use.wrapped(function, Kind.OBSERVER) for function in observers}
-    table[id(warnings.warn)] = use.warn
-    for name in _COLLECTIVES if torch.distributed.is_available() else ():
-        function = getattr(torch.distributed, name)
-        table[id(function)] = use.collective(function)
-    return table
+    return {id(function): use.wrapped(function) for function in functions}
 
 
 _replaced: dict[int, Answer] = {}

@@ -15,6 +15,7 @@ from rushlight._calls._addresses import Address
 from rushlight._calls._text import guard_template, guard_text
 from rushlight._trace import _followed
 from rushlight._trace._session import current
+from rushlight._trace._wrapped import call_once
 
 __all__ = ["Address", "guard_template", "guard_text"]
 
@@ -75,6 +76,10 @@ def unseen_method(cls: type) -> str | None:
 def followed(function: Any) -> Function:
     """`function` for C code to call, such that the hook sees each call."""
     return types.MethodType(_followed.forward, function)
+
+
+def in_python(function: Any) -> Function:
+    return types.MethodType(call_once, function)
 
 
 def _call_held(function: Any, /, *args: Any, **kwargs: Any) -> Any:

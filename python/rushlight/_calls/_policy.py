@@ -16,7 +16,7 @@ from rushlight._autograd import _gradients
 from rushlight._calls import _allowed, _objects, _text
 from rushlight._calls import _replacements as use
 from rushlight._calls._allowed import Answer, T
-from rushlight._core import Attention, Kind
+from rushlight._core import Attention
 from rushlight._module import CompiledModule
 from rushlight._torch import _private
 from rushlight._trace import _followed
@@ -56,8 +56,8 @@ def _treat_native(function: Any) -> Answer:
         return _allowed.NATIVE_TREATMENTS[key], None
     if name in ("register_hook", "register_prehook"):
         return T.FOLLOWED, use.noting_hook(lambda node, hook: getattr(node, name)(hook))
-    if name == "_push_saved_tensors_default_hooks":
-        return T.FOLLOWED, use.noting_hook(function)
+    if name in ("_push_saved_tensors_default_hooks", "_pop_saved_tensors_default_hooks"):
+        return T.FOLLOWED, use.saving_under(function, 1 if name.startswith("_push") else -1)
     if (
         owner.partition(".")[0] == "torch"
         and (owner, "") not in _allowed.NATIVE_TREATMENTS
@@ -111,6 +111,8 @@ def _treat_instance(instance: Any) -> Answer:
         return T.FOLLOWED, functools.partial(
             _followed.get_attributes, tuple(instance.__reduce__()[1])
         )
+    if _private.custom_operator_name(instance):
+        return T.FOLLOWED, use.wrapped(instance)
     if isinstance(instance, (operator.itemgetter, *_private.OPERATOR_TYPES)):
         return T.READS, None
     call = _objects.special_method(type(instance), "__call__")
@@ -129,7 +131,7 @@ def _treat_function(function: Any) -> Answer:
     if behind is None:
         return T.FOLLOWED, None
     original, stays_python = behind
-    return T.FOLLOWED, use.wrapped(original, Kind.WRAPPED) if stays_python else use.held(original)
+    return T.FOLLOWED, use.wrapped(original) if stays_python else use.held(original)
 
 
 # An operator's warning is shown while it is recorded; a native run does not repeat it.
@@ -164,20 +166,12 @@ def attention_for(code: types.CodeType) -> Attention:
     return Attention.SKIPPED if own or code in _SYMBOL_CONSTRUCTORS else Attention.FOLLOWED
 
 
-def treatment_of(function: Any, replays_only: bool) -> Answer:
+def treatment_of(function: Any) -> Answer:
     """For a method that is bound to an object, the replacement takes that object first."""
     if once := _allowed.run_once().get(id(function)):
         return T.FOLLOWED, once
     if isinstance(function, types.FunctionType):
-        behind = _private.behind_dynamo_wrapper(function)
-        return (
-            _treat_function(function)
-            if not replays_only or (behind and behind[1])
-            else (T.FOLLOWED, None)
-        )
-    if replays_only:
-        inlined = isinstance(function, (_core.Function, CompiledModule))
-        return _treat_instance(function) if inlined else (T.FOLLOWED, None)
+        return _treat_function(function)
     if isinstance(function, type):
         call = _objects.special_method(type(function), "__call__")
         if not isinstance(call, (types.FunctionType, types.WrapperDescriptorType)):

@@ -18,15 +18,14 @@ from typing import Any
 
 import torch
 
-from rushlight import _core
 from rushlight._calls._addresses import Address
-from rushlight._core import Kind
 from rushlight._torch import _private
+from rushlight._torch._user_modes import Setting
 from rushlight._trace import _followed
-from rushlight._trace._session import current
+from rushlight._trace._session import ModeGuard, current, thread
 from rushlight._trace._symbols import calculate, example, is_symbol, negation, pinned
 from rushlight._trace._tensors import SymbolicTensor
-from rushlight._trace._wrapped import Collective, call_once, call_undoable, warn_from
+from rushlight._trace._wrapped import call_once, call_undoable
 
 Function = Callable[..., Any]
 _MISSING = object()
@@ -344,34 +343,11 @@ def held(function: Function) -> Function:
     return lambda *args, **kwargs: _followed.call(current().recording.hold(function), args, kwargs)
 
 
-def wrapped(function: Function, kind: Kind) -> Function:
+def wrapped(function: Function) -> Function:
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        if not current().recording.replays_only:
-            current().recording.hold(function)
-        return call_once(function, args, kwargs, kind)
+        return call_once(current().recording.hold(function), *args, **kwargs)
 
     return replacement
-
-
-def collective(function: Function) -> Function:
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("async_op"):
-            current().recording.refuse("it starts an asynchronous collective")
-        return call_once(Collective(function), args, kwargs)
-
-    return replacement
-
-
-def warn(
-    message: Any, category: Any = None, stacklevel: int = 1, source: Any = None, **_: Any
-) -> None:
-    frame = sys._getframe(1)
-    for _level in range(stacklevel - 1):
-        frame = frame.f_back or frame
-    if isinstance(message, Warning):
-        message, category = str(message), type(message)
-    where = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
-    call_once(warn_from, (*where, message, category), {}, Kind.OBSERVER)
 
 
 def handled_exception(function: Function) -> Function:
@@ -411,18 +387,58 @@ def _reduce(value: Any, protocol: int) -> Any:
 
 
 def noting_autocast(function: Function) -> Function:
-    def replacement(*args: Any) -> Any:
-        current().used_autocast = True
-        return function(*args)
+    def replacement(kind: str, *args: Any) -> Any:
+        current().autocast_kinds.add(kind)
+        return function(kind, *args)
 
     return replacement
 
 
-def noting_modes(guard_class: Function) -> Function:
+def clear_autocast_cache() -> None:
+    current().cleared_autocast_cache = True
+
+
+@functools.cache
+def _outer_reader(setting: Setting) -> Function:
+    return lambda: thread.session.outer_modes[setting] if thread.session else setting.get()
+
+
+def overridden(setting: Setting) -> dict[str, Function]:
+    """By name: the getter and the setter of a mode that the recording has turned off for itself."""
+
+    def get() -> Any:
+        current().recording.probe(None, _outer_reader(setting))
+        return current().overridden[setting]
+
+    def set(value: bool) -> None:
+        get()
+        current().overridden[setting] = bool(value)
+
+    return {setting.get.__name__: get, setting.set.__name__: set}
+
+
+def make_inference_guard(*args: Any) -> Any:
+    session = current()
+    modes, guard = session.modes(), _private.InferenceGuard(*args)
+    session.mode_guards[id(guard)] = ModeGuard(guard, args, modes)
+    return guard
+
+
+def exit_guard(guard: Any, *args: Any) -> Any:
+    current().mode_guards.pop(id(guard), None)
+    return guard.__exit__(*args)
+
+
+def saving_under(function: Function, change: int) -> Function:
+    """Pushes or pops hooks for saved tensors."""
+
     def replacement(*args: Any) -> Any:
-        guard = guard_class(*args)
-        current().mode_guards[id(guard)] = guard, repr((args, _core.modes()))
-        return guard
+        session = current()
+        if session.pushed_hooks + change < 0:
+            session.recording.refuse("it removes its caller's saved_tensors_hooks")
+        result = function(*args)
+        session.hooked, session.pushed_hooks = True, session.pushed_hooks + change
+        return result
 
     return replacement
 

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import inspect
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
 from rushlight._capture import Options
 from rushlight._core import Exit, Status
-from rushlight._driver import _logs, _optimize, _switches
+from rushlight._driver import _logs, _optimize, _segments, _switches
 from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
-from rushlight._errors import CaptureError, FallbackWarning
-from rushlight._record._paths import Paths
-from rushlight._record._recording import Call, Refusal, run_as_python
+from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
+from rushlight._record._frames import NoSnapshot
+from rushlight._record._paths import Paths, limits
+from rushlight._record._recording import Call, run_as_python
+from rushlight._record._snapshots import Point, rebuild
 from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._weak import WeakTable
@@ -54,15 +58,26 @@ def _place(call: Call, origin: tuple[str, int] | None) -> tuple[str, int]:
 
 
 class Capture:
+    """Of one segment: the function's first, or one that starts at a commit point."""
+
     def __init__(self, options: Options, start: Callable[[], str | None]) -> None:
         self.options, self.start = options, start
+        self.point: Point | None = None
+        self.name = ""  # of the function
+        self._first: Capture | None = None
         self.compile_again: Any = None  # takes a function and its options, when it is unpickled
         self.variants: list[_core.Variant] = []
         self.recordings = self.eager_calls = self.compiler_runs = 0
         self.forget()
         every_capture[self] = None
 
+    @property
+    def first(self) -> Capture:
+        """It holds the other segments, and counts and warns for them."""
+        return self._first or self
+
     def forget(self) -> None:
+        self.segments: dict[Point, _core.Segment] = {}
         self.variants.clear()
         self.hints = Hints()
         self.weights = _optimize.Weights()
@@ -85,6 +100,50 @@ class Capture:
         self.parts.append(function._capture)
         return function
 
+    def every_segment(self) -> list[Capture]:
+        return [self, *(segment._capture for segment in self.segments.values())]
+
+    def served_variants(self) -> list[_core.Variant]:
+        """Those that calls try before they come here."""
+        return self.variants
+
+    def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
+        segments = self.first.segments
+        if point not in segments:
+            if len(segments) >= limits.paths:
+                raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
+            capture = type(self)(self.options, self.start)
+            capture.point, capture._first = point, self.first
+            caller = _segments.caller_for(point.callers, namespaces)
+            resumer = _segments.resumer_for(point, self.first.name, caller)
+            segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
+        return segments[point]
+
+    def throw(self, values: tuple[Any, ...], error: BaseException) -> Any:
+        """The call before this segment has raised, or something else has before it could run."""
+        assert self.point
+        point, error = self.point._replace(raises=True), _segments.without_callers(error)
+        is_ours = isinstance(error, (CaptureError, FallbackWarning, VerificationError))
+        if (
+            isinstance(error, Exception)
+            and not is_ours
+            and point != self.point
+            and point.has_handler
+        ):
+            with contextlib.suppress(NoSnapshot):
+                segment = self.segment_at(point, [{}] * len(point.callers))
+                return segment, lambda: error, (), None, *values
+        resume = rebuild(point, (*values, error))
+
+        def finish() -> Any:
+            result = resume()
+            if is_ours:
+                raise error
+            self.first.eager_calls += 1
+            return result
+
+        return _segments.finish_with(finish)
+
     def reduce(self, function: _core.Function) -> Any:
         """Pickles by name where a module defines it, or else as a request to compile again."""
         found: Any = inspect.getmodule(function._original)
@@ -97,30 +156,46 @@ class Capture:
         )
 
     def miss(
-        self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss
+        self, function: _core.Function, values: Any, keywords: Any, served: list[Any], miss: Miss
     ) -> Any:
-        call = Call(values, keywords, log)
+        call = Call(values, keywords, served)
         if self.options.disable or _session.thread.session or not self._may_record(function):
-            self.eager_calls += 1
-            return run_as_python(call)
+            return self._in_python(call, self._run_plainly)
         if self.skips:
             self.skips -= 1
-            return self._run_regions(call, discover=False)
+            return self._in_python(call, self._run_regions)
         exit, _, data = self.drive(function, call, miss)
         if exit == Exit.DONE:
             self.failures = 0
             return data
         if exit == Exit.REFUSED:
-            self._note_fallback(call, *data)
-            return self._run_regions(call, discover=True)
+            self._note_fallback(_place(call, data[1]), data[0])
+            return self._in_python(call, functools.partial(self._run_regions, discover=True))
+        place = _place(call, None)
+        if exit == Exit.DISTURBED:  # which depends on timing, and so is never an error
+            self._warn(self._describe(place, "threads or signals keep interrupting it"), place)
+            return self._in_python(call, self._run_regions)
         self.failures = 0
+        return self._in_python(call, functools.partial(self._run_to_error, place, data))
+
+    def _in_python(self, call: Call, run: Callable[[Call], Any]) -> Any:
+        if not self.point:
+            return run(call)
+        rest = Call((rebuild(self.point, call.values[1:]),), None, call.served)
+        return _segments.finish_with(functools.partial(run, rest))
+
+    def _run_plainly(self, call: Call) -> Any:
+        self.first.eager_calls += 1
+        return run_as_python(call)
+
+    def _run_to_error(self, place: tuple[str, int], reason: str, call: Call) -> Any:
         result = run_as_python(call)  # which raises the user's exception, or else is a fallback
-        self.eager_calls += 1
-        self._note_fallback(call, data, None)
+        self.first.eager_calls += 1
+        self._note_fallback(place, reason)
         return result
 
     def _may_record(self, function: _core.Function) -> bool:
-        if self.options.quiet:  # a backward pass or a region belongs to a call that was let in
+        if self.options.quiet or self.point:  # such a part belongs to a call that was let in
             return _private.dynamo_stance() != "force_eager"
         return _switches.may_record(function)
 
@@ -137,6 +212,7 @@ class Capture:
     def drive(
         self, function: _core.Function, call: Call, miss: Miss, driver: type[Driver] = Driver
     ) -> Outcome:
+        self.name = _definition(call.values[0])[0]
         if obstacle := self._obstacle(function):
             return Outcome(Exit.REFUSED, None, (obstacle, None))
         _private.tell_of_dynamo_reset(_RESETTER)
@@ -147,7 +223,7 @@ class Capture:
         """Records and plans the call's path without running it. Needs the recording lock."""
         exit, variant, data = self.drive(function, call, Outcome(Exit.UNCHANGED), RecordingDriver)
         if exit == Exit.REFUSED:
-            raise CaptureError(self._describe(call, *data))
+            raise CaptureError(self._describe(_place(call, data[1]), data[0]))
         return variant  # type: ignore[no-any-return]
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
@@ -189,25 +265,26 @@ class Capture:
         )
         return False
 
-    def _describe(self, call: Call, reason: str, origin: tuple[str, int] | None) -> str:
-        file, line = _place(call, origin)
-        name = _definition(call.values[0])[0]
-        self.last_fallback = f"{name} cannot be captured at {file}:{line}: {reason}"
-        _logs.graph_break(self.last_fallback)
-        return self.last_fallback
+    def _describe(self, place: tuple[str, int], reason: str) -> str:
+        problem = f"{self.first.name} cannot be captured at {place[0]}:{place[1]}: {reason}"
+        self.first.last_fallback = problem
+        _logs.graph_break(problem)
+        return problem
 
-    def _note_fallback(self, call: Call, reason: str, origin: tuple[str, int] | None) -> None:
-        problem = self._describe(call, reason, origin)
+    def _warn(self, problem: str, place: tuple[str, int]) -> None:
+        if not self.first.warned and not self.options.quiet:
+            self.first.warned = True
+            warnings.warn_explicit(f"{problem}. It runs as Python.", FallbackWarning, *place)
+
+    def _note_fallback(self, place: tuple[str, int], reason: str) -> None:
+        problem = self._describe(place, reason)
         if self.options.fullgraph:
             raise CaptureError(problem)
-        if not self.warned and not self.options.quiet:
-            self.warned = True
-            message = f"{problem}. It runs as Python."
-            warnings.warn_explicit(message, FallbackWarning, *_place(call, origin))
+        self._warn(problem, place)
         # It may have been setting itself up, so try again: at once, and then ever more rarely.
         self.skips = 2**self.failures - 1
         self.failures += 1
 
-    def _run_regions(self, call: Call, discover: bool) -> Any:
-        self.eager_calls += 1
-        return self.regions.run(lambda: run_as_python(call), call.values, discover)
+    def _run_regions(self, call: Call, discover: bool = False) -> Any:
+        self.first.eager_calls += 1
+        return self.first.regions.run(lambda: run_as_python(call), call.values, discover)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -17,9 +18,11 @@ from rushlight._autograd._history import NeedsDetachedInputs
 from rushlight._core import Exit, Path
 from rushlight._driver import _logs
 from rushlight._driver._cuda import Gpu, NeedsGpu
+from rushlight._errors import Refusal
+from rushlight._record._commits import Committer, Site
 from rushlight._record._joins import Joiner
 from rushlight._record._paths import limits
-from rushlight._record._recording import Call, Raised, Refusal, record
+from rushlight._record._recording import Call, Raised, record
 from rushlight._report._guards import failed_guard
 from rushlight._trace import _session
 
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     from rushlight._driver._capture import Capture
 
 MOST_ATTEMPTS = 16
+MOST_DISTURBED_ATTEMPTS = 3
+FIRST_PATIENCE = 20_000  # turns of loops, which take a few seconds to record
 
 
 class Outcome(NamedTuple):
@@ -46,6 +51,9 @@ class Hints:
     guesses: dict[tuple[str, int], int] = field(default_factory=dict)  # wrong sizes of results
     pins: dict[Any, set[str]] = field(default_factory=dict)  # by site: the values it has needed
     detached: bool = False  # its results need gradients
+    python_sites: set[Site] = field(default_factory=set)  # instructions that Python is to run
+    code: list[types.CodeType] = field(default_factory=list)  # that those name by its address
+    patience: int = FIRST_PATIENCE  # for which a recording may keep threads and handlers waiting
     given_up: str | None = None  # why no further recording can help
 
 
@@ -75,10 +83,12 @@ class Driver:
         self.open_recording = contextlib.ExitStack()
 
     def drive(self, outcome: Outcome) -> Outcome:
-        """Goes on from a run's outcome to DONE, RAISES or REFUSED."""
+        """Goes on from a run's outcome to DONE, RAISES, REFUSED or DISTURBED."""
         try:
             with self.exclusive, self.open_recording:
                 while outcome.exit in _NEXT:
+                    if outcome.exit == Exit.DISTURBED and self.attempts >= MOST_DISTURBED_ATTEMPTS:
+                        break
                     outcome = _NEXT[outcome.exit](self, outcome)()
         except Refusal as refusal:
             return Outcome(Exit.REFUSED, None, (refusal.reason, refusal.origin))
@@ -102,7 +112,7 @@ class Driver:
         dynamic = -1 if capture.options.dynamic is None else int(capture.options.dynamic)
         room = limits.nodes - sum(known.nodes for known in capture.variants)
         recording = _core.Recording(
-            variant, hints.profile, hints.guesses, goal.exit_state, self.call.log, dynamic, room
+            variant, hints.profile, hints.guesses, goal.exit_state, dynamic, room
         )
         self.open_recording.callback(recording.release)
         if variant.running:  # another thread got in before the recording closed it
@@ -110,7 +120,6 @@ class Driver:
             return Outcome(Exit.UNFIT)
         session = _session.Session(
             recording,
-            self.call.log,
             hints.pins,
             contextvars.copy_context(),
             hints.detached,
@@ -123,8 +132,15 @@ class Driver:
         recording.allow_joins(
             joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, stages
         )
+        committer = Committer(session, capture, hints.python_sites)
         try:
-            path = record(session, self.call, capture.compile_backward)
+            path = record(session, self.call, committer, capture, hints.patience)
+        except Refusal:
+            if recording.interrupted:
+                return Outcome(Exit.INTERRUPTED)
+            if committer.new_site:
+                return Outcome(Exit.NEEDS_PYTHON, None, committer.new_site)
+            raise
         except NeedsGpu as need:
             return Outcome(Exit.NEEDS_GPU, variant, need.gpu)
         except NeedsDetachedInputs:
@@ -210,13 +226,6 @@ class Driver:
             self.capture.variants.clear()  # any of them may hold the same guess
         return self._unchanged(outcome)
 
-    def _disturbed(self, _: Outcome) -> State:
-        reason = "a wrapped function changes Python state that the rest of it uses"
-        self.exclusive.enter_context(_session.recording_lock)
-        self.capture.variants.clear()
-        self.capture.hints.given_up = reason
-        raise Refusal(reason)
-
     # What follows a recording.
 
     def _recorded(self, outcome: Outcome) -> State:
@@ -244,6 +253,17 @@ class Driver:
     def _needs_detached_inputs(self, _: Outcome) -> State:
         self.capture.hints.detached = True
         return self.record
+
+    def _needs_python(self, outcome: Outcome) -> State:
+        code, site = outcome.data
+        self.capture.hints.python_sites.add(site)
+        self.capture.hints.code.append(code)
+        self.capture.variants.clear()  # their paths may go through that instruction
+        return self._unfit(outcome)
+
+    def _interrupted(self, outcome: Outcome) -> State:
+        self.capture.hints.patience *= 4
+        return self._unchanged(outcome)
 
     def _needs_fewer_symbols(self, outcome: Outcome) -> State:
         self.goal.level += 1
@@ -275,13 +295,15 @@ _NEXT: dict[int, Callable[[Driver, Outcome], State]] = {
     Exit.OPEN_SIDE: Driver._open_side,
     Exit.FAILED: Driver._failed,
     Exit.MISGUESSED: Driver._misguessed,
-    Exit.DISTURBED: Driver._disturbed,
+    Exit.DISTURBED: Driver._unchanged,
     Exit.RECORDED: Driver._recorded,
     Exit.UNFIT: Driver._unfit,
     Exit.MISJOINED: Driver._misjoined,
     Exit.NEEDS_GPU: Driver._needs_gpu,
     Exit.NEEDS_DETACHED_INPUTS: Driver._needs_detached_inputs,
     Exit.NEEDS_FEWER_SYMBOLS: Driver._needs_fewer_symbols,
+    Exit.NEEDS_PYTHON: Driver._needs_python,
+    Exit.INTERRUPTED: Driver._interrupted,
     Exit.PLANNED: Driver._planned,
     Exit.UNCHANGED: Driver._unchanged,
 }

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
-from rushlight._core import Exit, Kind
+from rushlight._core import Exit
 from rushlight._driver._capture import Capture, Miss
-from rushlight._errors import VerificationError
+from rushlight._errors import Refusal, VerificationError
+from rushlight._record._commits import Committer
 from rushlight._record._paths import limits
-from rushlight._record._recording import Call, Raised, Refusal, record
+from rushlight._record._recording import Call, Raised, record
 from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._trace._symbols import example
@@ -60,6 +61,8 @@ def _difference(got: Any, want: Any) -> str | None:
 
 
 def _comparable(result: Any) -> list[Any]:
+    if type(result) is tuple and result and type(result[0]) is _core.Segment:
+        result = result[1:4]  # the call into Python; the next segments will show the rest
     kinds = (torch.Tensor, int, float, str)
     return [real(example(x)) for x in _private.tree_flatten(result)[0] if isinstance(x, kinds)]
 
@@ -96,7 +99,7 @@ class _EagerRun:
                 (x, _state_of(x)) for x in (*recording.inputs(), *recording.generators())
             ]
             call: Any = recording.hold(self.compare), ([step.copy for step in self.steps],), {}
-            recording.call_on_host(Kind.UNDOABLE, "verify", call, (), (tuple, ()))
+            recording.call_on_host("verify", call, (), (tuple, ()))
 
     def compare(self, copies: Sequence[torch.Tensor]) -> None:
         for step, got in zip(self.steps, copies, strict=True):
@@ -129,31 +132,34 @@ class _EagerRun:
 class VerifyingCapture(Capture):
     """Its function has no programs of its own, so every call comes here as a miss."""
 
+    def served_variants(self) -> list[_core.Variant]:
+        return []
+
     def miss(
-        self, function: _core.Function, values: Any, keywords: Any, log: list[Any], miss: Miss
+        self, function: _core.Function, values: Any, keywords: Any, served: list[Any], miss: Miss
     ) -> Any:
         eager = None
         if not (_session.thread.session or self.start() or _private.foreign_modes()):
             with _session.recording_lock, contextlib.suppress(Raised, Refusal):
-                eager = self._run_eager(Call(values, keywords, log))
-        served = _core.Function(values[0], self, self.variants)
-        miss = served._attempt(values, keywords, log)
+                eager = self._run_eager(Call(values, keywords, served))
+        plain = _core.Function(values[0], self, self.variants)
+        miss = plain._attempt(values, keywords, served)
         result = (
-            miss[2] if miss[0] == Exit.DONE else super().miss(served, values, keywords, log, miss)
+            miss[2] if miss[0] == Exit.DONE else super().miss(plain, values, keywords, served, miss)
         )
-        if eager and (verdict := eager.verdict(result)):
+        ran_natively = bool(served) and served[0] is result
+        if eager and ran_natively and (verdict := eager.verdict(result)):
             raise VerificationError(verdict)
         return result
 
     def _run_eager(self, call: Call, again: bool = False) -> _EagerRun:
         eager = _EagerRun()
         variant = self.new_variant(call, level=0)
-        recording = _core.Recording(variant, {}, {}, {}, call.log, -1, limits.nodes)
-        session = _session.Session(
-            recording, call.log, {}, contextvars.copy_context(), watcher=eager
-        )
+        recording = _core.Recording(variant, {}, {}, {}, -1, limits.nodes)
+        session = _session.Session(recording, {}, contextvars.copy_context(), watcher=eager)
         try:
-            record(session, call, self.compile_quietly)
+            committer = Committer(session, self, self.hints.python_sites)
+            record(session, call, committer, self, self.hints.patience)
             recording.plan()
         finally:
             recording.release()

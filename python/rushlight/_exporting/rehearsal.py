@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -26,7 +26,9 @@ from rushlight._exporting.places import (
 )
 from rushlight._exporting.recipes import check_ending
 from rushlight._exporting.trees import Route, leaves
+from rushlight._record._frames import NoSnapshot
 from rushlight._record._recording import Call
+from rushlight._record._snapshots import Point
 from rushlight._record._startup import start
 from rushlight._report._guards import Guards
 from rushlight._torch import _private
@@ -125,6 +127,9 @@ class _ExportCapture(Capture):
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))
+
+    def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> NoReturn:
+        raise NoSnapshot("an exported program has none; leave that call out")
 
     def keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
         if problem := _core.why_not_standalone(variant):

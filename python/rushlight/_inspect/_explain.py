@@ -53,7 +53,7 @@ class Explanation:
 
     result: Any
     graphs: list[Graph]
-    """One for each set of guards, and then those of the regions and backward passes."""
+    """One for each set of guards, and then those of later segments, regions and backward passes."""
     regions: list[str]
     """The modules that run as programs although the function runs as Python."""
     fallback: str | None
@@ -89,8 +89,8 @@ class Explanation:
 
     @property
     def host_calls(self) -> list[Timed]:
-        """PyTorch's operators and wrapped functions."""
-        return self._steps(self.graphs, "host", "python")
+        """The operators that are left to PyTorch."""
+        return self._steps(self.graphs, "host")
 
     @property
     def code(self) -> str:
@@ -104,7 +104,7 @@ class Explanation:
         yield from _section("Pinned values", _pins(graph))
         for title, kinds in (
             ("Kernels", ("kernel", "routine", "draw")),
-            ("Host calls", ("host", "python")),
+            ("Host calls", ("host",)),
         ):
             yield from _section(title, _timed_lines(self._steps([graph], *kinds)))
         memory = sum(step.seconds or 0 for step in self._steps([graph], "memory"))
@@ -174,6 +174,9 @@ def _pins(graph: Graph) -> list[str]:
 def _programs(capture: Capture, function: Any) -> Iterator[tuple[_core.Variant, Any]]:
     for variant in capture.variants:
         yield variant, function
+    for point, segment in capture.segments.items():
+        after = source_lines((place.file, place.line) for place in point.callers[:1])
+        yield from _programs(segment._capture, _Named(f"{capture.name}, after {after}"))
     for module, region in capture.regions.functions.items():
         name = f"region {type(module).__name__}"
         yield from _programs(region._capture, _Named(name, type(module).forward))

@@ -88,6 +88,9 @@ class OperatorMode(_private.DispatchMode):
         casts = recording.unrecorded(_autocast.casts_inside, session, func)
         if about.decomposes:
             return _autocast.call_casting(casts, _private.decompose, self, func, args, kwargs)
+        if about.label.partition(".")[0] not in _private.OWN_NAMESPACES:
+            recording.unrecorded(session.committer.leave_to_python)
+            recording.refuse(f"{about.label} is called where Python cannot take over")
         if about.refusal:
             recording.refuse(about.refusal)
         if session.smuggled:
@@ -147,6 +150,8 @@ def _identify(func: Any) -> tuple[str, Handler | None]:
     if name in ("__get__", "__set__", "__delete__"):  # a property arrives as its descriptor's
         name = func.__self__.__name__ + ("" if name == "__get__" else "=")
     operator = _private.operator_name(func)
+    if _private.custom_operator_name(func):
+        return name, _plainly  # for the dispatch mode to turn away
     if operator and not operator.startswith("aten::"):
         name = operator
     elif (

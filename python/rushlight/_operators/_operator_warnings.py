@@ -18,13 +18,11 @@ from typing import Any
 
 import torch
 
-from rushlight._core import Kind
 from rushlight._torch import _private
 from rushlight._trace._frames import is_own
 from rushlight._trace._session import Deferred, current
 from rushlight._trace._symbols import example
 from rushlight._trace._tensors import plain_saving, real
-from rushlight._trace._wrapped import warn_from
 
 Caught = list[tuple[str, type[Warning]]]
 Place = tuple[str, int, str]  # a file, a line and a module
@@ -82,6 +80,16 @@ def _call_catching(
 def _scratch() -> torch.Tensor:
     with _private.modes_set_aside():
         return torch.zeros((), dtype=torch.float32, device="cpu")
+
+
+def warn_from(filename: str, line: int, module: str, message: Any, category: Any) -> None:
+    """`warnings.warn` for a frame that no longer exists."""
+    registry = (
+        vars(sys.modules[module]).setdefault("__warningregistry__", {})
+        if module in sys.modules
+        else None
+    )
+    warnings.warn_explicit(message, category, filename, line, module, registry)
 
 
 def _place() -> Place:
@@ -161,9 +169,9 @@ class _Repeats(Catcher):
         return repeats
 
 
-def not_again(log: list[Any]) -> AbstractContextManager[object]:
+def not_again(served: list[Any]) -> AbstractContextManager[object]:
     """For a call that runs as Python after all, when an attempt has given some of its warnings."""
-    if log is not _progress.call:
+    if served is not _progress.call:
         return nullcontext()
     return _Repeats([text for caught in _progress.given for text, _ in caught])
 
@@ -184,4 +192,4 @@ def record(caught: Caught, function: Any, args: Sequence[Any], kwargs: dict[str,
     """For what a function of PyTorch's gave outside its operators."""
     if caught := _recurring(caught, function, args, kwargs):
         call: Any = _giver, (_place(), caught), {}
-        current().recording.call_on_host(Kind.UNDOABLE, "warn", call, (), (tuple, ()))
+        current().recording.call_on_host("warn", call, (), (tuple, ()))

@@ -14,8 +14,6 @@ from rushlight._torch._transparent import DECOMPOSED
 
 
 class Parameter(NamedTuple):
-    """This and `Operator` are read by position in src/binding/record/dispatch.c."""
-
     name: str
     default: Any
     written: bool
@@ -50,24 +48,16 @@ _USES_TENSOR_OBJECT = frozenset(
 _HIDDEN_ARGUMENT_TYPES = ("Storage", "Stream", "__torch__", "PyObject")
 
 
-def _refusal(label: str, namespace: str, name: str, schema: Any) -> str | None:
-    if name in ("set_", "set_data", "record_stream") and namespace == "aten":
+def _refusal(label: str, name: str, schema: Any) -> str | None:
+    if name in ("set_", "set_data", "record_stream"):
         return f"{label} replaces a tensor's memory"
-    if name in _USES_TENSOR_OBJECT and namespace == "aten":
+    if name in _USES_TENSOR_OBJECT:
         return f"{label} uses a tensor's history or its place in memory"
     if any(kind in str(a.type) for a in schema.arguments for kind in _HIDDEN_ARGUMENT_TYPES):
         return f"{label} takes an object whose state no guard can see"
-    if "c10d" in namespace or (
-        namespace != "aten" and not schema.returns and not schema.is_mutable
-    ):
+    if not label.startswith("aten.") and not schema.returns and not schema.is_mutable:
         return f"{label} has an effect that cannot be undone; call it under rushlight.wrap"
     return None
-
-
-def _may_write_undeclared(operator: str, argument: str) -> bool:
-    """A schema inferred from a C++ signature numbers its arguments and declares nothing."""
-    inferred = argument.removeprefix("_").isdigit()
-    return inferred or (operator in _UPDATES_STATISTICS and argument.startswith("running_"))
 
 
 @functools.cache
@@ -76,11 +66,11 @@ def describe(operator: Any) -> Operator:
     namespace, _, name = schema.name.partition("::")
     label = f"{namespace}.{name}"
     traits = Trait.ATEN if namespace == "aten" else Trait(0)
-    if torch.Tag.nondeterministic_seeded in operator.tags or namespace not in ("aten", "prims"):
+    if torch.Tag.nondeterministic_seeded in operator.tags:
         traits |= Trait.RANDOM
     if torch.Tag.dynamic_output_shape in operator.tags:
         traits |= Trait.SIZES_FOLLOW_DATA
-    refusal = _refusal(label, namespace, name, schema)
+    refusal = _refusal(label, name, schema)
     if name in ("resize_", "resize_as_"):
         traits |= Trait.RESIZES
     elif torch.Tag.inplace_view in operator.tags:
@@ -89,7 +79,7 @@ def describe(operator: Any) -> Operator:
     kernel, composite = _private.kernel_of(operator), _private.is_composite(operator)
     spellings = name, name.removesuffix("_"), f"{name}.{schema.overload_name}"
     decomposes = composite and namespace == "aten" and not DECOMPOSED.isdisjoint(spellings)
-    if namespace in ("aten", "prims") and not composite:
+    if not composite:
         traits |= Trait.MAY_VIEW
     parameters = tuple(
         Parameter(
@@ -99,7 +89,7 @@ def describe(operator: Any) -> Operator:
                 a.alias_info and a.alias_info.is_write and not traits & Trait.CHANGES_LAYOUT
             ),
             is_generator="Generator" in str(a.type),
-            written_undeclared=_may_write_undeclared(name, a.name),
+            written_undeclared=name in _UPDATES_STATISTICS and a.name.startswith("running_"),
         )
         for a in schema.arguments
     )
@@ -128,7 +118,7 @@ def describe_call(operator: Any, args: tuple[Any, ...]) -> Operator:
 @functools.cache
 def is_visible(name: str) -> bool | None:
     """Whether a dispatch mode sees all that a call of this operator does. None if there is no such
-    operator. A library's operator may also do its work in its kernel for autograd."""
+    operator."""
     overloads = _private.dispatched_overloads(name)
     if not overloads:
         return None

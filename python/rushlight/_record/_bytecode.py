@@ -1,4 +1,4 @@
-"""What joins need to know about a code object: what is alive where, and which tests end loops."""
+"""What joins and snapshots ask of a code object: what is alive where, and what ends a loop."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import dis
 import functools
 import types
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from rushlight._core import Role, Test
 
@@ -27,6 +28,18 @@ def _accesses(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
             yield name, verbs[place : place + 1] == ["STORE"]
 
 
+class Handler(NamedTuple):
+    """An entry of the stack that a running handler of an exception has put there."""
+
+    entry: int
+    has_offset: bool  # of the instruction that raised; or else the exception handled before
+
+
+class _Stack(NamedTuple):
+    depth: int
+    handlers: tuple[Handler, ...]
+
+
 class Flow:
     """The control flow of one code object. Instructions are named by their place in it."""
 
@@ -34,9 +47,10 @@ class Flow:
         bytecode = dis.Bytecode(code)
         self.instructions = list(bytecode)
         self.offsets = [instruction.offset for instruction in self.instructions]
+        self.exception_entries: list[Any] = bytecode.exception_entries  # type: ignore[attr-defined]
         self.handlers = {
             place: entry
-            for entry in bytecode.exception_entries  # type: ignore[attr-defined]
+            for entry in self.exception_entries
             for place in range(self._place(entry.start), self._place(entry.end - 1) + 1)
         }
         cells = [name for name in code.co_cellvars if name not in code.co_varnames]
@@ -44,7 +58,9 @@ class Flow:
         shared = {*code.co_cellvars, *code.co_freevars}
         if "__class__" in code.co_freevars:  # super() looks at the first argument
             shared.update(code.co_varnames[:1])
-        self.depths = self._measure_stack()
+        self.stacks = self._measure_stack()
+        self.depths = {place: stack.depth for place, stack in self.stacks.items()}
+        self.shared = shared
         self.alive = [names | shared for names in self._find_live_locals()]
 
     def _place(self, offset: int) -> int:
@@ -56,6 +72,39 @@ class Flow:
             place += 1
         return place
 
+    def decode(self, offset: int) -> dis.Instruction:
+        return self.instructions[self._at(offset)]
+
+    def instruction_at(self, offset: int) -> tuple[int, str]:
+        """Where it begins, its prefixes included, and its name."""
+        place = self._at(offset)
+        while self.instructions[place - 1].opname == "EXTENDED_ARG":
+            place -= 1
+        return self.offsets[place], self.decode(offset).opname
+
+    def offset_after(self, offset: int) -> int:
+        return self.offsets[self._at(offset) + 1]
+
+    def first_offset(self) -> int:
+        """After the instructions that set up the frame."""
+        return self.offset_after(next(x.offset for x in self.instructions if x.opname == "RESUME"))
+
+    def line_at(self, offset: int) -> int:
+        known = (
+            x.positions.lineno for x in self.instructions[self._at(offset) :: -1] if x.positions
+        )
+        return next(filter(None, known))
+
+    def handler_at(self, offset: int) -> Any:
+        return self.handlers.get(self._at(offset))
+
+    def running_handlers(self, offset: int) -> tuple[Handler, ...]:
+        stack = self.stacks.get(self._at(offset))
+        return stack.handlers if stack else ()
+
+    def is_shared(self, slot: int) -> bool:
+        return self.names[slot] in self.shared
+
     def _successors(self, place: int) -> Iterator[tuple[int, bool]]:
         """Where it may go without raising, and whether it jumps to get there."""
         instruction = self.instructions[place]
@@ -64,31 +113,33 @@ class Flow:
         if instruction.opname not in (*_ENDS, *_GOES) and place + 1 < len(self.instructions):
             yield place + 1, False
 
-    def _measure_stack(self) -> dict[int, int]:
-        """The depth before each instruction that runs while no exception is being handled."""
-        depths: dict[int, int] = {}
-        pending = [(0, 0, 0)]
-        seen = set()
+    def _measure_stack(self) -> dict[int, _Stack]:
+        """Before each instruction."""
+        stacks: dict[int, _Stack] = {}
+        pending = [(0, _Stack(0, ()))]
         while pending:
-            place, depth, handling = pending.pop()
-            if place in seen:
+            place, (depth, handlers) = pending.pop()
+            if place in stacks:
                 continue
-            seen.add(place)
-            instruction = self.instructions[place]
-            if not handling:
-                depths[place] = depth
-            entry = self.handlers.get(place)
-            if entry and self.instructions[self._place(entry.target)].opname == "PUSH_EXC_INFO":
-                pending.insert(
-                    0, (self._place(entry.target), entry.depth + entry.lasti + 1, handling)
-                )
-            handling += {"PUSH_EXC_INFO": 1, "POP_EXCEPT": -1}.get(instruction.opname, 0)
+            stacks[place] = _Stack(depth, handlers)
+            instruction, entry = self.instructions[place], self.handlers.get(place)
+            if entry:
+                kept = [handler for handler in handlers if handler.entry < entry.depth]
+                kept += [Handler(entry.depth, has_offset=True)] * entry.lasti
+                stack = _Stack(entry.depth + entry.lasti + 1, tuple(kept))
+                pending.insert(0, (self._place(entry.target), stack))
+            if instruction.opname == "PUSH_EXC_INFO":
+                handlers = *handlers, Handler(depth - 1, has_offset=False)
+            if instruction.opname == "POP_EXCEPT":
+                last = next((x for x in reversed(handlers) if not x.has_offset), None)
+                handlers = tuple(handler for handler in handlers if handler != last)
             for successor, jumps in self._successors(place):
                 effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=jumps)
                 # A generator starts with the value that was sent to it.
                 effect = 1 if instruction.opname == "RETURN_GENERATOR" else effect
-                pending.append((successor, depth + effect, handling))
-        return depths
+                kept = [handler for handler in handlers if handler.entry < depth + effect]
+                pending.append((successor, _Stack(depth + effect, tuple(kept))))
+        return stacks
 
     def _find_live_locals(self) -> list[frozenset[str]]:
         alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
@@ -137,7 +188,7 @@ class Flow:
         if any(map(self._only_raises, sides)):
             return Test.ERROR
         for end, jump in enumerate(self.instructions):
-            if "BACKWARD" not in jump.opname or end not in self.depths:
+            if "BACKWARD" not in jump.opname or end not in self.stacks or self.stacks[end].handlers:
                 continue
             start = self._at(jump.argval)
             if self.instructions[start].opname == "FOR_ITER" or place > end:

@@ -15,6 +15,7 @@ from rushlight._core import Role
 from rushlight._record import _loops
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import Paths
+from rushlight._torch import _user_modes
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor
 
@@ -29,10 +30,14 @@ class Joiner:
         self.nodes = session.nodes
 
     def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
-        return flow_of(code).state(offset, role)
+        flow = flow_of(code)
+        return None if flow.running_handlers(offset) else flow.state(offset, role)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
         return flow_of(code).test(offset)
+
+    def heads_for(self, code: types.CodeType, offset: int) -> bool:
+        return flow_of(code).decode(offset).opname == "FOR_ITER"
 
     def range_at(self, code: types.CodeType, offset: int, site: int) -> Callable[..., Any] | None:
         feeds_loop = flow_of(code).feeds_loop(offset)
@@ -62,7 +67,7 @@ class Joiner:
         """What the rest of the call depends on apart from its objects, or why it cannot be told."""
         session = self.session
         if session.unrepeatable:
-            return session.unrepeatable[0]
+            return session.unrepeatable.reason
         if session.assigned_data:
             return "it has assigned to a tensor's .data"
         if self.stages and (session.hooked or session.ran_backward):
@@ -83,12 +88,15 @@ class Joiner:
             session.ran_backward,
             bool(session.cut),
             session.made_generators,
+            session.pushed_hooks,
         )
-        return repr((_core.modes(), torch.get_autocast_dtype("cpu"), flags)), *variables
+        modes = _core.modes(), *session.modes().values(), _user_modes.autocast_depth()
+        return repr((modes, flags)), *variables
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""
-        return self.session.mode_guards.get(id(value), (None, None))[1]
+        guard = self.session.mode_guards.get(id(value))
+        return repr((guard.args, *guard.modes.values())) if guard else None
 
     def keep_apart(self, reason: str) -> None:
         self.apart.setdefault(self.session.recording.origin(), {})[reason] = None

@@ -41,7 +41,9 @@ class RangeIterator(Counter):
         return value
 
 
-def rolled(site: int, source: Any) -> RangeIterator | None:
+def rolled(
+    site: int, source: Any, longest_unrolled: int = LONGEST_UNROLLED
+) -> RangeIterator | None:
     """For a range, or for an iterator over one or an `itertools.count` that nothing else holds."""
     if type(source) is itertools.count:
         if not (found := re.fullmatch(r"count\((-?\d+)(?:, (-?[1-9]\d*))?\)", repr(source))):
@@ -52,7 +54,7 @@ def rolled(site: int, source: Any) -> RangeIterator | None:
         _, (whole,), done = source.__reduce__()
         source = whole[done:]
     fits = max(abs(source.start), abs(source.stop), abs(source.step)) < _FURTHEST
-    if not fits or len(source) <= LONGEST_UNROLLED:
+    if not fits or len(source) <= longest_unrolled:
         return None
     return RangeIterator(site, source.start, source.stop, source.step)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from rushlight import _core
-from rushlight._record._recording import Refusal
+from rushlight._errors import Refusal
 from rushlight._trace._session import Session
 
 # A fork is a test that no join absorbs, so that it may double the paths.

@@ -15,7 +15,6 @@ import struct
 import sys
 import types
 import typing
-from typing import Any
 
 import torch
 from torch.autograd.graph import get_gradient_edge
@@ -25,13 +24,14 @@ from rushlight._calls import _allowed, _objects, _policy
 from rushlight._core import Quirk
 from rushlight._errors import Abort
 from rushlight._operators._schemas import describe_call
+from rushlight._record._rebuilding import rebuilder_of
+from rushlight._record._resume_code import Position
 from rushlight._torch import _private
-from rushlight._trace import _devices
+from rushlight._trace import _devices, _sharing
 from rushlight._trace._frames import PACKAGE
 from rushlight._trace._session import Deferred
 from rushlight._trace._symbols import SYMBOL_TYPES, make_number
 from rushlight._trace._tensors import SymbolicTensor, make_tensor, strided_view
-from rushlight._trace._wrapped import run_logged
 
 _PLACEMENT_TYPES = (torch.device, torch.layout, torch.memory_format)
 
@@ -49,48 +49,15 @@ _CONSTANT_TYPES = (
     *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
-    *(*_private.OPERATOR_TYPES, _private.FunctionTable),
+    *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position),
 )
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
 
 
-def _make_function(parts: tuple[Any, ...], name: str, module: str, doc: str | None) -> Any:
-    function = types.FunctionType(*parts)
-    function.__qualname__, function.__module__, function.__doc__ = name, module, doc
-    return function
-
-
-def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
-    """How a new object is made again: by a call, as an empty instance (True), or not at all."""
-    if base in (object, dict, list, set, collections.OrderedDict, collections.defaultdict):
-        return True
-    if base in (types.SimpleNamespace, types.CellType):
-        return True
-    cls = type(value)
-    if cls is collections.deque:
-        return Deferred(cls, ((), value.maxlen))
-    if cls is frozenset:
-        return Deferred(cls, (tuple(value),))
-    if cls is slice:
-        return Deferred(cls, (value.start, value.stop, value.step))
-    if cls is types.MethodType:
-        return Deferred(cls, (value.__func__, value.__self__))
-    if cls is types.FunctionType and not value.__kwdefaults__:
-        parts = (
-            value.__code__,
-            value.__globals__,
-            value.__name__,
-            value.__defaults__,
-            value.__closure__,
-        )
-        return Deferred(
-            _make_function, (parts, value.__qualname__, value.__module__, value.__doc__)
-        )
-    if cls is functools.partial and not value.keywords:
-        return Deferred(cls, (value.func, *value.args))
-    return None
+def _raise(error: BaseException) -> None:
+    raise error
 
 
 def _offset_of(wanted: bytes, start: int, limit: int, what: str) -> int:
@@ -276,7 +243,8 @@ def _settings() -> types.SimpleNamespace:
         make_tensor=make_tensor,
         marked_dims=_private.marked_dims,
         rebuilder_of=rebuilder_of,
-        run_logged=run_logged,
+        raise_error=_raise,
+        vet_write=_sharing.vet_write,
         strided_view=strided_view,
     )
 

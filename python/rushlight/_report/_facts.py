@@ -64,7 +64,7 @@ class Work(NamedTuple):
 class Step(NamedTuple):
     id: int
     block: int
-    kind: str  # kernel, routine, draw, host, python or memory
+    kind: str  # kernel, routine, draw, host or memory
     works: list[Work]  # several kernels that run tile by tile share a step
 
 

@@ -38,6 +38,12 @@ OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops
 dispatch_rule_lookup = torch._library.simple_registry.find_torch_dispatch_rule.__code__
 start_cuda = torch.cuda._lazy_init.__code__
 operators_file: str = torch._ops.__file__
+OWN_NAMESPACES = ("aten", "prims", "profiler")
+set_grad_enabled = _C._set_grad_enabled
+forward_grad_switch = _C._is_fwd_grad_enabled, _C._set_fwd_grad_enabled
+multithreading_switch = _C._is_multithreading_enabled, _C._set_multithreading_enabled
+pop_saved_tensor_hooks = _C._autograd._pop_saved_tensors_default_hooks
+InferenceGuard = _C._InferenceMode
 FunctionTable = type(_C._VariableFunctions)
 TensorBase = _C.TensorBase
 AUTOCAST_KEYS = [name for name in _Key.__members__ if name.startswith("Autocast")]
@@ -148,6 +154,12 @@ def is_composite(operator: Any) -> bool:
         and not has_kernel(name, _Key.CPU)
         and not has_kernel(name, _Key.CompositeExplicitAutograd)
     )
+
+
+def custom_operator_name(function: Any) -> str | None:
+    """Such as `mine.noise`, for an operator that is not PyTorch's own and so may do anything."""
+    namespace, _, name = (operator_name(function) or "aten::").partition("::")
+    return None if namespace in OWN_NAMESPACES else f"{namespace}.{name}"
 
 
 def operator_name(function: Any) -> str | None:

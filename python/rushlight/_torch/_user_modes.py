@@ -1,38 +1,63 @@
-"""The modes that users' code sets with `no_grad`, `inference_mode` and `autocast`."""
+"""The modes that users' code sets with `no_grad`, `autocast` and their kin, and how to set them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 
-_DEVICE_TYPES = ("cpu", "cuda", "xpu", "mps")
+from rushlight._torch import _private
 
 
-class Modes(NamedTuple):
-    inference: bool
-    gradients: bool
-    autocast: tuple[torch.dtype | None, ...]  # by type of device
+class Setting(NamedTuple):
+    get: Callable[..., Any]
+    set: Callable[..., Any]
+    args: tuple[Any, ...] = ()
+
+
+Modes = dict[Setting, Any]
+
+GRADIENTS = Setting(torch.is_grad_enabled, _private.set_grad_enabled)
+FORWARD_GRADIENTS = Setting(*_private.forward_grad_switch)
+# A recording turns these off for itself, and keeps what the function makes of them apart.
+AUTOCAST_CACHE = Setting(torch.is_autocast_cache_enabled, torch.set_autocast_cache_enabled)
+MULTITHREADING = Setting(*_private.multithreading_switch)
+_AUTOCAST = [
+    Setting(get, set, (kind,))
+    for kind in ("cpu", "cuda", "xpu", "mps")
+    for get, set in (
+        (torch.is_autocast_enabled, torch.set_autocast_enabled),
+        (torch.get_autocast_dtype, torch.set_autocast_dtype),
+    )
+]
 
 
 def current_modes() -> Modes:
-    casts = [
-        torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        for kind in _DEVICE_TYPES
-    ]
-    return Modes(torch.is_inference_mode_enabled(), torch.is_grad_enabled(), tuple(casts))
+    settings = GRADIENTS, FORWARD_GRADIENTS, AUTOCAST_CACHE, MULTITHREADING, *_AUTOCAST
+    return {setting: setting.get(*setting.args) for setting in settings}
+
+
+def autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+def change_autocast_depth(change: int) -> None:
+    for _ in range(abs(change)):
+        (torch.autocast_increment_nesting if change > 0 else torch.autocast_decrement_nesting)()
 
 
 @contextmanager
-def entered(modes: Modes) -> Iterator[None]:
-    now = current_modes()
-    with ExitStack() as stack:
-        if modes.inference != now.inference:
-            stack.enter_context(torch.inference_mode(modes.inference))
-        stack.enter_context(torch.set_grad_enabled(modes.gradients))
-        for kind, dtype, before in zip(_DEVICE_TYPES, modes.autocast, now.autocast, strict=True):
-            if dtype != before:
-                stack.enter_context(torch.autocast(kind, dtype, enabled=dtype is not None))
+def overridden(changes: Modes) -> Iterator[None]:
+    """Afterwards all the modes are as before, whatever has happened inside."""
+    before, depth = current_modes(), autocast_depth()
+    try:
+        for setting, value in changes.items():
+            setting.set(*setting.args, value)
         yield
+    finally:
+        for setting, value in before.items():
+            setting.set(*setting.args, value)
+        change_autocast_depth(depth - autocast_depth())

@@ -26,7 +26,7 @@ def wrap(fn: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(fn)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> R:
-        return call_once(fn, args, kwargs)  # type: ignore[no-any-return]
+        return call_once(fn, *args, **kwargs)  # type: ignore[no-any-return]
 
     return wrapped
 
@@ -34,6 +34,32 @@ def wrap(fn: Callable[P, R]) -> Callable[P, R]:
 def call(function: Callable[..., R], args: Iterable[Any], kwargs: dict[str, Any]) -> R:
     """A call that the hook sees, and so checks against the allowed list."""
     return function(*args, **kwargs)
+
+
+def resumer(rebuild: Callable[[tuple[Any, ...]], Callable[[], Any]]) -> Callable[..., Any]:
+    def resume(*values: Any) -> Any:
+        return rebuild(values)()
+
+    return resume
+
+
+class EnteredGuard:
+    """Takes the place of a guard of C++ that was entered before a commit point."""
+
+    __slots__ = ("guard",)
+    guard: Any
+
+    def __exit__(self, *args: Any) -> None:
+        call_once(_exit_guard, self, *args)
+
+
+def _exit_guard(entered: EnteredGuard, *args: Any) -> None:
+    entered.guard.__exit__(*args)
+
+
+def read_items(container: Iterable[Any]) -> None:
+    for _ in container:
+        break
 
 
 def forward(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:

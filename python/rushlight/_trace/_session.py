@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -14,8 +15,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import torch
 
 from rushlight import _core
-from rushlight._torch import _private
-from rushlight._torch._user_modes import Modes, current_modes
+from rushlight._errors import Refusal
+from rushlight._torch import _private, _user_modes
+from rushlight._torch._user_modes import Modes
 
 if TYPE_CHECKING:
     from rushlight._trace._saved import Saved
@@ -29,6 +31,14 @@ class Deferred(NamedTuple):
     args: tuple[Any, ...]
 
 
+class ModeGuard(NamedTuple):
+    """An object of C++ that will restore the thread's modes."""
+
+    guard: Any
+    args: tuple[Any, ...]  # that it was made with
+    modes: Modes  # that it will restore
+
+
 class Watcher(Protocol):
     """Sees each operator's result, and then takes the function's result in place of a program."""
 
@@ -39,14 +49,19 @@ class Watcher(Protocol):
 @dataclass(eq=False)
 class Session:
     recording: _core.Recording
-    log: list[Any]
     pins: dict[Any, set[str]]  # the values that each site has been pinned to, in all recordings
     outer_context: Context
     detached: bool = False  # inputs that need gradients are seen as leaves of their own
     may_fall_back: bool = True
     watcher: Watcher | None = None
     first_sequence_number: int = 0
-    outer_modes: Modes = field(default_factory=current_modes)
+    committer: Any = None
+    hooks: ExitStack = field(default_factory=ExitStack)  # the recording's, in PyTorch
+    outer_modes: Modes = field(default_factory=_user_modes.current_modes)
+    outer_inference: bool = field(default_factory=torch.is_inference_mode_enabled)
+    outer_autocast_depth: int = field(default_factory=_user_modes.autocast_depth)
+    # What the function sees of the modes that the recording has turned off for itself.
+    overridden: Modes = field(init=False)
     outer_exception: BaseException | None = field(default_factory=sys.exception)
 
     # By id: an older tensor with what operators get in its place, and the other way round.
@@ -55,8 +70,11 @@ class Session:
     # By id: how to rebuild a new object that a recipe cannot simply copy.
     substitutes: dict[int, Deferred] = field(default_factory=dict)
     assigned_data: list[tuple[torch.Tensor, ...]] = field(default_factory=list)  # (to, old, new)
-    # By id: an object that will restore the thread's modes, and what it will restore.
-    mode_guards: dict[int, tuple[Any, str]] = field(default_factory=dict)
+    mode_guards: dict[int, ModeGuard] = field(default_factory=dict)  # by id, while they are entered
+    # The exceptions with which it resumes, and their tracebacks, to which raising adds.
+    tracebacks: list[tuple[BaseException, Any]] = field(default_factory=list)
+    iterators_met: set[int] = field(default_factory=set)  # by a recipe
+    generators: list[weakref.ref[Any]] = field(default_factory=list)  # likewise
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.
@@ -76,14 +94,23 @@ class Session:
     histories: int = 0  # how many new tensors it hands on through which gradients can flow
     ran_backward: bool = False
     hooked: bool = False
-    used_autocast: bool = False
-    replayed: int = 0
+    pushed_hooks: int = 0  # for saved tensors
+    autocast_kinds: set[str] = field(default_factory=set)  # the types of device whose dtype it uses
+    cleared_autocast_cache: bool = False
     made_generators: int = 0
-    unrepeatable: tuple[str, tuple[str, int]] | None = None
+    unrepeatable: Refusal | None = None
+
+    def __post_init__(self) -> None:
+        settings = _user_modes.AUTOCAST_CACHE, _user_modes.MULTITHREADING
+        self.overridden = {setting: self.outer_modes[setting] for setting in settings}
+
+    def modes(self) -> Modes:
+        """As the function has set them."""
+        return _user_modes.current_modes() | self.overridden
 
     def refuse_unless_it_raises(self, reason: str) -> None:
         """For what cannot be repeated but does no harm, and is often part of an error message."""
-        self.unrepeatable = self.unrepeatable or (reason, self.recording.origin())
+        self.unrepeatable = self.unrepeatable or Refusal(reason, self.recording.origin())
 
     def refuse_anomaly_mode(self) -> None:
         if torch.is_anomaly_enabled():
@@ -118,7 +145,7 @@ os.register_at_fork(after_in_child=recording_lock._at_fork_reinit)  # type: igno
 
 
 def active() -> Session | None:
-    """This thread's session, unless it stands aside for an import or a wrapped function."""
+    """This thread's session, unless it stands aside for an import or the like."""
     session = thread.session
     return session if session and not session.recording.paused else None
 

@@ -53,11 +53,14 @@ class Node:
         if not self.is_bool():
             site = (recording.origin(), self.id)
             values = self.session.pins.setdefault(site, set())
-            if len(values | {repr(self.example)}) > MOST_PINNED_VALUES:
+            # A loop with a commit point in it has no constant counter to fall back on.
+            counts = recording.resumes and self.is_int()
+            most = _core.LONGEST_GUARDED_LIST if counts else MOST_PINNED_VALUES
+            if len(values | {repr(self.example)}) > most:
                 recording.blame_number(self.id)
                 self.session.refuse_unless_it_raises(
                     f"it needs the plain value of a number that has taken more than "
-                    f"{MOST_PINNED_VALUES} values; keep it in a tensor, or use rushlight.wrap"
+                    f"{most} values; keep it in a tensor, or use rushlight.wrap"
                 )
             else:
                 values.add(repr(self.example))

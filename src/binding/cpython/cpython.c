@@ -12,6 +12,13 @@ PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot) {
     return rush_slot_object(frame->f_frame->localsplus[slot]);
 }
 
+bool rush_frame_holds(PyFrameObject *frame, const PyObject *object) {
+    const rush_frame_slot *top = rush_stack_top(frame);
+    for (const rush_frame_slot *slot = frame->f_frame->localsplus; top && slot < top; slot++)
+        if (rush_slot_object(*slot) == object) return true;
+    return false;
+}
+
 void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object) {
     rush_set_slot(&frame->f_frame->localsplus[slot], object);
 }
@@ -38,6 +45,25 @@ PyObject *rush_type_dict(PyTypeObject *type) {
 PyObject *rush_instance_dict(PyObject *object) {
     PyObject **place = _PyObject_GetDictPtr(object);
     return place ? *place : NULL;
+}
+
+PyObject *rush_swap_handled_exception(PyObject *exception) {
+    PyObject **place = &PyThreadState_Get()->exc_info->exc_value;
+    PyObject *before = *place;
+    *place = exception;
+    return before;
+}
+
+PyObject *rush_take_exception(void) {
+    PyObject *type;
+    PyObject *exception;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) PyException_SetTraceback(exception, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
 }
 
 uint64_t rush_type_version(PyTypeObject *type) { return type->tp_version_tag; }

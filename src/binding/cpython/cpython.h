@@ -6,6 +6,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <frameobject.h>
 #include <structmember.h>
 
 #include "kernels/generator.h"
@@ -34,13 +35,14 @@ typedef enum {
     RUSH_ITERATES,           /* over operand 0, for bytecode alone to see */
     RUSH_BEGINS_LOOP,        /* likewise, and replaces it by its iterator */
     RUSH_ADVANCES,           /* the iterator in operand 0 */
-    RUSH_BUILDS_LIST,        /* a comprehension appends to operand 0 */
+    RUSH_BUILDS_LIST,        /* a comprehension appends operand 0 to `built` */
     RUSH_COMPARES_FOR_TRUTH, /* operands 0 and 1, and tests the truth of the result */
     RUSH_READS_OPERANDS,     /* hands them to C code that may look inside */
     RUSH_HASHES_ITEMS,       /* all operands, for a new set or dict */
     RUSH_HASHES_KEYS,        /* every other operand */
     RUSH_CALLS,              /* operand 0 on the other operands */
     RUSH_CALLS_UNPACKED, /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_LEAVES_BLOCK,   /* calls operand 0, an __exit__, for an exception */
     RUSH_MAKES_FUNCTION, /* from the code in operand 0 */
     RUSH_IMPORTS,
     RUSH_IS_UNSUPPORTED,
@@ -62,6 +64,7 @@ typedef struct {
     rush_action action;
     rush_reading reading;
     PyObject *name;
+    PyObject *built;     /* borrowed: NULL, or the container that a display is filling */
     PyObject **operands; /* owned references, which may be replaced */
     int count;
     PyObject *held[1 + RUSH_MOST_OPERANDS];
@@ -78,7 +81,8 @@ PyObject *rush_operand_now(const rush_instruction *next, int number); /* a new r
 int rush_follow_frame(PyFrameObject *frame);
 
 /* A frame's slots are its variables and then its stack. An empty one gives NULL. */
-PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot); /* borrowed */
+PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot);        /* borrowed */
+bool rush_frame_holds(PyFrameObject *frame, const PyObject *object); /* at an opcode event */
 void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object);
 
 /* Borrowed references. */
@@ -88,6 +92,12 @@ PyObject *rush_frame_builtins(PyFrameObject *frame);
 PyObject *rush_type_lookup(PyTypeObject *type, PyObject *name); /* along the MRO, or NULL */
 PyObject *rush_type_dict(PyTypeObject *type);
 PyObject *rush_instance_dict(PyObject *object); /* NULL if it has none yet */
+
+/* Sets what sys.exception() gives, and returns what it was. Either may be NULL, and is owned. */
+PyObject *rush_swap_handled_exception(PyObject *exception);
+
+/* The pending exception with its traceback, which is then pending no more; or NULL. */
+PyObject *rush_take_exception(void);
 
 typedef struct {
     Py_tracefunc function;

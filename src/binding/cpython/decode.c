@@ -6,7 +6,7 @@
 #endif
 
 /* Whether the opcode only moves references, builds a new object, jumps, or raises and catches. What
- * SEND and WITH_EXCEPT_START call was vetted when it was put on the stack. */
+ * SEND calls was vetted when it was put on the stack. */
 static bool is_harmless(int opcode) {
     switch (opcode) {
     case NOP:
@@ -41,10 +41,8 @@ static bool is_harmless(int opcode) {
     case POP_EXCEPT:
     case CHECK_EXC_MATCH:
     case CHECK_EG_MATCH:
-    case WITH_EXCEPT_START:
 #if RUSH_PYTHON == 311
     case PRECALL:
-    case LIST_TO_TUPLE:
     case PREP_RERAISE_STAR:
     case POP_JUMP_FORWARD_IF_NONE:
     case POP_JUMP_FORWARD_IF_NOT_NONE:
@@ -96,18 +94,24 @@ typedef struct {
     int count;      /* of slots before `end`; empty ones are left out of the operands */
     PyObject *name; /* a new reference, or NULL */
     rush_reading reading;
+    PyObject *built;
 } meaning;
 
 static meaning plain(rush_action action, rush_frame_slot *end, int count) {
-    return (meaning){action, end, count, NULL, RUSH_TAKES_VALUE};
+    return (meaning){action, end, .count = count};
 }
 
 static meaning named(rush_action action, rush_frame_slot *end, int count, PyObject *name) {
-    return (meaning){action, end, count, Py_NewRef(name), RUSH_TAKES_VALUE};
+    return (meaning){action, end, count, .name = Py_NewRef(name)};
 }
 
 static meaning reads(rush_reading reading, rush_frame_slot *end, int count) {
-    return (meaning){RUSH_READS_OPERANDS, end, count, NULL, reading};
+    return (meaning){RUSH_READS_OPERANDS, end, count, .reading = reading};
+}
+
+/* The container lies `depth` below the operands. */
+static meaning builds(rush_action action, rush_frame_slot *end, int count, int depth) {
+    return (meaning){action, end, count, .built = rush_slot_object(end[-count - depth])};
 }
 
 static meaning of_operator(int number, rush_frame_slot *top) {
@@ -126,14 +130,13 @@ static const meaning UNSUPPORTED = {.action = RUSH_IS_UNSUPPORTED};
 /* The stack holds the container and the two bounds, for which CPython need not make a slice. */
 static meaning of_slice(rush_action action, rush_frame_slot *top) {
     PyObject *slice = PySlice_New(rush_slot_object(top[-2]), rush_slot_object(top[-1]), NULL);
-    return slice ? (meaning){action, top - 2, 1, slice, RUSH_TAKES_VALUE} : UNSUPPORTED;
+    return slice ? (meaning){action, top - 2, 1, .name = slice} : UNSUPPORTED;
 }
 
 static meaning of_intrinsic(int function, rush_frame_slot *top) {
     if (function == INTRINSIC_UNARY_POSITIVE) return plain(RUSH_READS_OPERANDS, top, 1);
-    return function == INTRINSIC_LIST_TO_TUPLE || function == INTRINSIC_STOPITERATION_ERROR
-               ? HARMLESS
-               : UNSUPPORTED;
+    if (function == INTRINSIC_LIST_TO_TUPLE) return plain(RUSH_ITERATES, top, 1);
+    return function == INTRINSIC_STOPITERATION_ERROR ? HARMLESS : UNSUPPORTED;
 }
 #endif
 
@@ -149,6 +152,7 @@ static meaning of_versioned(int opcode, int argument, rush_frame_slot *top, PyOb
     case POP_JUMP_FORWARD_IF_TRUE:
     case POP_JUMP_BACKWARD_IF_FALSE:
     case POP_JUMP_BACKWARD_IF_TRUE: return plain(RUSH_TESTS_TRUTH, top, 1);
+    case LIST_TO_TUPLE: return plain(RUSH_ITERATES, top, 1);
     case UNARY_POSITIVE: return plain(RUSH_READS_OPERANDS, top, 1);
 #else
     case LOAD_ATTR: return named(RUSH_LOADS_ATTRIBUTE, top, 1, names[argument >> 1]);
@@ -211,25 +215,26 @@ static meaning meaning_of(PyFrameObject *frame, int opcode, int argument) {
     case UNARY_NOT: return plain(RUSH_TESTS_TRUTH, top, 1);
     case UNPACK_SEQUENCE:
     case UNPACK_EX:
-    case LIST_EXTEND:
-    case DICT_UPDATE:
-    case DICT_MERGE:
     case GET_LEN:
     case GET_YIELD_FROM_ITER: return plain(RUSH_ITERATES, top, 1);
     case GET_ITER: return plain(RUSH_BEGINS_LOOP, top, 1);
     case FOR_ITER: return plain(RUSH_ADVANCES, top, 1);
-    case LIST_APPEND: return plain(RUSH_BUILDS_LIST, top - argument, 1);
+    case LIST_EXTEND:
+    case DICT_UPDATE:
+    case DICT_MERGE: return builds(RUSH_ITERATES, top, 1, argument);
+    case LIST_APPEND: return builds(RUSH_BUILDS_LIST, top, 1, argument);
+    case SET_UPDATE: return builds(RUSH_READS_OPERANDS, top, 1, argument);
+    case WITH_EXCEPT_START: return plain(RUSH_LEAVES_BLOCK, top - (RUSH_PYTHON >= 314 ? 4 : 3), 1);
     case COMPARE_OP:
         return (meaning){RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH
                                                              : RUSH_READS_OPERANDS,
-                         top, 2, NULL, RUSH_TAKES_ORDER};
+                         top, 2, .reading = RUSH_TAKES_ORDER};
     case BUILD_SET: return plain(RUSH_HASHES_ITEMS, top, argument);
     case BUILD_MAP: return plain(RUSH_HASHES_KEYS, top, 2 * argument);
-    case SET_ADD: return plain(RUSH_HASHES_ITEMS, top, 1);
-    case MAP_ADD: return plain(RUSH_HASHES_KEYS, top, 2);
+    case SET_ADD: return builds(RUSH_HASHES_ITEMS, top, 1, argument);
+    case MAP_ADD: return builds(RUSH_HASHES_KEYS, top, 2, argument);
     case UNARY_NEGATIVE:
-    case UNARY_INVERT:
-    case SET_UPDATE: return plain(RUSH_READS_OPERANDS, top, 1);
+    case UNARY_INVERT: return plain(RUSH_READS_OPERANDS, top, 1);
     case DELETE_SUBSCR:
     case MATCH_KEYS: return plain(RUSH_READS_OPERANDS, top, 2);
     case MATCH_CLASS:
@@ -261,6 +266,7 @@ void rush_decode(PyFrameObject *frame, rush_instruction *next) {
     next->action = found.action;
     next->reading = found.reading;
     next->name = found.name;
+    next->built = found.built;
     next->operands = next->held + 1;
     next->count = 0;
     for (int k = found.count; k > 0; k--) {

@@ -1,6 +1,7 @@
 /* Sends a thread's calls, returns and instructions to its tracer. */
 #include "binding/cpython/frame.h"
 
+#include "binding/cpython/threads.h"
 #include "support/memory.h"
 
 /* CPython sends no events while it is handling one, as it is at a debugger's prompt. */
@@ -8,6 +9,12 @@ static int check_events_can_come(void) {
     if (!PyThreadState_Get()->tracing) return 0;
     PyErr_SetString(PyExc_RuntimeError, "nothing can be recorded from inside a trace function");
     return -1;
+}
+
+static PyThreadState *next_other_thread(PyThreadState *thread) {
+    thread = thread ? PyThreadState_Next(thread)
+                    : PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+    return thread == PyThreadState_Get() ? PyThreadState_Next(thread) : thread;
 }
 
 #if RUSH_PYTHON == 311
@@ -24,6 +31,42 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     if (tracer.function) check_events_can_come();
     return previous;
 }
+
+/* What a thread had before it was intercepted. */
+enum { FUNCTION, OBJECT, FRAME, HAD_OPCODES };
+
+/* Another thread's tracer, which puts back the thread's own once the pause is over. */
+static int intercept(PyObject *before, PyFrameObject *frame, int event, PyObject *argument) {
+    if (!rush_wait_while_paused()) return 0;
+    PyObject *const *parts = PySequence_Fast_ITEMS(Py_NewRef(before));
+    Py_tracefunc function = (Py_tracefunc)PyLong_AsUnsignedLongLong(parts[FUNCTION]);
+    if (parts[FRAME] != Py_None)
+        ((PyFrameObject *)parts[FRAME])->f_trace_opcodes = (char)(parts[HAD_OPCODES] == Py_True);
+    PyEval_SetTrace(function, function ? parts[OBJECT] : NULL);
+    bool wanted = function && (event != PyTrace_OPCODE || frame->f_trace_opcodes);
+    int outcome = wanted ? function(parts[OBJECT], frame, event, argument) : 0;
+    Py_DECREF(before);
+    return outcome;
+}
+
+void rush_intercept_threads(void) {
+    bool collects = PyGC_Disable(); /* a finalizer could let a thread end */
+    for (PyThreadState *thread = NULL; (thread = next_other_thread(thread));) {
+        if (thread->c_tracefunc == intercept) continue;
+        PyFrameObject *frame = PyThreadState_GetFrame(thread);
+        PyObject *before = Py_BuildValue("KOON", (unsigned long long)thread->c_tracefunc,
+                                         thread->c_traceobj ? thread->c_traceobj : Py_None,
+                                         frame ? (PyObject *)frame : Py_None,
+                                         PyBool_FromLong(frame && frame->f_trace_opcodes));
+        if (!before || _PyEval_SetTrace(thread, intercept, before)) PyErr_Clear();
+        if (frame) rush_follow_frame(frame);
+        Py_XDECREF(before);
+        Py_XDECREF(frame);
+    }
+    if (collects) PyGC_Enable();
+}
+
+void rush_stop_intercepting(void) {}
 
 #else
 
@@ -43,7 +86,10 @@ static struct {
 
 static PyObject *forward(int event, PyObject *value) {
     rush_tracer tracer = this_tracer;
-    if (!tracer.function) Py_RETURN_NONE;
+    if (!tracer.function) {
+        rush_wait_while_paused();
+        Py_RETURN_NONE;
+    }
     PyFrameObject *frame = PyEval_GetFrame();
     if (!frame) return PyErr_NoMemory();
     return tracer.function(tracer.object, frame, event, value) ? NULL : Py_NewRef(Py_None);
@@ -163,6 +209,21 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     if (tracer.function && !check_events_can_come()) start_listening();
     if (previous.function && !monitor.tracers && stop_listening()) PyErr_WriteUnraisable(NULL);
     return previous;
+}
+
+void rush_intercept_threads(void) {
+    monitor.tracers++;
+    bool listens = !start_listening();
+    for (PyThreadState *thread = NULL; listens && (thread = next_other_thread(thread));) {
+        PyFrameObject *frame = PyThreadState_GetFrame(thread);
+        listens = !frame || !rush_follow_frame(frame);
+        Py_XDECREF(frame);
+    }
+    PyErr_Clear(); /* rush_swap_tracer will meet the same error */
+}
+
+void rush_stop_intercepting(void) {
+    if (!--monitor.tracers && stop_listening()) PyErr_WriteUnraisable(NULL);
 }
 
 #endif

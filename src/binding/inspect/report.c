@@ -64,8 +64,7 @@ static PyObject *host_operators(rush_variant *variant, PyObject *Py_UNUSED(nothi
     EACH_BLOCK (block, variant) {
         RUSH_EACH (node, block->nodes) {
             const rush_host_call *call = (*node)->host;
-            if (call && ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_UNDOABLE)
-                rush_add_row(&names, PyUnicode_FromString(call->name));
+            if (call) rush_add_row(&names, PyUnicode_FromString(call->name));
         }
     }
     return names;

@@ -74,10 +74,7 @@ static PyObject *node_row(const rush_node *node) {
 static const char *kind_of(const rush_step *step) {
     if (step->kind == RUSH_STEP_BAND) return "kernel";
     if (step->kind != RUSH_STEP_NODE) return "memory";
-    if (step->node->host) {
-        const rush_callee *callee = step->node->host->callee;
-        return callee->kind == RUSH_CALLEE_UNDOABLE ? "host" : "python";
-    }
+    if (step->node->host) return "host";
     return rush_op_is(step->node->op, RUSH_DRAWS) ? "draw" : "routine";
 }
 

@@ -13,7 +13,7 @@ static bool save_state(PyObject **saved, PyObject *state) {
     return true;
 }
 
-/* rehearse(variant, values, keywords, log, state, judge): calls judge(outcome, detail), where a
+/* rehearse(variant, values, keywords, served, state, judge): calls judge(outcome, detail), where a
  * finished run's detail is (values, generators), and then puts back the tensors and generators in
  * `state`. No Python state is written. */
 static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -21,7 +21,7 @@ static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *values, *state, *judge;
     rush_attempt attempt = {.validates = true};
     if (!PyArg_ParseTuple(arguments, "O!O!OO!O!O", &rush_variant_type, &variant, &PyTuple_Type,
-                          &values, &attempt.keywords, &PyList_Type, &attempt.log, &PyList_Type,
+                          &values, &attempt.keywords, &PyList_Type, &attempt.served, &PyList_Type,
                           &state, &judge))
         return NULL;
     if (!PyTuple_Check(attempt.keywords)) attempt.keywords = NULL;

@@ -73,6 +73,11 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
     Py_RETURN_NONE;
 }
 
+PyObject *rush_method_is_forbidden(rush_recording *recording, PyObject *site) {
+    return PyBool_FromLong(!recording->joining ||
+                           rush_is_forbidden(recording, PyLong_AsUnsignedLongLongMask(site)));
+}
+
 PyObject *rush_method_blame(rush_recording *recording, PyObject *site) {
     rush_blame(recording, PyLong_AsUnsignedLongLongMask(site));
     return NULL;

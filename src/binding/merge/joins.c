@@ -73,6 +73,7 @@ static bool is_symbolic(PyObject *iterator, PyObject *name) {
 
 typedef struct {
     int first_node;
+    int turns;
     int joins; /* that were made at its head */
 } loop_tally;
 
@@ -94,7 +95,10 @@ static int join_at_loop(rush_recording *recording, PyFrameObject *frame, PyObjec
     bool symbolic =
         is_symbolic(iterator, RUSH_NAME("position")) || is_symbolic(iterator, RUSH_NAME("stop"));
     /* A loop that has only computed with plain numbers costs a native run nothing if unrolled. */
-    if (!symbolic && tally->first_node == rush_trace_node_count(recording->trace)) return 0;
+    bool plain = !symbolic && tally->first_node == rush_trace_node_count(recording->trace);
+    if (++tally->turns < RUSH_MOST_PLAIN_TURNS && plain) return 0;
+    /* A commit point may well come again before the next turn. */
+    if (tally->turns == 1 && recording->resumes && !joining->last) return 0;
     bool joins = can_join(recording) && !rush_is_forbidden(recording, rush_site_of(frame));
     int outcome = joins ? rush_merge(recording, frame, &tally->joins) : 1;
     if (outcome < 0) return -1;
@@ -103,12 +107,40 @@ static int join_at_loop(rush_recording *recording, PyFrameObject *frame, PyObjec
     return stays_open ? rush_blame(recording, rush_counter_site(iterator)) : 0;
 }
 
+/* For a `while` that has gone round many times without a join, such as `while not stop`. */
+static int join_at_turn(rush_recording *recording, PyFrameObject *frame) {
+    rush_joining *joining = recording->joining;
+    const uint64_t site = rush_site_of(frame);
+    loop_tally *tally = rush_table_find(&joining->turn_tallies, site, NULL, NULL);
+    if (!tally) {
+        tally = RUSH_NEW(&recording->arena, loop_tally, 1);
+        rush_table_add(&recording->arena, &joining->turn_tallies, site, tally);
+    }
+    tally->turns = is_repeated(recording, ~site) ? tally->turns + 1 : 0;
+    bool rolled = joining->last && joining->last->site == site;
+    if ((!rolled && tally->turns != RUSH_MOST_PLAIN_TURNS) || !can_join(recording) ||
+        rush_is_forbidden(recording, site))
+        return 0;
+    PyObject *heads_for =
+        rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi", code_of(frame),
+                                                 PyFrame_GetLasti(frame)));
+    if (heads_for != Py_False) return heads_for ? 0 : -1;
+    int outcome = rush_merge(recording, frame, &tally->joins);
+    if (outcome < 0) return -1;
+    return rolled && (outcome || tally->joins > RUSH_MOST_UNLIKE_TURNS)
+               ? rush_blame(recording, site)
+               : 0;
+}
+
 /* A join may replace what is on the stack, so the operands are then read again. */
-static int join_before(rush_recording *recording, PyFrameObject *frame, rush_instruction *next) {
+static int join_before(rush_recording *recording, PyFrameObject *frame, rush_instruction *next,
+                       bool turns) {
     bool tests = next->action == RUSH_TESTS_TRUTH || next->action == RUSH_COMPARES_FOR_TRUTH;
-    if (!tests && next->action != RUSH_ADVANCES) return 0;
+    if (!tests && !turns && next->action != RUSH_ADVANCES) return 0;
     int outcome = tests ? join_at_test(recording, frame, next)
-                        : join_at_loop(recording, frame, next->operands[0]);
+                  : next->action == RUSH_ADVANCES
+                      ? join_at_loop(recording, frame, next->operands[0])
+                      : join_at_turn(recording, frame);
     for (int k = 0; k < next->count; k++) Py_SETREF(next->operands[k], rush_operand_now(next, k));
     return outcome;
 }
@@ -153,44 +185,6 @@ static int divert_call(rush_recording *recording, PyFrameObject *frame,
                                                  PyFrame_GetLasti(frame), rush_site_of(frame)));
 }
 
-static PyObject *code_behind(PyObject *callable) {
-    if (PyMethod_Check(callable)) callable = PyMethod_GET_FUNCTION(callable);
-    if (!PyFunction_Check(callable) && !PyType_Check(callable))
-        callable = rush_type_lookup(Py_TYPE(callable), RUSH_NAME("__call__"));
-    return callable && PyFunction_Check(callable) ? PyFunction_GET_CODE(callable) : NULL;
-}
-
-static void expect_frame(rush_recording *recording, const rush_instruction *next) {
-    rush_joining *joining = recording->joining;
-    joining->expected_code = NULL;
-    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
-        joining->expected_code = code_behind(next->operands[0]);
-    if (next->action == RUSH_ADVANCES && PyGen_CheckExact(next->operands[0])) {
-        joining->expected_code = PyObject_GetAttr(next->operands[0], RUSH_NAME("gi_code"));
-        Py_XDECREF(joining->expected_code);
-    }
-}
-
-static void note_frame(rush_recording *recording, PyFrameObject *frame) {
-    rush_joining *joining = recording->joining;
-    bool *plain = rush_table_find(&joining->plain_frames, (uintptr_t)frame, NULL, NULL);
-    if (!plain) {
-        plain = RUSH_NEW(&recording->arena, bool, 1);
-        rush_table_add(&recording->arena, &joining->plain_frames, (uintptr_t)frame, plain);
-    }
-    *plain = joining->expected_code == code_of(frame);
-    joining->expected_code = NULL;
-}
-
-bool rush_was_called_plainly(const rush_joining *joining, const PyFrameObject *frame) {
-    const bool *plain = rush_table_find(&joining->plain_frames, (uintptr_t)frame, NULL, NULL);
-    return plain && *plain;
-}
-
-static void note_first_frame(rush_recording *recording, PyFrameObject *frame) {
-    if (!recording->joining->first_frame) recording->joining->first_frame = frame;
-}
-
 /* The place is read only once in a recording, so a path below a join might miss the pin. */
 static void suspend(rush_recording *recording) { recording->joining->suspended = true; }
 
@@ -200,10 +194,7 @@ static int blame_last_join(rush_recording *recording) {
 }
 
 const rush_observer rush_joining_observer = {
-    .enter_frame = note_frame,
-    .follow_frame = note_first_frame,
     .before_instruction = join_before,
-    .after_instruction = expect_frame,
     .begin_loop = roll_range,
     .divert_call = divert_call,
     .note_growth = rush_note_growth,

@@ -31,16 +31,15 @@ typedef struct rush_joining {
     uint64_t stage_site; /* of the last cut */
     bool suspended;      /* for the rest of this recording */
 
-    PyFrameObject *first_frame;
-    PyObject *expected_code; /* of the frame that the running instruction enters directly */
-    rush_table plain_frames;
-
     const rush_join *last;
     int64_t jumps, known_jumps;
-    int tests;             /* since the last join */
-    rush_table test_sites; /* of those */
-    rush_table tallies;    /* by join and by RangeIterator */
-    uint64_t *sites;       /* by parameter of the last join: the guess behind it, or 0 */
+    int tests;               /* since the last join */
+    rush_table test_sites;   /* of those */
+    rush_table tallies;      /* by join and by RangeIterator */
+    rush_table turn_tallies; /* by the site of a `while` */
+    rush_table entered;      /* the sites of the joins so far */
+    rush_table described;    /* the joins whose snapshots have been tried */
+    uint64_t *sites;         /* by parameter of the last join: the guess behind it, or 0 */
     int parameter_count;
 
     rush_table lists; /* that have been appended to since the first join or rolled loop */
@@ -50,7 +49,6 @@ typedef struct rush_joining {
 
 /* joins.c */
 extern const rush_observer rush_joining_observer;
-bool rush_was_called_plainly(const rush_joining *joining, const PyFrameObject *frame);
 
 /* merge.c */
 
@@ -65,6 +63,7 @@ bool rush_is_forbidden(const rush_recording *recording, uint64_t site);
 int rush_blame(rush_recording *recording, uint64_t site);                           /* returns -1 */
 uint64_t rush_guess_behind(const rush_recording *recording, const rush_expr *expr); /* or 0 */
 PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments);
+PyObject *rush_method_is_forbidden(rush_recording *recording, PyObject *site);
 PyObject *rush_method_blame(rush_recording *recording, PyObject *site);
 PyObject *rush_method_blame_number(rush_recording *recording, PyObject *id);
 

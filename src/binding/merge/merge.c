@@ -1,6 +1,7 @@
 /* Finds or makes the join for a state key, jumps to it, and gives Python the join's symbols. */
 #include "binding/limits.h"
 #include "binding/merge/joins.h"
+#include "binding/record/ending.h"
 #include "binding/record/numbers.h"
 #include "binding/record/reach.h"
 #include "binding/record/tensors.h"
@@ -164,7 +165,8 @@ static rush_join *make_join(merge *work, const rush_expr **numbers) {
                             sizeof(void *) * (size_t)state_key->numbers.count),
                         .number_count = state_key->numbers.count,
                         .parts = COPY_LIST(&block->arena, state_key->parts),
-                        .part_count = state_key->parts.count};
+                        .part_count = state_key->parts.count,
+                        .owes_writes = state_key->has_writes};
     RUSH_PUSH(&variant->guards.arena, variant->joins, join);
     return join;
 }
@@ -201,6 +203,22 @@ static int give_symbols(merge *work, const rush_join *join) {
             return -1;
     }
     return nodes ? 0 : -1;
+}
+
+static bool is_first_time(rush_recording *recording, rush_table *table, uint64_t key) {
+    if (rush_table_find(table, key, NULL, NULL)) return false;
+    rush_table_add(&recording->arena, table, key, table);
+    return true;
+}
+
+/* Where a path comes by again, a run may stay for long, and others must be able to interrupt it. */
+static int note_loop(rush_recording *recording, rush_join *join) {
+    rush_joining *joining = recording->joining;
+    if (is_first_time(recording, &joining->entered, join->site)) return 0;
+    join->heads_loop = true;
+    bool wanted = !join->snapshot && !joining->stages && !recording->variant->guards.home &&
+                  is_first_time(recording, &joining->described, (uintptr_t)join);
+    return wanted ? rush_record_snapshot(recording, join) : 0;
 }
 
 /* Native runs can go round a loop that has closed, and will say what else there is to record. */
@@ -244,7 +262,7 @@ static int jump(merge *work, int *made) {
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
     return rush_follow_route(state_key, join) || give_symbols(work, join) ||
-                   stop_if_closed(recording, join)
+                   note_loop(recording, join) || stop_if_closed(recording, join)
                ? -1
                : 0;
 }

@@ -4,7 +4,7 @@
 #include "binding/run/host.h"
 
 /* The parts of a checkpoint: see binding/run/exit_state.h. */
-enum { JOIN, JUMPS, WRAPPED_CALLS, NUMBERS, TENSORS, INPUTS, GENERATORS };
+enum { JOIN, JUMPS, NUMBERS, TENSORS, INPUTS, GENERATORS };
 
 static PyObject *noted(const rush_joining *joining, const char *name) {
     PyObject *notes = PyDict_GetItemString(joining->route, name);
@@ -69,7 +69,6 @@ static int restore_tensor(rush_state_key *state_key, PyObject *object, PyObject 
 static int restore(rush_state_key *state_key, PyObject *const *checkpoint) {
     rush_recording *recording = state_key->recording;
     recording->joining->jumps = PyLong_AsLongLong(checkpoint[JUMPS]);
-    recording->wrapped_calls = (int)PyLong_AsLong(checkpoint[WRAPPED_CALLS]);
     for (int k = 0; k < state_key->passage.parameters.count; k++) {
         rush_kind kind;
         rush_number number;

@@ -3,6 +3,7 @@
 
 #include "binding/merge/joins.h"
 #include "binding/record/compose.h"
+#include "binding/record/frames.h"
 
 void rush_key_add_word(rush_state_key *state_key, uint64_t word) {
     rush_passage_add_word(&state_key->passage, word);
@@ -14,10 +15,7 @@ int rush_key_add_address(rush_state_key *state_key, PyObject *object) {
 }
 
 PyObject *rush_key_borrow(rush_state_key *state_key, PyObject *new_reference) {
-    if (!new_reference) return NULL;
-    int failed = PyList_Append(state_key->borrowed, new_reference);
-    Py_DECREF(new_reference);
-    return failed ? NULL : new_reference;
+    return rush_keep_in(state_key->borrowed, new_reference);
 }
 
 int rush_obstruct(rush_state_key *state_key, const char *format, ...) {
@@ -132,11 +130,10 @@ int rush_key_add_generator(rush_state_key *state_key, PyObject *generator) {
 }
 
 static int list_frames(rush_state_key *state_key, PyFrameObject *frame) {
-    const rush_joining *joining = state_key->recording->joining;
     for (;;) {
         RUSH_PUSH(&state_key->passage.arena, state_key->frames, frame);
-        if (frame == joining->first_frame) return 0;
-        if (!rush_was_called_plainly(joining, frame)) {
+        if (frame == state_key->recording->first_frame) return 0;
+        if (!rush_note_of_frame(state_key->recording, frame)->plain) {
             PyObject *code = rush_key_borrow(state_key, (PyObject *)PyFrame_GetCode(frame));
             return rush_obstruct(state_key, "%U is called by C code, whose state is hidden",
                                  ((PyCodeObject *)code)->co_qualname);
@@ -174,6 +171,7 @@ static int add_container(rush_state_key *state_key, const rush_reached *containe
                   container->expected)
             : !container->appended)
         return 0;
+    state_key->has_writes = true;
     if (begin_part(state_key,
                    PyUnicode_FromFormat("a %s that it changes", Py_TYPE(object)->tp_name)))
         return -1;
@@ -186,6 +184,7 @@ static int add_container(rush_state_key *state_key, const rush_reached *containe
 
 static int add_write(rush_state_key *state_key, const rush_write_note *write) {
     if (write->kind == RUSH_AT_ITEM && write->owner->expected) return 0;
+    state_key->has_writes = true;
     if (begin_part(state_key, write->key ? PyUnicode_FromFormat("what it assigns to %R", write->key)
                                          : PyUnicode_FromString("a nonlocal variable")))
         return -1;

@@ -45,6 +45,7 @@ typedef struct {
     PyObject *obstacle; /* why there is no state key */
     PyObject *label;
     rush_table seen, iterated, holders;
+    bool has_writes; /* to older objects */
     int object_count, depth, part_start;
 } rush_state_key;
 

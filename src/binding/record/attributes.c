@@ -170,10 +170,15 @@ int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *n
     if (!PyUnicode_Check(name) || rush_is_symbol(object)) return 0;
     if (PyObject_TypeCheck(object, &PySuper_Type))
         return read_through_super(recording, object, name);
+    PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
+    /* It is the call of such a method that reads the object. */
+    if (descriptor && Py_IS_TYPE(descriptor, &PyMethodDescr_Type) && PyIter_Check(object) &&
+        PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_IMMUTABLETYPE))
+        return 0;
     rush_reached *owner;
     if (find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
         return -1;
-    PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
+    descriptor = rush_type_lookup(Py_TYPE(object), name);
     if (vet_accessor(recording, descriptor, name, RUSH_GET)) return -1;
     if (PyType_Check(object)) return read_of_class(recording, (PyTypeObject *)object, name);
     if (!descriptor && PyMethod_Check(object))

@@ -17,9 +17,7 @@ static const treatment *treatment_of(rush_recording *recording, PyObject *callab
     treatment *known = rush_table_find(&recording->treatments, (uintptr_t)key, NULL, NULL);
     if (known) return known;
     rush_keep(recording, Py_NewRef(callable));
-    PyObject *answer =
-        rush_keep(recording, PyObject_CallFunction(rush_lent.treatment_of, "Oi", callable,
-                                                   recording->replays_only));
+    PyObject *answer = rush_keep(recording, PyObject_CallOneArg(rush_lent.treatment_of, callable));
     int kind;
     PyObject *replacement;
     if (!answer || !PyArg_ParseTuple(answer, "iO", &kind, &replacement)) return NULL;
@@ -175,15 +173,13 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
         if (self) return refuse_call(recording, callable);
         int outcome = watch_builtin_access(recording, how->kind, arguments, count);
         if (outcome <= 0) return outcome;
-    } else if (!recording->replays_only &&
-               (hold_binding(recording, *place, PyMethod_Check(*place) ? NULL : self) ||
-                account_for(recording, how, callable, self, arguments, count))) {
+    } else if (hold_binding(recording, *place, PyMethod_Check(*place) ? NULL : self) ||
+               account_for(recording, how, callable, self, arguments, count)) {
         return -1;
     }
     if (!how->replacement) return 0;
     /* The replacement was chosen for this very callable, which the guards must then find again. */
-    const rush_reached *reached =
-        recording->replays_only ? NULL : rush_reached_of(recording, callable);
+    const rush_reached *reached = rush_reached_of(recording, callable);
     if (reached && PyFunction_Check(callable) && rush_pin_identity(recording, reached)) return -1;
     PyObject *replacement =
         self ? PyMethod_New(how->replacement, self) : Py_NewRef(how->replacement);

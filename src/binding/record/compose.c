@@ -13,7 +13,11 @@ rush_composer rush_composer_for(rush_recording *recording, rush_callee_kind kind
     callee->kind = kind;
     callee->gradients = rush_current_modes().gradients;
     RUSH_PUSH(&recording->arena, recording->callees, callee);
-    return (rush_composer){.recording = recording, .callee = callee};
+    return (rush_composer){.recording = recording, .callee = callee, .keep = recording->keep};
+}
+
+static PyObject *keep(const rush_composer *composer, PyObject *object) {
+    return rush_keep_in(composer->keep, object);
 }
 
 static int add(rush_composer *composer, rush_recipe_step step) {
@@ -30,7 +34,7 @@ static int add(rush_composer *composer, rush_recipe_step step) {
 
 static int remember(rush_composer *composer, rush_table *table, PyObject *object, int step) {
     rush_arena *arena = &composer->recording->arena;
-    rush_keep(composer->recording, Py_NewRef(object));
+    keep(composer, Py_NewRef(object));
     if (step >= 0)
         rush_table_add(arena, table, (uintptr_t)object, rush_arena_copy(arena, &step, sizeof step));
     return step;
@@ -70,8 +74,7 @@ static int compose_slots(rush_composer *composer, PyObject *object, int step) {
             if (!Py_IS_TYPE(member, &PyMemberDescr_Type) ||
                 ((PyMemberDescrObject *)member)->d_member->flags & READONLY)
                 continue;
-            PyObject *value =
-                rush_keep(composer->recording, rush_load(RUSH_AT_MEMBER, object, member));
+            PyObject *value = keep(composer, rush_load(RUSH_AT_MEMBER, object, member));
             if (value && compose_store(composer, RUSH_AT_MEMBER, step, member, value, false) < 0)
                 return -1;
         }
@@ -98,9 +101,8 @@ static int fill(rush_composer *composer, PyObject *object, int step) {
     bool mutable =
         rush_is_container(object) && !PyTuple_Check(object) && !PyFrozenSet_Check(object);
     rush_place_kind kind = mutable ? RUSH_AT_CONTENTS : RUSH_AT_CELL;
-    PyObject *contents = mutable || PyCell_Check(object)
-                             ? rush_keep(composer->recording, rush_load(kind, object, NULL))
-                             : NULL;
+    PyObject *contents =
+        mutable || PyCell_Check(object) ? keep(composer, rush_load(kind, object, NULL)) : NULL;
     if (contents && compose_store(composer, kind, step, NULL, contents, false) < 0) return -1;
     if (compose_attributes(composer, object, step) < 0) return -1;
     return rush_is_tensor(object) || PyTuple_Check(object) ? step
@@ -145,7 +147,7 @@ bool rush_is_lasting(const rush_recording *recording, PyObject *object) {
 static int compose_unwinding(rush_composer *composer, PyObject *list_buffer, const char *name,
                              PyObject *arguments) {
     rush_recording *recording = composer->recording;
-    rush_keep(recording, arguments);
+    keep(composer, arguments);
     PyObject *function =
         arguments ? recording->observer->unwinder_of(recording, list_buffer, name) : NULL;
     return !function ? -1 : compose_from_items(composer, RUSH_MAKE_CALL, function, arguments);
@@ -161,19 +163,20 @@ static int compose_new(rush_composer *composer, PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (PyTuple_Check(object))
         return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
-    if (type ==
-        rush_keep(composer->recording, PyObject_GetAttr(rush_lent.objects, RUSH_NAME("Address"))))
+    if (type == keep(composer, PyObject_GetAttr(rush_lent.objects, RUSH_NAME("Address"))))
         return rush_refuse(composer->recording, "it hands on the id of an object that it has made");
-    PyObject *way =
-        rush_keep(composer->recording, PyObject_CallFunction(rush_lent.rebuilder_of, "OO", object,
-                                                             rush_native_base(Py_TYPE(object))));
+    PyObject *way = keep(composer, PyObject_CallFunction(rush_lent.rebuilder_of, "OO", object,
+                                                         rush_native_base(Py_TYPE(object))));
     if (!way) return -1;
     if (way == Py_None)
         return rush_refuse(composer->recording, "it hands on a new %s, which cannot be made again",
                            Py_TYPE(object)->tp_name);
-    return fill(composer, object,
-                way == Py_True ? add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type})
-                               : compose_deferred(composer, way, composer->raw));
+    if (way == Py_True)
+        return fill(composer, object,
+                    add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type}));
+    int step = compose_deferred(composer, way, composer->raw);
+    return PyIter_Check(object) ? remember(composer, &composer->made, object, step)
+                                : fill(composer, object, step);
 }
 
 static int compose_once(rush_composer *composer, PyObject *object) {
@@ -201,9 +204,8 @@ static int compose_once(rush_composer *composer, PyObject *object) {
 }
 
 static int compose(rush_composer *composer, PyObject *object) {
-    PyObject *id = composer->substitutes && !composer->raw
-                       ? rush_keep(composer->recording, PyLong_FromVoidPtr(object))
-                       : NULL;
+    PyObject *id =
+        composer->substitutes && !composer->raw ? keep(composer, PyLong_FromVoidPtr(object)) : NULL;
     PyObject *substitute = id ? PyDict_GetItem(composer->substitutes, id) : NULL;
     const int *known =
         rush_table_find(&composer->made, (uintptr_t)(substitute ? substitute : object), NULL, NULL);
@@ -231,10 +233,10 @@ static bool has_same_keys(PyObject *now, PyObject *before) {
 }
 
 static int compose_changes(rush_composer *composer, const rush_reached *container) {
-    PyObject *now =
-        rush_keep(composer->recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
+    PyObject *now = keep(composer, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
     PyObject *before = container->expected;
     if (!now || rush_same_contents(now, before)) return 0;
+    composer->callee->updates_state = true;
     int owner = compose(composer, container->object);
     if (!PyDict_Check(container->object) || !has_same_keys(now, before))
         return compose_store(composer, RUSH_AT_CONTENTS, owner, NULL, now, true) < 0 ? -1 : 0;
@@ -249,9 +251,6 @@ static int compose_changes(rush_composer *composer, const rush_reached *containe
 static int compose_appends(rush_composer *composer, const rush_reached *container) {
     PyObject *list_buffer =
         composer->recording->observer->list_buffer_in(composer->recording, container->appended);
-    /* What a wrapped function is shown must be taken back again. */
-    if (list_buffer && composer->callee->kind != RUSH_CALLEE_ENDING)
-        return composer->recording->observer->use_items(composer->recording, container->appended);
     for (Py_ssize_t k = 0; container->appended && k < Py_SIZE(container->appended); k++) {
         if (PyList_GET_ITEM(container->appended, k) == list_buffer) {
             if (compose_unwinding(composer, list_buffer, "extend",
@@ -275,22 +274,46 @@ PyObject *rush_written_value(const rush_write_note *write) {
                : rush_load(write->kind, owner, write->key);
 }
 
+static bool is_number(PyObject *value) {
+    return value &&
+           (PyLong_CheckExact(value) || PyFloat_CheckExact(value) || rush_is_symbol(value));
+}
+
+static bool is_update(const rush_composer *composer, const rush_write_note *write) {
+    return is_number(rush_value_read_before(composer->recording, write)) &&
+           is_number(keep(composer, rush_written_value(write)));
+}
+
+static int compose_places(rush_composer *composer, bool updates) {
+    const rush_recording *recording = composer->recording;
+    for (int k = 0; k < recording->writes.count; k++) {
+        const rush_write_note write = recording->writes.items[k];
+        if ((write.kind == RUSH_AT_ITEM && write.owner->expected) ||
+            (composer->has_updates && is_update(composer, &write)) != updates)
+            continue;
+        PyObject *value = keep(composer, rush_written_value(&write));
+        int slot = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = write.owner->slot});
+        if (compose_store(composer, write.kind, slot, write.key, value, true) < 0) return -1;
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+int rush_compose_updates(rush_composer *composer) {
+    rush_callee *callee = composer->callee;
+    composer->has_updates = true;
+    if (compose_places(composer, true)) return -1;
+    callee->recipe.update_steps = callee->recipe.steps.count;
+    callee->updates_state |= callee->recipe.update_steps > 0;
+    return 0;
+}
+
 int rush_compose_writes(rush_composer *composer) {
     rush_recording *recording = composer->recording;
-    if (composer->callee->kind == RUSH_CALLEE_ENDING && rush_guard_finalizers(recording)) return -1;
+    if (rush_guard_finalizers(recording)) return -1;
     for (int k = 0; k < recording->containers.count; k++) {
         const rush_reached *container = recording->containers.items[k];
         if ((container->expected ? compose_changes : compose_appends)(composer, container))
             return -1;
     }
-    for (int k = 0; k < recording->writes.count; k++) {
-        const rush_write_note write = recording->writes.items[k];
-        if (write.kind == RUSH_AT_ITEM && write.owner->expected) continue;
-        PyObject *value = rush_written_value(&write);
-        int slot = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = write.owner->slot});
-        if (compose_store(composer, write.kind, slot, write.key, rush_keep(recording, value),
-                          true) < 0)
-            return -1;
-    }
-    return PyErr_Occurred() ? -1 : 0;
+    return compose_places(composer, false);
 }

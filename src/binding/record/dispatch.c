@@ -11,10 +11,6 @@
 #include "reference/scalar.h"
 #include "trace/build.h"
 
-/* The fields of an Operator and of a Parameter of the Python layer. */
-enum { NAME, OVERLOAD, LABEL, PARAMETERS, TRAITS, CALLABLE };
-enum { PARAMETER_NAME, DEFAULT, WRITTEN, IS_GENERATOR, WRITTEN_UNDECLARED };
-
 typedef struct {
     rush_recording *recording;
     rush_trace *trace;
@@ -30,9 +26,15 @@ typedef struct {
     PyObject *leaves;   /* a list of the real results, which become what the function gets */
 } dispatch;
 
-static const char *text_at(PyObject *tuple, int index) {
-    return PyUnicode_AsUTF8(PyTuple_GET_ITEM(tuple, index));
+/* Borrowed: a field of an Operator or of a Parameter of the Python layer. */
+static PyObject *field(PyObject *row, PyObject *name) {
+    PyObject *value = PyObject_GetAttr(row, name);
+    Py_DECREF(value);
+    return value;
 }
+
+#define FIELD(row, name) field(row, RUSH_NAME(#name))
+#define TEXT(row, name) PyUnicode_AsUTF8(FIELD(row, name))
 
 static bool is_named(const dispatch *work, const char *name) {
     return work->traits & RUSH_OPERATOR_ATEN && strcmp(work->call.name, name) == 0;
@@ -100,7 +102,7 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
                            "%s gets a tensor that is not a plain strided tensor, or whose "
                            "origin was not recorded",
                            work->spec.name);
-    if (writes && (rush_prepare_write(work->recording, arg->tensor) ||
+    if (writes && (rush_prepare_write(work->recording, arg->tensor, object) ||
                    PyList_Append(work->spec.written, object)))
         return -1;
     if (arg->written && arg->tensor->buffer->input >= 0)
@@ -184,22 +186,20 @@ static int meet_device(dispatch *work) {
 }
 
 static int convert_arguments(dispatch *work) {
-    PyObject *parameters = PyTuple_GET_ITEM(work->about, PARAMETERS);
+    PyObject *parameters = FIELD(work->about, parameters);
     int count = (int)PyTuple_GET_SIZE(parameters);
     rush_arg *args = RUSH_NEW(&work->arena, rush_arg, count + 1);
     for (int k = 0; k < count; k++) {
         PyObject *parameter = PyTuple_GET_ITEM(parameters, k);
-        PyObject *object =
-            k < PyTuple_GET_SIZE(work->args)
-                ? PyTuple_GET_ITEM(work->args, k)
-                : PyDict_GetItem(work->kwargs, PyTuple_GET_ITEM(parameter, PARAMETER_NAME));
-        if (!object) object = PyTuple_GET_ITEM(parameter, DEFAULT);
-        args[k] = (rush_arg){.name = text_at(parameter, PARAMETER_NAME),
-                             .written = PyTuple_GET_ITEM(parameter, WRITTEN) == Py_True};
-        bool writes = args[k].written || PyTuple_GET_ITEM(parameter, WRITTEN_UNDECLARED) == Py_True;
-        if (PyTuple_GET_ITEM(parameter, IS_GENERATOR) == Py_True
-                ? convert_generator(work, object, &args[k])
-                : convert(work, object, &args[k], writes))
+        PyObject *object = k < PyTuple_GET_SIZE(work->args)
+                               ? PyTuple_GET_ITEM(work->args, k)
+                               : PyDict_GetItem(work->kwargs, FIELD(parameter, name));
+        if (!object) object = FIELD(parameter, default);
+        args[k] = (rush_arg){.name = TEXT(parameter, name),
+                             .written = FIELD(parameter, written) == Py_True};
+        bool writes = args[k].written || FIELD(parameter, written_undeclared) == Py_True;
+        if (FIELD(parameter, is_generator) == Py_True ? convert_generator(work, object, &args[k])
+                                                      : convert(work, object, &args[k], writes))
             return -1;
     }
     if (work->traits & RUSH_OPERATOR_RANDOM && !work->spec.generators.count) {
@@ -514,7 +514,7 @@ static int record(dispatch *work, int64_t first) {
     if (work->traits & RUSH_OPERATOR_RESIZES) return present_results(work);
     if (work->traits & RUSH_OPERATOR_CHANGES_LAYOUT) return record_layout_change(work, first);
     if (is_named(work, "_local_scalar_dense")) return record_item(work);
-    bool warns = work->kernel != PyTuple_GET_ITEM(work->about, CALLABLE);
+    bool warns = work->kernel != FIELD(work->about, kernel);
     rush_lowering_outcome outcome = describable && work->traits & RUSH_OPERATOR_ATEN && !warns
                                         ? rush_lower(work->trace, &work->call)
                                         : RUSH_DECLINED;
@@ -540,10 +540,10 @@ static int vet_history(dispatch *work) {
     for (Py_ssize_t k = 0; work->writes_input && k < PyList_GET_SIZE(work->operands); k++)
         tracked |= rush_requires_grad(PyList_GET_ITEM(work->operands, k));
     if (!tracked || !rush_current_modes().gradients) return 0;
-    return rush_refuse(work->recording,
-                       "%s writes, with gradients, to a tensor that is older than the call; "
-                       "write to a clone, or under torch.no_grad()",
-                       work->spec.name);
+    return rush_refuse_older(work->recording,
+                             "%s writes, with gradients, to a tensor that is older than the call; "
+                             "write to a clone, or under torch.no_grad()",
+                             work->spec.name);
 }
 
 static PyObject *run_and_record(dispatch *work) {
@@ -552,9 +552,9 @@ static PyObject *run_and_record(dispatch *work) {
     if (work->traits & (RUSH_OPERATOR_CHANGES_LAYOUT | RUSH_OPERATOR_RESIZES)) {
         PyObject *object = PyList_GET_ITEM(work->operands, 0);
         if (rush_reached_of(work->recording, object)) {
-            rush_refuse(work->recording,
-                        "%s changes the layout of a tensor that is older than the call",
-                        work->spec.name);
+            rush_refuse_older(work->recording,
+                              "%s changes the layout of a tensor that is older than the call",
+                              work->spec.name);
             return NULL;
         }
         first = first_byte(work, object);
@@ -591,16 +591,16 @@ PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
     PyObject *result = NULL;
     if (default_dtype && work.operands && work.leaves && work.spec.written) {
         const rush_guards *guards = &recording->variant->guards;
-        work.traits = PyLong_AsLong(PyTuple_GET_ITEM(work.about, TRAITS));
-        work.call = (rush_aten_call){.name = text_at(work.about, NAME),
-                                     .overload = text_at(work.about, OVERLOAD),
+        work.traits = PyLong_AsLong(FIELD(work.about, traits));
+        work.call = (rush_aten_call){.name = TEXT(work.about, name),
+                                     .overload = TEXT(work.about, overload),
                                      .default_dtype = (rush_dtype)rush_dtype_of(default_dtype),
                                      .quirks = guards->gpu ? rush_quirks & RUSH_QUIRK_FP8_OVERFLOW
                                                            : rush_quirks,
                                      .gpu = guards->gpu,
                                      .views_only = recording->variant->host_only};
-        work.spec.site = PyTuple_GET_ITEM(work.about, LABEL);
-        work.spec.name = text_at(work.about, LABEL);
+        work.spec.site = FIELD(work.about, label);
+        work.spec.name = TEXT(work.about, label);
         work.spec.sizes_follow_data = work.traits & RUSH_OPERATOR_SIZES_FOLLOW_DATA;
         result = run_and_record(&work);
     }

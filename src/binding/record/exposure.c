@@ -27,10 +27,11 @@ int rush_vet(rush_recording *recording, PyObject *object) {
     if (rush_is_tensor(object))
         return rush_refuse(recording, "it uses a %s that is not a plain strided CPU tensor",
                            Py_TYPE(object)->tp_name);
-    return rush_refuse(recording,
-                       "it uses an object of type %s, whose state no guard can see; move that "
-                       "into a function under rushlight.wrap",
-                       Py_TYPE(object)->tp_name);
+    return rush_refuse_older(
+        recording,
+        "it uses an object of type %s, whose state no guard can see; move that "
+        "into a function under rushlight.wrap",
+        Py_TYPE(object)->tp_name);
 }
 
 typedef enum {
@@ -176,6 +177,21 @@ static int expose_contents(object_walk *walk, PyObject *container, bool values, 
     return outcome;
 }
 
+/* A loop with commit points may have filled it, and each length would take a variant. */
+static int vet_length(rush_recording *recording, const rush_reached *list) {
+    const rush_probe *probe = &recording->variant->guards.probes.items[list->slot];
+    if (!recording->resumes || probe->kind != RUSH_AT_ARGUMENT || list->expected ||
+        !PyList_CheckExact(list->object))
+        return 0;
+    Py_ssize_t length = Py_SIZE(list->original ? list->original : list->object);
+    PyObject *number = rush_keep(recording, PyLong_FromSsize_t(length));
+    if (!number) return -1;
+    return length > RUSH_LONGEST_GUARDED_LIST ||
+                   rush_has_varied(recording, rush_hash(probe->source, RUSH_AT_CONTENTS), number)
+               ? rush_refuse_older(recording, "it uses a list whose length keeps changing")
+               : 0;
+}
+
 static int expose(object_walk *walk, PyObject *object, object_use use, int depth) {
     rush_recording *recording = walk->recording;
     if (PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object))
@@ -188,7 +204,8 @@ static int expose(object_walk *walk, PyObject *object, object_use use, int depth
         return -1;
     rush_reached *reached = rush_reached_of(recording, object);
     if (reached && reached->deep && use == PASSED && PyTuple_Check(object)) return 0;
-    if (reached && rush_read_whole(recording, reached)) return -1;
+    if (reached && (vet_length(recording, reached) || rush_read_whole(recording, reached)))
+        return -1;
     if (reached) reached->deep = true;
     return expose_contents(walk, object, true, use, depth);
 }

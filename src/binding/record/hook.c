@@ -1,9 +1,11 @@
 /* The instruction hook: it sees each instruction of the function just before it runs. */
 #include "binding/record/hook.h"
 
+#include "binding/cpython/threads.h"
 #include "binding/record/attributes.h"
 #include "binding/record/calls.h"
 #include "binding/record/exposure.h"
+#include "binding/record/frames.h"
 #include "binding/record/identity.h"
 #include "binding/record/observer.h"
 #include "binding/record/reach.h"
@@ -22,33 +24,24 @@ static rush_frame_policy attention_for(rush_recording *recording, PyFrameObject 
     return verdict ? (rush_frame_policy)PyLong_AsLong(verdict) : RUSH_CODE_SKIPPED;
 }
 
-static bool *returns_to_c(rush_recording *recording, const PyFrameObject *frame) {
-    bool *note = rush_table_find(&recording->returns_to_c, (uintptr_t)frame, NULL, NULL);
-    if (note) return note;
-    note = RUSH_NEW(&recording->arena, bool, 1);
-    rush_table_add(&recording->arena, &recording->returns_to_c, (uintptr_t)frame, note);
-    return note;
-}
-
 static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject *result) {
-    if (recording->replays_only || attention_for(recording, frame) != RUSH_CODE_FOLLOWED) return 0;
-    recording->c_reads_results = *returns_to_c(recording, frame);
+    rush_frame_note *note = rush_note_of_frame(recording, frame);
+    if (!note->followed) return 0;
+    recording->c_reads_results = note->returns_to_c;
+    rush_note_exit(recording, frame);
     return result && recording->c_reads_results ? rush_expose_result(recording, result) : 0;
 }
 
 static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
     rush_frame_policy given = attention_for(recording, frame);
-    recording->observer->enter_frame(recording, frame);
+    rush_note_entry(recording, frame, given == RUSH_CODE_FOLLOWED);
     if (given == RUSH_CODE_UNRECORDED) {
         recording->unrecorded = frame;
         recording->paused++;
     }
     if (given != RUSH_CODE_FOLLOWED) return PyErr_Occurred() ? -1 : 0;
-    recording->observer->follow_frame(recording, frame);
-    if (rush_follow_frame(frame)) return -1;
-    if (recording->replays_only) return 0;
-    *returns_to_c(recording, frame) = recording->c_reads_results;
-    return rush_enter_function(recording, rush_frame_function(frame));
+    return rush_follow_frame(frame) ? -1
+                                    : rush_enter_function(recording, rush_frame_function(frame));
 }
 
 static int access_global(rush_recording *recording, PyFrameObject *frame, PyObject *name,
@@ -152,14 +145,13 @@ static bool fills_cached_property(PyFrameObject *frame) {
 }
 
 static int call_unpacked(rush_recording *recording, PyObject **operands, int count) {
-    for (int k = 1; !recording->replays_only && k < count; k++)
+    for (int k = 1; k < count; k++)
         if (iterate(recording, operands[k])) return -1;
     bool listed = PyList_Check(operands[1]) || PyTuple_Check(operands[1]);
     /* What an iterator will give is not known yet, so the hook sees the call again with a tuple. */
     PyObject *function =
         PyMethod_Check(operands[0]) ? PyMethod_GET_FUNCTION(operands[0]) : operands[0];
-    if (!listed && !recording->replays_only && !PyFunction_Check(function))
-        return replace(operands, "followed");
+    if (!listed && !PyFunction_Check(function)) return replace(operands, "followed");
     recording->c_reads_results = !listed;
     PyObject *arguments = listed ? PySequence_List(operands[1]) : PyList_New(0);
     PyObject *values =
@@ -184,16 +176,34 @@ static int load_through_super(rush_recording *recording, PyObject **operands, Py
     return outcome;
 }
 
+/* A display that a commit point has cut in two goes on with a container that is older. */
+static int build(rush_recording *recording, const rush_instruction *next) {
+    if (next->action == RUSH_BUILDS_LIST)
+        return rush_note_append(recording, next->built, next->operands[0]);
+    rush_reached *older = rush_reached_of(recording, next->built);
+    if (!older) return 0;
+    return next->action == RUSH_HASHES_KEYS
+               ? rush_write_item(recording, next->built, next->operands[0])
+               : rush_read_whole(recording, older);
+}
+
+/* One that this recording has put on the stack was vetted then. */
+static int vet_exit(rush_recording *recording, PyObject *method) {
+    PyObject *function = PyMethod_Check(method) ? PyMethod_GET_FUNCTION(method) : method;
+    if (PyFunction_Check(function) || !rush_reached_of(recording, method)) return 0;
+    return rush_refuse(recording, "an exception leaves a `with` block that C code manages");
+}
+
 static int watch_action(rush_recording *recording, PyFrameObject *frame,
                         const rush_instruction *next) {
     PyObject **operands = next->operands;
+    if (next->built && build(recording, next)) return -1;
     if (next->action == RUSH_CALLS) {
         int diverted = recording->observer->divert_call(recording, frame, next);
         return diverted ? RUSH_MIN(diverted, 0)
                         : rush_watch_call(recording, operands, operands + 1, next->count - 1);
     }
     if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
-    if (recording->replays_only) return 0;
     switch (next->action) {
     case RUSH_LOADS_ATTRIBUTE: return access_attribute(recording, next, RUSH_GET);
     case RUSH_LOADS_THROUGH_SUPER: return load_through_super(recording, operands, next->name);
@@ -222,7 +232,7 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_ADVANCES:
         recording->c_reads_results = !PyGen_CheckExact(operands[0]);
         return rush_vet(recording, operands[0]);
-    case RUSH_BUILDS_LIST: recording->observer->note_growth(recording, operands[0]); return 0;
+    case RUSH_LEAVES_BLOCK: return vet_exit(recording, operands[0]);
     case RUSH_COMPARES_FOR_TRUTH:
     case RUSH_READS_OPERANDS:
         return fills_cached_property(frame)
@@ -245,18 +255,57 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     }
 }
 
+/* A loop that does not close may be waiting for the very thread or handler that waits for it. */
+static int begin_turn(rush_recording *recording) {
+    if (recording->refusal) return rush_refuse(recording, "its clean-up goes on and on");
+    if (--recording->patience < 0 &&
+        (rush_threads_are_waiting() || PyDict_GET_SIZE(recording->signals)))
+        recording->interrupted = true;
+    return 0;
+}
+
+static int commit(rush_recording *recording, const char *method) {
+    recording->paused--;
+    Py_XDECREF(PyObject_CallMethod(recording->committer, method, NULL));
+    recording->paused++;
+    return -1;
+}
+
+/* A call only has its callable replaced. Any other instruction ends the recording here. */
+static int leave_to_python(rush_recording *recording, PyFrameObject *frame,
+                           const rush_instruction *next) {
+    if (!PySet_GET_SIZE(recording->python_sites)) return 0;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    PyObject *site = Py_BuildValue("Ni", PyLong_FromVoidPtr(code), PyFrame_GetLasti(frame));
+    int listed = site ? PySet_Contains(recording->python_sites, site) : -1;
+    Py_XDECREF(site);
+    Py_DECREF(code);
+    if (listed <= 0) return listed;
+    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
+        return replace(next->operands, "in_python");
+    return commit(recording, "at_instruction");
+}
+
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
-    if (!recording->replays_only && rush_check_memory(recording)) return -1;
+    rush_frame_note *note = rush_note_of_frame(recording, frame);
+    if (!note->followed) return 0; /* another thread may have asked for its code's events */
+    const bool turns = PyFrame_GetLasti(frame) <= note->offset;
+    note->offset = PyFrame_GetLasti(frame);
+    if (rush_check_memory(recording) || (turns && begin_turn(recording))) return -1;
+    if (recording->interrupted && !recording->refusal)
+        return rush_refuse(recording, "it was interrupted");
+    if (rush_has_let_go(recording, frame)) return commit(recording, "after_letting_go");
     rush_instruction next;
     rush_decode(frame, &next);
     recording->symbolic_on_right = recording->c_reads_results = false;
-    int outcome = recording->observer->before_instruction(recording, frame, &next);
+    int outcome = leave_to_python(recording, frame, &next);
+    if (!outcome) outcome = recording->observer->before_instruction(recording, frame, &next, turns);
     recording->symbolic_on_right =
         (next.action == RUSH_READS_OPERANDS || next.action == RUSH_COMPARES_FOR_TRUTH) &&
         next.count == 2 && Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
         Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
     if (!outcome) outcome = watch_action(recording, frame, &next);
-    recording->observer->after_instruction(recording, &next);
+    rush_expect_frame(recording, &next);
     rush_resume(&next);
     return outcome;
 }

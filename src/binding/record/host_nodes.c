@@ -1,4 +1,5 @@
-/* Records calls that stay with the host: PyTorch's operators, and wrapped functions. */
+/* Records calls that stay with the host: PyTorch's operators, and others that undo can take back.
+ */
 #include "binding/record/host_nodes.h"
 
 #include "binding/record/compose.h"
@@ -19,8 +20,7 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
     rush_window *windows = RUSH_NEW(&recording->arena, rush_window, count);
     rush_node **inputs = RUSH_NEW(&recording->arena, rush_node *, count);
     bool *writes = RUSH_NEW(&recording->arena, bool, count);
-    bool wrapped = composer->callee->kind != RUSH_CALLEE_UNDOABLE;
-    bool fences = wrapped || (spec->written && PyList_GET_SIZE(spec->written));
+    bool fences = spec->written && PyList_GET_SIZE(spec->written);
     /* Taking a window may end the block, and so must not come between two others. */
     RUSH_EACH (tensor, composer->tensors) {
         const rush_buffer *buffer = rush_tensor_of(recording, *tensor)->buffer;
@@ -46,7 +46,7 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
                                                     .attr_count = spec->generators.count});
     for (int k = 0; k < count; k++) {
         rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
-        if (!(writes[k] || wrapped) || buffer->input >= 0 || buffer->value != inputs[k]) continue;
+        if (!writes[k] || buffer->input >= 0 || buffer->value != inputs[k]) continue;
         buffer->value = rush_emit(trace, &(rush_node){.op = RUSH_OP_WRITTEN,
                                                       .dtype = buffer->dtype,
                                                       .sizes = buffer->sizes,
@@ -139,7 +139,7 @@ static rush_tensor *tensor_result(rush_composer *composer, const rush_host_spec 
     rush_tensor *tensor = rush_tensor_adopt(trace, rush_emit(trace, &node));
     tensor->conjugated = rush_keys_conjugated(keys);
     tensor->negated = rush_keys_negated(keys);
-    tensor->buffer->escaped = !gapless || composer->callee->kind != RUSH_CALLEE_UNDOABLE;
+    tensor->buffer->escaped = !gapless;
     if (attrs[2] != recording->variant->guards.home) tensor->buffer->abroad = (int)attrs[2] + 1;
     *pins |= wrong & RUSH_LAYOUT_VARIES || !gapless;
     return tensor;
@@ -197,96 +197,31 @@ int rush_emit_host_results(rush_composer *composer, const rush_host_spec *spec, 
     return 0;
 }
 
-/* Calls with the state as a native run would have it: the recording's stand-ins are taken out, and
- * its writes are made with plain values. */
-static PyObject *call_for_real(rush_composer *composer) {
-    rush_recording *recording = composer->recording;
-    PyObject **tensors = RUSH_NEW(&recording->arena, PyObject *, composer->tensors.count);
-    rush_number *numbers = RUSH_NEW(&recording->arena, rush_number, composer->numbers.count);
-    PyObject **slots = RUSH_NEW(&recording->arena, PyObject *, recording->slots.count);
-    Py_ssize_t *references = RUSH_NEW(&recording->arena, Py_ssize_t, composer->tensors.count);
-    for (int k = 0; k < composer->tensors.count; k++)
-        tensors[k] = rush_real_tensor(composer->tensors.items[k]);
-    for (int k = 0; k < composer->numbers.count; k++)
-        numbers[k] = rush_example(recording->trace, composer->numbers.items[k]);
-    for (int k = 0; k < recording->slots.count; k++) slots[k] = recording->slots.items[k].value;
-    PyObject *present =
-        rush_keep(recording, rush_note_guarded_places(&(rush_guards){0}, NULL, recording->undo));
-    PyObject *past = present ? rush_keep(recording, PySequence_List(recording->undo)) : NULL;
-    if (!past) return NULL;
-    rush_undo_writes(past);
-    rush_attempt attempt = {.log = recording->log};
-    rush_python_host host = rush_host_for(recording->variant, &attempt, slots);
-    host.wrapped_calls = recording->wrapped_calls++;
-    for (int k = 0; k < composer->tensors.count; k++) references[k] = Py_REFCNT(tensors[k]);
-    PyObject *result =
-        rush_call_wrapped(&host, composer->callee, tensors, composer->tensors.count, numbers);
-    for (int k = 0; result && k < composer->tensors.count; k++) {
-        rush_buffer *buffer = rush_tensor_of(recording, composer->tensors.items[k])->buffer;
-        buffer->escaped |= buffer->input < 0 && Py_REFCNT(tensors[k]) > references[k];
-    }
-    rush_undo_writes(present);
-    if (host.disturbed)
-        rush_refuse(recording, "a wrapped function changes Python state that the rest of it uses");
-    return rush_keep(recording, result);
-}
-
-static int describe_call(rush_composer *composer, rush_host_spec *spec, PyObject *call,
-                         PyObject *generators) {
-    rush_recording *recording = composer->recording;
-    if (rush_compose_result(composer, call)) return -1;
-    spec->written = rush_keep(recording, PyList_New(0));
-    for (int k = 0; composer->callee->kind == RUSH_CALLEE_WRAPPED && k < composer->tensors.count;
-         k++) {
-        PyObject *object = composer->tensors.items[k];
-        rush_tensor *tensor = rush_tensor_of(recording, object);
-        if (!spec->written || PyList_Append(spec->written, object) ||
-            (tensor->buffer->input >= 0 && rush_prepare_write(recording, tensor)))
-            return -1;
-    }
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(generators); k++) {
-        int number = rush_generator_number(recording, PyTuple_GET_ITEM(generators, k));
-        if (number < 0) return -1;
-        RUSH_PUSH(&recording->arena, spec->generators, number);
-    }
-    return composer->callee->kind == RUSH_CALLEE_UNDOABLE ? 0 : rush_compose_writes(composer);
-}
-
-static PyObject *call_undoable(rush_recording *recording, PyObject *plain_call) {
-    PyObject *result = rush_keep(recording, PyObject_Call(PyTuple_GET_ITEM(plain_call, 0),
-                                                          PyTuple_GET_ITEM(plain_call, 1), NULL));
-    PyObject *leaves = result ? rush_keep(recording, PyList_New(0)) : NULL;
-    bool itself = result && Py_IS_TYPE(result, (PyTypeObject *)rush_lent.Generator);
-    if (!leaves || (!itself && rush_flatten_result(result, leaves))) return NULL;
-    return rush_keep(recording, PyTuple_Pack(2, Py_None, leaves));
-}
-
-/* call_on_host(kind, name, (callable, args, kwargs), generators, plain_call): returns (outline,
- * leaves, tensors), where the last are those that the callable was given. An undoable call is made
- * as `plain_call`, and may advance the generators. */
-PyObject *rush_method_call_wrapped(rush_recording *recording, PyObject *arguments) {
-    int kind;
+/* call_on_host(name, (callable, args, kwargs), generators, (callable, args)): returns the leaves of
+ * the result. Each run makes the first call, and this one the second. They may advance the
+ * generators. */
+PyObject *rush_method_call_on_host(rush_recording *recording, PyObject *arguments) {
     PyObject *call;
     PyObject *generators;
-    PyObject *plain_call;
+    PyObject *plain[2];
     rush_host_spec spec = {0};
-    if (!PyArg_ParseTuple(arguments, "iUO!O!O", &kind, &spec.site, &PyTuple_Type, &call,
-                          &PyTuple_Type, &generators, &plain_call))
+    if (!PyArg_ParseTuple(arguments, "UO!O!(OO!)", &spec.site, &PyTuple_Type, &call, &PyTuple_Type,
+                          &generators, &plain[0], &PyTuple_Type, &plain[1]))
         return NULL;
     spec.name = PyUnicode_AsUTF8(spec.site);
     rush_locate(recording);
-    rush_composer composer = rush_composer_for(recording, (rush_callee_kind)kind);
-    if (!spec.name || describe_call(&composer, &spec, call, generators)) return NULL;
-    PyObject *result = kind == RUSH_CALLEE_UNDOABLE ? call_undoable(recording, plain_call)
-                                                    : call_for_real(&composer);
-    if (!result) return NULL;
-    composer.callee->outline =
-        kind == RUSH_CALLEE_UNDOABLE ? NULL : Py_NewRef(PyTuple_GET_ITEM(result, 0));
-    rush_node *node = rush_emit_host_call(&composer, &spec);
-    PyObject *leaves = rush_keep(recording, PySequence_List(PyTuple_GET_ITEM(result, 1)));
-    if (leaves && rush_emit_host_results(&composer, &spec, node, leaves)) return NULL;
-    return leaves ? Py_BuildValue("OON", PyTuple_GET_ITEM(result, 0), leaves,
-                                  rush_tuple_of_type(&PyTuple_Type, composer.tensors.items,
-                                                     composer.tensors.count))
-                  : NULL;
+    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_UNDOABLE);
+    if (!spec.name || rush_compose_result(&composer, call)) return NULL;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(generators); k++) {
+        int number = rush_generator_number(recording, PyTuple_GET_ITEM(generators, k));
+        if (number < 0) return NULL;
+        RUSH_PUSH(&recording->arena, spec.generators, number);
+    }
+    PyObject *result = rush_keep(recording, PyObject_Call(plain[0], plain[1], NULL));
+    PyObject *leaves = result ? rush_keep(recording, PyList_New(0)) : NULL;
+    bool itself = result && Py_IS_TYPE(result, (PyTypeObject *)rush_lent.Generator);
+    if (!leaves || (!itself && rush_flatten_result(result, leaves)) ||
+        rush_emit_host_results(&composer, &spec, rush_emit_host_call(&composer, &spec), leaves))
+        return NULL;
+    return Py_NewRef(leaves);
 }

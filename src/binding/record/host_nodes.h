@@ -7,7 +7,7 @@
 /* In `guesses`, for a result whose layout was wrong although its sizes were right. */
 enum { RUSH_LAYOUT_VARIES = 1 << RUSH_MAX_RANK };
 
-PyObject *rush_method_call_wrapped(rush_recording *recording, PyObject *arguments);
+PyObject *rush_method_call_on_host(rush_recording *recording, PyObject *arguments);
 
 typedef struct {
     const char *name;

@@ -1,14 +1,9 @@
 #include "binding/record/observer.h"
 
-static void ignore_frame(rush_recording *Py_UNUSED(recording), PyFrameObject *Py_UNUSED(frame)) {}
-
 static int keep_operands(rush_recording *Py_UNUSED(recording), PyFrameObject *Py_UNUSED(frame),
-                         rush_instruction *Py_UNUSED(next)) {
+                         rush_instruction *Py_UNUSED(next), bool Py_UNUSED(turns)) {
     return 0;
 }
-
-static void ignore_instruction(rush_recording *Py_UNUSED(recording),
-                               const rush_instruction *Py_UNUSED(next)) {}
 
 static int keep_iterable(rush_recording *Py_UNUSED(recording), PyFrameObject *Py_UNUSED(frame),
                          PyObject **Py_UNUSED(operand)) {
@@ -34,10 +29,7 @@ static void ignore(rush_recording *Py_UNUSED(recording)) {}
 static int allow(rush_recording *Py_UNUSED(recording)) { return 0; }
 
 const rush_observer rush_idle_observer = {
-    .enter_frame = ignore_frame,
-    .follow_frame = ignore_frame,
     .before_instruction = keep_operands,
-    .after_instruction = ignore_instruction,
     .begin_loop = keep_iterable,
     .divert_call = keep_callable,
     .note_growth = ignore_list,

@@ -6,14 +6,9 @@
 #include "binding/record/recording.h"
 
 typedef struct rush_observer {
-    /* For every frame, and then for one that the hook follows. */
-    void (*enter_frame)(rush_recording *recording, PyFrameObject *frame);
-    void (*follow_frame)(rush_recording *recording, PyFrameObject *frame);
-
-    /* Around the hook's own work on an instruction. The first may replace the operands. */
+    /* May replace the operands. `turns` says that the frame has just jumped back. */
     int (*before_instruction)(rush_recording *recording, PyFrameObject *frame,
-                              rush_instruction *next);
-    void (*after_instruction)(rush_recording *recording, const rush_instruction *next);
+                              rush_instruction *next, bool turns);
     /* May replace what a `for` is about to iterate over. */
     int (*begin_loop)(rush_recording *recording, PyFrameObject *frame, PyObject **operand);
     /* Returns 1 if it has replaced the callable by one that needs no watching. */

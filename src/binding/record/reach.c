@@ -57,6 +57,16 @@ bool rush_has_probe(const rush_recording *recording, rush_place_kind kind, int o
                       &(rush_probe){kind, RUSH_EXPECT_NOTHING, .owner = owner, .key = key}) >= 0;
 }
 
+PyObject *rush_value_read_before(const rush_recording *recording, const rush_write_note *write) {
+    const rush_probe *owner = probe_at(recording, write->owner->slot);
+    int slot = find_probe(
+        recording, &(rush_probe){write->kind, .owner = write->owner->slot, .key = write->key});
+    if (slot < 0 && owner->kind == RUSH_AT_DICT)
+        slot = find_probe(
+            recording, &(rush_probe){RUSH_AT_ATTRIBUTE, .owner = owner->owner, .key = write->key});
+    return slot < 0 ? NULL : recording->slots.items[slot].value;
+}
+
 static bool holds_an_object(const rush_probe *probe) {
     return probe->kind != RUSH_AT_OWNER &&
            (probe->expects == RUSH_EXPECT_IDENTICAL || probe->expects == RUSH_EXPECT_TYPE ||
@@ -111,8 +121,7 @@ static int add_probe(rush_recording *recording, const rush_probe *probe, PyObjec
                        RUSH_MOST_PROBES);
 }
 
-/* A number starts as a constant, and is symbolic once another recording has seen it differ. */
-static bool has_varied(rush_recording *recording, uint64_t source, PyObject *number) {
+bool rush_has_varied(rush_recording *recording, uint64_t source, PyObject *number) {
     PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(source));
     PyObject *seen = key ? PyDict_SetDefault(recording->profile, key, number) : NULL;
     if (!seen || seen == Py_None) return seen;
@@ -144,7 +153,7 @@ static void expect_number(rush_recording *recording, rush_probe *probe, PyObject
     rush_kind kind;
     rush_number number;
     if (!replaceable || !rush_read_number(value, &kind, &number) ||
-        !has_varied(recording, probe->source, value) ||
+        !rush_has_varied(recording, probe->source, value) ||
         recording->variant->level == RUSH_LEVEL_PLAIN_NUMBERS)
         return;
     rush_graph *graph = recording->trace->graph;

@@ -17,8 +17,14 @@ int rush_probe_place(rush_recording *recording, rush_place_kind kind, int owner,
  * symbols for them. Returns the source of one, or 0 if there is none. */
 uint64_t rush_foresee_changes(rush_recording *recording);
 
+/* Whether recordings have seen different numbers at that source. Until then one is a constant. */
+bool rush_has_varied(rush_recording *recording, uint64_t source, PyObject *number);
+
 bool rush_has_probe(const rush_recording *recording, rush_place_kind kind, int owner,
                     PyObject *key);
+/* Borrowed: what a guard has found at a place that was written later, or NULL. */
+PyObject *rush_value_read_before(const rush_recording *recording, const rush_write_note *write);
+
 int rush_probe_size(rush_recording *recording, int container, Py_ssize_t size);
 
 /* For an object that is known to be older than the call, and that nothing can replace. */

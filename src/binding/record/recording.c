@@ -2,9 +2,7 @@
 
 static _Thread_local rush_recording *current;
 
-rush_recording *rush_active_recording(void) {
-    return current && !current->paused && !current->replays_only ? current : NULL;
-}
+rush_recording *rush_active_recording(void) { return current && !current->paused ? current : NULL; }
 
 rush_recording *rush_swap_recording(rush_recording *recording) {
     rush_recording *outer = current;
@@ -13,10 +11,7 @@ rush_recording *rush_swap_recording(rush_recording *recording) {
 }
 
 PyObject *rush_keep(rush_recording *recording, PyObject *object) {
-    if (!object) return NULL;
-    int failed = PyList_Append(recording->keep, object);
-    Py_DECREF(object);
-    return failed ? NULL : object;
+    return rush_keep_in(recording->keep, object);
 }
 
 static bool starts_with(PyObject *text, PyObject *prefixes) {
@@ -50,16 +45,32 @@ PyObject *rush_method_origin(rush_recording *recording, PyObject *Py_UNUSED(noth
     return Py_BuildValue("si", where.file ? where.file : "<unknown>", where.line);
 }
 
-int rush_refuse(rush_recording *recording, const char *format, ...) {
+static int refuse(rush_recording *recording, const char *format, va_list arguments) {
     PyErr_Clear();
-    if (!recording->refusal) {
-        va_list arguments;
-        va_start(arguments, format);
-        PyObject *reason = PyUnicode_FromFormatV(format, arguments);
-        va_end(arguments);
-        recording->refusal = Py_BuildValue("NN", reason, rush_method_origin(recording, NULL));
-    }
+    if (!recording->refusal)
+        recording->refusal = Py_BuildValue("NN", PyUnicode_FromFormatV(format, arguments),
+                                           rush_method_origin(recording, NULL));
     PyErr_SetNone(rush_lent.Abort);
+    return -1;
+}
+
+int rush_refuse(rush_recording *recording, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    refuse(recording, format, arguments);
+    va_end(arguments);
+    return -1;
+}
+
+int rush_refuse_older(rush_recording *recording, const char *format, ...) {
+    recording->paused++;
+    if (recording->resumes)
+        Py_XDECREF(PyObject_CallMethod(recording->committer, "leave_to_python", NULL));
+    recording->paused--;
+    va_list arguments;
+    va_start(arguments, format);
+    refuse(recording, format, arguments);
+    va_end(arguments);
     return -1;
 }
 

@@ -45,9 +45,21 @@ typedef struct {
     PyObject *object;
     rush_tensor *tensor; /* NULL until the function reaches it */
     bool bumped;         /* eager has moved its version counter */
-    bool saved;          /* its bytes, for undo */
+    bool saved;          /* it has been written, and some of it saved for undo */
+    int64_t saved_count; /* of elements, up to the point where all of them are */
     rush_array memory;
 } rush_input_state;
+
+/* An object with a finalizer, which a commit point has handed on. */
+typedef struct {
+    const PyObject *object;
+    const PyFrameObject *holder; /* NULL until one has it */
+} rush_mortal;
+
+typedef struct {
+    rush_join *join;
+    const rush_snapshot *snapshot;
+} rush_new_snapshot;
 
 typedef struct {
     PyObject_HEAD rush_variant *variant;
@@ -58,7 +70,6 @@ typedef struct {
     PyObject *profile; /* by source: what earlier recordings saw there, and which parts varied */
     PyObject *guesses; /* by (site, result): the sizes of host results that were guessed wrongly */
     PyObject *forced;  /* by symbol: the numbers that the native run read before its exit */
-    PyObject *log;     /* of wrapped calls */
     int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
     int node_limit;
     struct {
@@ -79,17 +90,27 @@ typedef struct {
     rush_journal journal;         /* of the inputs' bytes and the generators */
     PyObject *saved;              /* NULL, or the same for devices: see binding/run/devices.h */
     RUSH_LIST(rush_callee *) callees;
-    int wrapped_calls;
+    RUSH_LIST(rush_new_snapshot) snapshots;
+    PyObject *committer; /* the Python layer's side of commit points */
+    PyObject
+        *python_sites; /* a set of (address of code, offset): those instructions are Python's */
+    bool resumes;      /* it starts at a commit point */
+    bool ended;        /* a refusal only unwinds the function then */
+    PyObject *signals; /* a dict of those whose handlers wait for the undo */
+    int64_t patience;  /* in turns of loops: how long handlers and threads may have to wait */
+    bool interrupted;
 
     rush_table treatments, followed, made_code;
-    rush_table returns_to_c;   /* by frame: `c_reads_results` as it was entered */
-    rush_tracer outer_tracer;  /* a debugger's, say */
+    rush_table frames; /* see binding/record/frames.h */
+    PyFrameObject *first_frame;
+    RUSH_LIST(rush_mortal) mortals;
+    bool let_go;               /* of one of those */
+    PyObject *expected_code;   /* of the frame that the running instruction enters directly */
     PyFrameObject *importing;  /* the frame whose import is running */
     PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */
     int paused;
     bool c_reads_results;   /* of the Python functions that the running instruction calls */
     bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */
-    bool replays_only;      /* no recording: the hook only keeps wrapped calls from running twice */
     bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
     bool made_proxies, operator_failed;
     PyObject *refusal; /* (reason, file, line) */
@@ -109,6 +130,10 @@ rush_recording *rush_swap_recording(rush_recording *recording);
 
 /* Ends the capture. The format is PyUnicode_FromFormat's. Returns -1. */
 int rush_refuse(rush_recording *recording, const char *format, ...);
+
+/* For what cannot be done to an object that is older than the recording. After a commit point the
+ * call itself may have made that, so the instruction becomes a call into Python instead. */
+int rush_refuse_older(rush_recording *recording, const char *format, ...);
 
 /* Ends the capture if memory has run out. Whatever makes a recording grow asks between steps. */
 int rush_check_memory(rush_recording *recording);

@@ -178,14 +178,34 @@ int rush_visit_input(rush_recording *recording, int input, PyObject *tensor) {
     return rush_register_tensor(recording, tensor, state->tensor);
 }
 
-int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
+/* Only the part that is written, since another process may be writing to the rest. */
+static int save_part(rush_recording *recording, rush_input_state *input, PyObject *object) {
+    const int64_t whole = rush_array_count(&input->memory);
+    if (input->saved_count == INT64_MAX) return 0;
+    rush_array part;
+    rush_tensor_array(rush_real_tensor(object), &part);
+    input->saved_count += rush_array_count(&part);
+    if (input->saved_count >= whole) {
+        input->saved_count = INT64_MAX;
+        part = input->memory;
+    }
+    if (rush_journal_save(&recording->journal, &part)) return 0;
+    PyErr_NoMemory();
+    return -1;
+}
+
+int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyObject *object) {
     if (tensor->buffer->escaped)
-        return rush_refuse(
-            recording,
-            "it writes to a tensor that a wrapped function has kept or returned; write to a clone");
+        return rush_refuse(recording, "it writes to a result that has gaps; write to a clone");
     int number = tensor->buffer->input;
-    if (number < 0 || recording->inputs.items[number].saved) return 0;
+    if (number < 0) return 0;
     rush_input_state *input = &recording->inputs.items[number];
+    const bool on_cpu = !recording->variant->guards.tensors.items[number].device;
+    if (on_cpu && !input->saved &&
+        !rush_keep(recording, PyObject_CallOneArg(rush_lent.vet_write, input->object)))
+        return -1;
+    if (on_cpu && save_part(recording, input, object)) return -1;
+    if (input->saved) return 0;
     rush_guards *guards = &recording->variant->guards;
     input->saved = true;
     PyObject *version = rush_load(RUSH_AT_MEMBER, input->object,
@@ -197,15 +217,10 @@ int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor) {
     /* The next check then takes it for moved, and compares it with the others. */
     guards->tensors.items[number].begin = guards->tensors.items[number].end = NULL;
     share_with_others(recording, number);
-    if (guards->tensors.items[number].device) {
-        recording->paused++;
-        bool saved = rush_save_tensor(&recording->saved, input->object);
-        recording->paused--;
-        return saved ? 0 : -1;
-    }
-    if (rush_journal_save(&recording->journal, &input->memory)) return 0;
-    PyErr_NoMemory();
-    return -1;
+    recording->paused++;
+    bool saved = on_cpu || rush_save_tensor(&recording->saved, input->object);
+    recording->paused--;
+    return saved ? 0 : -1;
 }
 
 int rush_guard_storage_offset(rush_recording *recording, int input) {

@@ -2,7 +2,9 @@
 
 #include <time.h>
 
+#include "binding/cpython/threads.h"
 #include "binding/limits.h"
+#include "binding/run/snapshot.h"
 
 /* Takes over the value's reference. */
 static bool put(PyObject *dict, int64_t number, PyObject *value) {
@@ -27,13 +29,6 @@ static PyObject *numbers_read(const rush_frame *frame) {
     return numbers;
 }
 
-static PyObject *copy_of(const rush_array *array) {
-    rush_array copy = *array;
-    PyObject *tensor = rush_new_tensor(&copy);
-    if (tensor) rush_copy(&copy, array);
-    return tensor;
-}
-
 static bool lies_on_cpu(const rush_frame *frame) {
     bool all = !frame->program->device;
     RUSH_EACH (place, frame->block->plan->results) all &= frame->cells[place->cell].data != NULL;
@@ -46,10 +41,9 @@ static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame
                             const rush_join *join) {
     const rush_handover *results = &frame->block->results;
     const rush_graph *graph = &frame->program->graph;
-    PyObject *state = Py_BuildValue("iLi{}{}{}{}", join->number, (long long)exit_state->jumps,
-                                    exit_state->host.wrapped_calls);
+    PyObject *state = Py_BuildValue("iL{}{}{}{}", join->number, (long long)exit_state->jumps);
     if (!state) return NULL;
-    PyObject **parts = PySequence_Fast_ITEMS(state) + 3;
+    PyObject **parts = PySequence_Fast_ITEMS(state) + 2;
     bool done = true;
     for (int k = 0; done && k < results->numbers.count; k++) {
         const rush_expr *number = results->numbers.items[k];
@@ -59,11 +53,11 @@ static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame
     for (int k = 0; done && k < results->tensors.count; k++) {
         rush_operand operand;
         rush_frame_result(frame, k, &operand);
-        done = put(parts[1], k, copy_of(&operand.array));
+        done = put(parts[1], k, rush_copy_to_tensor(&operand.array));
     }
     RUSH_EACH (input, frame->program->saved_inputs) {
         rush_array array = rush_frame_input(frame, *input);
-        done = done && put(parts[2], *input, copy_of(&array));
+        done = done && put(parts[2], *input, rush_copy_to_tensor(&array));
     }
     for (int k = 0; done && k < graph->generators.count; k++) {
         bool python = graph->generators.items[k] == RUSH_PYTHON_GENERATOR;
@@ -90,19 +84,49 @@ static bool note_route(rush_exit_state *exit_state, rush_frame *frame, const rus
            put(exit_state->numbers, exit_state->jumps - 1, numbers_read(frame));
 }
 
-/* A loop may run for long, so it lets signal handlers and other threads have their turn. */
-static bool poll(rush_exit_state *exit_state) {
+static bool is_time_to_poll(rush_exit_state *exit_state) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
     int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
-    if (now < exit_state->next_poll) return true;
+    if (now < exit_state->next_poll) return false;
     bool first = !exit_state->next_poll;
     exit_state->next_poll = now + RUSH_POLL_MILLISECONDS;
-    if (first) return true;
-    rush_host_return(&exit_state->host);
-    exit_state->interrupted = PyErr_CheckSignals() != 0;
-    exit_state->host.services.step_aside(&exit_state->host.services);
-    return !exit_state->interrupted;
+    return !first;
+}
+
+/* An exception that a handler has raised becomes the commit's call. */
+static void commit(rush_exit_state *exit_state, const rush_join *join) {
+    PyObject *error = rush_take_exception();
+    PyObject *arguments = error ? Py_BuildValue("(N)", error) : NULL;
+    PyObject *made = PyErr_Occurred() ? NULL : rush_follow_snapshot(&exit_state->host, join);
+    if (made && arguments) {
+        PyTuple_SetItem(made, RUSH_COMMIT_FUNCTION, Py_NewRef(rush_lent.raise_error));
+        PyTuple_SetItem(made, RUSH_COMMIT_ARGUMENTS, Py_NewRef(arguments));
+    }
+    if (made) exit_state->host.frame->journal.used = 0;
+    exit_state->commit = made;
+    exit_state->interrupted |= !made;
+    Py_XDECREF(arguments);
+}
+
+/* A loop may run for long, so handlers and other threads get their turn: here and now if they
+ * cannot tell this run's state from eager's, and otherwise after a commit. */
+static bool poll(rush_exit_state *exit_state, const rush_join *join) {
+    rush_python_host *host = &exit_state->host;
+    rush_host_return(host);
+    Py_CLEAR(host->released);
+    if (!rush_python_is_wanted() && host->switches == rush_thread_switches()) return true;
+    if (!join->owes_writes && !host->variant->program.saved_inputs.count) {
+        host->aside = PyEval_SaveThread();
+        rush_host_return(host);
+        exit_state->interrupted = PyErr_CheckSignals() != 0;
+        if (!exit_state->interrupted && rush_state_is_unchanged(host)) return true;
+    }
+    if (join->snapshot)
+        commit(exit_state, join);
+    else
+        host->disturbed = true;
+    return false;
 }
 
 static bool jumped(rush_host *services, rush_frame *frame) {
@@ -112,7 +136,9 @@ static bool jumped(rush_host *services, rush_frame *frame) {
     for (int k = 0; k < stretch->written_count; k++)
         exit_state->written[stretch->written[k]] = true;
     exit_state->arrivals[join->number] = ++exit_state->jumps;
-    return (!exit_state->last_arrivals || note_route(exit_state, frame, join)) && poll(exit_state);
+    if (exit_state->last_arrivals && !note_route(exit_state, frame, join)) return false;
+    return !join->heads_loop || exit_state->host.attempt->validates ||
+           !is_time_to_poll(exit_state) || poll(exit_state, join);
 }
 
 bool rush_exit_state_begin(rush_exit_state *exit_state) {

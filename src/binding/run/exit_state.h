@@ -11,7 +11,7 @@
  * Running again with those adds, by the count of jumps so far:
  *   "numbers"      such a dict for the stretch that follows
  *   "checkpoints"  the state at the last arrival at the join just entered, where that is far ahead:
- *                  (join, jumps, wrapped calls, numbers, tensors, {input: tensor}, {generator:
+ *                  (join, jumps, numbers, tensors, {input: tensor}, {generator:
  * bytes})
  */
 typedef struct {
@@ -21,6 +21,7 @@ typedef struct {
     bool *written;     /* by input: an earlier stretch has written it */
     int64_t next_poll;
     bool interrupted; /* a signal handler has raised */
+    PyObject *commit; /* with which the run has left a loop: see binding/run/snapshot.h */
 
     const int64_t *last_arrivals; /* of the run before, if this one is for the route */
     PyObject *numbers, *checkpoints;

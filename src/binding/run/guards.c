@@ -215,6 +215,31 @@ bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments) {
     return fails;
 }
 
+/* A slot's value may be gone unless it is a number, so it is compared only by address. */
+static bool is_as_before(rush_probe *probe, PyObject *const *now, PyObject *value,
+                         PyObject *before) {
+    if (!holds(NULL, probe, value)) return false;
+    if (probe->expects == RUSH_EXPECT_NUMBER) return rush_equal_values(value, before);
+    if (probe->expects == RUSH_EXPECT_SLOT) return value == now[probe->number];
+    return value == before || !probe->distinct || probe->kind == RUSH_AT_CALL;
+}
+
+bool rush_guards_still_hold(rush_guards *guards, PyObject *const *arguments,
+                            PyObject *const *slots) {
+    PyObject **now = (PyObject **)rush_allocate(sizeof(void *) * (size_t)guards->probes.count);
+    bool same = true;
+    int count = 0;
+    for (; same && count < guards->probes.count; count++) {
+        rush_probe *probe = &guards->probes.items[count];
+        now[count] =
+            load(probe, arguments, probe->owner == RUSH_NO_SLOT ? NULL : now[probe->owner]);
+        same = is_as_before(probe, now, now[count], slots[count]);
+    }
+    while (count) Py_XDECREF(now[--count]);
+    free((void *)now);
+    return same;
+}
+
 static bool is_alone(const checker *check, int slot) {
     PyObject *const *slots = check->slots;
     int count = check->guards->probes.count;
@@ -369,7 +394,7 @@ bool rush_check_guards(rush_guards *guards, PyObject *const *arguments, rush_slo
     int moved[guards->any_written ? guards->tensors.count + 1 : 1];
     checker check = {
         .guards = guards, .frame = frame, .slots = slots->values, .out = slots, .moved = moved};
-    thorough |= guards->exhaustive || guards->checking;
+    thorough |= guards->checking;
     guards->last_failure = 0;
     guards->checking++;
     verdict found =

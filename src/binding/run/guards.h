@@ -59,8 +59,7 @@ typedef struct rush_guards {
     rush_arena arena;
     RUSH_LIST(rush_probe) probes;
     rush_guard_cache cache;
-    bool exhaustive; /* a wrapped call looks at every slot, so there is no guard cache */
-    int checking;    /* calls that are checking now, since a probe may run Python */
+    int checking; /* calls that are checking now, since a probe may run Python */
     RUSH_LIST(rush_tensor_guard) tensors; /* by input */
     rush_table may_overlap;               /* pairs of inputs whose writes are kept in step */
     bool any_written;
@@ -80,6 +79,10 @@ typedef struct {
  * value is held, in order. */
 bool rush_check_guards(rush_guards *guards, PyObject *const *arguments, rush_slots *slots,
                        rush_frame *frame, bool thorough);
+
+/* Whether a check would fill the slots alike now, in the middle of a run. */
+bool rush_guards_still_hold(rush_guards *guards, PyObject *const *arguments,
+                            PyObject *const *slots);
 
 /* A quick look at the probe that failed last time. True if it fails again. */
 bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments);

@@ -1,12 +1,15 @@
 #include "binding/run/host.h"
 
+#include "binding/cpython/threads.h"
 #include "binding/run/devices.h"
 #include "binding/run/resizing.h"
 #include "binding/torch/recycle.h"
 
 void rush_host_return(rush_python_host *host) {
-    if (host->aside) PyEval_RestoreThread(host->aside);
+    if (!host->aside) return;
+    PyEval_RestoreThread(host->aside);
     host->aside = NULL;
+    rush_wait_while_paused();
 }
 
 void rush_host_finish(rush_python_host *host, rush_status status) {
@@ -40,19 +43,30 @@ static bool save_generator(rush_host *services, void *generator) {
 
 static void step_aside(rush_host *services) {
     rush_python_host *host = (rush_python_host *)services;
-    if (!host->aside) host->aside = PyEval_SaveThread();
+    if (!host->aside && !rush_runs_alone(host->variant)) host->aside = PyEval_SaveThread();
+}
+
+/* PyTorch releases the GIL whenever it frees a tensor, which the pool may do too. */
+static bool may_free(const rush_python_host *host) {
+    return !rush_runs_alone(host->variant) || !rush_has_other_threads();
 }
 
 static void *allocate(rush_host *services, rush_array *shape) {
     rush_python_host *host = (rush_python_host *)services;
     rush_host_return(host);
     int home = host->variant->guards.home;
-    return home ? rush_new_tensor_on(shape, home) : rush_recycled_tensor(shape);
+    return home || !may_free(host) ? rush_new_tensor_on(shape, home) : rush_recycled_tensor(shape);
 }
 
 static void release(rush_host *services, void *handle) {
-    rush_host_return((rush_python_host *)services);
-    Py_DECREF((PyObject *)handle);
+    rush_python_host *host = (rush_python_host *)services;
+    rush_host_return(host);
+    if (may_free(host)) {
+        Py_DECREF((PyObject *)handle);
+        return;
+    }
+    if (!host->released) host->released = PyList_New(0);
+    rush_add_row(&host->released, handle);
 }
 
 PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting) {
@@ -98,14 +112,12 @@ static rush_status take_leaves(PyObject *result, PyObject *const *tensors,
         Py_XDECREF(leaves);
         return RUSH_HOST_FAILED;
     }
-    bool operator = ((const rush_callee *)call->callee)->kind == RUSH_CALLEE_UNDOABLE;
     int taken = 0;
     bool fits = true;
     for (Py_ssize_t i = 0; fits && i < PyList_GET_SIZE(leaves); i++) {
         PyObject *leaf = PyList_GET_ITEM(leaves, i);
         bool handed_back = Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Generator);
-        for (int k = 0; operator && k < tensor_count; k++)
-            handed_back |= leaf == tensors[k] && call->writes[k];
+        for (int k = 0; k < tensor_count; k++) handed_back |= leaf == tensors[k] && call->writes[k];
         if (handed_back) continue;
         fits = taken < count && read_leaf(leaf, &results[taken]);
         taken++;
@@ -116,12 +128,11 @@ static rush_status take_leaves(PyObject *result, PyObject *const *tensors,
     return fits ? RUSH_OK : RUSH_WRONG_GUESS;
 }
 
-/* A kernel that may warn returns a function in place of its result. The
- * log stands for the call, across its attempts. */
+/* A kernel that may warn returns a function in place of its result. */
 static PyObject *give_warnings(rush_python_host *host, PyObject *giver) {
     rush_attempt *attempt = host->attempt;
-    if (!attempt->log && !(attempt->log = PyList_New(0))) return NULL;
-    return PyObject_CallFunction(giver, "Oi", attempt->validates ? Py_None : attempt->log,
+    if (!attempt->served && !(attempt->served = PyList_New(0))) return NULL;
+    return PyObject_CallFunction(giver, "Oi", attempt->validates ? Py_None : attempt->served,
                                  host->warnings++);
 }
 
@@ -150,76 +161,25 @@ PyObject *rush_generators_of(const rush_python_host *host) {
     return generators;
 }
 
-static PyObject *store_again(PyObject *changes, PyObject *Py_UNUSED(nothing)) {
-    rush_undo_writes(changes);
-    Py_RETURN_NONE;
+bool rush_state_is_unchanged(rush_python_host *host) {
+    host->switches = rush_thread_switches();
+    return rush_guards_still_hold(&host->variant->guards, host->attempt->arguments, host->slots);
 }
 
-/* The function is about to run as Python. Its last wrapped call stays in the log if the changes
- * that it made to `places` can be repeated, and otherwise must run again. */
-static void take_back(PyObject *places, PyObject *log, int number) {
-    static PyMethodDef definition = {"store_again", store_again, METH_NOARGS, NULL};
-    PyObject *changes = rush_note_plain_changes(places);
-    rush_undo_writes(places);
-    PyObject *repeat = changes ? PyCFunction_New(&definition, changes) : NULL;
-    PyObject *list =
-        repeat ? PyObject_GetAttr(PyList_GET_ITEM(log, number), RUSH_NAME("taken_back")) : NULL;
-    if (!list || PyList_Append(list, repeat)) PyList_SetSlice(log, number, PY_SSIZE_T_MAX, NULL);
-    Py_XDECREF(list);
-    Py_XDECREF(repeat);
-    Py_XDECREF(changes);
-}
-
-static PyObject *call_once(rush_python_host *host, const rush_callee *callee, PyObject *call,
-                           PyObject *const *tensors, int tensor_count, PyObject *writes) {
-    rush_attempt *attempt = host->attempt;
-    if (!attempt->log) attempt->log = PyList_New(0);
-    int number = host->wrapped_calls++;
-    bool watched =
-        callee->kind == RUSH_CALLEE_WRAPPED && attempt->log && number >= Py_SIZE(attempt->log);
-    PyObject *places =
-        watched ? rush_note_guarded_places(&host->variant->guards, host->slots, writes) : NULL;
-    if (!attempt->log || (watched && !places)) return NULL;
-    PyObject *result = PyObject_CallFunction(
-        rush_lent.run_logged, "OiONN", attempt->log, number, call,
-        rush_tuple_of_type(&PyTuple_Type, tensors, tensor_count), rush_generators_of(host));
-    if (result && places && !rush_places_unchanged(places)) {
-        host->disturbed = true;
-        take_back(places, attempt->log, number);
-        Py_CLEAR(result);
-    }
-    Py_XDECREF(places);
-    return result;
-}
-
-PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee,
-                            PyObject *const *tensors, int tensor_count,
-                            const rush_number *numbers) {
-    PyObject *writes = PyList_New(0);
-    if (!writes) return NULL;
-    PyObject *call = rush_follow_recipe(&callee->recipe,
-                                        &(rush_ingredients){host->slots, tensors, numbers, writes});
-    PyObject *result = call ? call_once(host, callee, call, tensors, tensor_count, writes) : NULL;
-    rush_undo_writes(writes);
-    Py_DECREF(writes);
-    Py_XDECREF(call);
-    return result;
+/* PyTorch releases the GIL, so another thread may have updated what this run is going to. */
+static bool has_lost_race(rush_python_host *host) {
+    rush_wait_while_paused();
+    return host->variant->updates_state && host->switches != rush_thread_switches() &&
+           !rush_state_is_unchanged(host);
 }
 
 static rush_status call_with(rush_python_host *host, const rush_host_call *call,
                              PyObject *const *tensors, int tensor_count, const rush_number *numbers,
                              rush_returned *results, int count) {
-    const rush_callee *callee = call->callee;
-    bool operator = callee->kind == RUSH_CALLEE_UNDOABLE;
     PyObject *result =
-        operator
-            ? call_operator(host, callee, &(rush_ingredients){host->slots, tensors, numbers, NULL})
-            : rush_call_wrapped(host, callee, tensors, tensor_count, numbers);
+        call_operator(host, call->callee, &(rush_ingredients){host->slots, tensors, numbers});
     if (!result) return RUSH_HOST_FAILED;
-    rush_status status = RUSH_WRONG_GUESS;
-    if (operator || rush_equal_values(PyTuple_GET_ITEM(result, 0), callee->outline))
-        status = take_leaves(operator ? result : PyTuple_GET_ITEM(result, 1), tensors, call,
-                             tensor_count, results, count);
+    rush_status status = take_leaves(result, tensors, call, tensor_count, results, count);
     for (int k = 0; status == RUSH_OK && k < count; k++)
         if (results[k].device != host->variant->guards.home) results[k].array.data = NULL;
     Py_DECREF(result);
@@ -230,7 +190,7 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
                         const rush_number *numbers, rush_returned *results, int count) {
     rush_python_host *host = (rush_python_host *)services;
     rush_host_return(host);
-    bool lasting = ((const rush_callee *)node->host->callee)->kind != RUSH_CALLEE_UNDOABLE;
+    Py_CLEAR(host->released);
     PyObject *tensors[node->input_count + 1];
     int made = 0;
     for (; made < node->input_count; made++) {
@@ -238,7 +198,7 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
         if (operand->whole)
             tensors[made] = Py_NewRef((PyObject *)operand->handle);
         else
-            tensors[made] = rush_operand_tensor(operand, lasting);
+            tensors[made] = rush_operand_tensor(operand, false);
         if (!tensors[made]) break;
     }
     rush_status status = made == node->input_count
@@ -247,15 +207,16 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
     bool resized = false;
     for (int k = 0; k < made; k++)
         resized |= node->host->writes[k] && rush_was_resized(tensors[k], &operands[k].array);
-    if (host->frame && (resized || status != RUSH_OK)) rush_mend_run(host->frame);
-    for (int k = 0; resized && status == RUSH_OK && k < count; k++)
-        Py_XDECREF((PyObject *)results[k].handle);
+    if (resized || status != RUSH_OK) rush_mend_run(host->frame);
     while (made) Py_DECREF(tensors[--made]);
-    return resized ? RUSH_HOST_FAILED : status;
+    host->disturbed = status == RUSH_OK && has_lost_race(host);
+    bool fails = resized || host->disturbed;
+    for (int k = 0; fails && status == RUSH_OK && k < count; k++)
+        Py_XDECREF((PyObject *)results[k].handle);
+    return fails ? RUSH_HOST_FAILED : status;
 }
 
-rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
-                               PyObject *const *slots) {
+rush_python_host rush_host_for(rush_variant *variant, rush_attempt *attempt) {
     return (rush_python_host){.services = {.allocate = allocate,
                                            .release = release,
                                            .call = call,
@@ -264,5 +225,5 @@ rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attemp
                                            .save_generator = save_generator},
                               .variant = variant,
                               .attempt = attempt,
-                              .slots = slots};
+                              .switches = rush_thread_switches()};
 }

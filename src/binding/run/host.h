@@ -1,4 +1,4 @@
-/* The runtime's host: PyTorch's allocator and operators, wrapped functions, and the GIL. */
+/* The runtime's host: PyTorch's allocator and operators and the GIL. */
 #ifndef RUSH_BINDING_RUN_HOST_H
 #define RUSH_BINDING_RUN_HOST_H
 
@@ -7,18 +7,25 @@
 typedef struct {
     rush_host services;
     PyThreadState *aside; /* while the GIL is released */
-    const rush_variant *variant;
+    rush_variant *variant;
     rush_attempt *attempt;
     PyObject *const *slots;
-    rush_frame *frame; /* NULL in a recording */
-    int wrapped_calls, warnings;
+    rush_frame *frame;
+    int warnings;
+    uint64_t switches; /* of threads, when the guards were last found to hold */
     bool disturbed;
     bool raises;                    /* the exception that ended the run is for the user */
+    PyObject *released;             /* NULL, or a list of tensors that wait to be freed */
     PyObject *saved, *wholly_saved; /* see binding/run/devices.h */
 } rush_python_host;
 
-rush_python_host rush_host_for(const rush_variant *variant, rush_attempt *attempt,
-                               PyObject *const *slots);
+rush_python_host rush_host_for(rush_variant *variant, rush_attempt *attempt);
+
+/* Whether it must keep the GIL: other threads must neither see a write that may be undone, nor come
+ * between a read and its update. */
+static inline bool rush_runs_alone(const rush_variant *variant) {
+    return variant->updates_state || variant->program.saved_inputs.count;
+}
 
 /* Takes the GIL back if the run has released it. */
 void rush_host_return(rush_python_host *host);
@@ -26,10 +33,8 @@ void rush_host_return(rush_python_host *host);
 /* That, and after a run that failed, the undo of what the journal does not hold. */
 void rush_host_finish(rush_python_host *host, rush_status status);
 
-/* Brings Python's state up to date, calls, and takes those writes back again. Returns (outline,
- * leaves). The attempt's log sees to it that the function itself runs only once. */
-PyObject *rush_call_wrapped(rush_python_host *host, const rush_callee *callee,
-                            PyObject *const *tensors, int tensor_count, const rush_number *numbers);
+/* Looks at the guards again, once others have had their turn. */
+bool rush_state_is_unchanged(rush_python_host *host);
 
 PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting);
 

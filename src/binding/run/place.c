@@ -176,3 +176,10 @@ void rush_add_row(PyObject **list, PyObject *item) {
     if (*list && (!item || PyList_Append(*list, item))) Py_CLEAR(*list);
     Py_XDECREF(item);
 }
+
+PyObject *rush_keep_in(PyObject *list, PyObject *object) {
+    if (!object) return NULL;
+    int failed = PyList_Append(list, object);
+    Py_DECREF(object);
+    return failed ? NULL : object;
+}

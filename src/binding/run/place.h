@@ -27,6 +27,9 @@ int rush_store(rush_place_kind kind, PyObject *owner, PyObject *key, PyObject *v
 
 int rush_append(PyObject *container, PyObject *item);
 
+/* Takes over a new reference, or NULL, for the list. Returns it borrowed. */
+PyObject *rush_keep_in(PyObject *list, PyObject *object);
+
 /* Takes over `item`. If either is NULL or the append fails, `*list` is released and left NULL. */
 void rush_add_row(PyObject **list, PyObject *item);
 

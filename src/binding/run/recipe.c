@@ -78,31 +78,6 @@ PyObject *rush_displaced_objects(PyObject *undo) {
     return objects;
 }
 
-static bool is_plain(PyObject *value) {
-    return !value || value == Py_None || PyBool_Check(value) || PyLong_CheckExact(value) ||
-           PyFloat_CheckExact(value) || PyUnicode_CheckExact(value);
-}
-
-static bool holds_plain_values(noted_place place) {
-    if (place.kind != RUSH_AT_CONTENTS) return is_plain(place.value);
-    for (Py_ssize_t k = 0; place.value && k < Py_SIZE(place.value); k++)
-        if (!is_plain(PyList_GET_ITEM(place.value, k))) return false;
-    return place.value;
-}
-
-PyObject *rush_note_plain_changes(PyObject *undo) {
-    PyObject *changes = PyList_New(0);
-    for (Py_ssize_t k = 0; changes && k < PyList_GET_SIZE(undo); k++) {
-        noted_place place = read_note(PyList_GET_ITEM(undo, k));
-        if (!is_unchanged(place) &&
-            (rush_note_place(changes, place.kind, place.owner, place.key) ||
-             !holds_plain_values(read_note(PyList_GET_ITEM(changes, Py_SIZE(changes) - 1)))))
-            Py_CLEAR(changes);
-    }
-    PyErr_Clear();
-    return changes;
-}
-
 void rush_undo_writes(PyObject *undo) {
     PyObject *type;
     PyObject *value;
@@ -117,15 +92,11 @@ void rush_undo_writes(PyObject *undo) {
     PyErr_Restore(type, value, traceback);
 }
 
-static PyObject *write_state(const rush_recipe_step *step, PyObject *const *operands,
-                             PyObject *undo) {
-    bool appends = step->making == RUSH_MAKE_APPEND;
-    rush_place_kind kind = appends ? RUSH_AT_CONTENTS : (rush_place_kind)step->detail;
-    if (undo && step->changes_state && rush_note_place(undo, kind, operands[0], operands[1]))
-        return NULL;
-    int failed =
-        appends ? rush_append(operands[0], operands[1])
-                : rush_store(kind, operands[0], operands[1], step->count > 2 ? operands[2] : NULL);
+static PyObject *write_state(const rush_recipe_step *step, PyObject *const *operands) {
+    int failed = step->making == RUSH_MAKE_APPEND
+                     ? rush_append(operands[0], operands[1])
+                     : rush_store((rush_place_kind)step->detail, operands[0], operands[1],
+                                  step->count > 2 ? operands[2] : NULL);
     return failed ? NULL : Py_NewRef(Py_None);
 }
 
@@ -147,27 +118,41 @@ static PyObject *make(const rush_recipe_step *step, PyObject *const *operands,
         Py_DECREF(nothing);
         return made;
     }
-    default: return write_state(step, operands, ingredients->undo);
+    default: return write_state(step, operands);
     }
 }
 
-PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *ingredients) {
+/* Takes the steps up to `end`, but no store before `first_store`. */
+static PyObject *follow(const rush_recipe *recipe, const rush_ingredients *ingredients,
+                        int first_store, int end, int result) {
     rush_scratch_mark mark = rush_scratch_save();
-    PyObject **values = (PyObject **)rush_scratch_take(
-        sizeof(void *) * (size_t)(recipe->steps.count + recipe->most_operands));
+    PyObject **values =
+        (PyObject **)rush_scratch_take(sizeof(void *) * (size_t)(end + recipe->most_operands));
     if (!values) return PyErr_NoMemory();
-    PyObject **operands = values + recipe->steps.count;
+    PyObject **operands = values + end;
     int made = 0;
-    for (; made < recipe->steps.count; made++) {
+    for (; made < end; made++) {
         const rush_recipe_step *step = &recipe->steps.items[made];
         for (int k = 0; k < step->count; k++) operands[k] = values[step->operands[k]];
-        values[made] = make(step, operands, ingredients);
+        bool done = made < first_store && step->making == RUSH_MAKE_STORE;
+        values[made] = done ? Py_NewRef(Py_None) : make(step, operands, ingredients);
         if (!values[made]) break;
     }
-    PyObject *result = made == recipe->steps.count ? Py_NewRef(values[recipe->result]) : NULL;
+    PyObject *value = made == end ? Py_NewRef(values[result]) : NULL;
     for (int k = 0; k < made; k++) Py_DECREF(values[k]);
     rush_scratch_restore(mark);
-    return result;
+    return value;
+}
+
+int rush_make_updates(const rush_recipe *recipe, const rush_ingredients *ingredients) {
+    if (!recipe->update_steps) return 0;
+    PyObject *done = follow(recipe, ingredients, 0, recipe->update_steps, 0);
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *ingredients) {
+    return follow(recipe, ingredients, recipe->update_steps, recipe->steps.count, recipe->result);
 }
 
 void rush_recipe_clear(rush_recipe *recipe) {

@@ -32,6 +32,7 @@ typedef struct {
     rush_arena arena;
     RUSH_LIST(rush_recipe_step) steps;
     int result;
+    int update_steps;  /* the first so many only store numbers in the place of others */
     int most_operands; /* of any step */
 } rush_recipe;
 
@@ -39,8 +40,10 @@ typedef struct {
     PyObject *const *slots;
     PyObject *const *tensors;
     const rush_number *numbers;
-    PyObject *undo; /* NULL, or a list that gets what rush_undo_writes needs */
 } rush_ingredients;
+
+/* Comes first, before anything could release the GIL. It needs no tensors. */
+int rush_make_updates(const rush_recipe *recipe, const rush_ingredients *ingredients);
 
 PyObject *rush_follow_recipe(const rush_recipe *recipe, const rush_ingredients *ingredients);
 
@@ -58,10 +61,6 @@ bool rush_places_unchanged(PyObject *undo);
 
 /* Puts back what the list has noted, newest first, and empties it. Keeps a pending exception. */
 void rush_undo_writes(PyObject *undo);
-
-/* Notes of what the changed places hold now, which rush_undo_writes puts there again. NULL if that
- * is more than numbers and text: it might be an object that only this run has made. */
-PyObject *rush_note_plain_changes(PyObject *undo);
 
 void rush_recipe_clear(rush_recipe *recipe);
 

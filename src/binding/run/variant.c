@@ -6,7 +6,6 @@
 
 void rush_callee_free(rush_callee *callee) {
     rush_recipe_clear(&callee->recipe);
-    Py_XDECREF(callee->outline);
     Py_XDECREF(callee->site);
     free(callee);
 }
@@ -20,31 +19,6 @@ void rush_note_input_use(rush_variant *variant, int input, rush_input_use use) {
     }
     *uses |= (int)use;
     variant->writes_saved_input |= *uses == (RUSH_INPUT_SAVED | RUSH_INPUT_BUMPED);
-}
-
-static bool is_storable(rush_place_kind kind) {
-    return kind == RUSH_AT_ATTRIBUTE || kind == RUSH_AT_ITEM || kind == RUSH_AT_INDEX ||
-           kind == RUSH_AT_CELL || kind == RUSH_AT_CLASS || kind == RUSH_AT_MEMBER;
-}
-
-PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots,
-                                   PyObject *writes) {
-    PyObject *places = PyList_New(0);
-    for (int slot = 0; places && slot < guards->probes.count; slot++) {
-        const rush_probe *probe = &guards->probes.items[slot];
-        bool sized = probe->expects == RUSH_EXPECT_SIZE;
-        if ((sized || is_storable(probe->kind)) &&
-            rush_note_place(places, sized ? RUSH_AT_CONTENTS : probe->kind, slots[probe->owner],
-                            probe->key))
-            Py_CLEAR(places);
-    }
-    for (Py_ssize_t k = 0; places && k < PyList_GET_SIZE(writes); k++) {
-        PyObject *note = PyList_GET_ITEM(writes, k);
-        if (rush_note_place(places, (rush_place_kind)PyLong_AsLong(PyTuple_GET_ITEM(note, 0)),
-                            PyTuple_GET_ITEM(note, 1), PyTuple_GET_ITEM(note, 2)))
-            Py_CLEAR(places);
-    }
-    return places;
 }
 
 /* Autograd notices by these counters that a tensor it saved has been overwritten. */
@@ -73,6 +47,8 @@ static PyObject *build_result(const rush_frame *frame, const rush_exit_state *ex
     PyObject **tensors = (PyObject **)(numbers + results->numbers.count);
     for (int k = 0; k < results->numbers.count; k++)
         numbers[k] = rush_value(results->numbers.items[k], frame->values);
+    const rush_ingredients ingredients = {exit_state->host.slots, tensors, numbers};
+    if (rush_make_updates(&ending->recipe, &ingredients)) return NULL;
     int made = 0;
     for (; made < results->tensors.count; made++) {
         rush_operand operand;
@@ -84,8 +60,7 @@ static PyObject *build_result(const rush_frame *frame, const rush_exit_state *ex
     }
     PyObject *result = NULL;
     if (made == results->tensors.count && bump_versions(frame, ending, exit_state->written) == 0)
-        result = rush_follow_recipe(
-            &ending->recipe, &(rush_ingredients){exit_state->host.slots, tensors, numbers, NULL});
+        result = rush_follow_recipe(&ending->recipe, &ingredients);
     while (made) Py_DECREF(tensors[--made]);
     return result;
 }
@@ -113,8 +88,20 @@ static PyObject *wrong_guess(const rush_frame *frame) {
                          sizes ? frame->wrong_sizes : 0);
 }
 
+/* The run has left a loop at its header, and is not undone. */
+static PyObject *take_commit(const rush_frame *frame, const rush_exit_state *exit_state) {
+    if (!bump_versions(frame, frame->block->host_data, exit_state->written))
+        return exit_state->commit;
+    Py_DECREF(exit_state->commit);
+    return NULL;
+}
+
 static rush_exit explain_exit(const rush_frame *frame, const rush_exit_state *exit_state,
                               rush_status status, PyObject **detail) {
+    if (exit_state->commit) {
+        *detail = take_commit(frame, exit_state);
+        return RUSH_EXIT_DONE;
+    }
     if (status == RUSH_OPEN_EXIT) {
         *detail = rush_exit_state_route(exit_state, frame);
         return *detail ? RUSH_EXIT_OPEN_SIDE : RUSH_EXIT_DONE;
@@ -147,7 +134,7 @@ static rush_exit run(rush_frame *frame, rush_exit_state *exit_state, PyObject **
             exit_state->last_arrivals = (const int64_t *)PyBytes_AS_STRING(arrivals);
     }
     rush_status status = rush_exit_state_begin(exit_state) ? rush_run(frame) : RUSH_NO_MEMORY;
-    rush_host_finish(&exit_state->host, status);
+    rush_host_finish(&exit_state->host, exit_state->commit ? RUSH_OK : status);
     rush_exit outcome =
         status == RUSH_OK ? RUSH_EXIT_DONE : explain_exit(frame, exit_state, status, result);
     if (status == RUSH_OK)
@@ -164,7 +151,7 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
     if (!fits_call(variant, attempt) || !rush_same_modes(variant->modes, rush_current_modes()) ||
         rush_guards_fail_again(&variant->guards, attempt->arguments))
         return RUSH_EXIT_UNGUARDED;
-    rush_exit_state exit_state = {.host = rush_host_for(variant, attempt, NULL)};
+    rush_exit_state exit_state = {.host = rush_host_for(variant, attempt)};
     rush_frame *frame = rush_frame_take(&variant->program, &exit_state.host.services);
     size_t count = (size_t)variant->guards.probes.count;
     PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
@@ -177,6 +164,7 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
         outcome = run(frame, &exit_state, result);
     while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
+    Py_XDECREF(exit_state.host.released);
     variant->running--;
     return outcome;
 }

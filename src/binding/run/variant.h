@@ -7,8 +7,6 @@
 
 typedef enum {
     RUSH_CALLEE_UNDOABLE, /* an operator of PyTorch, or any call that undo can take back */
-    RUSH_CALLEE_OBSERVER, /* runs once per call and changes nothing that the function reads */
-    RUSH_CALLEE_WRAPPED,  /* runs once per call and may do anything */
     RUSH_CALLEE_ENDING, /* no call: how a path builds its result, or what it wrote before a jump */
 } rush_callee_kind;
 
@@ -17,7 +15,7 @@ typedef struct {
     rush_callee_kind kind;
     rush_recipe recipe; /* gives (callable, args, kwargs), or an ending's result */
     bool gradients;     /* the grad mode that the call was recorded in */
-    PyObject *outline;  /* of a wrapped call's result: all of it but tensors and numbers */
+    bool updates_state; /* an ending replaces numbers, or contents, that the guards have read */
     PyObject *site;     /* under which the function notes wrong guesses about its results */
     int written_count;  /* the inputs that an ending's path writes */
     int *written;
@@ -30,6 +28,21 @@ typedef struct {
     PyObject *label;
 } rush_part;
 
+typedef struct {
+    int input, parameter; /* of which it is a view; the other is -1 */
+    rush_dtype dtype;
+    rush_dims sizes, strides;
+    const rush_expr *offset;
+    bool conjugated, negated;
+} rush_snapshot_tensor;
+
+/* An ending in terms of a join's parameters. */
+typedef struct {
+    const rush_callee *callee;
+    RUSH_LIST(rush_snapshot_tensor) tensors;
+    RUSH_LIST(const rush_expr *) numbers;
+} rush_snapshot;
+
 /* What a join block stands for. It is that block's `host_data`, and lives in its arena. */
 typedef struct {
     rush_block *block;
@@ -40,6 +53,9 @@ typedef struct {
     const rush_expr **numbers; /* by held number: what it is here, or NULL for a parameter */
     const rush_part *parts;    /* without their labels */
     int part_count;
+    bool heads_loop;
+    bool owes_writes;              /* to Python's state, which a run makes as it ends */
+    const rush_snapshot *snapshot; /* of a loop's header, unless its state cannot be rebuilt */
 } rush_join;
 
 typedef struct {
@@ -50,7 +66,8 @@ typedef struct {
     rush_table widened;    /* the sites of the numbers that have differed at one */
     rush_table input_uses; /* by input: its rush_input_use bits */
     bool writes_saved_input;
-    PyObject *named; /* a list of the objects whose addresses those hold */
+    bool updates_state; /* some ending does, so no other thread may come between guards and end */
+    PyObject *named;    /* a list of the objects whose addresses those hold */
     PyObject
         *forbidden; /* the sites where its recordings make no guess: see binding/merge/joins.h */
     Py_ssize_t positional;
@@ -76,7 +93,7 @@ typedef struct {
     PyObject *const *arguments; /* the function that was compiled, then the call's own */
     Py_ssize_t positional;
     PyObject *keywords;
-    PyObject *log; /* what the wrapped calls that have already run returned; NULL while none has */
+    PyObject *served; /* NULL until needed: a list that stands for the call, and gets its result */
     PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
     bool validates;     /* see binding/inspect/validation.c */
 } rush_attempt;
@@ -84,9 +101,5 @@ typedef struct {
 /* Checks the guards and runs the program. `*result` is the result or the detail, if there is one.
  */
 rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result);
-
-/* Notes, for rush_places_unchanged, every place that a probe reads or `writes` has noted. */
-PyObject *rush_note_guarded_places(const rush_guards *guards, PyObject *const *slots,
-                                   PyObject *writes);
 
 #endif

@@ -14,7 +14,7 @@
     X(dtypes) X(default_generator) X(default_dtype) X(increment_version) X(strided_view)          \
     X(constant_types) X(value_types) X(placement_types) X(plain_types) X(array_types)             \
     X(symbol_types) X(attention_for) X(library_folders) X(deque) X(treatment_of) X(make_number)   \
-    X(make_tensor) X(describe_operator) X(marked_dims) X(run_logged) X(rebuilder_of) \
+    X(make_tensor) X(describe_operator) X(marked_dims) X(raise_error) X(vet_write) X(rebuilder_of) \
     X(tensor_members) X(devices) X(cpu) X(forward_ad) X(objects)
 /* clang-format on */
 

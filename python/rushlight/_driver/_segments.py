@@ -1,0 +1,61 @@
+"""The functions that go on from commit points, and the frames from which Python is called there."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight import _core
+from rushlight._record._snapshots import Place, Point, rebuild
+from rushlight._trace import _followed
+
+Caller = Callable[[Any, tuple[Any, ...], Any], Any]
+
+
+def _callers(inner: Any) -> tuple[Any, Any]:
+    """Each is on one line, which becomes the user's."""
+    calls = lambda f, args, kwargs: f(*args, **kwargs) if kwargs else f(*args)  # noqa: E731
+    return calls, lambda f, args, kwargs: inner(f, args, kwargs)
+
+
+def caller_for(places: Sequence[Place], namespaces: Sequence[dict[str, Any]]) -> Caller:
+    """Makes a call from frames with the user's files, names and lines, which logs and warnings look
+    at. The places are from the innermost out."""
+    caller: Caller = _callers(None)[0]
+    for depth, (place, namespace) in enumerate(zip(places, namespaces, strict=True)):
+        model = _callers(caller)[depth > 0]
+        code = model.__code__.replace(
+            co_filename=place.file,
+            co_name=place.name,
+            co_qualname=place.qualified_name,
+            co_firstlineno=place.line,
+        )
+        caller = types.FunctionType(code, namespace, closure=model.__closure__)
+    return caller
+
+
+def resumer_for(point: Point, name: str, caller: Caller) -> Callable[..., Any] | None:
+    """None if the function only returns what the call gives."""
+    if not point.frames:
+        return None
+    resume: Any = _followed.resumer(types.MethodType(rebuild, point))
+    resume.__qualname__, resume.__wrapped__ = name, caller
+    return resume  # type: ignore[no-any-return]
+
+
+def without_callers(error: BaseException) -> BaseException:
+    """The function's own frames are about to take their place in the traceback."""
+    traceback, parameters = error.__traceback__, _callers(None)[0].__code__.co_varnames
+    while traceback and traceback.tb_frame.f_code.co_varnames == parameters:
+        traceback = traceback.tb_next
+    return error.with_traceback(traceback)
+
+
+_LAST = _core.Segment(None, None, [], _callers(None)[0])
+
+
+def finish_with(function: Callable[[], Any]) -> tuple[Any, ...]:
+    """A commit after which the function makes the rest of the call. By then nothing else holds the
+    frames' values, so they end when they would in eager."""
+    return _LAST, function, (), None

@@ -1,0 +1,200 @@
+"""Ends a recording at a commit point: before a call into Python, or at a loop's header."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol
+
+from rushlight import _core
+from rushlight._calls._objects import special_method
+from rushlight._core import Role
+from rushlight._record import _endings
+from rushlight._record._bytecode import flow_of
+from rushlight._record._frames import NoSnapshot, going_on, only_returns, read_frame
+from rushlight._record._resume_code import Step
+from rushlight._record._snapshots import Describer, Exhausted, Place, Point
+from rushlight._torch import _private
+from rushlight._trace._frames import is_own
+from rushlight._trace._session import Session
+
+Site = tuple[int, int]  # the address of a code object, and an offset in it
+_PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
+
+_BINARY = dict(
+    zip(
+        "+ & // << @ * % | ** >> - / ^".split(),
+        "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split(),
+        strict=True,
+    )
+)
+
+
+class Segments(Protocol):
+    def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
+        """Raises NoSnapshot if there is to be none."""
+
+
+def _nothing() -> None:
+    """A call in which handlers run, and other threads."""
+
+
+def _enter(manager: Any) -> tuple[Any, Any]:
+    methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
+    if None in methods:
+        with manager:  # which raises
+            pass
+    enter, leave = (method.__get__(manager, type(manager)) for method in methods)
+    return enter(), leave
+
+
+def _store_item(value: Any, container: Any, key: Any) -> None:
+    container[key] = value
+
+
+def _store_attribute(value: Any, owner: Any, name: str) -> None:
+    setattr(owner, name, value)
+
+
+def _as_call(frame: types.FrameType) -> tuple[Any, int, tuple[Any, ...], Step] | None:
+    """A function that does the frame's instruction, how many operands it takes off the stack, its
+    further arguments, and what becomes of its result."""
+    instruction = flow_of(frame.f_code).decode(frame.f_lasti)
+    name, symbol = instruction.opname, instruction.argrepr
+    if name == "BINARY_SUBSCR" or (name, symbol) == ("BINARY_OP", "[]"):
+        return operator.getitem, 2, (), Step.PUSH
+    if name == "BINARY_OP":
+        method = "i" * symbol.endswith("=") + _BINARY[symbol.removesuffix("=")]
+        return getattr(operator, f"__{method}__"), 2, (), Step.PUSH
+    if name in ("LOAD_ATTR", "LOAD_METHOD"):
+        binds = name == "LOAD_METHOD" or "NULL|self" in symbol
+        return getattr, 1, (instruction.argval,), Step.BIND if binds else Step.PUSH
+    return {
+        "STORE_SUBSCR": (_store_item, 3, (), Step.DROP),
+        "STORE_ATTR": (_store_attribute, 2, (instruction.argval,), Step.DROP),
+        "BEFORE_WITH": (_enter, 1, (), Step.UNPACK),
+        "GET_ITER": (iter, 1, (), Step.PUSH),
+        "FOR_ITER": (next, 0, (Exhausted,), Step.PUSH),
+    }.get(name)
+
+
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "__qualname__", None) or function)
+
+
+def _place_of(frame: types.FrameType) -> Place:
+    code = frame.f_code
+    return Place(code.co_filename, code.co_name, code.co_qualname, frame.f_lineno)
+
+
+class Committer:
+    def __init__(self, session: Session, segments: Segments, sites: set[Site]) -> None:
+        self.session, self.segments, self.sites = session, segments, sites
+        self.new_site: tuple[types.CodeType, Site] | None = None
+        self.error: Exception | None = None  # for the driver, past the function's own handlers
+
+    def _site_of(self, frame: types.FrameType) -> Site:
+        return id(frame.f_code), flow_of(frame.f_code).instruction_at(frame.f_lasti)[0]
+
+    def leave_to_python(self) -> None:
+        """Asks for a recording in which Python runs the instruction that has led here."""
+        recording = self.session.recording
+        frames = [frame for frame in recording.frames()[0] if not is_own(frame.f_code.co_filename)]
+        if not frames or recording.refusal or recording.follows_miss:
+            return
+        frame = frames[-1]
+        is_call = "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname
+        if (is_call or _as_call(frame)) and self._site_of(frame) not in self.sites:
+            self.new_site = frame.f_code, self._site_of(frame)
+
+    def _snapshot(self, step: Step | None, pops: int, call: _PythonCall, name: str | None) -> Any:
+        """What the segment returns: see src/binding/run/snapshot.h. `step` is for an innermost
+        frame that is not in a call."""
+        session = self.session
+        frames = session.recording.frames()[0][::-1]
+        states, handled = [], [sys.exception()]
+        for frame in frames:
+            running = step and frame is frames[0]
+            role = Role.RUNNING if running else Role.CALLING
+            position, values = read_frame(session, frame, role, handled)
+            if step and running:
+                position, values = going_on(position, step, pops), values[: len(values) - pops]
+            elif position.step is Step.REPEAT:
+                values.pop()  # the running generator, which is made again from its own frame
+            if not only_returns(position):
+                states.append((position, values))
+        shown = [frame for frame in frames if not is_own(frame.f_code.co_filename)]
+        function, args, kwargs = call
+        if any(position.handling for position, _ in states):
+            function, args = _core.call_handling, (sys.exception(), function, *args)
+        kept_whole: set[int] = set()
+        while True:
+            describer = Describer(session, kept_whole)
+            forms = [
+                (position, describer.of_frame(position, values)) for position, values in states
+            ]
+            session.iterators_met.clear()
+            session.recording.outputs(
+                (function, args, kwargs, describer.values), session.substitutes
+            )
+            if session.iterators_met.isdisjoint(describer.taken_apart):
+                break
+            kept_whole |= session.iterators_met
+        point = Point(tuple(forms), tuple(map(_place_of, shown)), name)
+        segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
+        return segment, function, args, kwargs or None, *describer.values
+
+    def _commit(
+        self, step: Step | None, pops: int, call: _PythonCall, name: str | None
+    ) -> NoReturn:
+        session, recording = self.session, self.session.recording
+        if not recording.refusal:
+            try:
+                result = recording.unrecorded(self._snapshot, step, pops, call, name)
+                _endings.end_at_commit(session, result)
+            except NoSnapshot as obstacle:
+                recording.refuse(f"it calls {_name_of(call[0])} as Python where {obstacle}")
+            except Exception as error:
+                self.error = error
+        recording.refuse("it has reached a commit point")
+
+    def at_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> NoReturn:
+        recording = self.session.recording
+        if recording.follows_miss:  # the cache will be filled by a run that is not recorded
+            recording.refuse("it calls a wrapped function from a cached one")
+        frames, are_all = recording.frames()
+        if not are_all:
+            self.leave_to_python()
+            recording.refuse(f"it calls {_name_of(function)} as Python from code that C has called")
+        unasked = self._site_of(frames[-1]) in self.sites
+        name = _private.custom_operator_name(function) or (_name_of(function) if unasked else None)
+        self._commit(None, 0, (function, args, kwargs), name)
+
+    def at_instruction(self) -> NoReturn:
+        """For one that is no call."""
+        frames, are_all = self.session.recording.frames()
+        if not are_all:
+            self.leave_to_python()
+            self.session.recording.refuse("it needs Python in code that C has called")
+        function, pops, more, step = _as_call(frames[-1])  # type: ignore[misc]
+        stack = flow_of(frames[-1].f_code).state(frames[-1].f_lasti, Role.RUNNING)
+        slots = stack[1][-(pops or 1) :] if stack else ()
+        operands = [_core.frame_slot(frames[-1], slot, None) for slot in slots]
+        name = None if function is next else _name_of(function).strip("_")
+        self._commit(step, pops, (function, (*operands, *more), {}), name)
+
+    def after_letting_go(self) -> NoReturn:
+        """Of an object with a finalizer, which then runs as the call leaves this segment."""
+        if not self.session.recording.frames()[1]:
+            self.session.recording.refuse("it lets go of an object with a finalizer under C code")
+        self._commit(Step.INTERRUPT, 0, (_nothing, (), {}), None)
+
+    def at_loop(self) -> _endings.Ending:
+        """For a run that has to leave the loop here. The recording goes on."""
+        try:
+            result = self._snapshot(Step.INTERRUPT, 0, (_nothing, (), {}), None)
+            return _endings.ending_in_loop(self.session, result)
+        except NoSnapshot as obstacle:
+            self.session.recording.refuse(str(obstacle))

@@ -1,0 +1,170 @@
+"""A snapshot of a commit point: a `Point`, which is the same in every call, and a list of values.
+
+The segment that goes on from there takes the values as its arguments, and so guards them.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rushlight import _core
+from rushlight._record import _loops
+from rushlight._record._bytecode import flow_of
+from rushlight._record._frames import is_mortal
+from rushlight._record._rebuilding import count_from, iterator_again
+from rushlight._record._resume_code import Position, Step, resume_code, resume_function
+from rushlight._trace._session import Deferred, Session, active
+
+_RANGE_ITERATOR = type(iter(range(0)))
+_FIXED = (
+    int,
+    bool,
+    range,
+    type,
+    types.NoneType,
+    types.BuiltinFunctionType,
+    types.MethodDescriptorType,
+)
+
+
+class Exhausted:
+    """What `next` gives for a `for` loop that ends."""
+
+
+class Fixed(NamedTuple):
+    value: Any
+
+
+class Made(NamedTuple):
+    """An iterator that the next segment makes for itself, so that its loop stays native."""
+
+    function: Callable[..., Any]
+    args: tuple[Form, ...]
+
+
+Form = Fixed | Made | None  # the last stands for the next of the values
+
+
+class Place(NamedTuple):
+    """A line that a call into Python sees among its callers."""
+
+    file: str
+    name: str
+    qualified_name: str
+    line: int
+
+
+class Point(NamedTuple):
+    frames: tuple[tuple[Position, tuple[Form, ...]], ...]  # from the innermost out
+    callers: tuple[Place, ...]
+    call: str | None  # the name of the call before it, if the user has not asked for that one
+    raises: bool = False  # the call has raised, and its outcome is the exception
+
+    @property
+    def has_handler(self) -> bool:
+        return any(flow_of(each.code).handler_at(each.offset) for each, _ in self.frames)
+
+
+class Describer:
+    """Takes the iterators of loops apart, as far as that leaves few points and the same objects."""
+
+    def __init__(self, session: Session, kept_whole: set[int]) -> None:
+        self.session, self.kept_whole = session, kept_whole
+        self.values: list[Any] = []
+        self.taken_apart: set[int] = set()
+        self.room = _core.LONGEST_GUARDED_LIST  # each turn over a sequence is a point of its own
+
+    def _parts(self, value: Any) -> Deferred | None:
+        if not hasattr(type(value), "__next__") or id(value) in self.kept_whole:
+            return None
+        return None if self.session.recording.is_older(value) else iterator_again(value)
+
+    def _turns(self, value: Any) -> int | None:
+        """How many an iterator may make in all, if it only walks through sequences and dicts."""
+        if type(value) is range:
+            return len(value[: self.room + 1])
+        if base := next((x for x in (list, tuple, str, dict) if issubclass(type(value), x)), None):
+            return base.__len__(value)
+        parts = self._parts(value)
+        if not parts or parts.function is count_from or type(value).__module__ == "itertools":
+            return None
+        sources = [x for x in parts.args if type(x) is range or type(x) not in _FIXED]
+        turns: list[Any] = [self._turns(source) for source in sources]
+        return None if None in turns else max(turns, default=0)
+
+    def _form(self, value: Any) -> Form:
+        if type(value) in _FIXED:
+            return Fixed(value)
+        if parts := self._parts(value):
+            self.taken_apart.add(id(value))
+            return Made(parts.function, tuple(map(self._form, parts.args)))
+        self.values.append(value)
+        return None
+
+    def of_entry(self, value: Any) -> Form:
+        """For an entry of a stack."""
+        if self._parts(value):
+            counter = value
+            if type(value) is _RANGE_ITERATOR:
+                counter = _loops.rolled(0, value, longest_unrolled=-1)
+            if type(counter) is _loops.RangeIterator:
+                self.taken_apart.add(id(value))
+                self.values += counter.position, counter.stop
+                return Made(count_from, (Fixed(counter.step), None, None))
+            if (turns := self._turns(value)) is not None and turns <= self.room:
+                self.room //= turns or 1
+                return self._form(value)
+        self.values.append(value)
+        return None
+
+    def of_frame(self, position: Position, values: Sequence[Any]) -> tuple[Form, ...]:
+        resume_code(position)
+        count = 1 + len(position.variables)
+        self.values += values[:count]
+        return (None,) * count + tuple(map(self.of_entry, values[count:]))
+
+
+def _build(form: Form, values: Iterator[Any]) -> Any:
+    if isinstance(form, Made):
+        return form.function(*[_build(each, values) for each in form.args])
+    return form.value if form else next(values)
+
+
+def _function(position: Position, values: list[Any]) -> Callable[[], Any]:
+    if session := active():
+        session.recording.note_made(resume_code(position))
+    return resume_function(position, *values)
+
+
+def rebuild(point: Point, given: Sequence[Any]) -> Any:
+    """A function that goes on from the point. The outcome of the call follows the values."""
+    source = iter(given)
+    if session := active():
+        errors = {id(x): x for x in given if issubclass(type(x), BaseException)}
+        session.tracebacks = [(error, error.__traceback__) for error in errors.values()]
+        for value in given:
+            if session.recording.unrecorded(is_mortal, session, value):
+                session.recording.note_mortal(value)
+
+    last = [given[-1]]
+
+    def outcome() -> Any:
+        if point.raises:
+            raise last.pop()
+        return last.pop()
+
+    callee: Any = outcome
+    for position, forms in point.frames:
+        values = [_build(form, source) for form in forms]
+        advances = flow_of(position.code).instruction_at(position.offset)[1] == "FOR_ITER"
+        if position.step is Step.REPEAT:  # the callee is the generator that its loop advances
+            values.append(callee())
+        elif position.step is Step.PUSH and advances and given[-1] is Exhausted:
+            position, values[-1] = dataclasses.replace(position, step=Step.REPEAT), iter(())
+        else:
+            values.append(callee)
+        callee = _function(position, values)
+    return callee

@@ -1,0 +1,82 @@
+#include "binding/record/frames.h"
+
+rush_frame_note *rush_note_of_frame(rush_recording *recording, const PyFrameObject *frame) {
+    rush_frame_note *note = rush_table_find(&recording->frames, (uintptr_t)frame, NULL, NULL);
+    if (note) return note;
+    note = RUSH_NEW(&recording->arena, rush_frame_note, 1);
+    rush_table_add(&recording->arena, &recording->frames, (uintptr_t)frame, note);
+    return note;
+}
+
+void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool followed) {
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    if (followed && !recording->first_frame) recording->first_frame = frame;
+    *rush_note_of_frame(recording, frame) = (rush_frame_note){
+        .followed = followed,
+        .plain = followed && (code == recording->expected_code || frame == recording->first_frame),
+        .returns_to_c = recording->c_reads_results};
+    recording->expected_code = NULL;
+    Py_DECREF(code);
+}
+
+void rush_note_exit(rush_recording *recording, const PyFrameObject *frame) {
+    *rush_note_of_frame(recording, frame) = (rush_frame_note){0};
+    RUSH_EACH (mortal, recording->mortals) recording->let_go |= mortal->holder == frame;
+}
+
+bool rush_has_let_go(rush_recording *recording, PyFrameObject *frame) {
+    RUSH_EACH (mortal, recording->mortals) {
+        if (mortal->holder && mortal->holder != frame) continue;
+        if (rush_frame_holds(frame, mortal->object))
+            mortal->holder = frame;
+        else
+            recording->let_go |= mortal->holder == frame;
+    }
+    return recording->let_go && !recording->refusal;
+}
+
+PyObject *rush_method_note_mortal(rush_recording *recording, PyObject *object) {
+    RUSH_PUSH(&recording->arena, recording->mortals, (rush_mortal){.object = object});
+    Py_RETURN_NONE;
+}
+
+static PyObject *code_behind(PyObject *callable) {
+    if (PyMethod_Check(callable)) callable = PyMethod_GET_FUNCTION(callable);
+    if (!PyFunction_Check(callable) && !PyType_Check(callable))
+        callable = rush_type_lookup(Py_TYPE(callable), RUSH_NAME("__call__"));
+    return callable && PyFunction_Check(callable) ? PyFunction_GET_CODE(callable) : NULL;
+}
+
+void rush_expect_frame(rush_recording *recording, const rush_instruction *next) {
+    recording->expected_code = NULL;
+    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED) {
+        /* A call of a generator function only makes the generator, but C code may then run it. */
+        PyObject *code = code_behind(next->operands[0]);
+        if (code && !(((PyCodeObject *)code)->co_flags & CO_GENERATOR))
+            recording->expected_code = code;
+    }
+    if (next->action == RUSH_ADVANCES && PyGen_CheckExact(next->operands[0])) {
+        recording->expected_code = PyObject_GetAttr(next->operands[0], RUSH_NAME("gi_code"));
+        Py_XDECREF(recording->expected_code);
+    }
+}
+
+/* frames(): the function's frames from the outermost on, as far as each was called plainly; and
+ * whether those are all that the hook follows. */
+PyObject *rush_method_frames(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
+    PyObject *frames = PyList_New(0);
+    bool all = true;
+    bool inside = false;
+    PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
+    while (frames && frame) {
+        const rush_frame_note *note = rush_note_of_frame(recording, frame);
+        inside |= note->followed;
+        all &= note->plain || !inside;
+        if (note->plain ? PyList_Insert(frames, 0, (PyObject *)frame)
+                        : PyList_SetSlice(frames, 0, PY_SSIZE_T_MAX, NULL))
+            Py_CLEAR(frames);
+        Py_SETREF(frame, frame == recording->first_frame ? NULL : PyFrame_GetBack(frame));
+    }
+    Py_XDECREF(frame);
+    return Py_BuildValue("NN", frames, PyBool_FromLong(all));
+}

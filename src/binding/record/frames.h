@@ -1,0 +1,30 @@
+/* The frames of the function: how each was called, and how often its loops have turned. */
+#ifndef RUSH_BINDING_RECORD_FRAMES_H
+#define RUSH_BINDING_RECORD_FRAMES_H
+
+#include "binding/record/recording.h"
+
+typedef struct {
+    bool followed;
+    bool plain;        /* an instruction called it, with no C code and its hidden state between */
+    bool returns_to_c; /* `c_reads_results` as it was entered */
+    int offset;        /* of its last instruction */
+} rush_frame_note;
+
+/* Blank for a frame that the hook has not seen entered. */
+rush_frame_note *rush_note_of_frame(rush_recording *recording, const PyFrameObject *frame);
+
+void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool followed);
+
+void rush_note_exit(rush_recording *recording, const PyFrameObject *frame);
+
+/* At an opcode event: whether the frames have let go of a mortal. It ends at the next commit. */
+bool rush_has_let_go(rush_recording *recording, PyFrameObject *frame);
+PyObject *rush_method_note_mortal(rush_recording *recording, PyObject *object);
+
+/* Just before the instruction runs. */
+void rush_expect_frame(rush_recording *recording, const rush_instruction *next);
+
+PyObject *rush_method_frames(rush_recording *recording, PyObject *nothing);
+
+#endif
