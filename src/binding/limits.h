@@ -42,8 +42,6 @@ enum {
 
     /* Native runs. ----------------------------------------------------------------------------- */
 
-    /* Between a loop's looks for signals and other threads. It is CPython's switch interval. */
-    RUSH_POLL_MILLISECONDS = 5,
     /* In jumps. A recording repeats fewer, rather than have the live tensors copied for it. */
     RUSH_SHORTEST_SKIP = 16,
     /* In segments whose numbers are noted for a recording. Each takes a dict. */

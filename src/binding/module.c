@@ -4,6 +4,7 @@
 #include "binding/inspect/export.h"
 #include "binding/inspect/report.h"
 #include "binding/inspect/validation.h"
+#include "binding/record/reach.h"
 #include "binding/run/gpu.h"
 #include "binding/torch/settings.h"
 #include "codegen/cache.h"
@@ -110,6 +111,10 @@ static PyObject *blank_frame(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return (PyObject *)PyFrame_New(PyThreadState_Get(), code, globals, NULL);
 }
 
+static PyObject *source_of_argument(PyObject *Py_UNUSED(module), PyObject *number) {
+    return PyLong_FromUnsignedLongLong(rush_source_of(0, RUSH_AT_ARGUMENT, number));
+}
+
 static void list_name(void *names, const char *name) {
     PyObject *text = PyUnicode_FromString(name);
     if (text) PyList_Append(names, text);
@@ -138,6 +143,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"settings", settings, METH_NOARGS, NULL},
                                   {"has_accumulator_hooks", has_accumulator_hooks, METH_O, NULL},
                                   {"native_base", native_base, METH_O, NULL},
+                                  {"source_of_argument", source_of_argument, METH_O, NULL},
                                   {"frame_slot", frame_slot, METH_VARARGS, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
                                    METH_FASTCALL | METH_KEYWORDS, NULL},

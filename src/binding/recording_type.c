@@ -40,7 +40,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     recording->undo = recording->keep ? rush_keep(recording, PyList_New(0)) : NULL;
     recording->versions = recording->undo ? rush_keep(recording, PyList_New(0)) : NULL;
     recording->signals = recording->versions ? rush_keep(recording, PyDict_New()) : NULL;
-    if (!recording->signals) {
+    recording->started = recording->signals ? rush_keep(recording, PyList_New(0)) : NULL;
+    if (!recording->started) {
         Py_DECREF(recording);
         return NULL;
     }
@@ -170,6 +171,14 @@ static PyObject *expose(rush_recording *recording, PyObject *object) {
     return none_unless(failed);
 }
 
+static PyObject *read_whole(rush_recording *recording, PyObject *object) {
+    rush_reached *reached = rush_is_container(object) ? rush_reached_of(recording, object) : NULL;
+    recording->paused++;
+    int failed = reached && rush_read_whole(recording, reached);
+    recording->paused--;
+    return none_unless(failed);
+}
+
 /* rebind(tensor, other): from now on the first is the second, as after `tensor.data = other`. */
 static PyObject *rebind(rush_recording *recording, PyObject *arguments) {
     PyObject *objects[2];
@@ -278,6 +287,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     rush_arena_free(&recording->arena);
     Py_CLEAR(recording->saved);
     Py_CLEAR(recording->keep);
+    Py_CLEAR(recording->unclosed);
     recording->signals = NULL;
     recording->callees.items = NULL;
     Py_RETURN_NONE;
@@ -307,6 +317,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("hold", hold, METH_O),
                                 METHOD("pin_identity", pin_identity, METH_O),
                                 METHOD("expose", expose, METH_O),
+                                METHOD("read_whole", read_whole, METH_O),
                                 METHOD("length_of", rush_length_of, METH_O),
                                 METHOD("rebind", rebind, METH_VARARGS),
                                 METHOD("is_older", is_older, METH_O),
@@ -349,6 +360,7 @@ static PyMemberDef members[] = {
     {"resumes", T_BOOL, offsetof(rush_recording, resumes), READONLY, NULL},
     {"ended", T_BOOL, offsetof(rush_recording, ended), READONLY, NULL},
     {"interrupted", T_BOOL, offsetof(rush_recording, interrupted), READONLY, NULL},
+    {"unclosed", T_OBJECT, offsetof(rush_recording, unclosed), READONLY, NULL},
     {"signals", T_OBJECT, offsetof(rush_recording, signals), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from random_control_flow import check
+from random_control_flow import check, interrupted
 
 LONG = os.environ.get("RUSH_LONG_TESTS", "0") != "0"
 
@@ -23,3 +23,22 @@ def test_gradients_agree_with_eager():
     count = 1500 if LONG else 15
     joined = sum(check(seed, "reference", gradients=True) for seed in range(30_000, 30_000 + count))
     assert joined > count / 4
+
+
+@pytest.mark.parametrize(
+    ("backend", "gradients", "first", "quick"),
+    [
+        ("reference", False, 100_000, 40),
+        ("native", False, 200_000, 5),
+        ("reference", True, 300_000, 8),
+    ],
+)
+def test_calls_into_python_have_eagers_effects(backend, gradients, first, quick):
+    seeds = range(first, first + quick * (100 if LONG else 1))
+    assert sum(check(seed, backend, gradients, wraps=True) for seed in seeds) > len(seeds) / 3
+
+
+def test_loops_commit_for_signals_and_go_on():
+    with interrupted():
+        for seed in range(400_000, 400_000 + (2000 if LONG else 15)):
+            check(seed, "reference")

@@ -5,9 +5,11 @@ import collections
 import copy
 import functools
 import importlib.metadata
+import itertools
 import operator
 import re
 import sys
+import time
 import types
 import typing
 import weakref
@@ -224,7 +226,48 @@ def test_a_miss_without_effects_fills_the_cache(compile):
         yield apply(ramp(size)), table.cache_info().misses
 
 
+@same_as_eager
+def test_a_cache_counts_and_evicts_as_in_eager(compile):
+    table = functools.lru_cache(2)(lambda size: torch.arange(size))
+
+    @compile
+    def apply(x, turns):
+        for _ in range(turns):
+            x = x * table(len(x)) % 5 + table(2).sum()
+        return x
+
+    for size, turns in zip((3, 3, 3, 4, 3, 5, 3), itertools.cycle((1, 100, 70)), strict=False):
+        yield apply(ramp(size), turns), tuple(table.cache_info())
+
+
+@same_as_eager
+def test_a_miss_that_cannot_be_followed_keeps_its_draws(compile):
+    table = functools.cache(lambda size: (time.time(), torch.rand(size))[1])
+    apply = compile(lambda x: x + torch.rand(1) + table(len(x)))
+    for size in 3, 3, 4:
+        yield apply(ramp(size))
+
+
 @same_as_eager(may_fall_back=True)
+def test_what_a_deque_pushes_out_ends_in_time(compile):
+    class Mortal:
+        def __del__(self):
+            seen.append(state["stage"])
+
+    seen, state, recent = [], {}, collections.deque([0], maxlen=1)
+
+    @compile
+    def push(x):
+        state["stage"] = 1
+        recent.append(0)
+        state["stage"] = 2
+        return x + 1
+
+    push(X), push(X), recent.append(Mortal())
+    yield push(X), seen
+
+
+@same_as_eager
 def test_a_miss_with_effects_has_them_once_and_in_order(compile):
     log = []
     table = functools.cache(lambda size: log.append(size) or torch.randn(size))

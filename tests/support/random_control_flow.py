@@ -6,6 +6,8 @@ All numbers stay small and whole, or halves, so every result is exact. As a scri
 
 import contextlib
 import random
+import re
+import signal
 import sys
 import types
 
@@ -17,6 +19,7 @@ from helpers import assert_same_rows, attempt, fallbacks, play
 from rushlight._report._facts import blocks_of
 
 CALLS = 14
+EXCUSES = "plain value|keep interrupting"
 
 TESTS = [
     "torch.rand(1).item() < 0.5",
@@ -348,6 +351,20 @@ def _packed(gradient):
     return gradient if gradient is None else gradient.contiguous().clone()
 
 
+@contextlib.contextmanager
+def interrupted():
+    """A signal is pending at most turns of a native loop, which then has to commit."""
+    interval, handler = sys.getswitchinterval(), signal.signal(signal.SIGALRM, lambda *_: None)
+    sys.setswitchinterval(1e-4)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        sys.setswitchinterval(interval)
+
+
 def check(seed, backend, gradients=False, wraps=False):
     """Raises if the program differs from eager. Returns whether it has joins or, if it `wraps`,
     whether it has commit points and has never fallen back."""
@@ -369,10 +386,10 @@ def check(seed, backend, gradients=False, wraps=False):
             actual = play(scenario, compile, arguments)
         for step, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same_rows(*pair, not gradients, step)
-        # Without gradients, only a number that is needed in too many plain forms may fall back.
-        assert gradients or wraps or all("plain value" in str(w.message) for w in found), found[
-            0
-        ].message
+        # Without gradients, only a number that is needed in too many plain forms may fall back,
+        # and a loop that cannot commit.
+        others = [w.message for w in found if not re.search(EXCUSES, str(w.message))]
+        assert gradients or wraps or not others, others[0]
     except Exception as error:
         error.add_note(f"seed {seed}:{arguments['source']}")
         raise

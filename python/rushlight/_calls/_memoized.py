@@ -1,7 +1,8 @@
-"""Functions under `functools.lru_cache`. A program holds only hits, each of which is a guard.
+"""Functions under `functools.lru_cache`. A program holds only hits, each of which is a guard, and
+makes them for real as it ends.
 
 An entry cannot be taken back, so a miss first follows the function like any other. If that has no
-effect, the cache is filled for real and the recording goes on. Otherwise this call runs as Python.
+effect, the cache is filled for real and the recording goes on. Otherwise it is a call into Python.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from rushlight._torch import _private
 from rushlight._trace import _followed
 from rushlight._trace._session import Session, current
 from rushlight._trace._symbols import is_symbol, pinned
+from rushlight._trace._wrapped import call_once
 
 
 def _keyword_mark() -> object:
@@ -86,7 +88,7 @@ def _holds_symbol(recording: _core.Recording, value: Any) -> bool:
 
 
 def _has_effects(session: Session, function: Any, args: Any, kwargs: Any) -> bool:
-    """As far as it can be followed: a function that asks the system something ends that early."""
+    """One that cannot be followed to its end may have any, which must not meet the undo."""
     recording = session.recording
     inputs = recording.inputs()
 
@@ -95,12 +97,13 @@ def _has_effects(session: Session, function: Any, args: Any, kwargs: Any) -> boo
 
     before, had_symbols = recording.unrecorded(observe), bool(session.nodes())
     unrepeatable = session.unrepeatable
-    result, wrote = _core.follow_miss(
+    result, wrote, is_known = _core.follow_miss(
         recording, lambda: _followed.call(recording.hold(function), args, kwargs)
     )
     session.unrepeatable = unrepeatable
     symbolic = had_symbols and recording.unrecorded(_holds_symbol, recording, result)
-    return bool(wrote or symbolic or recording.unrecorded(observe) != before)
+    is_safe = is_known or _core.has_changed_nothing(recording)
+    return bool(wrote or symbolic or not is_safe or recording.unrecorded(observe) != before)
 
 
 def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -115,14 +118,20 @@ def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
     key = _key(args, kwargs, parameters["typed"])
     call = with_keywords(cached, **kwargs) if kwargs else cached
     if key not in cache:
+        if (id(cache), key) in session.committer.sites:
+            recording.probe(cache, operator.contains, key)
+            return call_once(call, *args)
         try:
             effects = _has_effects(session, function, args, kwargs)
         except Exception:
             recording.probe(cache, operator.contains, key)
             raise
-        evicts = len(cache) == parameters["maxsize"] and recording.is_older(cache)
-        if effects or evicts:
-            name = getattr(cached, "__qualname__", "function")
-            recording.refuse(f"the cached {name} has effects on a miss; call it once beforehand")
+        # The earlier hits of this call, which are yet to be made, decide what it evicts.
+        if effects or (len(cache) == parameters["maxsize"] and recording.is_older(cache)):
+            session.committer.ask_for((id(cache), key), cache)
+            recording.refuse("it calls a cached function whose miss has effects")
         recording.unrecorded(call, *args)
-    return recording.probe(cache, _core.call_if_cached, key, call, args)
+        _core.discount_hit(cached, cache)
+    _, _, count = session.cache_hits.pop((id(cache), key), (None, None, 0))
+    session.cache_hits[id(cache), key] = [call, args, count + 1]
+    return recording.probe(cache, _core.cached_result, key)

@@ -22,7 +22,7 @@ from rushlight._errors import CaptureError, FallbackWarning, Refusal, Verificati
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Paths, limits
 from rushlight._record._recording import Call, run_as_python
-from rushlight._record._snapshots import Point, rebuild
+from rushlight._record._snapshots import Point, Resumer, rebuild
 from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._weak import WeakTable
@@ -49,6 +49,8 @@ _switches.reset_with_torch(reset)
 def _definition(function: Any) -> tuple[str, str, int]:
     """The name, file and line to report about a callable."""
     name = getattr(function, "__qualname__", type(function).__name__)
+    if type(function) is Resumer and function.point.callers:
+        return name, function.point.callers[0].file, function.point.callers[0].line
     code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
     return (name, code.co_filename, code.co_firstlineno) if code else (name, "<unknown>", 0)
 
@@ -115,9 +117,14 @@ class Capture:
             capture = type(self)(self.options, self.start)
             capture.point, capture._first = point, self.first
             caller = _segments.caller_for(point.callers, namespaces)
-            resumer = _segments.resumer_for(point, self.first.name, caller)
+            resumer = None if point.only_returns else Resumer(point, self.first.name)
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
         return segments[point]
+
+    def expect_to_vary(self, places: list[int]) -> None:
+        """Numbers among these arguments are symbols from the first recording on."""
+        for place in places:
+            self.hints.profile.setdefault(_core.source_of_argument(place + 1), None)
 
     def throw(self, values: tuple[Any, ...], error: BaseException) -> Any:
         """The call before this segment has raised, or something else has before it could run."""

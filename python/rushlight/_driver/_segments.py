@@ -1,4 +1,4 @@
-"""The functions that go on from commit points, and the frames from which Python is called there."""
+"""The calls into Python between two segments, and the frames that those are made from."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
-from rushlight._record._snapshots import Place, Point, rebuild
-from rushlight._trace import _followed
+from rushlight._record._snapshots import Place
 
 Caller = Callable[[Any, tuple[Any, ...], Any], Any]
 
@@ -33,15 +32,6 @@ def caller_for(places: Sequence[Place], namespaces: Sequence[dict[str, Any]]) ->
         )
         caller = types.FunctionType(code, namespace, closure=model.__closure__)
     return caller
-
-
-def resumer_for(point: Point, name: str, caller: Caller) -> Callable[..., Any] | None:
-    """None if the function only returns what the call gives."""
-    if not point.frames:
-        return None
-    resume: Any = _followed.resumer(types.MethodType(rebuild, point))
-    resume.__qualname__, resume.__wrapped__ = name, caller
-    return resume  # type: ignore[no-any-return]
 
 
 def without_callers(error: BaseException) -> BaseException:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,7 +51,7 @@ class Hints:
     pins: dict[Any, set[str]] = field(default_factory=dict)  # by site: the values it has needed
     detached: bool = False  # its results need gradients
     python_sites: set[Site] = field(default_factory=set)  # instructions that Python is to run
-    code: list[types.CodeType] = field(default_factory=list)  # that those name by its address
+    named: list[object] = field(default_factory=list)  # what those name by its address
     patience: int = FIRST_PATIENCE  # for which a recording may keep threads and handlers waiting
     given_up: str | None = None  # why no further recording can help
 
@@ -255,15 +254,17 @@ class Driver:
         return self.record
 
     def _needs_python(self, outcome: Outcome) -> State:
-        code, site = outcome.data
+        site, owner = outcome.data
         self.capture.hints.python_sites.add(site)
-        self.capture.hints.code.append(code)
+        self.capture.hints.named.append(owner)
         self.capture.variants.clear()  # their paths may go through that instruction
         return self._unfit(outcome)
 
     def _interrupted(self, outcome: Outcome) -> State:
         self.capture.hints.patience *= 4
-        return self._unchanged(outcome)
+        if self.capture.options.fullgraph:
+            return self._unchanged(outcome)
+        raise Refusal("recording it keeps another thread or a signal handler waiting for too long")
 
     def _needs_fewer_symbols(self, outcome: Outcome) -> State:
         self.goal.level += 1

@@ -47,6 +47,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     frozenset: frozenset,
     slice: slice,
     operator.getitem: operator.getitem,
+    _core.repeat_hit: lambda *_: None,
     **_history.WITHOUT_AUTOGRAD,
     _templates.attach: lambda _, made, *__: made[1],
 }

@@ -27,6 +27,11 @@ from rushlight._trace._tensors import plain_saving, real
 Caught = list[tuple[str, type[Warning]]]
 Place = tuple[str, int, str]  # a file, a line and a module
 
+# Whether these warn depends on sizes or values: too few degrees of freedom, or no convergence.
+_MAY_WARN_LATER = frozenset(
+    "std var std_mean var_mean cov corrcoef _linalg_svd _linalg_eigh".split()
+)
+
 
 class Catcher:
     """Takes this thread's warnings. `warnings.catch_warnings` would take those of all threads, and
@@ -181,11 +186,14 @@ def _warning_kernel(place: Place, kernel: Any, /, *args: Any, **kwargs: Any) -> 
     return _giver(place, caught, result)
 
 
-def run_operator(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+def run_operator(
+    name: str, kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Any, bool]:
     result, caught = _call_catching(kernel, args, kwargs)
-    if caught and _recurring(caught, kernel, args, kwargs):
-        return result, Deferred(functools.partial, (_warning_kernel, _place(), kernel))
-    return result, kernel
+    warns = bool(caught and _recurring(caught, kernel, args, kwargs))
+    if warns or name in _MAY_WARN_LATER:
+        return result, Deferred(functools.partial, (_warning_kernel, _place(), kernel)), warns
+    return result, kernel, False
 
 
 def record(caught: Caught, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:

@@ -31,9 +31,9 @@ class Operator(NamedTuple):
     decomposes: bool = False
     refusal: str | None = None
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        """Gives the result, and the kernel for a host call: another one if the operator warns."""
-        return _operator_warnings.run_operator(self.kernel, args, kwargs)
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, bool]:
+        """Gives the result, the kernel for a host call, and whether the operator has warned."""
+        return _operator_warnings.run_operator(self.name, self.kernel, args, kwargs)
 
 
 _UPDATES_STATISTICS = frozenset(

@@ -89,11 +89,10 @@ class Flow:
         """After the instructions that set up the frame."""
         return self.offset_after(next(x.offset for x in self.instructions if x.opname == "RESUME"))
 
-    def line_at(self, offset: int) -> int:
-        known = (
-            x.positions.lineno for x in self.instructions[self._at(offset) :: -1] if x.positions
-        )
-        return next(filter(None, known))
+    def place_in_source(self, offset: int) -> dis.Positions:
+        """Of the instruction, or of the last one before it that has a line."""
+        places = (each.positions for each in self.instructions[self._at(offset) :: -1])
+        return next(place for place in places if place and place.lineno)
 
     def handler_at(self, offset: int) -> Any:
         return self.handlers.get(self._at(offset))

@@ -19,8 +19,10 @@ from rushlight._record._snapshots import Describer, Exhausted, Place, Point
 from rushlight._torch import _private
 from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
+from rushlight._trace._symbols import is_symbol
 
-Site = tuple[int, int]  # the address of a code object, and an offset in it
+# The address of a code object with an offset in it, or of a cache with a key that it lacks.
+Site = tuple[int, Any]
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 _BINARY = dict(
@@ -54,6 +56,14 @@ def _store_item(value: Any, container: Any, key: Any) -> None:
     container[key] = value
 
 
+def _load_slice(container: Any, start: Any, stop: Any) -> Any:
+    return container[start:stop]
+
+
+def _store_slice(value: Any, container: Any, start: Any, stop: Any) -> None:
+    container[start:stop] = value
+
+
 def _store_attribute(value: Any, owner: Any, name: str) -> None:
     setattr(owner, name, value)
 
@@ -73,6 +83,8 @@ def _as_call(frame: types.FrameType) -> tuple[Any, int, tuple[Any, ...], Step] |
         return getattr, 1, (instruction.argval,), Step.BIND if binds else Step.PUSH
     return {
         "STORE_SUBSCR": (_store_item, 3, (), Step.DROP),
+        "BINARY_SLICE": (_load_slice, 3, (), Step.PUSH),
+        "STORE_SLICE": (_store_slice, 4, (), Step.DROP),
         "STORE_ATTR": (_store_attribute, 2, (instruction.argval,), Step.DROP),
         "BEFORE_WITH": (_enter, 1, (), Step.UNPACK),
         "GET_ITER": (iter, 1, (), Step.PUSH),
@@ -92,22 +104,41 @@ def _place_of(frame: types.FrameType) -> Place:
 class Committer:
     def __init__(self, session: Session, segments: Segments, sites: set[Site]) -> None:
         self.session, self.segments, self.sites = session, segments, sites
-        self.new_site: tuple[types.CodeType, Site] | None = None
+        self.new_site: tuple[Site, object] | None = None
+        self.makers: dict[type, dict[Site, types.CodeType]] = {}
         self.error: Exception | None = None  # for the driver, past the function's own handlers
 
     def _site_of(self, frame: types.FrameType) -> Site:
         return id(frame.f_code), flow_of(frame.f_code).instruction_at(frame.f_lasti)[0]
 
-    def leave_to_python(self) -> None:
-        """Asks for a recording in which Python runs the instruction that has led here."""
+    def ask_for(self, site: Site, owner: object) -> None:
+        """Asks for a recording with a call into Python at the site, which names `owner`."""
         recording = self.session.recording
-        frames = [frame for frame in recording.frames()[0] if not is_own(frame.f_code.co_filename)]
-        if not frames or recording.refusal or recording.follows_miss:
-            return
-        frame = frames[-1]
-        is_call = "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname
-        if (is_call or _as_call(frame)) and self._site_of(frame) not in self.sites:
-            self.new_site = frame.f_code, self._site_of(frame)
+        if not (recording.refusal or recording.follows_miss or site in self.sites):
+            self.new_site = site, owner
+
+    def _present_site(self) -> tuple[Site, types.CodeType] | None:
+        """Of the instruction that has led here, if Python can run that one alone."""
+        frames = self.session.recording.frames()[0]
+        frame = next((x for x in reversed(frames) if not is_own(x.f_code.co_filename)), None)
+        if frame and (
+            "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname or _as_call(frame)
+        ):
+            return self._site_of(frame), frame.f_code
+        return None
+
+    def leave_to_python(self) -> None:
+        if found := self._present_site():
+            self.ask_for(*found)
+
+    def note_maker(self, cls: type) -> None:
+        """For an iterator that is about to be made, and that no recipe could make again."""
+        if found := self._present_site():
+            self.makers.setdefault(cls, {}).update([found])
+
+    def leave_making_to_python(self, cls: type) -> None:
+        for found in self.makers.get(cls, {}).items():
+            self.ask_for(*found)
 
     def _snapshot(self, step: Step | None, pops: int, call: _PythonCall, name: str | None) -> Any:
         """What the segment returns: see src/binding/run/snapshot.h. `step` is for an innermost
@@ -123,7 +154,7 @@ class Committer:
                 position, values = going_on(position, step, pops), values[: len(values) - pops]
             elif position.step is Step.REPEAT:
                 values.pop()  # the running generator, which is made again from its own frame
-            if not only_returns(position):
+            if not (only_returns(position) and is_own(position.code.co_filename)):
                 states.append((position, values))
         shown = [frame for frame in frames if not is_own(frame.f_code.co_filename)]
         function, args, kwargs = call
@@ -132,9 +163,7 @@ class Committer:
         kept_whole: set[int] = set()
         while True:
             describer = Describer(session, kept_whole)
-            forms = [
-                (position, describer.of_frame(position, values)) for position, values in states
-            ]
+            forms = [describer.of_frame(*state) for state in states]
             session.iterators_met.clear()
             session.recording.outputs(
                 (function, args, kwargs, describer.values), session.substitutes
@@ -144,6 +173,8 @@ class Committer:
             kept_whole |= session.iterators_met
         point = Point(tuple(forms), tuple(map(_place_of, shown)), name)
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
+        symbols = [place for place, value in enumerate(describer.values) if is_symbol(value)]
+        segment._capture.expect_to_vary([*symbols, *describer.counters, len(describer.values)])
         return segment, function, args, kwargs or None, *describer.values
 
     def _commit(
@@ -198,3 +229,5 @@ class Committer:
             return _endings.ending_in_loop(self.session, result)
         except NoSnapshot as obstacle:
             self.session.recording.refuse(str(obstacle))
+        finally:
+            self.new_site = None

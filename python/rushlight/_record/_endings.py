@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from rushlight import _core
 from rushlight._autograd import _gradients, _history, _stages
 from rushlight._operators._modes import FunctionMode, OperatorMode
 from rushlight._record._frames import NoSnapshot
@@ -76,7 +77,8 @@ def _mode_changes(session: Session) -> list[Deferred]:
 
 def _last_calls(session: Session) -> tuple[Deferred, ...]:
     raised = [pair for pair in session.tracebacks if pair[0].__traceback__ is not pair[1]]
-    return *itertools.starmap(traceback_again, raised), *_mode_changes(session)
+    hits = [Deferred(_core.repeat_hit, tuple(hit)) for hit in session.cache_hits.values()]
+    return *itertools.starmap(traceback_again, raised), *hits, *_mode_changes(session)
 
 
 def _lasting_change(session: Session) -> str | None:

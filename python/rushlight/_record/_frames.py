@@ -62,6 +62,8 @@ def read_frame(
     for handler in reversed(handlers):
         entries[handler.entry], handled[0] = handled[0], entries[handler.entry]
     offset, name = flow.instruction_at(frame.f_lasti)
+    if role is Role.SUSPENDED and name in ("RESUME", "POP_TOP"):  # from 3.13 on, it has moved on
+        offset, name = flow.instruction_at(offset - 1)
     step = Step.PUSH if role is Role.CALLING and name != "FOR_ITER" else Step.REPEAT
     if name == "RETURN_GENERATOR":
         if origin:
@@ -72,6 +74,8 @@ def read_frame(
     offset -= shift
     if origin and offset < 0:  # it is still in the call that its prologue makes
         offset, step = origin.offset, origin.step
+    if not session.recording.is_older(frame.f_globals):
+        session.recording.hold(frame.f_globals)
     filled = tuple(entry is not _EMPTY for entry in entries)
     handling = tuple(handler.entry for handler in handlers)
     position = Position(original, offset, step, tuple(variables), filled, handling)

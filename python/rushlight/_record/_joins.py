@@ -91,7 +91,7 @@ class Joiner:
             session.pushed_hooks,
         )
         modes = _core.modes(), *session.modes().values(), _user_modes.autocast_depth()
-        return repr((modes, flags)), *variables
+        return repr((modes, flags)), *variables, *session.cache_hits.values()
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""

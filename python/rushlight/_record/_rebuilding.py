@@ -10,14 +10,12 @@ import itertools
 import operator
 import sys
 import types
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight import _core
 from rushlight._core import Role
-from rushlight._operators._operator_warnings import Catcher
 from rushlight._record import _loops
 from rushlight._record._frames import NoSnapshot, read_frame
 from rushlight._record._resume_code import Position, resume_function
@@ -74,15 +72,14 @@ def _generator_again(generator: Any) -> Deferred | None:
         position, values = read_frame(current(), generator.gi_frame, Role.SUSPENDED, [])
     except NoSnapshot:
         return None
-    current().generators.append(weakref.ref(generator))
     has_started = inspect.getgeneratorstate(generator) != inspect.GEN_CREATED
     return Deferred(_make_generator, (position, has_started, *values))
 
 
 def _guard_items(source: Any) -> None:
     """In a recording, where no instruction has begun to iterate over it."""
-    if (session := active()) and session.recording.is_older(source):
-        _followed.read_items(source)
+    if session := active():
+        session.recording.read_whole(source)
 
 
 def count_from(step: int, start: Any, stop: Any) -> Iterator[Any]:
@@ -126,27 +123,27 @@ def _identities(items: list[Any]) -> list[Any]:
 def _dict_iterator_again(iterator: Any, rest: list[Any]) -> Deferred | None:
     """It is pickled as the items to come, but must see what is assigned to them later."""
     source, wanted = _dict_behind(iterator), _identities(rest)
+    size = dict.__len__(source)
     views = [
         view
         for view in _VIEWS_BEHIND[type(iterator)]
-        if _identities(list(view(source))[-len(rest) :]) == wanted
+        if _identities(list(view(source))[size - len(rest) :]) == wanted
     ]
-    if len(views) != 1:
+    if not views or (rest and len(views) > 1):
         return None
-    return Deferred(_iterate_dict, (views[0], dict.__len__(source), len(rest), source))
+    return Deferred(_iterate_dict, (views[0], size, len(rest), source))
 
 
 def iterator_again(iterator: Any) -> Deferred | None:
     if type(iterator) is _loops.RangeIterator:
         return Deferred(count_from, (iterator.step, iterator.position, iterator.stop))
-    if type(iterator).__module__ not in ("builtins", "itertools", "collections", "_collections"):
+    if type(iterator).__module__ not in ("builtins", "collections", "_collections"):
         return None
     try:
-        with Catcher():  # pickling those of itertools is deprecated
-            function, args, *state = iterator.__reduce__()
+        function, args, *state = iterator.__reduce__()
     except (TypeError, RuntimeError):
         return None
-    if type(iterator) in _VIEWS_BEHIND and args[0]:
+    if type(iterator) in _VIEWS_BEHIND and _dict_behind(iterator) is not None:
         return _dict_iterator_again(iterator, args[0])
     return Deferred(_unpickle, (function, state[0] if state else None, *args))
 
@@ -173,7 +170,8 @@ def traceback_again(error: BaseException, known: types.TracebackType | None) -> 
 
 
 def _make_exception(cls: Any, args: Any, places: Any, cause: Any, context: Any) -> BaseException:
-    error: BaseException = _core.native_base(cls).__new__(cls)
+    base: Any = _core.native_base(cls)
+    error: BaseException = base.__new__(cls)
     error.args, error.__cause__, error.__context__ = args, cause, context
     _extend_traceback(error, places)
     return error
@@ -200,6 +198,7 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     cls = type(value)
     if cls in (base, _loops.RangeIterator) and hasattr(cls, "__next__"):
         current().iterators_met.add(id(value))
+        current().committer.leave_making_to_python(cls)
         return (_generator_again if cls is types.GeneratorType else iterator_again)(value)
     if base in _EMPTY_AT_FIRST:
         return True

@@ -16,6 +16,7 @@ from rushlight._operators._operator_warnings import not_again
 from rushlight._record import _endings
 from rushlight._record._commits import Committer
 from rushlight._record._signals import signals_deferred
+from rushlight._record._snapshots import Resumer
 from rushlight._torch import _private, _user_modes
 from rushlight._trace import _devices, _followed
 from rushlight._trace._session import Session, thread
@@ -32,6 +33,8 @@ class Call(NamedTuple):
 
     def make(self, values: Any = None) -> Any:
         function, *rest = values or self.values
+        if type(function) is Resumer:
+            return _followed.call(function.function_for(rest), (), {})
         named = zip(self.keywords or (), rest[self.positional :], strict=True)
         return _followed.call(function, rest[: self.positional], dict(named))
 
@@ -69,6 +72,15 @@ def _hooked(session: Session) -> Iterator[None]:
         _core.set_modes(*before)
 
 
+def _close_generators(recording: _core.Recording) -> None:
+    """Left to themselves they would clean up after the undo, and so for real."""
+    with suppress(Abort):
+        recording.refuse("it has ended")
+    for generator in filter(None, recording.unclosed):
+        with suppress(Abort, Exception):
+            recording.run(generator.close)
+
+
 def _run(session: Session, call: Call, values: list[Any]) -> None:
     recording = session.recording
     try:
@@ -83,11 +95,16 @@ def _run(session: Session, call: Call, values: list[Any]) -> None:
             _endings.end_at_return(session, result)
             return
     finally:
-        # Left to themselves they would clean up after the undo, and so for real.
-        for generator in filter(None, (reference() for reference in session.generators)):
-            with suppress(Abort, Exception):
-                recording.run(generator.close)
+        _close_generators(recording)
     raise Abort
+
+
+def _let_go_of_frames(abort: BaseException | None) -> None:
+    """A handler's frame and its exception hold each other, and with them the call's arguments."""
+    while abort:
+        if isinstance(abort, Abort):
+            abort.__traceback__ = None
+        abort = abort.__context__
 
 
 class Owner(Protocol):
@@ -106,6 +123,7 @@ def record(session: Session, call: Call, committer: Committer, owner: Owner, pat
         try:
             with _in_session(session):
                 values = recording.begin(call.values, committer, committer.sites, resumes, patience)
+                recording.note_made(_followed.call.__code__)  # which needs no guards
                 recording.probe(None, torch.get_default_dtype)
                 recording.probe(None, _core.settings)
                 recording.probe(None, _private.function_mode_count)
@@ -113,7 +131,8 @@ def record(session: Session, call: Call, committer: Committer, owner: Owner, pat
                 with _hooked(session):
                     session.outer_context.copy().run(_run, session, call, values)
             return Path(recording.graft())
-        except Abort:
+        except Abort as abort:
+            _let_go_of_frames(abort)
             if committer.error:
                 raise committer.error from None
             if recording.stopped:

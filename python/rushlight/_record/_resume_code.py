@@ -24,7 +24,7 @@ Instruction = tuple[str, int]
 
 _NULL: Instruction = ("PUSH_NULL", 0)
 _NULL_COMES_FIRST = sys.version_info < (3, 13)  # on the stack, beside a callable
-_NO_COLUMNS = 13  # the kind of a line table's entry
+_LONG_FORM = 14  # the kind of a line table's entry
 
 
 class Step(enum.Enum):
@@ -96,11 +96,14 @@ def _continued(digits: Sequence[int]) -> bytes:
     return bytes([*(digit | 64 for digit in digits[:-1]), digits[-1]])
 
 
-def _line_entries(length: int, step: int) -> Iterator[bytes]:
-    """For that many bytes of code, `step` lines below the code before."""
+def _line_entries(length: int, step: int, place: dis.Positions) -> Iterator[bytes]:
+    """For that many bytes of code, `step` lines below the code before, with the place's extent."""
+    lines = (place.end_lineno or 0) - (place.lineno or 0)
+    columns = [0 if x is None else x + 1 for x in (place.col_offset, place.end_col_offset)]
     for left in range(length // 2, 0, -8):
-        head = 128 | _NO_COLUMNS << 3 | min(left, 8) - 1
-        yield bytes([head]) + _continued(_digits(abs(step) << 1 | (step < 0)))
+        yield bytes([128 | _LONG_FORM << 3 | min(left, 8) - 1])
+        for number in (abs(step) << 1 | (step < 0), lines, *columns):
+            yield _continued(_digits(number))
         step = 0
 
 
@@ -149,8 +152,12 @@ def resume_code(position: Position) -> types.CodeType:
     jump = _assemble([("JUMP_FORWARD", target // 2)])
     prologue = restore + call + jump
 
-    shift, below = len(prologue), flow.line_at(position.offset) - code.co_firstlineno
-    lines = *_line_entries(len(restore + call), below), *_line_entries(len(jump), -below)
+    shift, place = len(prologue), flow.place_in_source(position.offset)
+    below = (place.lineno or 0) - code.co_firstlineno
+    lines = (
+        *_line_entries(len(restore + call), below, place),
+        *_line_entries(len(jump), -below, dis.Positions()),
+    )
     ranges = [(each.start + shift, each.end + shift, each) for each in flow.exception_entries]
     if calls and (handler := flow.handler_at(position.offset)):
         ranges.insert(0, (len(restore), len(restore + call), handler))

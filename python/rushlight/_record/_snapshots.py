@@ -6,6 +6,8 @@ The segment that goes on from there takes the values as its arguments, and so gu
 from __future__ import annotations
 
 import dataclasses
+import functools
+import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from typing import Any, NamedTuple
 from rushlight import _core
 from rushlight._record import _loops
 from rushlight._record._bytecode import flow_of
-from rushlight._record._frames import is_mortal
+from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
 from rushlight._record._resume_code import Position, Step, resume_code, resume_function
 from rushlight._trace._session import Deferred, Session, active
@@ -46,6 +48,7 @@ class Made(NamedTuple):
 
 
 Form = Fixed | Made | None  # the last stands for the next of the values
+Frame = tuple[Position, tuple[Form, ...]]
 
 
 class Place(NamedTuple):
@@ -58,14 +61,23 @@ class Place(NamedTuple):
 
 
 class Point(NamedTuple):
-    frames: tuple[tuple[Position, tuple[Form, ...]], ...]  # from the innermost out
+    frames: tuple[Frame, ...]  # from the innermost out
     callers: tuple[Place, ...]
     call: str | None  # the name of the call before it, if the user has not asked for that one
     raises: bool = False  # the call has raised, and its outcome is the exception
 
     @property
+    def only_returns(self) -> bool:
+        return all(only_returns(position) for position, _ in self.frames)
+
+    @property
     def has_handler(self) -> bool:
         return any(flow_of(each.code).handler_at(each.offset) for each, _ in self.frames)
+
+
+@functools.cache
+def _namespace_of(module: str) -> dict[str, Any]:
+    return vars(sys.modules[module]) if module in sys.modules else {"__name__": module}
 
 
 class Describer:
@@ -74,6 +86,7 @@ class Describer:
     def __init__(self, session: Session, kept_whole: set[int]) -> None:
         self.session, self.kept_whole = session, kept_whole
         self.values: list[Any] = []
+        self.counters: list[int] = []  # the places of those among the values
         self.taken_apart: set[int] = set()
         self.room = _core.LONGEST_GUARDED_LIST  # each turn over a sequence is a point of its own
 
@@ -89,7 +102,7 @@ class Describer:
         if base := next((x for x in (list, tuple, str, dict) if issubclass(type(value), x)), None):
             return base.__len__(value)
         parts = self._parts(value)
-        if not parts or parts.function is count_from or type(value).__module__ == "itertools":
+        if not parts or parts.function is count_from:
             return None
         sources = [x for x in parts.args if type(x) is range or type(x) not in _FIXED]
         turns: list[Any] = [self._turns(source) for source in sources]
@@ -112,6 +125,7 @@ class Describer:
                 counter = _loops.rolled(0, value, longest_unrolled=-1)
             if type(counter) is _loops.RangeIterator:
                 self.taken_apart.add(id(value))
+                self.counters.append(len(self.values))
                 self.values += counter.position, counter.stop
                 return Made(count_from, (Fixed(counter.step), None, None))
             if (turns := self._turns(value)) is not None and turns <= self.room:
@@ -120,11 +134,13 @@ class Describer:
         self.values.append(value)
         return None
 
-    def of_frame(self, position: Position, values: Sequence[Any]) -> tuple[Form, ...]:
-        resume_code(position)
+    def of_frame(self, position: Position, values: Sequence[Any]) -> Frame:
+        if only_returns(position):  # it is there only for tracebacks and logs
+            namespace = Made(_namespace_of, (Fixed(values[0].get("__name__")),))
+            return dataclasses.replace(position, variables=()), (namespace,)
         count = 1 + len(position.variables)
         self.values += values[:count]
-        return (None,) * count + tuple(map(self.of_entry, values[count:]))
+        return position, (None,) * count + tuple(map(self.of_entry, values[count:]))
 
 
 def _build(form: Form, values: Iterator[Any]) -> Any:
@@ -139,16 +155,31 @@ def _function(position: Position, values: list[Any]) -> Callable[[], Any]:
     return resume_function(position, *values)
 
 
-def rebuild(point: Point, given: Sequence[Any]) -> Any:
-    """A function that goes on from the point. The outcome of the call follows the values."""
-    source = iter(given)
-    if session := active():
-        errors = {id(x): x for x in given if issubclass(type(x), BaseException)}
-        session.tracebacks = [(error, error.__traceback__) for error in errors.values()]
-        for value in given:
-            if session.recording.unrecorded(is_mortal, session, value):
-                session.recording.note_mortal(value)
+class Resumer:
+    """Stands for the function in a segment that starts at the point."""
 
+    def __init__(self, point: Point, name: str) -> None:
+        self.point, self.__qualname__ = point, name
+
+    def function_for(self, given: Sequence[Any]) -> Callable[[], Any]:
+        """The outcome of the call follows the point's values."""
+        session = active()
+        if not session:
+            return rebuild(self.point, given)
+        return session.recording.unhooked(_rebuild_for, session, self.point, given)
+
+
+def _rebuild_for(session: Session, point: Point, given: Sequence[Any]) -> Callable[[], Any]:
+    errors = {id(value): value for value in given if issubclass(type(value), BaseException)}
+    session.tracebacks = [(error, error.__traceback__) for error in errors.values()]
+    for value in given:
+        if is_mortal(session, value):
+            session.recording.note_mortal(value)
+    return rebuild(point, given)
+
+
+def rebuild(point: Point, given: Sequence[Any]) -> Callable[[], Any]:
+    source = iter(given)
     last = [given[-1]]
 
     def outcome() -> Any:
@@ -156,7 +187,7 @@ def rebuild(point: Point, given: Sequence[Any]) -> Any:
             raise last.pop()
         return last.pop()
 
-    callee: Any = outcome
+    callee: Callable[[], Any] = outcome
     for position, forms in point.frames:
         values = [_build(form, source) for form in forms]
         advances = flow_of(position.code).instruction_at(position.offset)[1] == "FOR_ITER"

@@ -26,6 +26,7 @@ from rushlight._errors import Abort
 from rushlight._operators._schemas import describe_call
 from rushlight._record._rebuilding import rebuilder_of
 from rushlight._record._resume_code import Position
+from rushlight._record._snapshots import Resumer
 from rushlight._torch import _private
 from rushlight._trace import _devices, _sharing
 from rushlight._trace._frames import PACKAGE
@@ -49,7 +50,7 @@ _CONSTANT_TYPES = (
     *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
-    *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position),
+    *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
 )
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"

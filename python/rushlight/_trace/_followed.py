@@ -36,13 +36,6 @@ def call(function: Callable[..., R], args: Iterable[Any], kwargs: dict[str, Any]
     return function(*args, **kwargs)
 
 
-def resumer(rebuild: Callable[[tuple[Any, ...]], Callable[[], Any]]) -> Callable[..., Any]:
-    def resume(*values: Any) -> Any:
-        return rebuild(values)()
-
-    return resume
-
-
 class EnteredGuard:
     """Takes the place of a guard of C++ that was entered before a commit point."""
 
@@ -55,11 +48,6 @@ class EnteredGuard:
 
 def _exit_guard(entered: EnteredGuard, *args: Any) -> None:
     entered.guard.__exit__(*args)
-
-
-def read_items(container: Iterable[Any]) -> None:
-    for _ in container:
-        break
 
 
 def forward(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:

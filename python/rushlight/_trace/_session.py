@@ -74,7 +74,8 @@ class Session:
     # The exceptions with which it resumes, and their tracebacks, to which raising adds.
     tracebacks: list[tuple[BaseException, Any]] = field(default_factory=list)
     iterators_met: set[int] = field(default_factory=set)  # by a recipe
-    generators: list[weakref.ref[Any]] = field(default_factory=list)  # likewise
+    # By cache and key, the latest last: [a cached function, its arguments, how often it was hit].
+    cache_hits: dict[Any, list[Any]] = field(default_factory=dict)
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.

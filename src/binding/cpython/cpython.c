@@ -12,6 +12,10 @@ PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot) {
     return rush_slot_object(frame->f_frame->localsplus[slot]);
 }
 
+bool rush_frame_is_starting(PyFrameObject *frame) {
+    return PyFrame_GetLasti(frame) / 2 == rush_frame_code(frame)->_co_firsttraceable + 1;
+}
+
 bool rush_frame_holds(PyFrameObject *frame, const PyObject *object) {
     const rush_frame_slot *top = rush_stack_top(frame);
     for (const rush_frame_slot *slot = frame->f_frame->localsplus; top && slot < top; slot++)
@@ -120,6 +124,32 @@ PyObject *rush_bound_self(PyObject *callable, const void **key) {
         return NULL;
     *key = ((PyCFunctionObject *)callable)->m_ml;
     return self;
+}
+
+/* Two more layouts that are not published: a bounded cache's entry, and how a cache begins. */
+typedef struct {
+    PyObject_HEAD void *previous, *next;
+    Py_hash_t hash;
+    PyObject *key, *result;
+} cache_entry;
+
+typedef struct {
+    cache_entry root;
+    void *wrapper;
+    int typed;
+    PyObject *cache;
+    Py_ssize_t hits;
+} cached_function;
+
+PyObject *rush_result_in_cache(PyObject *entry) {
+    bool is_link = strcmp(Py_TYPE(entry)->tp_name, "functools._lru_list_elem") == 0;
+    return is_link ? ((cache_entry *)entry)->result : entry;
+}
+
+Py_ssize_t *rush_hits_of_cache(PyObject *function, const PyObject *cache) {
+    cached_function *cached = (cached_function *)function;
+    bool fits = (size_t)Py_TYPE(function)->tp_basicsize >= sizeof *cached && cached->cache == cache;
+    return fits ? &cached->hits : NULL;
 }
 
 rush_python_generator *rush_random_state(PyObject *random) {

@@ -81,7 +81,8 @@ PyObject *rush_operand_now(const rush_instruction *next, int number); /* a new r
 int rush_follow_frame(PyFrameObject *frame);
 
 /* A frame's slots are its variables and then its stack. An empty one gives NULL. */
-PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot);        /* borrowed */
+PyObject *rush_frame_slot_at(PyFrameObject *frame, int slot); /* borrowed */
+bool rush_frame_is_starting(PyFrameObject *frame);            /* at its first opcode event of all */
 bool rush_frame_holds(PyFrameObject *frame, const PyObject *object); /* at an opcode event */
 void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object);
 
@@ -127,6 +128,11 @@ PyTypeObject *rush_native_base(PyTypeObject *type);
 /* If `callable` is a C method bound to an object, that object and a key for the method that is the
  * same for every binding. Otherwise NULL, and the callable is its own key. */
 PyObject *rush_bound_self(PyObject *callable, const void **key);
+
+/* For functools.lru_cache. The first takes a value of its dict, and gives a borrowed reference; the
+ * second gives NULL unless the dict is that function's. */
+PyObject *rush_result_in_cache(PyObject *entry);
+Py_ssize_t *rush_hits_of_cache(PyObject *function, const PyObject *cache);
 
 /* `random` is an instance of _random.Random. */
 rush_python_generator *rush_random_state(PyObject *random);

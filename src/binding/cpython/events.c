@@ -39,7 +39,8 @@ enum { FUNCTION, OBJECT, FRAME, HAD_OPCODES };
 static int intercept(PyObject *before, PyFrameObject *frame, int event, PyObject *argument) {
     if (!rush_wait_while_paused()) return 0;
     PyObject *const *parts = PySequence_Fast_ITEMS(Py_NewRef(before));
-    Py_tracefunc function = (Py_tracefunc)PyLong_AsUnsignedLongLong(parts[FUNCTION]);
+    Py_tracefunc function = NULL;
+    memcpy((void *)&function, PyBytes_AS_STRING(parts[FUNCTION]), sizeof function);
     if (parts[FRAME] != Py_None)
         ((PyFrameObject *)parts[FRAME])->f_trace_opcodes = (char)(parts[HAD_OPCODES] == Py_True);
     PyEval_SetTrace(function, function ? parts[OBJECT] : NULL);
@@ -54,10 +55,10 @@ void rush_intercept_threads(void) {
     for (PyThreadState *thread = NULL; (thread = next_other_thread(thread));) {
         if (thread->c_tracefunc == intercept) continue;
         PyFrameObject *frame = PyThreadState_GetFrame(thread);
-        PyObject *before = Py_BuildValue("KOON", (unsigned long long)thread->c_tracefunc,
-                                         thread->c_traceobj ? thread->c_traceobj : Py_None,
-                                         frame ? (PyObject *)frame : Py_None,
-                                         PyBool_FromLong(frame && frame->f_trace_opcodes));
+        PyObject *before = Py_BuildValue(
+            "y#OON", (const char *)&thread->c_tracefunc, (Py_ssize_t)sizeof thread->c_tracefunc,
+            thread->c_traceobj ? thread->c_traceobj : Py_None, frame ? (PyObject *)frame : Py_None,
+            PyBool_FromLong(frame && frame->f_trace_opcodes));
         if (!before || _PyEval_SetTrace(thread, intercept, before)) PyErr_Clear();
         if (frame) rush_follow_frame(frame);
         Py_XDECREF(before);

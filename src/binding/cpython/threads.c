@@ -27,13 +27,17 @@ bool rush_has_other_threads(void) {
     return thread->next || thread->prev;
 }
 
-uint64_t rush_thread_switches(void) {
+static const struct _gil_runtime_state *gil(void) {
 #if RUSH_PYTHON == 311
-    return _PyRuntime.ceval.gil.switch_number;
+    return &_PyRuntime.ceval.gil;
 #else
-    return PyInterpreterState_Get()->ceval.gil->switch_number;
+    return PyInterpreterState_Main()->ceval.gil;
 #endif
 }
+
+uint64_t rush_thread_switches(void) { return gil()->switch_number; }
+
+int64_t rush_switch_interval(void) { return (int64_t)gil()->interval; }
 
 static struct {
     _Atomic(PyThreadState *) owner;

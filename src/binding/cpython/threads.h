@@ -12,6 +12,9 @@ bool rush_has_other_threads(void);
 /* Changes whenever another thread has had the GIL. */
 uint64_t rush_thread_switches(void);
 
+/* sys.getswitchinterval() in microseconds. This one needs no GIL. */
+int64_t rush_switch_interval(void);
+
 /* In between, every other thread waits before its next instruction of Python. */
 void rush_pause_threads(void);
 void rush_resume_threads(void);

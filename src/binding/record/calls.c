@@ -95,6 +95,10 @@ static int account_for(rush_recording *recording, const treatment *how, PyObject
                        PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     if (how->kind == RUSH_CALL_REFUSED) return refuse_call(recording, callable);
     if (vet_new_instance(recording, callable)) return -1;
+    if (PyType_Check(callable) && !strncmp(((PyTypeObject *)callable)->tp_name, "itertools.", 10) &&
+        !rush_keep(recording,
+                   PyObject_CallMethod(recording->committer, "note_maker", "O", callable)))
+        return -1;
     if (!self) return apply(recording, how->kind, arguments, count);
     PyObject **all = (PyObject **)PyMem_Malloc(sizeof(void *) * (size_t)(count + 1));
     if (!all) return rush_refuse(recording, "there is no memory left");
@@ -167,7 +171,10 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
         key = callable = PyMethod_GET_FUNCTION(callable);
     }
     const treatment *how = treatment_of(recording, callable, key);
-    if (!how) return -1;
+    /* A generator may be handed on before the hook has seen it start. */
+    bool generates = PyFunction_Check(callable) &&
+                     ((PyCodeObject *)PyFunction_GET_CODE(callable))->co_flags & CO_GENERATOR;
+    if (!how || (generates && rush_enter_function(recording, callable))) return -1;
     if (how->replacement &&
         (how->kind == RUSH_CALL_GETS_ATTRIBUTE || how->kind == RUSH_CALL_SETS_ATTRIBUTE)) {
         if (self) return refuse_call(recording, callable);

@@ -16,7 +16,8 @@ typedef struct {
     rush_trace *trace;
     rush_arena arena;
     PyObject *operator, *about, *args, *kwargs;
-    PyObject *kernel; /* for a host call; not the operator's own if it has warned */
+    PyObject *kernel; /* for a host call; not the operator's own if it may warn */
+    bool warns;
     long traits;
     bool writes_input;
     PyObject *device; /* NULL, or the torch.device besides the CPU that the call involves */
@@ -246,12 +247,13 @@ static PyObject *run_for_real(dispatch *work) {
         if (!value || PyDict_SetItem(kwargs, name, value)) Py_CLEAR(kwargs);
         Py_XDECREF(value);
     }
-    PyObject *pair =
+    PyObject *ran =
         kwargs ? PyObject_CallMethodObjArgs(work->about, RUSH_NAME("run"), args, kwargs, NULL)
                : NULL;
-    PyObject *result = pair ? Py_NewRef(PyTuple_GET_ITEM(pair, 0)) : NULL;
-    work->kernel = pair ? Py_NewRef(PyTuple_GET_ITEM(pair, 1)) : NULL;
-    Py_XDECREF(pair);
+    PyObject *result = ran ? Py_NewRef(PyTuple_GET_ITEM(ran, 0)) : NULL;
+    work->kernel = ran ? Py_NewRef(PyTuple_GET_ITEM(ran, 1)) : NULL;
+    work->warns = ran && PyTuple_GET_ITEM(ran, 2) == Py_True;
+    Py_XDECREF(ran);
     work->recording->operator_failed |= !result;
     Py_XDECREF(args);
     Py_XDECREF(kwargs);
@@ -514,8 +516,7 @@ static int record(dispatch *work, int64_t first) {
     if (work->traits & RUSH_OPERATOR_RESIZES) return present_results(work);
     if (work->traits & RUSH_OPERATOR_CHANGES_LAYOUT) return record_layout_change(work, first);
     if (is_named(work, "_local_scalar_dense")) return record_item(work);
-    bool warns = work->kernel != FIELD(work->about, kernel);
-    rush_lowering_outcome outcome = describable && work->traits & RUSH_OPERATOR_ATEN && !warns
+    rush_lowering_outcome outcome = describable && work->traits & RUSH_OPERATOR_ATEN && !work->warns
                                         ? rush_lower(work->trace, &work->call)
                                         : RUSH_DECLINED;
     if (outcome == RUSH_LOWERED) return present_results(work);

@@ -100,6 +100,7 @@ int rush_record_snapshot(rush_recording *recording, rush_join *join) {
     if (composed || !PyErr_ExceptionMatches(rush_lent.Abort)) return composed ? 0 : -1;
     PyErr_Clear();
     Py_CLEAR(recording->refusal);
+    Py_CLEAR(recording->unclosed);
     recording->blamed = 0;
     return 0;
 }

@@ -177,8 +177,7 @@ static int expose_contents(object_walk *walk, PyObject *container, bool values, 
     return outcome;
 }
 
-/* A loop with commit points may have filled it, and each length would take a variant. */
-static int vet_length(rush_recording *recording, const rush_reached *list) {
+int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     const rush_probe *probe = &recording->variant->guards.probes.items[list->slot];
     if (!recording->resumes || probe->kind != RUSH_AT_ARGUMENT || list->expected ||
         !PyList_CheckExact(list->object))
@@ -204,7 +203,7 @@ static int expose(object_walk *walk, PyObject *object, object_use use, int depth
         return -1;
     rush_reached *reached = rush_reached_of(recording, object);
     if (reached && reached->deep && use == PASSED && PyTuple_Check(object)) return 0;
-    if (reached && (vet_length(recording, reached) || rush_read_whole(recording, reached)))
+    if (reached && (rush_vet_length(recording, reached) || rush_read_whole(recording, reached)))
         return -1;
     if (reached) reached->deep = true;
     return expose_contents(walk, object, true, use, depth);

@@ -7,6 +7,10 @@
 /* Ends the capture if the object keeps state where no guard can see it. */
 int rush_vet(rush_recording *recording, PyObject *object);
 
+/* Before a container is guarded whole. A loop with commit points may have filled it, and each
+ * length would take a variant. */
+int rush_vet_length(rush_recording *recording, const rush_reached *list);
+
 /* For an object that C code gets: guards every container inside it whole. */
 int rush_expose(rush_recording *recording, PyObject *object);
 

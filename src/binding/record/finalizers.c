@@ -3,7 +3,9 @@
  * its end. So a program serves just those calls in which no such end could be seen. */
 #include "binding/record/finalizers.h"
 
+#include "binding/record/observer.h"
 #include "binding/record/reach.h"
+#include "binding/record/state.h"
 
 static bool ends_visibly(PyObject *object, bool reads_weakly) {
     if (PyType_Check(object) || rush_is_tensor(object)) return false;
@@ -12,12 +14,26 @@ static bool ends_visibly(PyObject *object, bool reads_weakly) {
            (reads_weakly && rush_has_weak_references(object));
 }
 
-/* The probe: has_finalizer(owner, place kind, key, reads_weakly). */
+static bool any_ends_visibly(PyObject *container, Py_ssize_t count, bool reads_weakly) {
+    PyObject *items = rush_native_base(Py_TYPE(container))->tp_iter(container);
+    bool found = !items;
+    for (PyObject *item; !found && count-- && (item = PyIter_Next(items)); Py_DECREF(item))
+        found = ends_visibly(item, reads_weakly);
+    Py_XDECREF(items);
+    return found;
+}
+
+/* The probe: has_finalizer(owner, place kind, key, reads_weakly). Of a container's contents it
+ * looks at the first `key`. */
 static PyObject *has_finalizer(PyObject *Py_UNUSED(self), PyObject *const *arguments,
                                Py_ssize_t Py_UNUSED(count)) {
-    PyObject *value =
-        rush_load((rush_place_kind)PyLong_AsLong(arguments[1]), arguments[0], arguments[2]);
-    bool found = value && ends_visibly(value, arguments[3] == Py_True);
+    const rush_place_kind kind = (rush_place_kind)PyLong_AsLong(arguments[1]);
+    const bool reads_weakly = arguments[3] == Py_True;
+    if (kind == RUSH_AT_CONTENTS)
+        return PyBool_FromLong(
+            any_ends_visibly(arguments[0], PyLong_AsSsize_t(arguments[2]), reads_weakly));
+    PyObject *value = rush_load(kind, arguments[0], arguments[2]);
+    bool found = value && ends_visibly(value, reads_weakly);
     Py_XDECREF(value);
     return PyBool_FromLong(found);
 }
@@ -46,6 +62,18 @@ static bool has_known_class(const rush_recording *recording, const rush_write_no
             rush_has_probe(recording, RUSH_AT_ATTRIBUTE, owner->owner, write->key));
 }
 
+/* Each item that is appended to a full deque pushes out the first. */
+static int guard_pushed_out(rush_recording *recording, const rush_reached *container,
+                            bool reads_weakly) {
+    if (container->expected || !container->appended || PyList_Check(container->object)) return 0;
+    PyObject *limit = rush_read_member(recording, container->object, "maxlen");
+    if (!limit || limit == Py_None) return limit ? 0 : -1;
+    PyObject *count = recording->observer->list_buffer_in(recording, container->appended)
+                          ? limit
+                          : rush_keep(recording, PyLong_FromSsize_t(Py_SIZE(container->appended)));
+    return count ? probe(recording, container->slot, RUSH_AT_CONTENTS, count, reads_weakly) : -1;
+}
+
 int rush_guard_finalizers(rush_recording *recording) {
     PyObject *weak_types =
         rush_keep(recording, PyObject_GetAttr(rush_lent.objects, RUSH_NAME("WEAK_TYPES")));
@@ -65,6 +93,8 @@ int rush_guard_finalizers(rush_recording *recording) {
         const rush_reached *reached = reads_weakly ? rush_reached_of(recording, object) : NULL;
         if (reached && probe(recording, reached->slot, RUSH_AT_OWNER, NULL, true)) return -1;
     }
+    for (int k = 0; k < recording->containers.count; k++)
+        if (guard_pushed_out(recording, recording->containers.items[k], reads_weakly)) return -1;
     RUSH_EACH (write, recording->writes) {
         if ((reads_weakly || !has_known_class(recording, write)) &&
             probe(recording, write->owner->slot, write->kind, write->key, reads_weakly))

@@ -8,6 +8,20 @@ rush_frame_note *rush_note_of_frame(rush_recording *recording, const PyFrameObje
     return note;
 }
 
+/* Only as it starts: later on it may be running because it is being freed. */
+int rush_note_start(rush_recording *recording, PyFrameObject *frame) {
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    if (!(code->co_flags & CO_GENERATOR) || !rush_frame_is_starting(frame)) return 0;
+    PyObject *generator = PyFrame_GetGenerator(frame);
+    PyObject *reference = PyWeakref_NewRef(generator, NULL);
+    int outcome = reference ? PyList_Append(recording->started, reference) : -1;
+    if (!outcome && recording->unclosed) outcome = PyList_Append(recording->unclosed, generator);
+    Py_XDECREF(reference);
+    Py_DECREF(generator);
+    return outcome;
+}
+
 void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool followed) {
     PyObject *code = (PyObject *)PyFrame_GetCode(frame);
     if (followed && !recording->first_frame) recording->first_frame = frame;
@@ -32,7 +46,7 @@ bool rush_has_let_go(rush_recording *recording, PyFrameObject *frame) {
         else
             recording->let_go |= mortal->holder == frame;
     }
-    return recording->let_go && !recording->refusal;
+    return recording->let_go && !recording->refusal && frame != recording->first_frame;
 }
 
 PyObject *rush_method_note_mortal(rush_recording *recording, PyObject *object) {

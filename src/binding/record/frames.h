@@ -16,6 +16,7 @@ rush_frame_note *rush_note_of_frame(rush_recording *recording, const PyFrameObje
 
 void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool followed);
 
+int rush_note_start(rush_recording *recording, PyFrameObject *frame); /* at the next opcode event */
 void rush_note_exit(rush_recording *recording, const PyFrameObject *frame);
 
 /* At an opcode event: whether the frames have let go of a mortal. It ends at the next commit. */

@@ -78,8 +78,8 @@ static int iterate(rush_recording *recording, PyObject *object) {
     recording->c_reads_results = true;
     if (recording->observer->use_items(recording, object)) return -1;
     rush_reached *reached = rush_reached_of(recording, object);
-    return reached && rush_is_container(object) ? rush_read_whole(recording, reached)
-                                                : rush_vet(recording, object);
+    if (!reached || !rush_is_container(object)) return rush_vet(recording, object);
+    return rush_vet_length(recording, reached) ? -1 : rush_read_whole(recording, reached);
 }
 
 /* `{**a, **b}` matches the keys of one dict with the other's. */
@@ -289,6 +289,7 @@ static int leave_to_python(rush_recording *recording, PyFrameObject *frame,
 static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0; /* another thread may have asked for its code's events */
+    if (!note->offset && rush_note_start(recording, frame)) return -1;
     const bool turns = PyFrame_GetLasti(frame) <= note->offset;
     note->offset = PyFrame_GetLasti(frame);
     if (rush_check_memory(recording) || (turns && begin_turn(recording))) return -1;

@@ -26,6 +26,10 @@ static uint64_t key_hash(rush_place_kind kind, PyObject *key) {
     return key && is_compared_by_value(kind) ? (uint64_t)PyObject_Hash(key) : (uintptr_t)key;
 }
 
+uint64_t rush_source_of(uint64_t owner, rush_place_kind kind, PyObject *key) {
+    return rush_hash(rush_hash(owner, kind), key_hash(kind, key));
+}
+
 static uint64_t place_hash(const rush_probe *probe) {
     return rush_hash(rush_hash(probe->kind, (uint64_t)probe->owner),
                      key_hash(probe->kind, probe->key));
@@ -329,7 +333,7 @@ int rush_probe_place(rush_recording *recording, rush_place_kind kind, int owner,
         Py_XDECREF(value);
     } else {
         uint64_t above = owner == RUSH_NO_SLOT ? 0 : probe_at(recording, owner)->source;
-        probe.source = rush_hash(rush_hash(above, kind), key_hash(kind, key));
+        probe.source = rush_source_of(above, kind, key);
         choose_expectation(recording, &probe, value, replaceable);
         slot = add_probe(recording, &probe, value);
         int input = slot >= 0 && probe.expects == RUSH_EXPECT_TYPE && rush_is_tensor(value)

@@ -17,6 +17,9 @@ int rush_probe_place(rush_recording *recording, rush_place_kind kind, int owner,
  * symbols for them. Returns the source of one, or 0 if there is none. */
 uint64_t rush_foresee_changes(rush_recording *recording);
 
+/* Names a place in every recording, given its owner's name or 0. */
+uint64_t rush_source_of(uint64_t owner, rush_place_kind kind, PyObject *key);
+
 /* Whether recordings have seen different numbers at that source. Until then one is a constant. */
 bool rush_has_varied(rush_recording *recording, uint64_t source, PyObject *number);
 

@@ -47,6 +47,12 @@ PyObject *rush_method_origin(rush_recording *recording, PyObject *Py_UNUSED(noth
 
 static int refuse(rush_recording *recording, const char *format, va_list arguments) {
     PyErr_Clear();
+    if (!recording->unclosed && recording->keep) {
+        recording->unclosed = PySequence_List(recording->started);
+        for (Py_ssize_t k = 0; recording->unclosed && k < Py_SIZE(recording->unclosed); k++)
+            PyList_SetItem(recording->unclosed, k,
+                           PyObject_CallNoArgs(PyList_GET_ITEM(recording->unclosed, k)));
+    }
     if (!recording->refusal)
         recording->refusal = Py_BuildValue("NN", PyUnicode_FromFormatV(format, arguments),
                                            rush_method_origin(recording, NULL));

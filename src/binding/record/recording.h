@@ -91,20 +91,22 @@ typedef struct {
     PyObject *saved;              /* NULL, or the same for devices: see binding/run/devices.h */
     RUSH_LIST(rush_callee *) callees;
     RUSH_LIST(rush_new_snapshot) snapshots;
-    PyObject *committer; /* the Python layer's side of commit points */
-    PyObject
-        *python_sites; /* a set of (address of code, offset): those instructions are Python's */
-    bool resumes;      /* it starts at a commit point */
-    bool ended;        /* a refusal only unwinds the function then */
-    PyObject *signals; /* a dict of those whose handlers wait for the undo */
-    int64_t patience;  /* in turns of loops: how long handlers and threads may have to wait */
-    bool interrupted;
+
+    PyObject *committer;    /* the Python layer's side of commit points */
+    PyObject *python_sites; /* a set of (address of code, offset): instructions left to Python */
+    PyObject *signals;      /* a dict of those whose handlers wait for the undo */
+    int64_t patience;       /* in turns of loops: how long handlers and threads may have to wait */
+    RUSH_LIST(rush_mortal) mortals;
+    bool let_go;      /* of one of those */
+    bool resumes;     /* it starts at a commit point */
+    bool ended;       /* a refusal only unwinds the function then */
+    bool interrupted; /* by a handler or a thread that has waited long enough */
 
     rush_table treatments, followed, made_code;
     rush_table frames; /* see binding/record/frames.h */
     PyFrameObject *first_frame;
-    RUSH_LIST(rush_mortal) mortals;
-    bool let_go;               /* of one of those */
+    PyObject *started;  /* a list of weak references to the generators that it has run */
+    PyObject *unclosed; /* NULL until a refusal: those generators, which unwinding must not close */
     PyObject *expected_code;   /* of the frame that the running instruction enters directly */
     PyFrameObject *importing;  /* the frame whose import is running */
     PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */

@@ -84,13 +84,14 @@ static bool note_route(rush_exit_state *exit_state, rush_frame *frame, const rus
            put(exit_state->numbers, exit_state->jumps - 1, numbers_read(frame));
 }
 
+/* As often as CPython would switch threads, in whole milliseconds. */
 static bool is_time_to_poll(rush_exit_state *exit_state) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+    int64_t now = time.tv_sec * 1000000 + time.tv_nsec / 1000;
     if (now < exit_state->next_poll) return false;
     bool first = !exit_state->next_poll;
-    exit_state->next_poll = now + RUSH_POLL_MILLISECONDS;
+    exit_state->next_poll = now + rush_switch_interval() / 1000 * 1000;
     return !first;
 }
 
