@@ -51,7 +51,8 @@ test-core: sanitized
 
 # The extension under ASan and UBSan. Each Python object gets memory of its own, so that a wrong
 # reference count shows. ASan must find C++'s runtime loaded, or PyTorch cannot throw.
-BINDING_TESTS ?= $(addprefix tests/record/test_,bytecode.py guards.py hidden_state.py state.py wrap.py) \
+BINDING_TESTS ?= $(addprefix tests/record/test_,bytecode.py guards.py hidden_state.py resuming.py state.py wrap.py) \
+	tests/generated/test_random_control_flow.py tests/runtime/test_bystanders.py \
 	tests/merge/test_joins.py tests/autograd/test_autograd_graph.py tests/operators/test_errors.py
 
 test-binding: sanitized install $(VENV)/.dev-tools

@@ -31,7 +31,7 @@ static rush_status refuse_node(const rush_node *node, rush_error *error) {
     if (!node->host)
         return rush_fail(error, RUSH_UNSUPPORTED, "%s at %s:%d runs on a GPU alone",
                          rush_ops[node->op].name, file, node->origin.line);
-    return rush_fail(error, RUSH_UNSUPPORTED, "%.200s at %s:%d is a call to PyTorch or Python",
+    return rush_fail(error, RUSH_UNSUPPORTED, "%.200s at %s:%d is a call to PyTorch",
                      node->host->name, file, node->origin.line);
 }
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rushlight
-from helpers import attempt, ramp, same_as_eager
+from helpers import attempt, interrupted, ramp, same_as_eager
 from rushlight._inspect._doctor import doctor
 
 pytestmark = pytest.mark.gpu
@@ -203,6 +203,27 @@ def test_a_loop_on_the_data(compile, backend):
     settle = compile(settle, backend=backend)
     for start in (3, 5, 9, 50, 70, 2):
         yield settle(torch.full((3,), start + 0.25).cuda()), history, default_state()
+
+
+@BACKENDS
+@same_as_eager(exact=False)
+def test_a_loop_commits_for_signals_and_for_calls_into_python(compile, backend):
+    total, seen = gpu(3), []
+    note = rushlight.wrap(lambda x: seen.append(x.clone()))
+
+    def walk(x):
+        for turn in range(120):
+            x = (x + torch.rand_like(x)).tanh()
+            total.add_(x)
+            if turn == 100:
+                note(x)
+        return x
+
+    walk = compile(walk, backend=backend)
+    for _ in range(3):
+        with interrupted():
+            result = walk(gpu(3))
+        yield result, total, seen, default_state()
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])

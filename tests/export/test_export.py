@@ -252,8 +252,8 @@ def swap_lists(own, x):
 
 REFUSALS = {
     r"linalg_qr.* at .*test_export.py:{line} is a call": lambda _, x: torch.linalg.qr(x[None]),
-    r"abs.* at .*test_export.py:{line} is a call": lambda _, x: WRAPPED(x),
-    r"print.* at .*test_export.py:{line} is a call": lambda _, x: print(end=""),
+    r"test_export.py:{line}: it calls abs as Python": lambda _, x: WRAPPED(x),
+    r"test_export.py:{line}: it calls print as Python": lambda _, x: print(end=""),
     r"cannot be captured at .*test_export.py:{line}": lambda _, x: os.urandom(1),
     r"example 1 raises IndexError": lambda _, x: x[7],
     r"appends to own.log": lambda own, x: own.log.append(x),

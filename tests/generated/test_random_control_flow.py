@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from random_control_flow import check, interrupted
+from helpers import interrupted
+from random_control_flow import check
 
 LONG = os.environ.get("RUSH_LONG_TESTS", "0") != "0"
 

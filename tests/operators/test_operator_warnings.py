@@ -49,9 +49,10 @@ def test_a_call_that_fails_after_a_warning_gives_it_once(compile):
         yield given_by(attempt, function, ramp(3), torch.tensor([place]))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=["native", "host"])
 @same_as_eager
-def test_symbolic_sizes_warn_only_without_degrees_of_freedom(compile):
-    function = compile(lambda x: x.var(), dynamic=True)
+def test_symbolic_sizes_warn_only_without_degrees_of_freedom(compile, dtype):
+    function = compile(lambda x: x.to(dtype).var(), dynamic=True)
     for size in (4, 1, 5, 1, 0):
         yield given_by(function, ramp(size))
 

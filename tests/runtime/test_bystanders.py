@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import rushlight
-from helpers import fallbacks
+from helpers import fallbacks, interrupted
 
 X = torch.ones(3)
 STEPS = list(range(500))
@@ -295,3 +295,29 @@ def test_ctrl_c_keeps_progress_and_reaches_the_handler():
     finally:
         signal.signal(signal.SIGALRM, before)
     assert weight == done > 0 and has_gradients and torch.equal(x, X * (-1) ** done)
+
+
+def test_a_loop_gives_the_same_bits_however_often_it_commits():
+    torch.manual_seed(0)
+    net, start = torch.nn.Linear(40, 40).requires_grad_(False), torch.randn(33, 40)
+    total = torch.zeros(40)
+
+    def wander(x):
+        rows = []
+        for turn in range(300):
+            x = torch.layer_norm(net(x) + torch.randn_like(x), (40,)).softmax(0) * 40
+            kept = x[x[:, 0] > 1]
+            total.add_(kept.sum(0) / (turn + 1) + (kept @ kept.T).mean())
+            rows.append(x.T.pow(2).sum())
+        return x, torch.stack(rows), total.clone()
+
+    def run():
+        total.zero_(), torch.manual_seed(1)
+        return compiled(start)
+
+    compiled = compile(wander)
+    calm = run()
+    with interrupted():
+        disturbed = [run() for _ in range(3)]
+    assert rushlight.stats(compiled).recordings > compiled._capture.recordings
+    torch.testing.assert_close(disturbed, [calm] * 3, rtol=0, atol=0)

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import random
+import signal
 import subprocess
 import sys
 import warnings
@@ -135,6 +136,20 @@ def fallbacks():
         warnings.simplefilter("always", rushlight.FallbackWarning)
         yield found
     found += [warning for warning in caught if warning.category is rushlight.FallbackWarning]
+
+
+@contextlib.contextmanager
+def interrupted():
+    """A signal is pending at most turns of a native loop, which then has to commit."""
+    interval, handler = sys.getswitchinterval(), signal.signal(signal.SIGALRM, lambda *_: None)
+    sys.setswitchinterval(1e-4)
+    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+        sys.setswitchinterval(interval)
 
 
 def attempt(function, *args):

@@ -7,7 +7,6 @@ All numbers stay small and whole, or halves, so every result is exact. As a scri
 import contextlib
 import random
 import re
-import signal
 import sys
 import types
 
@@ -349,20 +348,6 @@ def scenario(compile, source, gradients):
 
 def _packed(gradient):
     return gradient if gradient is None else gradient.contiguous().clone()
-
-
-@contextlib.contextmanager
-def interrupted():
-    """A signal is pending at most turns of a native loop, which then has to commit."""
-    interval, handler = sys.getswitchinterval(), signal.signal(signal.SIGALRM, lambda *_: None)
-    sys.setswitchinterval(1e-4)
-    signal.setitimer(signal.ITIMER_REAL, 1e-4, 1e-4)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-        sys.setswitchinterval(interval)
 
 
 def check(seed, backend, gradients=False, wraps=False):

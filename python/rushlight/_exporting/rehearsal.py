@@ -129,7 +129,7 @@ class _ExportCapture(Capture):
         return _core.make_standalone(super().new_variant(call, level))
 
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> NoReturn:
-        raise NoSnapshot("an exported program has none; leave that call out")
+        raise NoSnapshot("C is to run alone")
 
     def keep(self, recording: _core.Recording, variant: _core.Variant) -> bool:
         if problem := _core.why_not_standalone(variant):

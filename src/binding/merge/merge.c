@@ -216,7 +216,7 @@ static int note_loop(rush_recording *recording, rush_join *join) {
     rush_joining *joining = recording->joining;
     if (is_first_time(recording, &joining->entered, join->site)) return 0;
     join->heads_loop = true;
-    bool wanted = !join->snapshot && !joining->stages && !recording->variant->guards.home &&
+    bool wanted = !join->snapshot && !joining->stages &&
                   is_first_time(recording, &joining->described, (uintptr_t)join);
     return wanted ? rush_record_snapshot(recording, join) : 0;
 }

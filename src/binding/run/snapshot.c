@@ -12,9 +12,8 @@ static PyObject *parameter_tensors(const rush_frame *frame) {
     for (int k = 0; tensors && k < frame->block->results.tensors.count; k++) {
         rush_operand operand;
         rush_frame_result(frame, k, &operand);
-        rush_add_row(&tensors, operand.array.data || !operand.handle
-                                   ? rush_copy_to_tensor(&operand.array)
-                                   : rush_operand_tensor(&operand, true));
+        rush_add_row(&tensors, operand.handle ? rush_operand_tensor(&operand, true)
+                                              : rush_copy_to_tensor(&operand.array));
     }
     return tensors;
 }
