@@ -13,7 +13,6 @@ _T = TypeVar("_T")
 VERSION: str
 DTYPE_NAMES: str
 LAYOUT_VARIES: int  # among wrong guesses: the sizes were right, and the layout was not
-LONGEST_GUARDED_LIST: int
 
 class Exit(enum.IntEnum):
     DONE = ...

@@ -1,6 +1,5 @@
 /* The C enums that Python also uses, as classes of the extension module. */
 #include "binding/exits.h"
-#include "binding/limits.h"
 #include "binding/merge/joins.h"
 #include "binding/module.h"
 #include "binding/record/calls.h"
@@ -95,6 +94,5 @@ int rush_add_enums(PyObject *module) {
         Py_XDECREF(made);
     }
     Py_XDECREF(library);
-    return outcome || PyModule_AddIntConstant(module, "LAYOUT_VARIES", RUSH_LAYOUT_VARIES) ||
-           PyModule_AddIntConstant(module, "LONGEST_GUARDED_LIST", RUSH_LONGEST_GUARDED_LIST);
+    return outcome ? outcome : PyModule_AddIntConstant(module, "LAYOUT_VARIES", RUSH_LAYOUT_VARIES);
 }

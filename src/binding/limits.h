@@ -12,9 +12,8 @@ enum {
     /* Of what a recipe rebuilds, for the same reason. */
     RUSH_DEEPEST_OBJECT = 200,
 
-    /* Of a list that an earlier segment has made. C code gets a longer one in a call into Python.
-     */
-    RUSH_LONGEST_GUARDED_LIST = 128,
+    /* Of a list that an earlier segment has made. Python reads a longer one. */
+    RUSH_LONGEST_GUARDED_LIST = 16,
     /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
     RUSH_BLOCKED_MILLISECONDS = 500,
 

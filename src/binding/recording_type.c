@@ -100,6 +100,9 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
     rush_recording *outer = rush_swap_recording(recording);
     /* The hook would take the finalizers of unrelated garbage for part of the function. */
     bool collects = PyGC_Disable();
+    /* A refusal may cut short the very instructions that end a handler. */
+    PyObject *handled = rush_swap_handled_exception(NULL);
+    rush_swap_handled_exception(Py_XNewRef(handled));
     rush_tracer previous = rush_swap_tracer((rush_tracer){rush_hook, (PyObject *)recording});
     PyObject *result = PyErr_Occurred() ? NULL
                                         : PyObject_Vectorcall(arguments[0], arguments + 1,
@@ -111,6 +114,7 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
     Py_XDECREF(rush_swap_tracer(previous).object);
     Py_XDECREF(previous.object);
     PyErr_Restore(type, value, traceback);
+    Py_XDECREF(rush_swap_handled_exception(handled));
     if (collects) PyGC_Enable();
     recording->paused = 0;
     recording->importing = recording->unrecorded = NULL;

@@ -4,11 +4,15 @@ import contextlib
 import io
 import itertools
 import logging
+import os
 import queue
+import random
 import sys
+import tempfile
 import threading
 import time
 import traceback
+import types
 import warnings
 
 import pytest
@@ -151,6 +155,27 @@ def iterators(x):
     return x, list(pairs)
 
 
+def first_of(limit):
+    numbers = counting(limit)
+    return next(numbers) + note()
+
+
+def iterators_over_changed_state(x):
+    rows, table = STATE
+    rows.clear(), table.clear()
+    rows += [1, 2, 3]
+    table.update(a=1, b=2)
+    over_rows, over_table = iter(rows), iter(table)
+    first = next(over_rows) + next(over_rows), next(over_table)
+    note()
+    found = first, list(over_rows), list(over_table), x + first_of(2) + first_of(3)
+    rows.clear(), table.clear()
+    return found
+
+
+STATE = [], {}
+
+
 def called_by_c(x):
     owner = Derived()
     return x + owner.noisy + owner["key"] + sum(note(k) for k in range(3)) + owner.shift(x)
@@ -172,7 +197,7 @@ exec(
 
 FUNCTIONS = [
     *(nested_calls, closures, blocks, handlers, generators, context_managers, comprehensions),
-    *(displays, iterators, called_by_c, long_function),
+    *(displays, iterators, iterators_over_changed_state, called_by_c, long_function),
 ]
 
 
@@ -211,6 +236,24 @@ def test_python_finds_every_variable(compile):
         return locals()["unused"], sorted(locals())
 
     yield compile(function)(X)
+
+
+@same_as_eager(may_fall_back=True)
+def test_a_generator_that_is_dropped_makes_its_last_call_once(compile):
+    def function(x):
+        for k in counting(3):
+            return x + k
+
+    LOG.clear()
+    yield compile(function)(X), LOG
+
+
+@same_as_eager(recordings=8)
+def test_the_numbers_that_a_loop_collects_are_not_guarded(compile):
+    flip = rushlight.wrap(lambda: random.random() < 0.5)
+    collect = compile(lambda: torch.tensor([float(flip()) for _ in range(40)]) * 2)
+    for _ in range(12):
+        yield collect()
 
 
 @same_as_eager
@@ -302,6 +345,22 @@ def test_a_finalizer_runs_where_its_object_is_let_go(compile):
     for _ in range(3):
         LOG.clear()
         yield step(X), LOG
+
+
+@same_as_eager
+def test_what_an_unread_variable_holds_stays_alive(compile):
+    make_folder = rushlight.wrap(lambda: (folder := tempfile.TemporaryDirectory(), folder.name))
+    exists = rushlight.wrap(os.path.exists)
+
+    def inside(x):
+        folder, name = make_folder()
+        holder = types.SimpleNamespace(folders=[folder])  # noqa: F841
+        del folder
+        return name, exists(name), exists(name), x + 1
+
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        name, *rest = compile(inside)(X)
+    yield rest, os.path.exists(name)
 
 
 @same_as_eager(may_fall_back=True)

@@ -101,6 +101,10 @@ class Flow:
         stack = self.stacks.get(self._at(offset))
         return stack.handlers if stack else ()
 
+    def alive_slots(self, offset: int) -> set[int]:
+        alive = self.alive[self._at(offset)]
+        return {slot for slot, name in enumerate(self.names) if name in alive}
+
     def is_shared(self, slot: int) -> bool:
         return self.names[slot] in self.shared
 

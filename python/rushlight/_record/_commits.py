@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core
-from rushlight._calls._objects import special_method
 from rushlight._core import Role
 from rushlight._record import _endings
 from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import NoSnapshot, going_on, only_returns, read_frame
-from rushlight._record._resume_code import Step
-from rushlight._record._snapshots import Describer, Exhausted, Place, Point
+from rushlight._record._instructions import as_call
+from rushlight._record._resume_code import Step, prologue_length
+from rushlight._record._snapshots import Describer, Place, Point
 from rushlight._torch import _private
 from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
@@ -24,14 +23,6 @@ from rushlight._trace._symbols import is_symbol
 # The address of a code object with an offset in it, or of a cache with a key that it lacks.
 Site = tuple[int, Any]
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-
-_BINARY = dict(
-    zip(
-        "+ & // << @ * % | ** >> - / ^".split(),
-        "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split(),
-        strict=True,
-    )
-)
 
 
 class Segments(Protocol):
@@ -43,57 +34,9 @@ def _nothing() -> None:
     """A call in which handlers run, and other threads."""
 
 
-def _enter(manager: Any) -> tuple[Any, Any]:
-    methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
-    if None in methods:
-        with manager:  # which raises
-            pass
-    enter, leave = (method.__get__(manager, type(manager)) for method in methods)
-    return enter(), leave
-
-
-def _store_item(value: Any, container: Any, key: Any) -> None:
-    container[key] = value
-
-
-def _load_slice(container: Any, start: Any, stop: Any) -> Any:
-    return container[start:stop]
-
-
-def _store_slice(value: Any, container: Any, start: Any, stop: Any) -> None:
-    container[start:stop] = value
-
-
-def _store_attribute(value: Any, owner: Any, name: str) -> None:
-    setattr(owner, name, value)
-
-
-def _as_call(frame: types.FrameType) -> tuple[Any, int, tuple[Any, ...], Step] | None:
-    """A function that does the frame's instruction, how many operands it takes off the stack, its
-    further arguments, and what becomes of its result."""
-    instruction = flow_of(frame.f_code).decode(frame.f_lasti)
-    name, symbol = instruction.opname, instruction.argrepr
-    if name == "BINARY_SUBSCR" or (name, symbol) == ("BINARY_OP", "[]"):
-        return operator.getitem, 2, (), Step.PUSH
-    if name == "BINARY_OP":
-        method = "i" * symbol.endswith("=") + _BINARY[symbol.removesuffix("=")]
-        return getattr(operator, f"__{method}__"), 2, (), Step.PUSH
-    if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        binds = name == "LOAD_METHOD" or "NULL|self" in symbol
-        return getattr, 1, (instruction.argval,), Step.BIND if binds else Step.PUSH
-    return {
-        "STORE_SUBSCR": (_store_item, 3, (), Step.DROP),
-        "BINARY_SLICE": (_load_slice, 3, (), Step.PUSH),
-        "STORE_SLICE": (_store_slice, 4, (), Step.DROP),
-        "STORE_ATTR": (_store_attribute, 2, (instruction.argval,), Step.DROP),
-        "BEFORE_WITH": (_enter, 1, (), Step.UNPACK),
-        "GET_ITER": (iter, 1, (), Step.PUSH),
-        "FOR_ITER": (next, 0, (Exhausted,), Step.PUSH),
-    }.get(name)
-
-
 def _name_of(function: Any) -> str:
-    return str(getattr(function, "__qualname__", None) or function)
+    name = str(getattr(function, "__qualname__", None) or function)
+    return name.replace("_VariableFunctionsClass.", "torch.")
 
 
 def _place_of(frame: types.FrameType) -> Place:
@@ -122,7 +65,7 @@ class Committer:
         frames = self.session.recording.frames()[0]
         frame = next((x for x in reversed(frames) if not is_own(x.f_code.co_filename)), None)
         if frame and (
-            "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname or _as_call(frame)
+            "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname or as_call(frame)
         ):
             return self._site_of(frame), frame.f_code
         return None
@@ -209,18 +152,22 @@ class Committer:
         if not are_all:
             self.leave_to_python()
             self.session.recording.refuse("it needs Python in code that C has called")
-        function, pops, more, step = _as_call(frames[-1])  # type: ignore[misc]
+        function, pops, more, step = as_call(frames[-1])  # type: ignore[misc]
         stack = flow_of(frames[-1].f_code).state(frames[-1].f_lasti, Role.RUNNING)
         slots = stack[1][-(pops or 1) :] if stack else ()
         operands = [_core.frame_slot(frames[-1], slot, None) for slot in slots]
         name = None if function is next else _name_of(function).strip("_")
         self._commit(step, pops, (function, (*operands, *more), {}), name)
 
-    def after_letting_go(self) -> NoReturn:
+    def after_letting_go(self) -> None:
         """Of an object with a finalizer, which then runs as the call leaves this segment."""
-        if not self.session.recording.frames()[1]:
+        frames, are_all = self.session.recording.frames()
+        if not are_all:
             self.session.recording.refuse("it lets go of an object with a finalizer under C code")
-        self._commit(Step.INTERRUPT, 0, (_nothing, (), {}), None)
+        code, offset = frames[-1].f_code, frames[-1].f_lasti
+        cleans_up = any(handler.has_offset for handler in flow_of(code).running_handlers(offset))
+        if offset >= prologue_length(code) and not cleans_up:  # or else a little later
+            self._commit(Step.INTERRUPT, 0, (_nothing, (), {}), None)
 
     def at_loop(self) -> _endings.Ending:
         """For a run that has to leave the loop here. The recording goes on."""

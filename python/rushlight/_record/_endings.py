@@ -24,8 +24,8 @@ from rushlight._trace._session import Deferred, Session
 class Ending(NamedTuple):
     result: Any
     substitutes: dict[int, Deferred]
-    first: tuple[Deferred, ...]  # the calls that come before the result is made
-    last: tuple[Deferred, ...]  # and after the writes
+    first: tuple[Deferred, ...]  # the calls that come before the writes
+    last: tuple[Deferred, ...]  # and after the result has been made
 
 
 def enter_hooks(session: Session) -> None:

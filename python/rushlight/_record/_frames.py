@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import inspect
 import types
 import weakref
@@ -15,8 +16,11 @@ from rushlight._core import Role
 from rushlight._record._bytecode import flow_of
 from rushlight._record._resume_code import Position, Step, origin_of, prologue_length
 from rushlight._trace._session import Session
+from rushlight._trace._symbols import is_symbol
 
 _EMPTY = object()
+_IMMORTAL = (torch.Tensor, torch.nn.Module, type, types.ModuleType, types.FunctionType)
+_MOST_SEARCHED = 100
 _SEE_ALL_VARIABLES = frozenset("locals vars dir eval exec f_locals breakpoint".split())
 
 
@@ -24,12 +28,24 @@ class NoSnapshot(Exception):
     """Says why Python could not resume here."""
 
 
-def is_mortal(session: Session, value: Any) -> bool:
-    """Whether it has a finalizer, and so must live exactly as long as it would in eager."""
-    if issubclass(type(value), (torch.Tensor, type)) or not session.recording.is_older(value):
-        return False
+def _has_finalizer(value: Any) -> bool:
     callbacks = (r.__callback__ for r in weakref.getweakrefs(value) if type(r) is weakref.ref)
     return hasattr(type(value), "__del__") or weakref.finalize in map(type, callbacks)
+
+
+def is_mortal(session: Session, value: Any) -> bool:
+    """Whether it has a finalizer, or holds what has one. It must then live as long as in eager."""
+    pending, seen = [value], set[int]()
+    while pending and len(seen) < _MOST_SEARCHED:
+        item = pending.pop()
+        if id(item) in seen or issubclass(type(item), _IMMORTAL) or is_symbol(item):
+            continue
+        seen.add(id(item))
+        if _has_finalizer(item):
+            return True
+        if type(item) in (list, tuple) or not session.recording.is_older(item):
+            pending += gc.get_referents(item)[:_MOST_SEARCHED]
+    return False
 
 
 def read_frame(
@@ -52,6 +68,8 @@ def read_frame(
         wanted = {slot for slot, _ in alive}
     else:
         wanted = set(slots)
+    if origin:  # it has been found mortal before
+        wanted |= set(origin.variables) - flow_of(original).alive_slots(origin.offset)
     variables = {
         slot: value
         for slot in slots

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Protocol
@@ -58,6 +59,8 @@ def _hooked(session: Session) -> Iterator[None]:
     # A cast that autocast cached in an earlier call would be a tensor of unknown origin, and a
     # device has its own autograd thread.
     torch.clear_autocast_cache()
+    report = sys.unraisablehook  # which would be told of a refusal in a finalizer
+    sys.unraisablehook = lambda about: None if about.exc_type is Abort else report(about)
     try:
         with _user_modes.overridden(dict.fromkeys(session.overridden, False)), session.hooks:
             _endings.enter_hooks(session)
@@ -70,6 +73,7 @@ def _hooked(session: Session) -> Iterator[None]:
                     _private.pop_saved_tensor_hooks()
     finally:
         _core.set_modes(*before)
+        sys.unraisablehook = report
 
 
 def _close_generators(recording: _core.Recording) -> None:

@@ -12,13 +12,13 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rushlight import _core
 from rushlight._record import _loops
 from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
 from rushlight._record._resume_code import Position, Step, resume_code, resume_function
 from rushlight._trace._session import Deferred, Session, active
+from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
 _RANGE_ITERATOR = type(iter(range(0)))
 _FIXED = (
@@ -88,7 +88,7 @@ class Describer:
         self.values: list[Any] = []
         self.counters: list[int] = []  # the places of those among the values
         self.taken_apart: set[int] = set()
-        self.room = _core.LONGEST_GUARDED_LIST  # each turn over a sequence is a point of its own
+        self.room = MOST_SEPARATE_TURNS  # each turn over a sequence is a point of its own
 
     def _parts(self, value: Any) -> Deferred | None:
         if not hasattr(type(value), "__next__") or id(value) in self.kept_whole:

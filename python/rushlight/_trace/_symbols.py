@@ -18,6 +18,7 @@ from rushlight._trace._session import Session, current
 
 Number = int | float | bool
 MOST_PINNED_VALUES = 16
+MOST_SEPARATE_TURNS = 128  # of a loop with a commit point, if each needs a recording of its own
 
 
 class Node:
@@ -55,7 +56,7 @@ class Node:
             values = self.session.pins.setdefault(site, set())
             # A loop with a commit point in it has no constant counter to fall back on.
             counts = recording.resumes and self.is_int()
-            most = _core.LONGEST_GUARDED_LIST if counts else MOST_PINNED_VALUES
+            most = MOST_SEPARATE_TURNS if counts else MOST_PINNED_VALUES
             if len(values | {repr(self.example)}) > most:
                 recording.blame_number(self.id)
                 self.session.refuse_unless_it_raises(

@@ -20,7 +20,7 @@ PyObject *rush_method_outputs(rush_recording *recording, PyObject *arguments) {
 }
 
 /* An ending is (result, substitutes, first, last). The last two are Deferred calls that each run
- * makes for their own sake. */
+ * makes for their own sake. The writes precede the result, whose iterators may need them. */
 static int compose_ending(rush_composer *composer, PyObject *ending) {
     PyObject *result;
     PyObject *first;
@@ -28,7 +28,7 @@ static int compose_ending(rush_composer *composer, PyObject *ending) {
     if (!PyArg_ParseTuple(ending, "OO!O!O!", &result, &PyDict_Type, &composer->substitutes,
                           &PyTuple_Type, &first, &PyTuple_Type, &last) ||
         rush_compose_updates(composer) || rush_compose_result(composer, first) ||
-        rush_compose_result(composer, result) || rush_compose_writes(composer) ||
+        rush_compose_writes(composer) || rush_compose_result(composer, result) ||
         (PyTuple_GET_SIZE(last) && rush_compose_result(composer, last)))
         return -1;
     return rush_compose_result(composer, result);

@@ -187,7 +187,8 @@ int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     if (!number) return -1;
     return length > RUSH_LONGEST_GUARDED_LIST ||
                    rush_has_varied(recording, rush_hash(probe->source, RUSH_AT_CONTENTS), number)
-               ? rush_refuse_older(recording, "it uses a list whose length keeps changing")
+               ? rush_refuse_older(recording,
+                                   "it uses a long or changing list from before a commit point")
                : 0;
 }
 

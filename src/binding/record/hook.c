@@ -266,9 +266,10 @@ static int begin_turn(rush_recording *recording) {
 
 static int commit(rush_recording *recording, const char *method) {
     recording->paused--;
-    Py_XDECREF(PyObject_CallMethod(recording->committer, method, NULL));
+    PyObject *none = PyObject_CallMethod(recording->committer, method, NULL);
     recording->paused++;
-    return -1;
+    Py_XDECREF(none);
+    return none ? 0 : -1;
 }
 
 /* A call only has its callable replaced. Any other instruction ends the recording here. */
@@ -295,7 +296,7 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     if (rush_check_memory(recording) || (turns && begin_turn(recording))) return -1;
     if (recording->interrupted && !recording->refusal)
         return rush_refuse(recording, "it was interrupted");
-    if (rush_has_let_go(recording, frame)) return commit(recording, "after_letting_go");
+    if (rush_has_let_go(recording, frame) && commit(recording, "after_letting_go")) return -1;
     rush_instruction next;
     rush_decode(frame, &next);
     recording->symbolic_on_right = recording->c_reads_results = false;
