@@ -1,6 +1,7 @@
 """A call goes on after a commit point, whatever its frames were in the middle of."""
 
 import contextlib
+import contextvars
 import io
 import itertools
 import logging
@@ -85,6 +86,22 @@ def blocks(x):
         finally:
             note("finally")
     return x, torch.is_grad_enabled()
+
+
+VARIABLE = contextvars.ContextVar("variable")
+look = rushlight.wrap(lambda: note(VARIABLE.get(None)))
+
+
+def surroundings(x):
+    outer = VARIABLE.set(1)
+    with torch.profiler.record_function("range"):
+        inner = VARIABLE.set(x * 2)
+        look()
+        x = x + VARIABLE.get()
+        VARIABLE.reset(inner)
+        look()
+    VARIABLE.reset(outer)
+    return x + look()
 
 
 def handlers(x):
@@ -196,7 +213,16 @@ exec(
 )
 
 FUNCTIONS = [
-    *(nested_calls, closures, blocks, handlers, generators, context_managers, comprehensions),
+    *(
+        nested_calls,
+        closures,
+        blocks,
+        surroundings,
+        handlers,
+        generators,
+        context_managers,
+        comprehensions,
+    ),
     *(displays, iterators, iterators_over_changed_state, called_by_c, long_function),
 ]
 

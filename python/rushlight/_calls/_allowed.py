@@ -78,7 +78,7 @@ _NATIVE = [
     (T.CONSTRUCTS, "type", "__call__"),
     (T.ALLOCATES, f"object {_CONTAINERS} {_VALUES} BaseException SimpleNamespace", "__new__"),
     (T.GETS_MEMBER, "member_descriptor", "__get__"),
-    (T.FOLLOWED, "_contextvars ContextVar", "copy_context set reset"),
+    (T.FOLLOWED, "_contextvars", "copy_context"),
     (T.FOLLOWED, "types", "GenericAlias"),
     (T.COMPARES, _CONTAINERS, "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ index count remove"),
     (T.COMPARES, "list tuple deque set frozenset dict_items odict_items", "__contains__"),
@@ -275,6 +275,8 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("Size", "numel"): (T.READS, math.prod),
     ("object", "__reduce_ex__"): (T.READS, use.reduce_object),
     ("ContextVar", "get"): (T.FOLLOWED, use.read_variable),
+    ("ContextVar", "set"): (T.FOLLOWED, use.set_variable),
+    ("ContextVar", "reset"): (T.FOLLOWED, use.reset_variable),
     ("Random", "random"): (T.FOLLOWED, use.draw_float),
     ("Random", "getrandbits"): (T.FOLLOWED, use.draw_bits),
     ("Random", "getstate"): (T.FOLLOWED, use.on_generator(_NativeRandom.getstate)),
@@ -340,7 +342,9 @@ _replaced: dict[int, Answer] = {}
 def python_replacements() -> dict[int, Answer]:
     """By id: Python functions that following would get wrong, or that a program has no use for."""
     below = random.Random._randbelow_with_getrandbits  # type: ignore[attr-defined]
+    leave_range = torch.profiler.record_function.__exit__
     table: dict[Any, Answer] = {
+        leave_range: (T.FOLLOWED, use.leave_range(leave_range)),
         below: (T.FOLLOWED, use.draw_below(below)),
         random.Random.choice: (T.READS, use.choose_from),
         inspect.unwrap(torch.manual_seed): (T.FOLLOWED, use.seed_torch),

@@ -326,6 +326,34 @@ def read_variable(variable: ContextVar[Any], default: Any = _MISSING, /) -> Any:
     return default if value is _MISSING else value
 
 
+def set_variable(variable: ContextVar[Any], value: Any, /) -> Any:
+    token = variable.set(value)
+    current().tokens[id(token)] = token, value
+    return token
+
+
+def reset_variable(variable: ContextVar[Any], token: Any, /) -> Any:
+    session = current()
+    if session.recording.is_older(token):
+        return call_once(ContextVar.reset, variable, token)
+    variable.reset(token)
+    if token is not [each for each, _ in session.tokens.values() if each.var is variable][-1]:
+        session.refuse_unless_it_raises("it resets a context variable out of order")
+    del session.tokens[id(token)]
+
+
+def leave_range(original: Function) -> Function:
+    """For the `__exit__` of a profiler's range. A program leaves out those that it holds whole."""
+
+    def replacement(manager: Any, *args: Any) -> Any:
+        recording = current().recording
+        if recording.is_older(manager):
+            return call_once(original, manager, *args)
+        return recording.unrecorded(original, manager, *args)
+
+    return replacement
+
+
 def unrecorded(function: Function) -> Function:
     """For imports and their like, which run once and whose result stays the same."""
 

@@ -41,7 +41,8 @@ def _name_of(function: Any) -> str:
 
 def _place_of(frame: types.FrameType) -> Place:
     code = frame.f_code
-    return Place(code.co_filename, code.co_name, code.co_qualname, frame.f_lineno)
+    line = flow_of(code).place_in_source(frame.f_lasti).lineno or code.co_firstlineno
+    return Place(code.co_filename, code.co_name, code.co_qualname, line)
 
 
 class Committer:

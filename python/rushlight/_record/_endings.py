@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -24,7 +23,7 @@ from rushlight._trace._session import Deferred, Session
 class Ending(NamedTuple):
     result: Any
     substitutes: dict[int, Deferred]
-    first: tuple[Deferred, ...]  # the calls that come before the writes
+    first: tuple[Any, ...]  # what is called or made before the writes
     last: tuple[Deferred, ...]  # and after the result has been made
 
 
@@ -81,12 +80,9 @@ def _last_calls(session: Session) -> tuple[Deferred, ...]:
     return *itertools.starmap(traceback_again, raised), *hits, *_mode_changes(session)
 
 
-def _lasting_change(session: Session) -> str | None:
-    """What the function has set up that no run could."""
-    now, outer = contextvars.copy_context(), session.outer_context
-    if len(now) != len(outer) or any(now.get(v, now) is not x for v, x in outer.items()):
-        return "a context variable is changed"
-    return "its saved_tensors_hooks are in place" if session.pushed_hooks else None
+def _tokens(session: Session) -> tuple[Any, ...]:
+    """Making them again, in this order, sets the context variables."""
+    return tuple(token for token, _ in session.tokens.values())
 
 
 def guard_surroundings(session: Session) -> None:
@@ -120,29 +116,31 @@ def _end(session: Session, result: Any) -> None:
         if session.watcher:
             result = recording.unrecorded(session.watcher.finish, result)
         else:
-            first += _give_history(session, recording.outputs(result, session.substitutes))
-        recording.end(Ending(result, session.substitutes, tuple(first), last))
+            outputs = recording.outputs((result, _tokens(session)), session.substitutes)
+            first += _give_history(session, outputs)
+        recording.end(Ending(result, session.substitutes, (*first, *_tokens(session)), last))
+
+
+def _check_hooks(session: Session) -> None:
+    if session.pushed_hooks:
+        raise NoSnapshot("its saved_tensors_hooks are in place")
 
 
 def end_at_return(session: Session, result: Any) -> None:
-    if change := _lasting_change(session):
-        session.recording.refuse(f"it returns while {change}")
-    if session.mode_guards:
-        session.recording.refuse("it leaves inference mode changed")
+    if session.mode_guards or session.pushed_hooks:
+        session.recording.refuse("it leaves inference mode or saved_tensors_hooks changed")
     _end(session, result)
 
 
 def end_at_commit(session: Session, result: Any) -> None:
-    if change := _lasting_change(session):
-        raise NoSnapshot(change)
+    _check_hooks(session)
     _end(session, result)
 
 
 def ending_in_loop(session: Session, result: Any) -> Ending:
     """At a join no tensor has a history, and nothing is unrepeatable."""
-    if change := _lasting_change(session):
-        raise NoSnapshot(change)
+    _check_hooks(session)
     substitutes = dict(session.substitutes)
-    for tensor in session.recording.outputs(result, substitutes):
+    for tensor in session.recording.outputs((result, _tokens(session)), substitutes):
         _history.substitute_without_history(session, tensor, substitutes)
-    return Ending(result, substitutes, (), _last_calls(session))
+    return Ending(result, substitutes, _tokens(session), _last_calls(session))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import types
 from collections.abc import Callable
 from typing import Any
@@ -77,12 +76,6 @@ class Joiner:
         for older, standin in session.standins.values():
             if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):
                 return "the sizes of an input are pinned"
-        outer = session.outer_context
-        variables = [
-            (variable, value)
-            for variable, value in contextvars.copy_context().items()
-            if variable not in outer or outer[variable] is not value
-        ]
         flags = (
             session.hooked,
             session.ran_backward,
@@ -91,7 +84,7 @@ class Joiner:
             session.pushed_hooks,
         )
         modes = _core.modes(), *session.modes().values(), _user_modes.autocast_depth()
-        return repr((modes, flags)), *variables, *session.cache_hits.values()
+        return repr((modes, flags)), *session.tokens.values(), *session.cache_hits.values()
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""

@@ -12,6 +12,7 @@ import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from rushlight import _core
@@ -227,6 +228,10 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
         return Deferred(_make_function, (parts(value), attributes))
     if cls is functools.partial:
         return Deferred(_make_partial, (value.func, value.args, value.keywords))
+    if id(value) in current().tokens:
+        return Deferred(ContextVar.set, (value.var, current().tokens[id(value)][1]))
+    if _private.is_profiler_range(value):
+        return Deferred(_private.begin_profiler_range, ())
     if cls is _private.InferenceGuard:  # the ending enters it, unless it has been left
         return Deferred(_followed.EnteredGuard, ())
     return None

@@ -156,6 +156,14 @@ def is_composite(operator: Any) -> bool:
     )
 
 
+def is_profiler_range(value: Any) -> bool:
+    return type(value) is _C.ScriptObject and value._type().name() == "_RecordFunction"
+
+
+def begin_profiler_range() -> Any:
+    return torch.ops.profiler._record_function_enter_new("after a commit point", None)
+
+
 def custom_operator_name(function: Any) -> str | None:
     """Such as `mine.noise`, for an operator that is not PyTorch's own and so may do anything."""
     namespace, _, name = (operator_name(function) or "aten::").partition("::")

@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from contextvars import Context
+from contextvars import Context, Token
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -76,6 +76,8 @@ class Session:
     iterators_met: set[int] = field(default_factory=set)  # by a recipe
     # By cache and key, the latest last: [a cached function, its arguments, how often it was hit].
     cache_hits: dict[Any, list[Any]] = field(default_factory=dict)
+    # By id, the oldest first: each token of a context variable that is not reset, with its value.
+    tokens: dict[int, tuple[Token[Any], Any]] = field(default_factory=dict)
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.
