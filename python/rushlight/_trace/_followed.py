@@ -43,10 +43,10 @@ class EnteredGuard:
     guard: Any
 
     def __exit__(self, *args: Any) -> None:
-        call_once(_exit_guard, self, *args)
+        call_once(leave_mode, self, *args)
 
 
-def _exit_guard(entered: EnteredGuard, *args: Any) -> None:
+def leave_mode(entered: EnteredGuard, *args: Any) -> None:
     entered.guard.__exit__(*args)
 
 
