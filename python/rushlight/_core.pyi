@@ -282,8 +282,7 @@ class Recording:
     def made_proxies(self) -> bool: ...
     @property
     def symbolic_on_right(self) -> bool: ...
-    @property
-    def operator_failed(self) -> bool: ...
+    operator_failed: bool
 
     # Its life, in order.
     def begin(

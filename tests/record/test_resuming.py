@@ -321,6 +321,40 @@ def test_a_traceback_has_eagers_lines(compile):
 
 
 @same_as_eager
+def test_the_variables_of_a_rebuilt_traceback_can_be_read(compile):
+    limit = 3
+
+    def step(x):
+        try:
+            raise KeyError(limit)
+        finally:
+            note(x + 1)
+
+    step = compile(step)
+    for _ in range(2):
+        report = traceback.TracebackException.from_exception(attempt(step, X), capture_locals=True)
+        yield [entry.lineno for entry in report.stack if entry.name == "step"]
+
+
+@pytest.mark.parametrize("commits", [False, True])
+@same_as_eager(may_fall_back=True)
+def test_no_handler_sees_an_error_that_only_the_recording_meets(compile, commits):
+    def step(x):
+        try:
+            x[0] = 3
+        except RuntimeError:
+            if commits:
+                note("caught")
+            return x * 5
+        return x * 2
+
+    step = compile(step)
+    for writes in (False, True, True):
+        x = X.clone().requires_grad_()
+        yield step(x * 1 if writes else x).detach()
+
+
+@same_as_eager
 def test_a_log_record_has_its_callers_and_its_exception(compile):
     text, logger = io.StringIO(), logging.Logger("steps")
     logger.addHandler(handler := logging.StreamHandler(text))

@@ -26,7 +26,7 @@ def fenced(tensor, at_end=True):
     span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     size = (span + tensor.storage_offset()) * tensor.element_size()
     usable = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
-    pages = mmap.mmap(-1, usable + 2 * mmap.PAGESIZE)
+    pages = mmap.mmap(-1, usable + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
     address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     for fence in (address, address + mmap.PAGESIZE + usable):
         assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(fence), mmap.PAGESIZE, 0) == 0

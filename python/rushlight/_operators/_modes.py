@@ -207,6 +207,9 @@ class FunctionMode(TorchFunctionMode):
         try:
             with recording.unrecorded(_operator_warnings.Catcher) as caught:
                 result = handler(session, func, *args, **kwargs)
+        except RuntimeError:  # autograd may object to a stand-in where it would not to its tensor
+            recording.operator_failed = True
+            raise
         finally:
             session.cast_whole = outer
         if caught:

@@ -151,7 +151,8 @@ def iterator_again(iterator: Any) -> Deferred | None:
 
 def _extend_traceback(error: BaseException, places: Any) -> None:
     for code, namespace, offset, line in reversed(places):
-        frame = _core.blank_frame(code, namespace)
+        # f_locals would read the cells of a closure, which a frame that never ran does not have.
+        frame = _core.blank_frame(code.replace(co_freevars=()), namespace)
         error.__traceback__ = types.TracebackType(error.__traceback__, frame, offset, line)
 
 
