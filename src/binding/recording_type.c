@@ -368,6 +368,7 @@ static PyMemberDef members[] = {
     {"signals", T_OBJECT, offsetof(rush_recording, signals), READONLY, NULL},
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
+    {"rejected_symbol", T_BOOL, offsetof(rush_recording, rejected_symbol), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), 0, NULL},
     {0}};
 

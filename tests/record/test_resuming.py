@@ -1,5 +1,6 @@
 """A call goes on after a commit point, whatever its frames were in the middle of."""
 
+import collections
 import contextlib
 import contextvars
 import io
@@ -352,6 +353,34 @@ def test_no_handler_sees_an_error_that_only_the_recording_meets(compile, commits
     for writes in (False, True, True):
         x = X.clone().requires_grad_()
         yield step(x * 1 if writes else x).detach()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: n.bit_length(),
+        lambda n: (n / 4).as_integer_ratio()[0],
+        lambda n: int.__add__(n, 1),
+        lambda n: collections.deque([1], n).maxlen,
+        lambda n: pow(*(n, n, 7)),
+    ],
+)
+@same_as_eager
+def test_no_handler_sees_that_a_symbol_was_turned_away(compile, use):
+    def catching(x, n):
+        try:
+            return x * use(n)
+        except Exception:
+            return -x
+
+    def committing(x, n):
+        try:
+            return x * use(n)
+        finally:
+            note()
+
+    for step in map(compile, (catching, committing)):
+        yield [step(X, n) for n in range(1, 5)]
 
 
 @same_as_eager

@@ -137,6 +137,8 @@ class Driver:
         except Refusal:
             if recording.interrupted:
                 return Outcome(Exit.INTERRUPTED)
+            if recording.rejected_symbol and goal.level < _core.Level.PLAIN_NUMBERS:
+                return Outcome(Exit.NEEDS_FEWER_SYMBOLS)
             if committer.new_site:
                 return Outcome(Exit.NEEDS_PYTHON, None, committer.new_site)
             raise

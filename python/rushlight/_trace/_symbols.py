@@ -311,6 +311,10 @@ class _Symbol:
 
     __copy__ = __deepcopy__
 
+    # PyTorch's own versions would ask for a plain number, and get the symbol again.
+    as_integer_ratio = property(lambda self: pinned(self).as_integer_ratio)
+    bit_length = property(lambda self: pinned(self).bit_length)
+
     def __getattr__(self, name: str) -> Any:
         if not hasattr(type(self.node.example), name):
             raise AttributeError(

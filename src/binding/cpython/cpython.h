@@ -42,6 +42,7 @@ typedef enum {
     RUSH_HASHES_KEYS,        /* every other operand */
     RUSH_CALLS,              /* operand 0 on the other operands */
     RUSH_CALLS_UNPACKED, /* operand 0 on the sequence in operand 1 and the mapping in 2, if any */
+    RUSH_HANDLES,        /* the exception in operand 0 */
     RUSH_LEAVES_BLOCK,   /* calls operand 0, an __exit__, for an exception */
     RUSH_MAKES_FUNCTION, /* from the code in operand 0 */
     RUSH_IMPORTS,

@@ -37,7 +37,6 @@ static bool is_harmless(int opcode) {
     case SEND:
     case RAISE_VARARGS:
     case RERAISE:
-    case PUSH_EXC_INFO:
     case POP_EXCEPT:
     case CHECK_EXC_MATCH:
     case CHECK_EG_MATCH:
@@ -224,6 +223,7 @@ static meaning meaning_of(PyFrameObject *frame, int opcode, int argument) {
     case DICT_MERGE: return builds(RUSH_ITERATES, top, 1, argument);
     case LIST_APPEND: return builds(RUSH_BUILDS_LIST, top, 1, argument);
     case SET_UPDATE: return builds(RUSH_READS_OPERANDS, top, 1, argument);
+    case PUSH_EXC_INFO: return plain(RUSH_HANDLES, top, 1);
     case WITH_EXCEPT_START: return plain(RUSH_LEAVES_BLOCK, top - (RUSH_PYTHON >= 314 ? 4 : 3), 1);
     case COMPARE_OP:
         return (meaning){RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH

@@ -7,6 +7,7 @@
 #include "binding/record/exposure.h"
 #include "binding/record/frames.h"
 #include "binding/record/identity.h"
+#include "binding/record/numbers.h"
 #include "binding/record/observer.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
@@ -194,6 +195,25 @@ static int vet_exit(rush_recording *recording, PyObject *method) {
     return rush_refuse(recording, "an exception leaves a `with` block that C code manages");
 }
 
+/* Looks one level into lists and tuples, as far as a call's arguments go. */
+static bool holds_symbol(PyObject *const *objects, Py_ssize_t count, bool looks_inside) {
+    for (Py_ssize_t k = 0; k < RUSH_MIN(count, RUSH_MOST_OPERANDS); k++) {
+        PyObject *object = objects[k];
+        bool opens = looks_inside && (PyList_Check(object) || PyTuple_Check(object));
+        if (opens ? holds_symbol(PySequence_Fast_ITEMS(object), Py_SIZE(object), false)
+                  : rush_is_symbol(object))
+            return true;
+    }
+    return false;
+}
+
+/* C code may turn a symbol away where it would take the number, and no handler may act on that. */
+static int vet_handled(rush_recording *recording, PyObject *error) {
+    if (!recording->takes_symbol || !PyErr_GivenExceptionMatches(error, PyExc_TypeError)) return 0;
+    recording->rejected_symbol = true;
+    return rush_refuse(recording, "it handles a TypeError about a number that varies");
+}
+
 static int watch_action(rush_recording *recording, PyFrameObject *frame,
                         const rush_instruction *next) {
     PyObject **operands = next->operands;
@@ -232,6 +252,7 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_ADVANCES:
         recording->c_reads_results = !PyGen_CheckExact(operands[0]);
         return rush_vet(recording, operands[0]);
+    case RUSH_HANDLES: return vet_handled(recording, operands[0]);
     case RUSH_LEAVES_BLOCK: return vet_exit(recording, operands[0]);
     case RUSH_COMPARES_FOR_TRUTH:
     case RUSH_READS_OPERANDS:
@@ -307,6 +328,8 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
         next.count == 2 && Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
         Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
     if (!outcome) outcome = watch_action(recording, frame, &next);
+    recording->takes_symbol =
+        recording->made_proxies && holds_symbol(next.operands, next.count, true);
     rush_expect_frame(recording, &next);
     rush_resume(&next);
     return outcome;
