@@ -355,6 +355,14 @@ def test_no_handler_sees_an_error_that_only_the_recording_meets(compile, commits
         yield step(x * 1 if writes else x).detach()
 
 
+class Several:
+    def __init__(self, count):
+        self.count = count
+
+    def __bool__(self):
+        return self.count > 1
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -363,6 +371,9 @@ def test_no_handler_sees_an_error_that_only_the_recording_meets(compile, commits
         lambda n: int.__add__(n, 1),
         lambda n: collections.deque([1], n).maxlen,
         lambda n: pow(*(n, n, 7)),
+        lambda n: collections.deque([1], **{"maxlen": n}).maxlen,
+        lambda n: sum(map(int.bit_count, [n])),
+        lambda n: 1 if Several(n) else 2,
     ],
 )
 @same_as_eager

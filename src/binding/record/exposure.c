@@ -150,8 +150,10 @@ static int expose_other(object_walk *walk, PyObject *object, object_use use, int
         return expose_members(walk, object, (const char *[]){"start", "stop", "step", NULL}, use,
                               depth);
     if (PyWeakref_CheckRef(object)) return expose_referent(walk, object, use, depth);
-    if (rush_is_symbol(object))
+    if (rush_is_symbol(object)) {
+        walk->recording->exposed_symbol = true;
         return use == STORED_KEY ? rush_pin_standin(walk->recording, object) : 0;
+    }
     if (use == PASSED) return 0;
     if (use == COMPARED && is_view(walk->recording, object))
         return expose_sources(walk, object, depth);

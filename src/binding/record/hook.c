@@ -29,6 +29,7 @@ static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0;
     recording->c_reads_results = note->returns_to_c;
+    recording->exposed_symbol |= result && rush_is_symbol(result);
     rush_note_exit(recording, frame);
     return result && recording->c_reads_results ? rush_expose_result(recording, result) : 0;
 }
@@ -195,21 +196,10 @@ static int vet_exit(rush_recording *recording, PyObject *method) {
     return rush_refuse(recording, "an exception leaves a `with` block that C code manages");
 }
 
-/* Looks one level into lists and tuples, as far as a call's arguments go. */
-static bool holds_symbol(PyObject *const *objects, Py_ssize_t count, bool looks_inside) {
-    for (Py_ssize_t k = 0; k < RUSH_MIN(count, RUSH_MOST_OPERANDS); k++) {
-        PyObject *object = objects[k];
-        bool opens = looks_inside && (PyList_Check(object) || PyTuple_Check(object));
-        if (opens ? holds_symbol(PySequence_Fast_ITEMS(object), Py_SIZE(object), false)
-                  : rush_is_symbol(object))
-            return true;
-    }
-    return false;
-}
-
 /* C code may turn a symbol away where it would take the number, and no handler may act on that. */
 static int vet_handled(rush_recording *recording, PyObject *error) {
-    if (!recording->takes_symbol || !PyErr_GivenExceptionMatches(error, PyExc_TypeError)) return 0;
+    if (!recording->exposed_symbol || !PyErr_GivenExceptionMatches(error, PyExc_TypeError))
+        return 0;
     recording->rejected_symbol = true;
     return rush_refuse(recording, "it handles a TypeError about a number that varies");
 }
@@ -321,6 +311,7 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_instruction next;
     rush_decode(frame, &next);
     recording->symbolic_on_right = recording->c_reads_results = false;
+    recording->exposed_symbol &= next.action == RUSH_HANDLES;
     int outcome = leave_to_python(recording, frame, &next);
     if (!outcome) outcome = recording->observer->before_instruction(recording, frame, &next, turns);
     recording->symbolic_on_right =
@@ -328,8 +319,6 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
         next.count == 2 && Py_IS_TYPE(next.operands[1], (PyTypeObject *)rush_lent.SymbolicTensor) &&
         Py_IS_TYPE(next.operands[0], (PyTypeObject *)rush_lent.Tensor);
     if (!outcome) outcome = watch_action(recording, frame, &next);
-    recording->takes_symbol =
-        recording->made_proxies && holds_symbol(next.operands, next.count, true);
     rush_expect_frame(recording, &next);
     rush_resume(&next);
     return outcome;

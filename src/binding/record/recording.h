@@ -114,7 +114,7 @@ typedef struct {
     bool c_reads_results;   /* of the Python functions that the running instruction calls */
     bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */
     bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
-    bool takes_symbol;      /* the running instruction does */
+    bool exposed_symbol;    /* to the C code of the running instruction */
     bool made_proxies, rejected_symbol, operator_failed;
     PyObject *refusal; /* (reason, file, line) */
 
