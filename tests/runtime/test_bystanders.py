@@ -110,6 +110,32 @@ def test_nobody_sees_a_write_that_is_taken_back(beside):
         assert list(values) == sorted(values)
 
 
+@pytest.mark.parametrize("ending", ["new path", "error"])
+def test_no_thread_comes_between_a_write_and_its_undo_in_an_operator_of_pytorch(ending):
+    counts, matrix, seen = torch.zeros(2), torch.randn(300, 300), []
+
+    def function(limit):
+        counts.add_(torch.tensor([1.0, 0.0]))
+        total = torch.linalg.svdvals(matrix).sum()
+        if total > limit:
+            return total + 1
+        return total - 1 if ending == "new path" else total.view(2)
+
+    def look_and_write():
+        seen.append(counts[0].item())
+        counts.numpy()[1] += 1
+
+    compiled = compile(function)
+    compiled(torch.tensor(0.0))
+    with in_a_thread(look_and_write):
+        while len(seen) < 20:
+            compiled(torch.tensor(0.0))
+        with contextlib.suppress(RuntimeError):
+            compiled(torch.tensor(1e9))
+    assert seen == sorted(seen)
+    assert counts.tolist() == [rushlight.stats(compiled).calls, len(seen)]
+
+
 @each_bystander
 def test_a_consumer_gets_each_item_once(beside):
     outbox, got = collections.deque(), []

@@ -83,13 +83,17 @@ static struct {
     long frame_events, instruction_events;
     int tracers;
     PyObject *followed; /* by address, since code objects compare by value */
+    uint64_t switches;  /* when the other threads' frames were last followed, or 0 */
+    _PyFrameEvalFunction evaluate;
 } monitor;
+
+static int stop_following(void);
 
 static PyObject *forward(int event, PyObject *value) {
     rush_tracer tracer = this_tracer;
     if (!tracer.function) {
         rush_wait_while_paused();
-        Py_RETURN_NONE;
+        return stop_following() ? NULL : Py_NewRef(Py_None);
     }
     PyFrameObject *frame = PyEval_GetFrame();
     if (!frame) return PyErr_NoMemory();
@@ -154,6 +158,7 @@ static int claim_tool_number(PyObject *module) {
 }
 
 static int become_tool(void) {
+    if (monitor.module) return 0;
     PyObject *module = PySys_GetObject("monitoring");
     if (!module) PyErr_SetString(PyExc_RuntimeError, "sys.monitoring is missing");
     PyObject *events = module ? PyObject_GetAttrString(module, "events") : NULL;
@@ -176,19 +181,36 @@ static int set_code_events(PyObject *code, long events) {
         PyObject_CallMethod(monitor.module, "set_local_events", "iOl", monitor.tool, code, events));
 }
 
-static int start_listening(void) {
-    return !monitor.module && become_tool() ? -1 : set_frame_events(monitor.frame_events);
+static PyObject *evaluate_after_pause(PyThreadState *thread, _PyInterpreterFrame *frame,
+                                      int throws) {
+    rush_wait_while_paused();
+    return monitor.evaluate(thread, frame, throws);
 }
 
-/* Afterwards every function runs at its full speed again. */
-static int stop_listening(void) {
-    if (!monitor.module) return 0;
-    int outcome = set_frame_events(0);
+/* A paused thread must not start a frame either. Events would stop it, but switching them
+ * instruments all running code anew, which is too slow for a native run. A tracer has them on
+ * anyway. */
+static void update_evaluator(void) {
+    PyInterpreterState *interpreter = PyInterpreterState_Get();
+    _PyFrameEvalFunction present = _PyInterpreterState_GetEvalFrameFunc(interpreter);
+    bool wanted = rush_threads_are_paused() && !monitor.tracers;
+    if (wanted == (present == evaluate_after_pause)) return;
+    if (wanted) monitor.evaluate = present;
+    _PyInterpreterState_SetEvalFrameFunc(interpreter,
+                                         wanted ? evaluate_after_pause : monitor.evaluate);
+}
+
+/* Afterwards every function runs at its full speed again. It waits for an event that nobody needs,
+ * so the frame of a sleeping thread is followed only once. */
+static int stop_following(void) {
+    if (monitor.tracers || rush_threads_are_paused()) return 0;
+    int outcome = 0;
     PyObject *code;
     for (Py_ssize_t position = 0;
          !outcome && PyDict_Next(monitor.followed, &position, NULL, &code);)
         outcome = set_code_events(code, 0);
     PyDict_Clear(monitor.followed);
+    monitor.switches = 0;
     return outcome;
 }
 
@@ -207,24 +229,27 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     rush_tracer previous = this_tracer;
     this_tracer = (rush_tracer){tracer.function, Py_XNewRef(tracer.object)};
     monitor.tracers += (tracer.function != NULL) - (previous.function != NULL);
-    if (tracer.function && !check_events_can_come()) start_listening();
-    if (previous.function && !monitor.tracers && stop_listening()) PyErr_WriteUnraisable(NULL);
+    if (tracer.function && !check_events_can_come() && !become_tool())
+        set_frame_events(monitor.frame_events);
+    if (previous.function && !monitor.tracers && monitor.module && set_frame_events(0))
+        PyErr_WriteUnraisable(NULL);
+    update_evaluator();
     return previous;
 }
 
 void rush_intercept_threads(void) {
-    monitor.tracers++;
-    bool listens = !start_listening();
-    for (PyThreadState *thread = NULL; listens && (thread = next_other_thread(thread));) {
+    update_evaluator();
+    if (monitor.switches == rush_thread_switches()) return;
+    bool follows = !become_tool();
+    monitor.switches = rush_thread_switches();
+    for (PyThreadState *thread = NULL; follows && (thread = next_other_thread(thread));) {
         PyFrameObject *frame = PyThreadState_GetFrame(thread);
-        listens = !frame || !rush_follow_frame(frame);
+        follows = !frame || !rush_follow_frame(frame);
         Py_XDECREF(frame);
     }
-    PyErr_Clear(); /* rush_swap_tracer will meet the same error */
+    PyErr_Clear(); /* rush_swap_tracer meets the same error */
 }
 
-void rush_stop_intercepting(void) {
-    if (!--monitor.tracers && stop_listening()) PyErr_WriteUnraisable(NULL);
-}
+void rush_stop_intercepting(void) { update_evaluator(); }
 
 #endif

@@ -43,8 +43,29 @@ static struct {
     _Atomic(PyThreadState *) owner;
     clockid_t clock;  /* of the owner's work */
     int64_t stuck_at; /* what that showed when the owner was last found blocked */
-    int waiting;
-} world;
+    atomic_int waiting;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} world = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+
+static void announce_change(void) {
+    pthread_mutex_lock(&world.mutex);
+    pthread_cond_broadcast(&world.changed);
+    pthread_mutex_unlock(&world.mutex);
+}
+
+/* For at most a millisecond. Returns whether the condition still holds. */
+static bool sleep_while(bool (*condition)(void)) {
+    enum { MILLISECOND = 1000000, SECOND = 1000 * MILLISECOND };
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    time.tv_sec += (time.tv_nsec + MILLISECOND) / SECOND;
+    time.tv_nsec = (time.tv_nsec + MILLISECOND) % SECOND;
+    pthread_mutex_lock(&world.mutex);
+    if (condition()) pthread_cond_timedwait(&world.changed, &world.mutex, &time);
+    pthread_mutex_unlock(&world.mutex);
+    return condition();
+}
 
 static int64_t work_done(clockid_t clock) {
     struct timespec time;
@@ -58,13 +79,23 @@ void rush_pause_threads(void) {
     rush_intercept_threads();
 }
 
+bool rush_threads_are_paused(void) { return world.owner; }
+
+bool rush_threads_are_waiting(void) { return world.waiting; }
+
+static bool some_have_to_wake(void) { return world.waiting && !world.owner; }
+
+/* They get the GIL at once, or pause after pause would starve them. */
 void rush_resume_threads(void) {
     if (world.owner != PyThreadState_Get()) return;
     world.owner = NULL;
     rush_stop_intercepting();
+    if (!world.waiting) return;
+    PyThreadState *thread = PyEval_SaveThread();
+    announce_change();
+    sleep_while(some_have_to_wake);
+    PyEval_RestoreThread(thread);
 }
-
-bool rush_threads_are_waiting(void) { return world.waiting; }
 
 /* An owner that does no work may need a lock that this thread holds, as for an import. */
 bool rush_wait_while_paused(void) {
@@ -75,15 +106,14 @@ bool rush_wait_while_paused(void) {
         world.waiting++;
         PyThreadState *thread = PyEval_SaveThread();
         int idle = 0;
-        while (world.owner && idle < RUSH_BLOCKED_MILLISECONDS) {
-            nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        while (idle < RUSH_BLOCKED_MILLISECONDS && sleep_while(rush_threads_are_paused)) {
             const int64_t before = work;
             work = work_done(clock);
             idle = work == before ? idle + 1 : 0;
         }
         if (idle == RUSH_BLOCKED_MILLISECONDS) world.stuck_at = work;
         PyEval_RestoreThread(thread);
-        world.waiting--;
+        if (!--world.waiting) announce_change();
     }
     return true;
 }

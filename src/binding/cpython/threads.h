@@ -18,6 +18,7 @@ int64_t rush_switch_interval(void);
 /* In between, every other thread waits before its next instruction of Python. */
 void rush_pause_threads(void);
 void rush_resume_threads(void);
+bool rush_threads_are_paused(void);
 bool rush_threads_are_waiting(void);
 
 /* For C code that is about to touch Python's state. False if the pause goes on, but its owner is

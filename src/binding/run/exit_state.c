@@ -115,9 +115,9 @@ static void commit(rush_exit_state *exit_state, const rush_join *join) {
 static bool poll(rush_exit_state *exit_state, const rush_join *join) {
     rush_python_host *host = &exit_state->host;
     rush_host_return(host);
-    Py_CLEAR(host->released);
     if (!rush_python_is_wanted() && host->switches == rush_thread_switches()) return true;
     if (!join->owes_writes && !host->variant->program.saved_inputs.count) {
+        rush_host_let_others_run(host);
         host->aside = PyEval_SaveThread();
         rush_host_return(host);
         exit_state->interrupted = PyErr_CheckSignals() != 0;

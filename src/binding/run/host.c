@@ -46,27 +46,31 @@ static void step_aside(rush_host *services) {
     if (!host->aside && !rush_runs_alone(host->variant)) host->aside = PyEval_SaveThread();
 }
 
-/* PyTorch releases the GIL whenever it frees a tensor, which the pool may do too. */
-static bool may_free(const rush_python_host *host) {
-    return !rush_runs_alone(host->variant) || !rush_has_other_threads();
+/* PyTorch releases the GIL in each operator, and whenever it frees a tensor, which the pool may do
+ * too. So a run that must be alone pauses the other threads first. */
+static void enter_pytorch(rush_python_host *host) {
+    rush_host_return(host);
+    if (!rush_runs_alone(host->variant) || !rush_has_other_threads() || rush_threads_are_paused())
+        return;
+    rush_pause_threads();
+    host->has_paused = true;
 }
 
 static void *allocate(rush_host *services, rush_array *shape) {
     rush_python_host *host = (rush_python_host *)services;
-    rush_host_return(host);
+    enter_pytorch(host);
     int home = host->variant->guards.home;
-    return home || !may_free(host) ? rush_new_tensor_on(shape, home) : rush_recycled_tensor(shape);
+    return home ? rush_new_tensor_on(shape, home) : rush_recycled_tensor(shape);
 }
 
 static void release(rush_host *services, void *handle) {
-    rush_python_host *host = (rush_python_host *)services;
-    rush_host_return(host);
-    if (may_free(host)) {
-        Py_DECREF((PyObject *)handle);
-        return;
-    }
-    if (!host->released) host->released = PyList_New(0);
-    rush_add_row(&host->released, handle);
+    enter_pytorch((rush_python_host *)services);
+    Py_DECREF((PyObject *)handle);
+}
+
+void rush_host_let_others_run(rush_python_host *host) {
+    if (host->has_paused) rush_resume_threads();
+    host->has_paused = false;
 }
 
 PyObject *rush_operand_tensor(const rush_operand *operand, bool lasting) {
@@ -166,7 +170,7 @@ bool rush_state_is_unchanged(rush_python_host *host) {
     return rush_guards_still_hold(&host->variant->guards, host->attempt->arguments, host->slots);
 }
 
-/* PyTorch releases the GIL, so another thread may have updated what this run is going to. */
+/* Threads go on if an operator blocks, and one may have updated what this run is going to. */
 static bool has_lost_race(rush_python_host *host) {
     rush_wait_while_paused();
     return host->variant->updates_state && host->switches != rush_thread_switches() &&
@@ -189,8 +193,7 @@ static rush_status call_with(rush_python_host *host, const rush_host_call *call,
 static rush_status call(rush_host *services, const rush_node *node, const rush_operand *operands,
                         const rush_number *numbers, rush_returned *results, int count) {
     rush_python_host *host = (rush_python_host *)services;
-    rush_host_return(host);
-    Py_CLEAR(host->released);
+    enter_pytorch(host);
     PyObject *tensors[node->input_count + 1];
     int made = 0;
     for (; made < node->input_count; made++) {

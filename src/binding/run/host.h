@@ -15,7 +15,7 @@ typedef struct {
     uint64_t switches; /* of threads, when the guards were last found to hold */
     bool disturbed;
     bool raises;                    /* the exception that ended the run is for the user */
-    PyObject *released;             /* NULL, or a list of tensors that wait to be freed */
+    bool has_paused;                /* the other threads */
     PyObject *saved, *wholly_saved; /* see binding/run/devices.h */
 } rush_python_host;
 
@@ -32,6 +32,9 @@ void rush_host_return(rush_python_host *host);
 
 /* That, and after a run that failed, the undo of what the journal does not hold. */
 void rush_host_finish(rush_python_host *host, rush_status status);
+
+/* Ends the pause of other threads, if this run has begun one. */
+void rush_host_let_others_run(rush_python_host *host);
 
 /* Looks at the guards again, once others have had their turn. */
 bool rush_state_is_unchanged(rush_python_host *host);

@@ -164,8 +164,8 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
         outcome = run(frame, &exit_state, result);
     while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
-    Py_XDECREF(exit_state.host.released);
     variant->running--;
+    rush_host_let_others_run(&exit_state.host);
     return outcome;
 }
 
