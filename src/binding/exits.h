@@ -21,6 +21,7 @@
     X(INTERRUPTED)           /* record   none: it has kept a thread or a handler waiting */        \
     X(UNCHANGED)  /* any      none: the programs are worth running again as they are */            \
     X(PLANNED)    /* plan     whether the path is the first of a new variant */                    \
+    X(OVERDRAWN)  /* any      none: the budget cannot pay for a recording */                       \
     X(RAISES)     /* any      why Python is expected to raise */                                   \
     X(REFUSED)    /* any      (reason, origin) */
 /* clang-format on */

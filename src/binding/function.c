@@ -1,8 +1,10 @@
 /* The callable that rushlight.compile returns. A call runs one segment after another, with a call
  * into Python between each two. */
+#include "binding/capture.h"
 #include "binding/module.h"
 #include "binding/record/reach.h"
 #include "binding/run/snapshot.h"
+#include "binding/run/variant_index.h"
 #include "binding/torch/profiler.h"
 
 typedef struct {
@@ -13,33 +15,59 @@ typedef struct {
     PyObject *caller;   /* of a segment: makes the call before it, from frames like the user's */
     PyObject *attributes, *weak_references;
     Py_ssize_t calls;
+    rush_variant_index index;
 } rush_function;
 
-/* On a miss, `*result` is (outcome, variant, detail). */
-static rush_exit try_variants(const rush_function *function, rush_attempt *attempt,
-                              PyObject **result) {
-    PyObject *miss = NULL;
-    rush_exit outcome = RUSH_EXIT_UNGUARDED;
-    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(function->variants); k++) {
-        PyObject *variant = Py_NewRef(PyList_GET_ITEM(function->variants, k));
-        rush_exit now = rush_variant_call((rush_variant *)variant, attempt, result);
-        if (now != RUSH_EXIT_DONE && now != RUSH_EXIT_UNGUARDED) {
-            Py_XSETREF(miss,
-                       Py_BuildValue("iON", now, variant, *result ? *result : Py_NewRef(Py_None)));
-            now = miss ? now : RUSH_EXIT_DONE;
-            *result = NULL;
+typedef struct {
+    rush_exit exit;
+    PyObject *variant; /* NULL, or the last whose guards held but that did not serve */
+    PyObject *detail;  /* NULL, or the result, or what that variant has to say */
+    bool wasteful;     /* some variant has used up its credit */
+} verdict;
+
+static verdict try_variants(rush_function *function, rush_attempt *attempt) {
+    verdict found = {.exit = RUSH_EXIT_UNGUARDED};
+    rush_candidates candidates;
+    rush_find_candidates(&function->index, function->variants, attempt, &candidates);
+    attempt->budget = (rush_budget *)Py_NewRef(((rush_capture *)function->capture)->budget);
+    for (int k = 0;; k++) {
+        int position = k < candidates.count ? candidates.found[k] : candidates.rest++;
+        if (position >= PyList_GET_SIZE(function->variants)) break;
+        rush_variant *variant =
+            (rush_variant *)Py_NewRef(PyList_GET_ITEM(function->variants, position));
+        PyObject *detail;
+        rush_exit now = rush_variant_call(variant, attempt, &detail);
+        /* One that serves at a loss may be the price of the function's other segments. */
+        found.wasteful |= variant->worth.credit.amount < 0 &&
+                          (now != RUSH_EXIT_DONE || attempt->budget->credit.amount < 0);
+        if (now != RUSH_EXIT_UNGUARDED) {
+            found.exit = now;
+            Py_XSETREF(found.variant, now == RUSH_EXIT_DONE ? NULL : Py_NewRef(variant));
+            Py_XSETREF(found.detail, detail);
         }
         Py_DECREF(variant);
-        if (now != RUSH_EXIT_UNGUARDED) outcome = now;
         if (now != RUSH_EXIT_UNGUARDED && now != RUSH_EXIT_OPEN_SIDE && now != RUSH_EXIT_FAILED)
             break;
     }
-    if (outcome == RUSH_EXIT_DONE) {
-        Py_XDECREF(miss);
-        return outcome;
+    Py_CLEAR(attempt->budget);
+    return found;
+}
+
+/* (exit, variant, detail). Takes over the verdict's references. */
+static PyObject *outcome_of(const verdict *found) {
+    return Py_BuildValue("iNN", found->exit, found->variant ? found->variant : Py_NewRef(Py_None),
+                         found->detail ? found->detail : Py_NewRef(Py_None));
+}
+
+static void drop_wasteful(const rush_function *function, rush_budget *budget) {
+    if (budget->credit.amount < 0) { /* recording them again is likely to end alike */
+        budget->balance = RUSH_MIN(budget->balance, 0);
+        budget->dearest *= 2;
     }
-    *result = miss ? miss : Py_BuildValue("iOO", outcome, Py_None, Py_None);
-    return *result ? outcome : RUSH_EXIT_DONE;
+    for (Py_ssize_t k = PyList_GET_SIZE(function->variants); k--;)
+        if (k < PyList_GET_SIZE(function->variants) &&
+            ((rush_variant *)PyList_GET_ITEM(function->variants, k))->worth.credit.amount < 0)
+            PySequence_DelItem(function->variants, k);
 }
 
 static bool is_commit(PyObject *result) {
@@ -73,14 +101,22 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
     for (Py_ssize_t k = 0; k < count; k++) values[k + 1] = arguments[k];
     values[count + 1] = last;
     rush_attempt attempt = {values, positional + (last != NULL), .keywords = keywords};
-    PyObject *result = NULL;
-    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE) {
+    verdict found = try_variants(function, &attempt);
+    PyObject *result = found.detail;
+    rush_capture *capture = (rush_capture *)function->capture;
+    if (found.exit != RUSH_EXIT_DONE && !last && !attempt.served &&
+        rush_takes_python_for_granted(capture)) {
+        Py_XDECREF(found.variant);
+        Py_XDECREF(found.detail);
+        result = rush_call_as_python(capture, function->original, arguments, positional, keywords);
+    } else if (found.exit != RUSH_EXIT_DONE) {
         if (!attempt.served) attempt.served = PyList_New(0);
         result = PyObject_CallMethod(
             function->capture, "miss", "ONOON", function,
             rush_tuple_of_type(&PyTuple_Type, values, count + 1 + (last != NULL)),
-            keywords ? keywords : Py_None, attempt.served, result);
+            keywords ? keywords : Py_None, attempt.served, outcome_of(&found));
     }
+    if (result && found.wasteful) drop_wasteful(function, rush_budget_of(capture));
     /* An exception that is not the function's own, such as Ctrl-C, must pass through its frames. */
     if (!result) {
         PyObject *served = attempt.served && PyList_GET_SIZE(attempt.served)
@@ -138,10 +174,13 @@ static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     attempt.arguments = PySequence_Fast_ITEMS(values);
     attempt.positional =
         PyTuple_GET_SIZE(values) - 1 - (attempt.keywords ? PyTuple_GET_SIZE(attempt.keywords) : 0);
-    PyObject *result = NULL;
-    if (try_variants(function, &attempt, &result) != RUSH_EXIT_DONE || !result) return result;
-    if (PyList_Append(attempt.served, result)) Py_CLEAR(result);
-    return Py_BuildValue("iON", RUSH_EXIT_DONE, Py_None, result);
+    verdict found = try_variants(function, &attempt);
+    if (found.exit == RUSH_EXIT_DONE &&
+        (!found.detail || PyList_Append(attempt.served, found.detail))) {
+        Py_XDECREF(found.detail);
+        return NULL;
+    }
+    return outcome_of(&found);
 }
 
 /* Function(original, capture, variants) and Segment(original, capture, variants, caller) */
@@ -150,6 +189,9 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     if (!PyArg_ParseTuple(arguments, type == &rush_segment_type ? "OOO!O" : "OOO!", &given[0],
                           &given[1], &PyList_Type, &given[2], &given[3]))
         return NULL;
+    if (given[0] != Py_None &&
+        !(PyObject_TypeCheck(given[1], &rush_capture_type) && ((rush_capture *)given[1])->budget))
+        return PyErr_Format(PyExc_TypeError, "expected a capture that has been started");
     rush_function *function = (rush_function *)type->tp_alloc(type, 0);
     if (!function) return NULL;
     function->vectorcall = call;
@@ -188,6 +230,7 @@ static void deallocate(rush_function *function) {
     Py_XDECREF(function->capture);
     Py_XDECREF(function->caller);
     Py_XDECREF(function->attributes);
+    rush_arena_free(&function->index.arena);
     Py_TYPE(function)->tp_free(function);
 }
 

@@ -50,6 +50,20 @@ enum {
     /* How often a dictionary may change, as modes and imports do, before it is given up on. */
     RUSH_MOST_SURPRISES = 3,
 
+    /* Variants and the budget: see binding/run/budget.h. --------------------------------------- */
+
+    /* Trying so many in turn is as quick as an index. */
+    RUSH_FEW_VARIANTS = 4,
+    /* If an index leaves more, it is of little use. */
+    RUSH_MOST_CANDIDATES = 64,
+    /* Any call of the Python function costs as much as checking so many. */
+    RUSH_FREE_PROBES = 64,
+    RUSH_PROBE_PRICE = 8,
+    /* A settled job may lose a tenth, and prices may be out by a few times. */
+    RUSH_PYTHON_WORK_PER_SAVING = 64,
+    /* A function that stops settling late should not go on recording for long. */
+    RUSH_MOST_SAVINGS = 2000000000,
+
     /* The pool of results. --------------------------------------------------------------------- */
 
     /* In bytes. glibc keeps smaller blocks itself. */

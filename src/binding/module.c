@@ -1,6 +1,7 @@
 /* The extension module rushlight._core. Its stub lists what it offers. */
 #include "binding/module.h"
 
+#include "binding/capture.h"
 #include "binding/inspect/export.h"
 #include "binding/inspect/report.h"
 #include "binding/inspect/validation.h"
@@ -159,7 +160,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "rushlight._co
 
 PyMODINIT_FUNC PyInit__core(void) {
     rush_variant_type.tp_methods = rush_variant_methods;
-    rush_variant_type.tp_getset = rush_variant_properties;
+    rush_variant_type.tp_members = rush_variant_members;
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, rush_device_functions) ||
                    PyModule_AddFunctions(module, rush_validation_functions) ||
@@ -168,6 +169,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddType(module, &rush_segment_type) ||
                    PyModule_AddType(module, &rush_variant_type) || rush_add_enums(module) ||
                    PyModule_AddType(module, &rush_recording_type) ||
+                   PyModule_AddType(module, &rush_budget_type) ||
+                   PyModule_AddType(module, &rush_capture_type) ||
                    PyModule_AddFunctions(module, rush_export_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||
                    PyModule_AddStringConstant(module, "DTYPE_NAMES", RUSH_DTYPES(AS_TORCH_NAME))))

@@ -18,6 +18,7 @@
 #include "binding/record/tensors.h"
 #include "binding/run/devices.h"
 #include "binding/run/resizing.h"
+#include "codegen/loader.h"
 
 static PyObject *refuse(rush_recording *recording, PyObject *reason) {
     rush_refuse(recording, "%S", reason);
@@ -257,7 +258,11 @@ static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
         graph->generators.count = recording->before.generators;
         recording->variant->closed = !graph->path_count;
     }
-    if (recording->trace) rush_trace_free(recording->trace);
+    if (recording->trace) {
+        recording->counts.nodes = rush_trace_node_count(recording->trace);
+        recording->counts.probes = recording->slots.count;
+        rush_trace_free(recording->trace);
+    }
     recording->trace = NULL;
     rush_resume_threads();
     return Py_NewRef(recording->versions);
@@ -267,10 +272,14 @@ static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
 static PyObject *plan(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
     rush_program *program = &recording->variant->program;
     rush_error error = {""};
+    static uint64_t serial;
+    recording->variant->serial = ++serial;
     program->compiler_runs = 0;
+    const long long known = rush_kernel_bytes();
     PyThreadState *thread = PyEval_SaveThread();
     rush_status status = rush_program_plan(program, &error);
     PyEval_RestoreThread(thread);
+    recording->counts.kernel_bytes = rush_kernel_bytes() - known;
     recording->variant->closed = status != RUSH_OK;
     return Py_BuildValue("iNi", status, PyUnicode_DecodeFSDefault(error.message),
                          program->compiler_runs);
@@ -354,7 +363,17 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("draw", rush_method_draw, METH_VARARGS),
                                 {0}};
 
+#define COUNT(name) {#name, T_LONGLONG, offsetof(rush_recording, counts.name), READONLY, NULL}
+
 static PyMemberDef members[] = {
+    COUNT(instructions),
+    COUNT(operators),
+    COUNT(host_calls),
+    COUNT(elements),
+    COUNT(nodes),
+    COUNT(probes),
+    COUNT(kernel_bytes),
+    COUNT(objects),
     {"refusal", T_OBJECT, offsetof(rush_recording, refusal), READONLY, NULL},
     {"stopped", T_BOOL, offsetof(rush_recording, stopped), READONLY, NULL},
     {"blamed", T_ULONGLONG, offsetof(rush_recording, blamed), READONLY, NULL},

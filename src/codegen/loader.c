@@ -47,6 +47,7 @@ typedef struct {
 static struct {
     rush_arena arena;
     rush_table table;
+    long long bytes; /* of their bodies */
 } known;
 
 /* One run of the compiler. Its kernels share a lane size, which the prelude is read with. */
@@ -81,6 +82,7 @@ static known_kernel *entry_for(const rush_source *source, uint64_t toolchain) {
     if (entry) return entry;
     entry = rush_arena_copy(&known.arena, &wanted, sizeof wanted);
     rush_table_add(&known.arena, &known.table, first, entry);
+    known.bytes += (long long)length;
     return entry;
 }
 
@@ -221,3 +223,5 @@ rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
     free(work);
     return status;
 }
+
+long long rush_kernel_bytes(void) { return known.bytes; }

@@ -8,4 +8,7 @@
  * kernels are compiled in parallel. Calls must not overlap. Code is never unloaded. */
 rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs, rush_error *error);
 
+/* Of the text of all that this process has asked for, whether or not the cache had them. */
+long long rush_kernel_bytes(void);
+
 #endif

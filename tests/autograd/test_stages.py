@@ -134,7 +134,7 @@ def test_a_whole_training_step_runs_its_model_as_a_region():
             model(x).square().mean().backward()
             optimizer.step()
 
-        for _ in range(60):
+        for _ in range(120):
             step(batch().detach())
         return step, list(model.parameters())
 

@@ -193,6 +193,7 @@ class Templates:
             calls_python=any(isinstance(node, BackwardCFunction) for node in group),
             splits=len(_first_of(savers, roots, inside)) > 1,
             nodes=self.symbols,
+            size=len(group),
         )
         template.backward = self.session.compile_backward(template.differentiate)
         self.session.holes += needed

@@ -55,6 +55,7 @@ class Template:
     calls_python: bool  # a custom function's backward, which may have effects
     splits: bool  # passes for different stops may have no saved tensor in common
     nodes: list[list[Node]]  # the symbols that the graph holds, grouped by value
+    size: int  # in nodes of autograd
     saves_roots: list[tuple[int, int]] = field(default_factory=list)  # a hole and the root in it
     backward: Any = None
 
@@ -112,6 +113,7 @@ def _in_eager(
     later: Sequence[End] = (),
 ) -> Gradients:
     """Runs a template on PyTorch's operators. Higher derivatives also stop at the `later` ends."""
+    filling[0].backward._capture.note_pass_on_operators(filling[0].size)
     create = torch.is_grad_enabled() and bool(ends)
     tracked = {id(g): g for g in gradients if create and g is not None and g.requires_grad}
     cut = {key: g.detach().requires_grad_() for key, g in tracked.items()}

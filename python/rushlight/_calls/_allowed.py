@@ -355,6 +355,13 @@ def python_replacements() -> dict[int, Answer]:
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
         logging.getLogger: (T.FOLLOWED, use.unrecorded(logging.getLogger)),
     }
+    for owner, front in (
+        (torch.optim.Optimizer, _followed.clear_optimizer),
+        (torch.nn.Module, _followed.clear_module),
+    ):
+        clear = inspect.unwrap(owner.zero_grad)
+        if clear.__globals__["__name__"] == owner.__module__:  # and so nobody's patch
+            table[clear] = T.FOLLOWED, use.in_front_of(clear, front)
     check = getattr(torch.optim.Optimizer, "_accelerator_graph_capture_health_check", None)
     if check and torch.cuda.is_available():
         table[check] = (T.FOLLOWED, use.check_not_capturing)

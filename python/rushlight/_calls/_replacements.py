@@ -366,6 +366,12 @@ def unrecorded(function: Function) -> Function:
     return replacement
 
 
+def in_front_of(function: Any, front: Function) -> Function:
+    """`front` gets a twin of the function first, which is not replaced again."""
+    twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    return lambda *args, **kwargs: front(current().recording.hold(twin), *args, **kwargs)
+
+
 def held(function: Function) -> Function:
     """Calls a function that the recording has not reached, but that is older than the call."""
     return lambda *args, **kwargs: _followed.call(current().recording.hold(function), args, kwargs)

@@ -6,15 +6,18 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import sys
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
 from rushlight._capture import Options
 from rushlight._core import Exit, Status
-from rushlight._driver import _logs, _optimize, _segments, _switches
+from rushlight._driver import _budget, _logs, _optimize, _segments, _switches
+from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
@@ -23,12 +26,10 @@ from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Paths, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._snapshots import Point, Resumer, rebuild
+from rushlight._report._guards import open_side_of, why_unguarded
 from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._weak import WeakTable
-
-CALLS_PER_RECORDING = 16  # about what a recording costs, in calls of the Python function
-
 
 Miss = tuple[int, Any, Any]
 every_capture: WeakTable[Capture, None] = WeakTable()
@@ -59,18 +60,32 @@ def _place(call: Call, origin: tuple[str, int] | None) -> tuple[str, int]:
     return origin if origin and origin[1] else _definition(call.values[0])[1:]
 
 
-class Capture:
+class Capture(_core.Capture):
     """Of one segment: the function's first, or one that starts at a commit point."""
 
-    def __init__(self, options: Options, start: Callable[[], str | None]) -> None:
-        self.options, self.start = options, start
+    budget: Budget
+    is_first: bool
+
+    def __init__(
+        self,
+        options: Options,
+        start: Callable[[], str | None],
+        payer: Capture | None = None,
+        allowance: float = _budget.ALLOWANCE,
+    ) -> None:
+        """A `payer` is recording now, and shares its budget."""
+        self.options, self.start, self.allowance = options, start, allowance
         self.point: Point | None = None
         self.name = ""  # of the function
         self._first: Capture | None = None
+        self.forward: Callable[[], _core.Variant | None] = lambda: None  # of a backward pass
         self.compile_again: Any = None  # takes a function and its options, when it is unpickled
         self.variants: list[_core.Variant] = []
-        self.recordings = self.eager_calls = self.compiler_runs = 0
+        self.recordings = self.compiler_runs = 0
         self.forget()
+        if payer:
+            self.restart(payer.budget, self.regions.installs)
+            self.is_first = payer.is_first
         every_capture[self] = None
 
     @property
@@ -83,24 +98,41 @@ class Capture:
         self.variants.clear()
         self.hints = Hints()
         self.weights = _optimize.Weights()
-        self.paths = Paths(foresees=not self.options.fullgraph)
+        self.paths = Paths()
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
         self.fusion = Fusion(self)
         self.warned = False
         self.compiler_failed = False  # in this call; a later one that records tries again
         self.last_fallback: str | None = None
-        self.failures = self.skips = 0
+        self.failures = 0
+        self.is_new = True  # it has had no program and no refusal, so it may record on any budget
+        self.is_first = True  # what it records next is a part of the function's first program
+        self.restart(Budget(self.allowance, self.options.fullgraph), self.regions.installs)
 
-    def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
+    def _compile_part(self, original: Callable[..., Any], *payment: Any) -> _core.Function:
         options = dataclasses.replace(self.options, fullgraph=False, quiet=True)
-        capture = Capture(options, self.start)
+        capture = Capture(options, self.start, *payment)
         return _core.Function(original, capture, capture.variants)
 
-    def compile_backward(self, original: Callable[..., Any]) -> _core.Function:
-        function = self.compile_quietly(original)
+    def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
+        """With a budget of its own. Each gets less, so that many cannot take long together."""
+        return self._compile_part(original, None, self.allowance / (len(self.regions.installs) + 2))
+
+    def compile_backward(
+        self, forward: _core.Variant, original: Callable[..., Any]
+    ) -> _core.Function:
+        function = self._compile_part(original, self)
+        function._capture.forward = weakref.ref(forward)
+        self.parts = [part for part in self.parts if part.forward()]
         self.parts.append(function._capture)
         return function
+
+    def note_pass_on_operators(self, nodes: int) -> None:
+        """For a backward pass that PyTorch has run, at more than eager's cost."""
+        if forward := self.forward():
+            reason = "its backward runs on PyTorch's operators, as under create_graph=True"
+            self.budget.note_waste(forward, nodes * _budget.TEMPLATE_NODE, reason)
 
     def every_segment(self) -> list[Capture]:
         return [self, *(segment._capture for segment in self.segments.values())]
@@ -114,7 +146,7 @@ class Capture:
         if point not in segments:
             if len(segments) >= limits.paths:
                 raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
-            capture = type(self)(self.options, self.start)
+            capture = type(self)(self.options, self.start, self)
             capture.point, capture._first = point, self.first
             caller = _segments.caller_for(point.callers, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
@@ -166,28 +198,62 @@ class Capture:
         self, function: _core.Function, values: Any, keywords: Any, served: list[Any], miss: Miss
     ) -> Any:
         call = Call(values, keywords, served)
+        if self.options.disable:
+            self.skips = sys.maxsize
         if self.options.disable or _session.thread.session or not self._may_record(function):
             return self._in_python(call, self._run_plainly)
         if self.skips:
             self.skips -= 1
             return self._in_python(call, self._run_regions)
-        exit, _, data = self.drive(function, call, miss)
+        was_new, was_first = self.is_new, self.is_first
+        exit, variant, data = self.drive(function, call, miss)
         if exit == Exit.DONE:
             self.failures = 0
+            if was_new and self.recordings == 1 and self._has_only_set_up(call):
+                self.is_new, self.is_first = True, was_first
             return data
+        if exit == Exit.OVERDRAWN:
+            is_news = self.note_overdraft(call, variant)
+            return self._in_python(call, self._find_regions if is_news else self._run_regions)
+        self.is_new = self.is_first = False
         if exit == Exit.REFUSED:
             self._note_fallback(_place(call, data[1]), data[0])
-            return self._in_python(call, functools.partial(self._run_regions, discover=True))
+            return self._in_python(call, self._find_regions)
         place = _place(call, None)
         if exit == Exit.DISTURBED:  # which depends on timing, and so is never an error
             self._warn(self._describe(place, "threads or signals keep interrupting it"), place)
             return self._in_python(call, self._run_regions)
-        self.failures = 0
         return self._in_python(call, functools.partial(self._run_to_error, place, data))
+
+    def _has_only_set_up(self, call: Call) -> bool:
+        """Whether the call has broken its own guards, as by filling an optimizer's state."""
+        return any(variant.failed_guard(call.values) for variant in self.variants)
+
+    def note_overdraft(self, call: Call, extended: _core.Variant | None) -> bool:
+        """For a call that needs a recording which the budget cannot pay for. True at first."""
+        if self.budget.announced:
+            return False
+        self.budget.announced = True
+        reason, origin = self.budget.waste, None
+        if extended and not reason:
+            reason, origin = open_side_of(extended, call.values[0])
+        elif self.variants and not reason:
+            reason, origin = why_unguarded(self.variants[-1], call.values, call.keywords)
+        reason = reason or "checking what it reads takes longer than running it"
+        place = _place(call, origin)
+        problem = self._describe(place, f"its programs cost more than they save: {reason}")
+        if not self.budget.unlimited:
+            self._warn(problem, place)
+        elif not self.options.quiet:
+            problem += ". fullgraph=True goes on recording, which may be slower than eager."
+            warnings.warn_explicit(problem, FallbackWarning, *place)
+        return True
 
     def _in_python(self, call: Call, run: Callable[[Call], Any]) -> Any:
         if not self.point:
             return run(call)
+        for variant in self.first.variants[-1:]:
+            self.budget.note_waste(variant, _budget.RESUMING, "only its start runs natively")
         rest = Call((rebuild(self.point, call.values[1:]),), None, call.served)
         return _segments.finish_with(functools.partial(run, rest))
 
@@ -195,9 +261,21 @@ class Capture:
         self.first.eager_calls += 1
         return run_as_python(call)
 
+    def _run_regions(self, call: Call) -> Any:
+        return self.first.call_as_python(run_as_python, call)
+
+    def _find_regions(self, call: Call) -> Any:
+        with self.first.regions.discovering(call.values):
+            return self._run_regions(call)
+
     def _run_to_error(self, place: tuple[str, int], reason: str, call: Call) -> Any:
-        result = run_as_python(call)  # which raises the user's exception, or else is a fallback
+        """Python raises the user's exception, or else this is a fallback."""
+        failures, self.failures = self.failures, 0
+        self.budget.waste = "its calls keep raising"
+        self.first.eager_calls -= 1  # unless it returns
+        result = (self._find_regions if failures else self._run_regions)(call)
         self.first.eager_calls += 1
+        self.failures = failures
         self._note_fallback(place, reason)
         return result
 
@@ -206,21 +284,19 @@ class Capture:
             return _private.dynamo_stance() != "force_eager"
         return _switches.may_record(function)
 
-    def _obstacle(self, function: _core.Function) -> str | None:
+    def _obstacle(self) -> str | None:
         """Why this call cannot be recorded, whatever the function does."""
         if problem := self.start():
             return problem
         if _private.foreign_modes():
             return "it is called under a torch mode, a function transform or a tracer"
-        if self.options.quiet and self.recordings > max(32, function._calls // CALLS_PER_RECORDING):
-            return "recording it so often is slower than running it as Python"
         return None
 
     def drive(
         self, function: _core.Function, call: Call, miss: Miss, driver: type[Driver] = Driver
     ) -> Outcome:
         self.name = _definition(call.values[0])[0]
-        if obstacle := self._obstacle(function):
+        if obstacle := self._obstacle():
             return Outcome(Exit.REFUSED, None, (obstacle, None))
         _private.tell_of_dynamo_reset(_RESETTER)
         self.compiler_failed = False
@@ -237,6 +313,15 @@ class Capture:
         host_only = self.options.backend == "eager" or self.compiler_failed
         native = self.options.backend == "native" and not host_only
         return _core.new_variant(call.positional, call.keywords, level, native, host_only)
+
+    def pay_for(self, recording: _core.Recording, variant: _core.Variant, known: int) -> None:
+        """`known` is the count of recordings before this one."""
+        budget = self.budget
+        budget.note_recording(recording, variant, self.is_first)
+        if self.recordings > known:
+            self.is_new = self.is_first = False
+        if budget.is_spent() and not budget.unlimited:
+            self.variants[:] = [each for each in self.variants if not budget.is_idle(each)]
 
     def drop(self, variant: _core.Variant) -> None:
         if variant in self.variants:
@@ -291,7 +376,3 @@ class Capture:
         # It may have been setting itself up, so try again: at once, and then ever more rarely.
         self.skips = 2**self.failures - 1
         self.failures += 1
-
-    def _run_regions(self, call: Call, discover: bool = False) -> Any:
-        self.first.eager_calls += 1
-        return self.first.regions.run(lambda: run_as_python(call), call.values, discover)

@@ -66,8 +66,7 @@ def recording(capture: Capture, call: Call, extended: _core.Variant | None) -> I
         return
     function, number = call.values[0], capture.recordings + 1
     reasons = [
-        why_unguarded(variant, call.values, call.keywords)
-        or "its arguments share objects or memory in another way"
+        why_unguarded(variant, call.values, call.keywords)[0]
         for variant in capture.variants
         if not extended
     ]

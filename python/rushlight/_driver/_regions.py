@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 import types
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
@@ -19,14 +21,15 @@ class Regions:
     def __init__(self, compile: Callable[[Any], _core.Function]) -> None:
         self.compile = compile
         self.functions: WeakTable[nn.Module, _core.Function] = WeakTable()
+        self.installs: list[tuple[Any, str, _core.Function]] = []  # see src/binding/capture.h
 
-    def _install(self, module: nn.Module, function: Any, installed: list[nn.Module]) -> None:
-        """Uses the place that `Module.compile` would, and only while the call lasts."""
+    def _add(self, module: nn.Module) -> None:
+        function = self.functions[module] = self.compile(_private.call_module)
+        self.installs.append((weakref.ref(module), _private.COMPILED_CALL, function))
         if vars(module).get(_private.COMPILED_CALL) is None:
             vars(module)[_private.COMPILED_CALL] = types.MethodType(function, module)
-            installed.append(module)
 
-    def _finder(self, own: Any, installed: list[nn.Module]) -> Callable[..., None]:
+    def _finder(self, own: Any) -> Callable[..., None]:
         """A profile function that finds the modules which are not called from another one."""
         inside: list[types.FrameType] = []
 
@@ -37,26 +40,21 @@ class Regions:
                 inside.pop()
             elif event == "call" and (module := frame.f_locals["self"]) is not own:
                 if not inside and not self.functions.get(module):
-                    function = self.functions[module] = self.compile(_private.call_module)
-                    self._install(module, function, installed)
+                    self._add(module)
                 inside.append(frame)
 
         return watch
 
-    def run(self, call: Callable[[], Any], values: tuple[Any, ...], discover: bool) -> Any:
-        own = values[1] if values[0] is _private.call_module else values[0]
-        installed: list[nn.Module] = []
+    @contextmanager
+    def discovering(self, values: tuple[Any, ...]) -> Iterator[None]:
+        self.installs[:] = [install for install in self.installs if install[0]() is not None]
         profile = sys.getprofile()
         # A profiler written in C could not be put back.
-        discover = discover and (profile is None or isinstance(profile, types.FunctionType))
+        if not (profile is None or isinstance(profile, types.FunctionType)):
+            yield
+            return
         try:
-            for module, function in self.functions.items():
-                self._install(module, function, installed)
-            if discover:
-                sys.setprofile(self._finder(own, installed))
-            return call()
+            sys.setprofile(self._finder(values[values[0] is _private.call_module]))
+            yield
         finally:
-            if discover:
-                sys.setprofile(profile)
-            for module in installed:
-                vars(module).pop(_private.COMPILED_CALL, None)
+            sys.setprofile(profile)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -82,7 +83,7 @@ class Driver:
         self.open_recording = contextlib.ExitStack()
 
     def drive(self, outcome: Outcome) -> Outcome:
-        """Goes on from a run's outcome to DONE, RAISES, REFUSED or DISTURBED."""
+        """Goes on from a run's outcome to DONE, OVERDRAWN, RAISES, REFUSED or DISTURBED."""
         try:
             with self.exclusive, self.open_recording:
                 while outcome.exit in _NEXT:
@@ -114,6 +115,7 @@ class Driver:
             variant, hints.profile, hints.guesses, goal.exit_state, dynamic, room
         )
         self.open_recording.callback(recording.release)
+        self.open_recording.callback(capture.pay_for, recording, variant, capture.recordings)
         if variant.running:  # another thread got in before the recording closed it
             recording.undo()
             return Outcome(Exit.UNFIT)
@@ -132,8 +134,9 @@ class Driver:
             joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, stages
         )
         committer = Committer(session, capture, hints.python_sites)
+        session.compile_backward = functools.partial(capture.compile_backward, variant)
         try:
-            path = record(session, self.call, committer, capture, hints.patience)
+            path = record(session, self.call, committer, bool(capture.point), hints.patience)
         except Refusal:
             if recording.interrupted:
                 return Outcome(Exit.INTERRUPTED)
@@ -167,6 +170,15 @@ class Driver:
 
     # What follows a run.
 
+    def _overdraft(self, extended: _core.Variant | None) -> State | None:
+        capture = self.capture
+        if capture.is_new or not capture.budget.is_spent():
+            return None
+        if capture.budget.unlimited:
+            capture.note_overdraft(self.call, extended)
+            return None
+        return lambda: Outcome(Exit.OVERDRAWN, extended)
+
     def _record_for(self, goal: _Goal) -> State:
         capture = self.capture
         self.exclusive.enter_context(_session.recording_lock)
@@ -174,6 +186,8 @@ class Driver:
             return lambda: Outcome(Exit.UNCHANGED)
         if capture.hints.given_up:
             raise Refusal(capture.hints.given_up)
+        if overdraft := self._overdraft(goal.variant):
+            return overdraft
         capture.paths.check_room(capture.variants)
         if goal.variant and (goal.variant.running or goal.variant not in capture.variants):
             goal = _Goal(may_stop=True)
@@ -184,9 +198,10 @@ class Driver:
     def _unguarded(self, _: Outcome) -> State:
         if self.is_fresh and self.capture.variants:
             # An import or a lazy lookup may have set something up, which happens only once.
-            guard = failed_guard(self.capture.variants.pop())
+            guard = failed_guard(self.capture.variants.pop(), self.call.values)
             self.capture.recordings -= 1
             self.recordings -= 1
+            self.capture.is_new = not self.recordings
             if self.has_settled:
                 raise Refusal(f"{guard} changes by being read or recorded")
             self.has_settled = True
@@ -197,6 +212,8 @@ class Driver:
         if "arrivals" not in state:
             return self._record_for(_Goal(variant, state, variant.level, may_stop=True))
         # The run has gone through joins. Another one notes what a recording needs to follow it.
+        if overdraft := self._overdraft(variant):
+            return overdraft
         self.capture.paths.check_room(self.capture.variants)
 
         def run_again() -> Outcome:
@@ -282,8 +299,6 @@ class Driver:
         if paths.note_call(self.function._calls):
             capture.variants.clear()
             self.is_fresh = False
-        if paths.hopeless and self.goal.variant:  # no later call is likely to take one of its paths
-            capture.drop(self.goal.variant)
         self.attempts += self.is_fresh or not paths.stopped
         return self.run
 

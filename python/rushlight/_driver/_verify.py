@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -159,7 +160,8 @@ class VerifyingCapture(Capture):
         session = _session.Session(recording, {}, contextvars.copy_context(), watcher=eager)
         try:
             committer = Committer(session, self, self.hints.python_sites)
-            record(session, call, committer, self, self.hints.patience)
+            session.compile_backward = functools.partial(self.compile_backward, variant)
+            record(session, call, committer, bool(self.point), self.hints.patience)
             recording.plan()
         finally:
             recording.release()

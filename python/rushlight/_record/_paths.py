@@ -12,7 +12,6 @@ from rushlight._trace._session import Session
 FORKS_BEFORE_STAGING = 8
 # Calls in a row, each on a new path with so many forks.
 CALLS_BEFORE_STAGING = 4
-CALLS_BEFORE_GIVING_UP = 24
 
 
 @dataclasses.dataclass
@@ -27,8 +26,7 @@ limits = Limits()
 
 
 class Paths:
-    def __init__(self, foresees: bool) -> None:
-        self.foresees = foresees
+    def __init__(self) -> None:
         self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # sites, by grad mode
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.staged = False  # autograd history is cut at joins: see _stages.py
@@ -57,24 +55,18 @@ class Paths:
     def note_call(self, number: int) -> bool:
         """For a call that has added a path. True if the programs are to be made again in stages."""
         earlier = self.streak if number <= self.last_call + 1 else []
-        self.streak, self.last_call = [*earlier[-CALLS_BEFORE_GIVING_UP:], self.forks], number
-        if not (self.might_stage and self._have_forked(CALLS_BEFORE_STAGING, FORKS_BEFORE_STAGING)):
+        self.streak, self.last_call = [*earlier[1 - CALLS_BEFORE_STAGING :], self.forks], number
+        forked = (
+            len(self.streak) == CALLS_BEFORE_STAGING and min(self.streak) >= FORKS_BEFORE_STAGING
+        )
+        if not (self.might_stage and forked):
             return False
         self.staged, self.streak = True, []
         self.apart.clear()
         return True
 
-    def _have_forked(self, calls: int, forks: int) -> bool:
-        return len(self.streak) >= calls and min(self.streak[-calls:]) >= forks
-
-    @property
-    def hopeless(self) -> bool:
-        """Whether the limit is bound to be passed in the end."""
-        too_many = limits.paths.bit_length() + 1
-        return self.foresees and self._have_forked(CALLS_BEFORE_GIVING_UP, too_many)
-
     def check_room(self, variants: list[_core.Variant]) -> None:
-        if self.hopeless or sum(variant.paths for variant in variants) >= limits.paths:
+        if sum(variant.paths for variant in variants) >= limits.paths:
             raise Refusal(
                 f"it needs more than {limits.paths} paths (rushlight.limits.paths)"
                 + "".join(f"; {line}" for line in self.kept_apart()[:1])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 
@@ -111,18 +111,13 @@ def _let_go_of_frames(abort: BaseException | None) -> None:
         abort = abort.__context__
 
 
-class Owner(Protocol):
-    point: Any  # at which its segment starts, unless that is the function's first
-
-    def compile_backward(self, original: Callable[..., Any]) -> _core.Function: ...
-
-
-def record(session: Session, call: Call, committer: Committer, owner: Owner, patience: int) -> Path:
+def record(
+    session: Session, call: Call, committer: Committer, resumes: bool, patience: int
+) -> Path:
     """Whatever happens, the program's state is afterwards as it was before, and nobody else has
     seen it otherwise."""
     recording = session.recording
-    session.committer, session.compile_backward = committer, owner.compile_backward
-    resumes = owner.point is not None
+    session.committer = committer
     with signals_deferred(recording):
         try:
             with _in_session(session):

@@ -11,7 +11,7 @@ import torch
 
 from rushlight import _core
 from rushlight._core import Expect, Place
-from rushlight._report._facts import inputs_of
+from rushlight._report._facts import Origin, blocks_of, inputs_of
 
 
 class Probe(NamedTuple):
@@ -199,10 +199,10 @@ class Guards:
         return probe.expectation in (Expect.NUMBER, Expect.TENSOR, Expect.GENERATOR)
 
 
-def failed_guard(variant: _core.Variant) -> str:
-    if not variant.last_failure:
-        return "which of its objects are the same, or the thread's modes,"
-    return Guards(variant).places[variant.last_failure]
+def failed_guard(variant: _core.Variant, values: tuple[Any, ...]) -> str:
+    if failure := variant.failed_guard(values):
+        return Guards(variant).places[failure[0]]
+    return "which of its objects are the same, or the thread's modes,"
 
 
 def _form_text(positional: int, keywords: tuple[str, ...] | None) -> str:
@@ -211,23 +211,32 @@ def _form_text(positional: int, keywords: tuple[str, ...] | None) -> str:
 
 def why_unguarded(
     variant: _core.Variant, values: tuple[Any, ...], keywords: tuple[str, ...] | None
-) -> str | None:
-    """The guard that has just turned a call away, with its old and new values, if one has."""
+) -> tuple[str, Origin]:
+    """The guard that turns a call away, with its old and new values, and the line that reads it."""
     old_count, old_keywords, old_modes = variant.call_form()
     old_form = old_count, old_keywords
     form = len(values) - 1 - len(keywords or ()), keywords
     if old_form != form:
-        return f"the arguments were {_form_text(*old_form)}, and are now {_form_text(*form)}"
+        return f"the arguments were {_form_text(*old_form)}, and are now {_form_text(*form)}", None
     modes = _core.modes()
     if modes[2] != old_modes[2]:
-        return f"torch.is_grad_enabled() was {old_modes[2]}, and is now {modes[2]}"
+        return f"torch.is_grad_enabled() was {old_modes[2]}, and is now {modes[2]}", None
     if modes != old_modes:
-        return "autocast or inference mode has been turned on or off"
-    slot = variant.last_failure
-    if not slot:
-        return None
-    guards, value = Guards(variant, values[0]), variant.failed_value(values)
+        return "autocast or inference mode has been turned on or off", None
+    if not (failure := variant.failed_guard(values)):
+        return "its arguments share objects or memory in another way", None
+    (slot, origin, value), guards = failure, Guards(variant, values[0])
     found = guards.found(slot, value[0]) if value else "absent"
     if found == guards.expected(slot):
         found = f"another object that is also {found}"
-    return f"{guards.places[slot]} was {guards.expected(slot)}, and is now {found}"
+    return f"{guards.places[slot]} was {guards.expected(slot)}, and is now {found}", origin
+
+
+def open_side_of(variant: _core.Variant, function: Any) -> tuple[str, Origin]:
+    """The decision at which the variant's last run has left the known paths."""
+    blocks = {block.id: block for block in blocks_of(variant)}
+    ways = [blocks[number] for number in blocks[variant.open_block].successors]
+    way = next(way for way in reversed(ways) if not way.is_join)
+    test = Guards(variant, function).named(" and ".join(way.conditions[-2:]))
+    test = re.sub(r"\bs\d+\b", "<a value from data>", test)
+    return f"calls keep leaving its known paths, as where it had recorded {test}", way.origin

@@ -151,3 +151,19 @@ def reduce_object(value: Any, reduce: Callable[..., Any], protocol: int) -> Any:
     for name in getattr(value, "__slots__", ()):
         getattr(value, name, None)
     return reduce(value, protocol)
+
+
+def clear_optimizer(usual: Any, optimizer: Any, set_to_none: bool = True) -> None:
+    """Writes without looking, so that one program serves the first step and the later ones."""
+    if not set_to_none:
+        return usual(optimizer, set_to_none)  # type: ignore[no-any-return]
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            parameter.grad = None
+
+
+def clear_module(usual: Any, module: Any, set_to_none: bool = True) -> None:
+    if not set_to_none or getattr(module, "_is_replica", False):
+        return usual(module, set_to_none)  # type: ignore[no-any-return]
+    for parameter in module.parameters():
+        parameter.grad = None

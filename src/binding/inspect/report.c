@@ -81,26 +81,26 @@ static PyObject *guards(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
     return rows;
 }
 
-/* A new reference, or NULL if the place is empty. */
-static PyObject *load_slot(const rush_guards *all, int slot, PyObject *values) {
-    const rush_probe *probe = &all->probes.items[slot];
-    if (probe->kind == RUSH_AT_CONSTANT) return Py_NewRef(probe->key);
-    if (probe->kind == RUSH_AT_ARGUMENT)
-        return Py_XNewRef(PyTuple_GetItem(values, PyLong_AsSsize_t(probe->key)));
-    if (probe->owner == RUSH_NO_SLOT) return rush_load(probe->kind, NULL, probe->key);
-    PyObject *owner = load_slot(all, probe->owner, values);
-    if (!owner || probe->kind == RUSH_AT_OWNER) return owner;
-    PyObject *value = rush_load(probe->kind, owner, probe->key);
-    Py_DECREF(owner);
-    return value;
-}
-
-/* Only the failed probe may be read: its owners have been found to be of the right types. */
-static PyObject *failed_value(rush_variant *variant, PyObject *values) {
-    if (!variant->guards.last_failure) return PyErr_Format(PyExc_ValueError, "no guard has failed");
-    PyObject *value = load_slot(&variant->guards, variant->guards.last_failure, values);
-    if (value) return Py_BuildValue("(N)", value);
-    return PyErr_Occurred() ? NULL : PyTuple_New(0);
+static PyObject *failed_guard(rush_variant *variant, PyObject *values) {
+    rush_guards *all = &variant->guards;
+    Py_ssize_t count = variant->positional + (variant->keywords ? Py_SIZE(variant->keywords) : 0);
+    if (!PyTuple_Check(values) || PyTuple_GET_SIZE(values) != count + 1)
+        return PyErr_Format(PyExc_TypeError, "expected a function and %zd arguments", count);
+    PyObject *const *arguments = PySequence_Fast_ITEMS(values);
+    rush_frame *frame = rush_frame_take(&variant->program, NULL);
+    PyObject **held = (PyObject **)rush_allocate(sizeof(void *) * (size_t)all->probes.count);
+    rush_slots slots = {held, held, 0};
+    rush_check_guards(all, arguments, &slots, frame, true);
+    int slot = all->last_failure;
+    PyObject *failure =
+        !slot ? Py_NewRef(Py_None)
+        : held[slot]
+            ? Py_BuildValue("iN(O)", slot, rush_origin_row(all->origins.items[slot]), held[slot])
+            : Py_BuildValue("iN()", slot, rush_origin_row(all->origins.items[slot]));
+    while (slots.held_count) Py_XDECREF(held[--slots.held_count]);
+    free((void *)held);
+    rush_frame_close(frame);
+    return failure;
 }
 
 static PyObject *call_form(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
@@ -119,22 +119,24 @@ PyMethodDef rush_variant_methods[] = {
     {"blocks", (PyCFunction)rush_method_blocks, METH_NOARGS, "The blocks, depth first."},
     {"steps", (PyCFunction)rush_method_steps, METH_NOARGS, "The steps of every block's plan."},
     {"call_form", (PyCFunction)call_form, METH_NOARGS, "(positional, keywords, modes) it serves."},
-    {"failed_value", (PyCFunction)failed_value, METH_O,
-     "What the guard that just failed for a call's values finds: (value,), or () for nothing."},
+    {"failed_guard", (PyCFunction)failed_guard, METH_O,
+     "For a call's values: None, or (slot, origin, a tuple of what is there if anything is)."},
     {"time_steps", rush_method_time_steps, METH_O | METH_STATIC,
      "Calls a function, and gives its result and (step, seconds) for each step that it ran."},
     {0}};
 
-static PyObject *get_int(PyObject *variant, void *offset) {
-    return PyLong_FromLong(*(const int *)((const char *)variant + (size_t)offset));
-}
-
-/* NOLINTBEGIN(performance-no-int-to-ptr): a closure is the only room for the field's offset. */
-#define INT_FIELD(name, field) {name, get_int, NULL, NULL, (void *)offsetof(rush_variant, field)}
-PyGetSetDef rush_variant_properties[] = {INT_FIELD("paths", program.graph.path_count),
-                                         INT_FIELD("nodes", program.graph.node_count),
-                                         INT_FIELD("last_failure", guards.last_failure),
-                                         INT_FIELD("level", level),
-                                         INT_FIELD("running", running),
-                                         {0}};
-/* NOLINTEND(performance-no-int-to-ptr) */
+#define COUNT(name, field) {name, T_INT, offsetof(rush_variant, field), READONLY, NULL}
+#define WORTH(name, field) {name, T_DOUBLE, offsetof(rush_variant, worth.field), 0, NULL}
+PyMemberDef rush_variant_members[] = {COUNT("paths", program.graph.path_count),
+                                      COUNT("nodes", program.graph.node_count),
+                                      COUNT("level", level),
+                                      COUNT("running", running),
+                                      COUNT("tries", tries),
+                                      COUNT("open_block", open_block),
+                                      WORTH("work", work),
+                                      WORTH("saving", saving),
+                                      WORTH("cost", cost),
+                                      WORTH("credit", credit.amount),
+                                      WORTH("most_credit", credit.most),
+                                      WORTH("served_at", served_at),
+                                      {0}};

@@ -10,7 +10,7 @@
          block = rush_block_next(block))
 
 extern PyMethodDef rush_variant_methods[];
-extern PyGetSetDef rush_variant_properties[];
+extern PyMemberDef rush_variant_members[];
 
 /* Takes over the writer's text. */
 PyObject *rush_written_text(rush_writer *out);

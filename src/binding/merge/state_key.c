@@ -237,6 +237,7 @@ int rush_take_state_key(rush_state_key *state_key, rush_recording *recording,
 }
 
 void rush_release_state_key(rush_state_key *state_key) {
+    if (state_key->recording) state_key->recording->counts.objects += state_key->object_count;
     Py_XDECREF(state_key->named);
     Py_XDECREF(state_key->borrowed);
     Py_XDECREF(state_key->obstacle);

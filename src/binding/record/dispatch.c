@@ -7,6 +7,7 @@
 #include "binding/record/numbers.h"
 #include "binding/record/reach.h"
 #include "binding/record/tensors.h"
+#include "binding/record/work.h"
 #include "binding/run/host.h"
 #include "reference/scalar.h"
 #include "trace/build.h"
@@ -561,8 +562,9 @@ static PyObject *run_and_record(dispatch *work) {
         first = first_byte(work, object);
     }
     PyObject *result = run_for_real(work);
-    bool recorded = result && (result == Py_None || list_all_leaves(result, work->leaves) == 0) &&
-                    record(work, first) == 0 && rush_check_memory(work->recording) == 0;
+    bool recorded = result && (result == Py_None || list_all_leaves(result, work->leaves) == 0);
+    if (recorded) rush_count_work(work->recording, work->call.name, work->operands, work->leaves);
+    recorded = recorded && record(work, first) == 0 && rush_check_memory(work->recording) == 0;
     if (recorded && rush_trace_node_count(work->trace) > work->recording->node_limit)
         recorded = rush_refuse(work->recording,
                                "it needs more nodes than rushlight.limits.nodes allows") == 0;

@@ -302,6 +302,7 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0; /* another thread may have asked for its code's events */
     if (!note->offset && rush_note_start(recording, frame)) return -1;
+    recording->counts.instructions++;
     const bool turns = PyFrame_GetLasti(frame) <= note->offset;
     note->offset = PyFrame_GetLasti(frame);
     if (rush_check_memory(recording) || (turns && begin_turn(recording))) return -1;

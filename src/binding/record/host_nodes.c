@@ -33,6 +33,7 @@ rush_node *rush_emit_host_call(rush_composer *composer, const rush_host_spec *sp
         inputs[k] = windows[k].value;
         writes[k] = is_among(composer->tensors.items[k], spec->written);
     }
+    recording->counts.host_calls++;
     composer->callee->site = Py_NewRef(spec->site);
     rush_host_call host = {rush_graph_text(trace->graph, spec->name), composer->callee, windows,
                            .writes = writes};

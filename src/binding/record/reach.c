@@ -116,6 +116,12 @@ int rush_resume_guards(rush_recording *recording, PyObject *const *arguments) {
 static int add_probe(rush_recording *recording, const rush_probe *probe, PyObject *value) {
     rush_guards *guards = &recording->variant->guards;
     RUSH_PUSH(&guards->arena, guards->probes, *probe);
+    bool is_data = recording->trace &&
+                   (probe->expects == RUSH_EXPECT_EQUAL || probe->expects == RUSH_EXPECT_SIZE ||
+                    (value && rush_is_tensor(value)));
+    if (is_data) rush_locate(recording);
+    RUSH_PUSH(&guards->arena, guards->origins,
+              is_data ? recording->trace->origin : (rush_origin){0});
     Py_XINCREF(probe->key);
     Py_XINCREF(probe->expected);
     enter_slot(recording, guards->probes.count - 1, value);

@@ -73,6 +73,12 @@ typedef struct {
     int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
     int node_limit;
     struct {
+        long long instructions, operators, host_calls, nodes, probes;
+        long long elements;     /* that eager computes on the CPU, weighted by their terms */
+        long long objects;      /* in all its state keys */
+        long long kernel_bytes; /* that are new to the process */
+    } counts;                   /* by which the driver prices it */
+    struct {
         int probes, inputs, numbers, generators, joins;
     } before; /* what the variant had */
 

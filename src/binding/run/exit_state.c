@@ -130,12 +130,20 @@ static bool poll(rush_exit_state *exit_state, const rush_join *join) {
     return false;
 }
 
+int64_t rush_nodes_run(const rush_frame *frame) {
+    int64_t count = 1;
+    for (const rush_block *block = frame->block; block; block = block->parent)
+        count += block->nodes.count;
+    return count;
+}
+
 static bool jumped(rush_host *services, rush_frame *frame) {
     rush_exit_state *exit_state = (rush_exit_state *)services;
     const rush_callee *stretch = frame->block->host_data;
     const rush_join *join = frame->block->jump->host_data;
     for (int k = 0; k < stretch->written_count; k++)
         exit_state->written[stretch->written[k]] = true;
+    exit_state->nodes += rush_nodes_run(frame);
     exit_state->arrivals[join->number] = ++exit_state->jumps;
     if (exit_state->last_arrivals && !note_route(exit_state, frame, join)) return false;
     return !join->heads_loop || exit_state->host.attempt->validates ||

@@ -16,7 +16,7 @@
  */
 typedef struct {
     rush_python_host host;
-    int64_t jumps;
+    int64_t jumps, nodes;
     int64_t *arrivals; /* by join */
     bool *written;     /* by input: an earlier stretch has written it */
     int64_t next_poll;
@@ -30,6 +30,9 @@ typedef struct {
 
 /* Once the guards hold. False if there is no memory. */
 bool rush_exit_state_begin(rush_exit_state *exit_state);
+
+/* Since the last jump. The end of the stretch counts as one. */
+int64_t rush_nodes_run(const rush_frame *frame);
 
 /* After an open exit. */
 PyObject *rush_exit_state_route(const rush_exit_state *exit_state, const rush_frame *frame);

@@ -194,23 +194,30 @@ static inline bool holds(checker *check, rush_probe *probe, PyObject *value) {
     return take_generator(check, probe->number, value);
 }
 
-/* Loads a probe's value by way of its owners alone. */
-static bool holds_alone(rush_guards *guards, int slot, PyObject *const *arguments,
-                        PyObject **value) {
-    rush_probe *probe = &guards->probes.items[slot];
+/* Loads a probe's value by way of its owners alone. False if one of those fails its check. */
+static bool load_alone(rush_guards *guards, int slot, PyObject *const *arguments,
+                       PyObject **value) {
+    int above = guards->probes.items[slot].owner;
     PyObject *owner = NULL;
-    *value = NULL;
-    bool sound =
-        probe->owner == RUSH_NO_SLOT || holds_alone(guards, probe->owner, arguments, &owner);
-    if (sound) *value = load(probe, arguments, owner);
+    bool sound = above == RUSH_NO_SLOT || (load_alone(guards, above, arguments, &owner) &&
+                                           holds(NULL, &guards->probes.items[above], owner));
+    *value = sound ? load(&guards->probes.items[slot], arguments, owner) : NULL;
     Py_XDECREF(owner);
-    return sound && holds(NULL, probe, *value);
+    return sound;
+}
+
+PyObject *rush_guards_load(rush_guards *guards, int slot, PyObject *const *arguments) {
+    PyObject *value;
+    load_alone(guards, slot, arguments, &value);
+    return value;
 }
 
 bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments) {
-    if (!guards->last_failure) return false;
+    int slot = guards->last_failure;
+    if (!slot) return false;
     PyObject *value;
-    bool fails = !holds_alone(guards, guards->last_failure, arguments, &value);
+    bool fails = !load_alone(guards, slot, arguments, &value) ||
+                 !holds(NULL, &guards->probes.items[slot], value);
     Py_XDECREF(value);
     return fails;
 }
@@ -418,6 +425,7 @@ void rush_guards_truncate(rush_guards *guards, int count) {
         Py_XDECREF(probe->key);
         Py_XDECREF(probe->expected);
     }
+    guards->origins.count = guards->probes.count;
     guards->last_failure = guards->cache.slot_count = 0;
 }
 

@@ -58,6 +58,7 @@ typedef struct {
 typedef struct rush_guards {
     rush_arena arena;
     RUSH_LIST(rush_probe) probes;
+    RUSH_LIST(rush_origin) origins; /* by slot: where a value that may vary was first read */
     rush_guard_cache cache;
     int checking; /* calls that are checking now, since a probe may run Python */
     RUSH_LIST(rush_tensor_guard) tensors; /* by input */
@@ -83,6 +84,9 @@ bool rush_check_guards(rush_guards *guards, PyObject *const *arguments, rush_slo
 /* Whether a check would fill the slots alike now, in the middle of a run. */
 bool rush_guards_still_hold(rush_guards *guards, PyObject *const *arguments,
                             PyObject *const *slots);
+
+/* A new reference; NULL if the place is empty, or a probe on the way to it fails. */
+PyObject *rush_guards_load(rush_guards *guards, int slot, PyObject *const *arguments);
 
 /* A quick look at the probe that failed last time. True if it fails again. */
 bool rush_guards_fail_again(rush_guards *guards, PyObject *const *arguments);

@@ -103,6 +103,7 @@ static rush_exit explain_exit(const rush_frame *frame, const rush_exit_state *ex
         return RUSH_EXIT_DONE;
     }
     if (status == RUSH_OPEN_EXIT) {
+        exit_state->host.variant->open_block = frame->block->id;
         *detail = rush_exit_state_route(exit_state, frame);
         return *detail ? RUSH_EXIT_OPEN_SIDE : RUSH_EXIT_DONE;
     }
@@ -135,6 +136,7 @@ static rush_exit run(rush_frame *frame, rush_exit_state *exit_state, PyObject **
     }
     rush_status status = rush_exit_state_begin(exit_state) ? rush_run(frame) : RUSH_NO_MEMORY;
     rush_host_finish(&exit_state->host, exit_state->commit ? RUSH_OK : status);
+    exit_state->nodes += rush_nodes_run(frame);
     rush_exit outcome =
         status == RUSH_OK ? RUSH_EXIT_DONE : explain_exit(frame, exit_state, status, result);
     if (status == RUSH_OK)
@@ -148,6 +150,7 @@ static rush_exit run(rush_frame *frame, rush_exit_state *exit_state, PyObject **
 
 rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObject **result) {
     *result = NULL;
+    variant->tries++;
     if (!fits_call(variant, attempt) || !rush_same_modes(variant->modes, rush_current_modes()) ||
         rush_guards_fail_again(&variant->guards, attempt->arguments))
         return RUSH_EXIT_UNGUARDED;
@@ -162,6 +165,9 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
     rush_exit outcome = RUSH_EXIT_UNGUARDED;
     if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false))
         outcome = run(frame, &exit_state, result);
+    if (attempt->budget)
+        (outcome == RUSH_EXIT_DONE ? rush_account_for_served : rush_account_for_vain)(
+            attempt->budget, &variant->worth, exit_state.nodes, slots.held_count);
     while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
     variant->running--;
@@ -192,6 +198,7 @@ static int clear(rush_variant *variant) {
 
 static void deallocate(rush_variant *variant) {
     PyObject_GC_UnTrack(variant);
+    if (variant->weak_references) PyObject_ClearWeakRefs((PyObject *)variant);
     clear(variant);
     Py_XDECREF(variant->keywords);
     Py_XDECREF(variant->forbidden);
@@ -207,5 +214,6 @@ PyTypeObject rush_variant_type = {
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_dealloc = (destructor)deallocate,
     .tp_traverse = (traverseproc)traverse,
+    .tp_weaklistoffset = offsetof(rush_variant, weak_references),
     .tp_clear = (inquiry)clear,
 };

@@ -3,6 +3,7 @@
 #define RUSH_BINDING_RUN_VARIANT_H
 
 #include "binding/exits.h"
+#include "binding/run/budget.h"
 #include "binding/run/recipe.h"
 
 typedef enum {
@@ -77,6 +78,11 @@ typedef struct {
     bool host_only; /* nothing but views is lowered */
     bool closed;    /* it is being recorded into, or has been given up */
     int running;
+    unsigned tries;  /* by calls, for reports */
+    uint64_t serial; /* new whenever it is planned */
+    int open_block;  /* the id of the one at which a run last found no successor */
+    rush_worth worth;
+    PyObject *weak_references;
 } rush_variant;
 
 extern PyTypeObject rush_variant_type; /* the module gives it its methods, which are reports */
@@ -94,8 +100,9 @@ typedef struct {
     Py_ssize_t positional;
     PyObject *keywords;
     PyObject *served; /* NULL until needed: a list that stands for the call, and gets its result */
-    PyObject *arrivals; /* NULL, or from a route that this attempt is to complete */
-    bool validates;     /* see binding/inspect/validation.c */
+    PyObject *arrivals;  /* NULL, or from a route that this attempt is to complete */
+    rush_budget *budget; /* NULL if this attempt does not count */
+    bool validates;      /* see binding/inspect/validation.c */
 } rush_attempt;
 
 /* Checks the guards and runs the program. `*result` is the result or the detail, if there is one.

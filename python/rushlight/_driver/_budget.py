@@ -1,0 +1,90 @@
+"""The prices of recordings and programs. src/binding/run/budget.c counts the runs.
+
+Prices are nanoseconds on a current core, fitted to the times of many recordings and rounded up.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rushlight import _core
+
+ALLOWANCE = 2e9  # of the three seconds that a job may lose, since machines differ
+_LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program is
+
+# What eager takes.
+_INSTRUCTION, _OPERATOR, _ELEMENT = 15, 2_500, 1
+# What a recording takes.
+_RECORDING = 4_000_000  # mostly for keeping its program
+_HOOKED_INSTRUCTION, _RECORDED_OPERATOR = 600, 30_000
+_NODE, _PROBE, _KEYED_OBJECT = 15_000, 600, 4_000
+_COMPILER_START, _KERNEL_BYTE = 40_000_000, 10_000
+# What a program takes beyond eager where it leaves work to PyTorch or to Python.
+_HOST_CALL, RESUMING, TEMPLATE_NODE = 1_000, 50_000, 50_000
+
+_WASTE_PER_PRICE = 1 / 16  # at which a variant is dropped
+_IDLE_WORK_PER_WASTE = 1024
+
+
+def _price_of(recording: _core.Recording) -> float:
+    return (
+        _RECORDING
+        + recording.instructions * _HOOKED_INSTRUCTION
+        + recording.operators * _RECORDED_OPERATOR
+        + recording.elements * _ELEMENT
+        + recording.nodes * _NODE
+        + recording.probes * _PROBE
+        + recording.objects * _KEYED_OBJECT
+    )
+
+
+def _price_of_kernels(recording: _core.Recording) -> float:
+    """As with an empty cache, so that a warm one changes no decision."""
+    return recording.kernel_bytes and _COMPILER_START + recording.kernel_bytes * _KERNEL_BYTE
+
+
+class Budget(_core.Budget):
+    """Of a function with its later segments and its backward passes, or of a region."""
+
+    def __init__(self, allowance: float, unlimited: bool) -> None:
+        self.balance, self.unlimited = allowance, unlimited
+        self.reserve = allowance * _LEFT_AFTER_FIRST_PROGRAM
+        self.waste: str | None = None  # what has cost more than it saved since the last recording
+
+    def _appraise(self, recording: _core.Recording, variant: _core.Variant) -> None:
+        """Native work surely saves most of eager's overhead, but perhaps none of its arithmetic."""
+        overhead = recording.instructions * _INSTRUCTION + recording.operators * _OPERATOR
+        arithmetic = recording.elements * _ELEMENT
+        spared = max(overhead - recording.host_calls * _OPERATOR, 0)
+        hosts, nodes = recording.host_calls * _HOST_CALL, recording.nodes + 1
+        self.recorded_work = overhead + arithmetic
+        variant.work = self.recorded_work / nodes
+        variant.saving = (spared / 2 + arithmetic / 16 - hosts) / nodes
+        variant.cost = variant.work - (spared * 15 / 16 - hosts) / nodes
+        variant.served_at = self.work
+        self.waste = "nearly all its work is left to PyTorch" if variant.saving < 0 else None
+
+    def note_recording(
+        self, recording: _core.Recording, variant: _core.Variant, is_first: bool
+    ) -> None:
+        """Whether or not the variant has kept anything of it."""
+        self._appraise(recording, variant)
+        price = _price_of(recording)
+        self.dearest = max(self.dearest, price)
+        price += _price_of_kernels(recording)
+        floor = min(self.balance, self.reserve) if is_first else -math.inf
+        self.balance = max(self.balance - price, floor)
+        variant.credit = variant.most_credit = variant.most_credit + price * _WASTE_PER_PRICE
+        self.most_credit = max(self.most_credit, variant.most_credit)
+        self.credit = max(self.credit, variant.credit)
+
+    def note_waste(self, variant: _core.Variant, amount: float, reason: str) -> None:
+        if not self.unlimited:
+            self.balance -= amount
+            self.credit -= amount
+            variant.credit -= amount
+            self.waste = reason
+
+    def is_idle(self, variant: _core.Variant) -> bool:
+        """Whether calls need it so rarely that recording it each time would hardly show."""
+        return self.work - variant.served_at > variant.most_credit * _IDLE_WORK_PER_WASTE

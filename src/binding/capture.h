@@ -1,0 +1,28 @@
+/* The part of a segment's state that calls need without entering Python. The driver's class derives
+ * from it. */
+#ifndef RUSH_BINDING_CAPTURE_H
+#define RUSH_BINDING_CAPTURE_H
+
+#include "binding/run/budget.h"
+
+typedef struct {
+    PyObject_HEAD PyObject *budget;
+    PyObject *installs; /* a list of (weak reference to a module, attribute, its region) */
+    Py_ssize_t skips;   /* calls that are to run as Python before it is recorded again */
+    Py_ssize_t eager_calls;
+} rush_capture;
+
+extern PyTypeObject rush_capture_type;
+
+static inline rush_budget *rush_budget_of(const rush_capture *capture) {
+    return (rush_budget *)capture->budget;
+}
+
+/* Whether a call that no program has served runs as Python, with nothing more to say or decide. */
+bool rush_takes_python_for_granted(rush_capture *capture);
+
+/* Calls the function as Python, with its regions in place. */
+PyObject *rush_call_as_python(rush_capture *capture, PyObject *function, PyObject *const *arguments,
+                              Py_ssize_t positional, PyObject *keywords);
+
+#endif
