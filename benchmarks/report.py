@@ -49,7 +49,7 @@ def print_columns(columns):
     lines = [[f"`{name}`", *(cell(name, *column) for column in columns.values())] for name in names]
     means = [
         f"{statistics.geometric_mean(float(row[field]) for row in rows.values()):.2f}"
-        if field == "speedup" and rows
+        if field.endswith("speedup") and rows
         else ""
         for rows, field, *_ in columns.values()
     ]
@@ -65,11 +65,16 @@ def ratio(rows):
 
 
 def suite(only):
-    eager = bench("--cold-start-latency", only)
+    eager, inductor = bench("--cold-start-latency", only), bench("--baseline inductor", only)
+    better = {
+        name: min(row, inductor.get(name, row), key=lambda row: float(row["speedup"]))
+        for name, row in eager.items()
+    }
     columns = {
         "Call (µs)": call_time(eager),
         "Over eager": ratio(eager),
-        "Over Inductor": ratio(bench("--baseline inductor", only)),
+        "Over Inductor": ratio(inductor),
+        "Over the better": ratio(better),
         "Cold compile (s)": (eager, "compilation_latency", 1, ".2f"),
         "Peak (MB)": (eager, "dynamo_peak_mem", 1e3, ".1f"),
         "Eager's peak (MB)": (eager, "eager_peak_mem", 1e3, ".1f"),
@@ -77,10 +82,20 @@ def suite(only):
     print_columns(columns)
 
 
+def jobs(only):
+    rows = bench("--jobs", only)
+    columns = {
+        "Whole job": ratio(rows),
+        "Last third": (rows, "settled_speedup", 1, ".2f"),
+        "First step's extra (s)": (rows, "compilation_latency", 1, ".2f"),
+    }
+    print_columns(columns)
+
+
 def tuned(only):
     flags = "--inference --freezing --autotune --baseline inductor -x ^(dynamic|simulators)"
     rows = bench(flags, only)
-    print_columns({"Call (µs)": call_time(rows), "Over tuned Inductor": ratio(rows)})
+    print_columns({"Over tuned Inductor": ratio(rows)})
 
 
 def pretrained(only):
@@ -123,13 +138,12 @@ def shares(only):
         seconds = seconds_per_call(*build(workload, settings))
         if seconds >= SHORTEST_BOUND_CALL:
             least, bound = limits.least_seconds(*build(workload, settings))
-            times = (f"{time * 1e6:,.0f}" for time in (seconds, least))
-            rows.append([f"`{workload.name}`", *times, bound, f"{least / seconds:.0%}"])
+            rows.append([f"`{workload.name}`", bound, f"{least / seconds:.0%}"])
     peak, product = peak_and_product(1536)
     print(f"Peak: {peak / 1e9:.0f} GFLOP/s.", end=" ")
     print(f"A product of 1536 x 1536 reaches {product / peak:.0%} of it.", end=" ")
     print(f"Main memory: {limits.bandwidth(1 << 29) / 1e9:.0f} GB/s.\n")
-    print_table(["Workload", "Call (µs)", "Limit (µs)", "Set by", "Share"], rows)
+    print_table(["Workload", "Limit set by", "Share"], rows)
 
 
 def tenfold(only):
@@ -147,7 +161,7 @@ def tenfold(only):
 
 
 def main():
-    tables = {table.__name__: table for table in (suite, tuned, pretrained, shares, tenfold)}
+    tables = {table.__name__: table for table in (suite, jobs, tuned, pretrained, shares, tenfold)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("-k", default=".", metavar="REGEX", help="only the workloads that match")

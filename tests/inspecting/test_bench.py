@@ -12,6 +12,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
+import rushlight
 from rushlight._cli import main
 from rushlight.bench import (
     _command,
@@ -27,6 +28,7 @@ from rushlight.bench._settings import Settings
 from rushlight.bench._worker import run_here
 
 Output = pytest.CaptureFixture[str]
+
 
 WORKLOADS = """
 import os, signal, time
@@ -311,3 +313,49 @@ def test_the_suite_takes_a_dtype_and_a_batch_size(path: Path) -> None:
         first = result[0] if isinstance(result, tuple) else result
         assert first.dtype is torch.float64, workload.name
         assert first.isfinite().all(), workload.name
+
+
+JOBS = """
+import torch
+
+steps = []
+
+def job_counted(compile, batch_size=2):
+    steps.append(mine := [])
+    double = compile(lambda x: x * 2)
+    return lambda: mine.append(double(torch.randn(batch_size)).tolist())
+
+def job_without_a_step(compile):
+    return None
+"""
+
+
+@pytest.mark.usefixtures("file", "in_process")
+def test_whole_jobs_do_equal_work_from_the_first_step() -> None:
+    Path("whole.py").write_text(JOBS)
+    counted, broken = run("whole.py --jobs --seconds 1 --batch-size 3 -k counted") + run(
+        "whole.py --jobs --only without_a_step", status=1
+    )
+    assert float(counted["speedup"]) == pytest.approx(
+        float(counted["baseline_latency"]) / float(counted["abs_latency"]), rel=1e-4
+    )
+    assert float(counted["settled_speedup"]) > 0
+    assert (broken["name"], broken["speedup"]) == ("whole.without_a_step", "0")
+
+
+def test_both_engines_take_the_same_steps_of_a_job(tmp_path: Path) -> None:
+    (path := tmp_path / "whole.py").write_text(JOBS)
+    job = _workloads.find([path], "job_")[0]
+    assert run_here(job, Settings(job_seconds=0.1, training=True)).status == "pass"
+    _, eager, compiled = job.build.__globals__["steps"]
+    assert len(eager) > 12
+    assert eager == compiled
+
+
+@pytest.mark.filterwarnings("ignore::rushlight.FallbackWarning")
+@pytest.mark.parametrize(
+    "job", _workloads.find([_workloads.JOBS], "job_"), ids=lambda job: job.name
+)
+def test_the_built_in_jobs_run(job: _workloads.Workload) -> None:
+    step = job.build(rushlight.compile(backend="reference"))
+    assert all(step() is not None for _ in range(3))

@@ -14,7 +14,7 @@ from rushlight.bench._flags import earlier_output, settings_from
 from rushlight.bench._settings import Result, Settings, UsageError
 from rushlight.bench._table import outcome, print_summary
 from rushlight.bench._worker import run_apart
-from rushlight.bench._workloads import PRETRAINED, Workload, built_in, find
+from rushlight.bench._workloads import JOBS, PRETRAINED, Workload, built_in, find, prefix_for
 
 
 def _is_chosen(name: str, flags: argparse.Namespace) -> bool:
@@ -27,7 +27,9 @@ def _is_chosen(name: str, flags: argparse.Namespace) -> bool:
 
 def _jobs(flags: argparse.Namespace, settings: Settings) -> list[tuple[Workload, Settings]]:
     training = True if flags.training else False if flags.inference else None
-    workloads = find([PRETRAINED] if flags.pretrained else flags.files or built_in(training))
+    suite = [JOBS] if flags.jobs else [PRETRAINED] if flags.pretrained else built_in(training)
+    workloads = find(flags.files or suite, prefix_for(settings))
+    training = True if flags.jobs else training  # a job sets its own grad mode
     jobs = []
     for workload in workloads:
         if _is_chosen(workload.name, flags):
@@ -65,7 +67,8 @@ def bench(flags: argparse.Namespace) -> int:
         task = progress.add_task("", total=len(jobs))
         for workload, own in jobs:
             progress.update(task, description=workload.name, completed=len(results), refresh=True)
-            results.append(run_apart(workload, own, flags.timeout, flags.cold_start_latency))
+            cold = flags.cold_start_latency or flags.jobs
+            results.append(run_apart(workload, own, flags.timeout, cold))
             line = f"[{len(results)}/{len(jobs)}] {workload.name}: {outcome(results[-1], own)}"
             console.print(line, soft_wrap=True)
             if flags.output:

@@ -43,19 +43,28 @@ def _inert(text: str) -> str:
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
-def _speed_cells(result: Result, prior: dict[str, float] | None) -> dict[str, float]:
+def _speed_cells(
+    result: Result, settings: Settings, prior: dict[str, float] | None
+) -> dict[str, float]:
     cells = {
         "speedup": result.speedup,
         "abs_latency": result.seconds * 1e3,
         "compilation_latency": result.compile_seconds,
-        "compression_ratio": result.peak_bytes and result.baseline_peak_bytes / result.peak_bytes,
-        "eager_peak_mem": result.baseline_peak_bytes / 1e9,
-        "dynamo_peak_mem": result.peak_bytes / 1e9,
-        "speedup_low": result.speedup_low,
-        "speedup_high": result.speedup_high,
-        "baseline_latency": result.baseline_seconds * 1e3,
-        "randomized_tensors": result.replaced,
     }
+    if settings.job_seconds:
+        cells["settled_speedup"] = result.settled_speedup
+        cells["baseline_latency"] = result.baseline_seconds * 1e3
+    else:
+        cells |= {
+            "compression_ratio": result.peak_bytes
+            and result.baseline_peak_bytes / result.peak_bytes,
+            "eager_peak_mem": result.baseline_peak_bytes / 1e9,
+            "dynamo_peak_mem": result.peak_bytes / 1e9,
+            "speedup_low": result.speedup_low,
+            "speedup_high": result.speedup_high,
+            "baseline_latency": result.baseline_seconds * 1e3,
+            "randomized_tensors": result.replaced,
+        }
     if prior is not None:
         earlier = prior.get(result.name, 0.0)
         cells |= {"baseline": earlier, "speedup_vs_baseline": earlier and result.speedup / earlier}
@@ -71,7 +80,8 @@ def write_csv(
         if settings.accuracy:
             row["accuracy"] = result.status
         else:
-            row |= {name: f"{value:.6g}" for name, value in _speed_cells(result, prior).items()}
+            cells = _speed_cells(result, settings, prior)
+            row |= {name: f"{value:.6g}" for name, value in cells.items()}
         rows.append(row)
     text = io.StringIO()
     writer = csv.DictWriter(text, rows[0], lineterminator="\n")

@@ -12,6 +12,10 @@ from rushlight.bench._engines import TUNABLE, check_engine, is_custom
 from rushlight.bench._settings import Settings, UsageError
 
 _TIMING_FLAGS = ("repeat", "iterations_per_run", "baseline", "plot")
+_NOT_FOR_JOBS = (
+    "repeat iterations_per_run plot inference training amp pretrained randomize_input freezing"
+)
+_JOB_SECONDS = 6
 
 
 def _count(text: str) -> int:
@@ -39,6 +43,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--performance", action=switch, help="measure the speed-up (the default)")
     add("--accuracy", action=switch, help="compare the results with eager's")
+    add("--jobs", action=switch, help="race whole job_* functions, with their warm-up counted")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--inference", action=switch, help="gradients off; modules in eval mode")
     add("--training", action=switch, help="gradients on; a module gets a backward and an SGD step")
@@ -70,6 +75,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--autotune", action=switch, help="compile with mode=max-autotune")
     add("--dynamic-shapes", action=switch, help="compile with dynamic=True")
     add("--cold-start-latency", action=switch, help="start each workload with empty caches")
+    add("--seconds", type=_count, metavar="N", help=f"that eager spends on a job ({_JOB_SECONDS})")
     add("--timeout", type=_count, default=1200, metavar="SECONDS", help="for a workload (1200)")
     add("--output", type=Path, metavar="CSV", help="write the results here")
     add("--plot", type=Path, metavar="IMAGE", help="write a chart: .png, .svg or .pdf")
@@ -86,6 +92,11 @@ def settings_from(flags: argparse.Namespace) -> Settings:
     for name in _TIMING_FLAGS if flags.accuracy else ():
         if getattr(flags, name) not in (None, "eager"):
             raise UsageError(f"--{name.replace('_', '-')} is for --performance, not --accuracy")
+    for name in _NOT_FOR_JOBS.split() if flags.jobs else ():
+        if getattr(flags, name):
+            raise UsageError(f"--{name.replace('_', '-')} is not for --jobs")
+    if flags.seconds and not flags.jobs:
+        raise UsageError("--seconds is for --jobs")
     if not re.fullmatch(r"cpu|cuda(:\d+)?", flags.device):
         raise UsageError(f"-d takes cpu or cuda, not {flags.device!r}")
     if flags.device != "cpu" and not torch.cuda.is_available():
@@ -110,4 +121,5 @@ def settings_from(flags: argparse.Namespace) -> Settings:
         repeat=flags.repeat or Settings.repeat,
         iterations_per_run=flags.iterations_per_run,
         threads=flags.threads,
+        job_seconds=(flags.seconds or _JOB_SECONDS) if flags.jobs else None,
     )

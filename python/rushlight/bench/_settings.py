@@ -26,6 +26,7 @@ class Settings:
     repeat: int = 30
     iterations_per_run: int | None = None
     threads: int | None = None
+    job_seconds: float | None = None  # which eager is to spend, if whole jobs are raced
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Result:
     speedup: float = 0.0
     speedup_low: float = 0.0
     speedup_high: float = 0.0
+    settled_speedup: float = 0.0  # of a whole job
     seconds: float = 0.0
     baseline_seconds: float = 0.0
     compile_seconds: float = 0.0

@@ -31,9 +31,12 @@ def _cells(result: Result, settings: Settings, prior: dict[str, float] | None) -
             "baseline": duration(result.baseline_seconds),
             "backend": duration(result.seconds),
             "speed-up": outcome(result, settings),
-            "95% interval": f"{result.speedup_low:.2f}-{result.speedup_high:.2f}",
-            "compile": f"{result.compile_seconds:.2f} s",
         }
+        if settings.job_seconds:
+            cells["settled"] = f"{result.settled_speedup:.2f}x"
+        else:
+            cells["95% interval"] = f"{result.speedup_low:.2f}-{result.speedup_high:.2f}"
+        cells["compile"] = f"{result.compile_seconds:.2f} s"
     if prior is not None:
         earlier = prior.get(result.name)
         cells["vs. earlier"] = f"{result.speedup / earlier:.2f}x" if earlier else ""

@@ -17,9 +17,10 @@ import torch
 
 from rushlight import FallbackWarning
 from rushlight.bench._accuracy import check_accuracy
+from rushlight.bench._jobs import race_job
 from rushlight.bench._performance import measure_speed
 from rushlight.bench._settings import Result, Settings, UsageError, one_line
-from rushlight.bench._workloads import Workload, workloads_in
+from rushlight.bench._workloads import Workload, prefix_for, workloads_in
 
 
 def _wait(command: list[str], environment: dict[str, str], log: Path, timeout: float) -> int | None:
@@ -69,7 +70,8 @@ def run_apart(workload: Workload, settings: Settings, timeout: float, cold: bool
 
 def run_here(workload: Workload, settings: Settings) -> Result:
     result = Result(workload.name, workload.batch_size(settings))
-    measure = check_accuracy if settings.accuracy else measure_speed
+    timed = race_job if settings.job_seconds else measure_speed
+    measure = check_accuracy if settings.accuracy else timed
     with warnings.catch_warnings(record=True) as caught, torch.set_grad_enabled(settings.training):
         warnings.simplefilter("always", FallbackWarning)
         try:
@@ -87,7 +89,7 @@ def _serve(path: str, name: str, request: str, answer: str) -> None:
     settings = Settings(**json.loads(request))
     if settings.threads:
         torch.set_num_threads(settings.threads)
-    workload = next(w for w in workloads_in(Path(path)) if w.name == name)
+    workload = next(w for w in workloads_in(Path(path), prefix_for(settings)) if w.name == name)
     Path(answer).write_text(json.dumps(dataclasses.asdict(run_here(workload, settings))))
 
 

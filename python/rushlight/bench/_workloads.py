@@ -15,9 +15,10 @@ import torch
 
 from rushlight.bench._settings import Settings, UsageError, one_line
 
-PREFIX = "bench_"
+PREFIX, JOB_PREFIX = "bench_", "job_"
 _SUITE = Path(__file__).with_name("suite")
 PRETRAINED = _SUITE / "pretrained.py"
+JOBS = _SUITE / "jobs.py"
 _TRAINABLE = ("huggingface", "models", "training")
 
 
@@ -40,7 +41,8 @@ class Workload(NamedTuple):
             if value is not None and not self.takes(name):
                 raise UsageError(f"{self.name} cannot take {flag}: it has no {name} parameter")
         chosen: dict[str, Any] = {}
-        for name, parameter in inspect.signature(self.build).parameters.items():
+        parameters = list(inspect.signature(self.build).parameters.items())
+        for name, parameter in parameters[bool(settings.job_seconds) :]:  # a job gets its engine
             if name == "device":
                 chosen[name] = settings.device
             elif name in flags and flags[name][0] is not None:
@@ -79,22 +81,26 @@ def load(path: Path) -> types.ModuleType:
     return module
 
 
-def workloads_in(path: Path) -> list[Workload]:
+def prefix_for(settings: Settings) -> str:
+    return JOB_PREFIX if settings.job_seconds else PREFIX
+
+
+def workloads_in(path: Path, prefix: str = PREFIX) -> list[Workload]:
     return [
-        Workload(f"{path.stem}.{name.removeprefix(PREFIX)}", path, value)
+        Workload(f"{path.stem}.{name.removeprefix(prefix)}", path, value)
         for name, value in vars(load(path)).items()
-        if name.startswith(PREFIX) and callable(value)
+        if name.startswith(prefix) and callable(value)
     ]
 
 
-def find(paths: list[Path]) -> list[Workload]:
+def find(paths: list[Path], prefix: str = PREFIX) -> list[Workload]:
     """In files, and in the files of folders."""
     workloads: dict[str, Workload] = {}
     for path in paths:
         files = sorted(path.glob("*.py")) if path.is_dir() else [path]
-        found = [workload for file in files for workload in workloads_in(file)]
+        found = [workload for file in files for workload in workloads_in(file, prefix)]
         if not found:
-            raise UsageError(f"{path} has no function named {PREFIX}*")
+            raise UsageError(f"{path} has no function named {prefix}*")
         for workload in found:
             other = workloads.setdefault(workload.name, workload)
             if not other.path.samefile(workload.path):
@@ -105,7 +111,7 @@ def find(paths: list[Path]) -> list[Workload]:
 def built_in(training: bool | None) -> list[Path]:
     """The files of the suite that suit a mode; with no mode, all of them."""
     files = [file for file in sorted(_SUITE.glob("*.py")) if not file.name.startswith("_")]
-    files.remove(PRETRAINED)
+    files = [file for file in files if file not in (PRETRAINED, JOBS)]
     if not importlib.util.find_spec("transformers"):
         files = [file for file in files if file.stem != "huggingface"]
     if training:
