@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "passes/passes.h"
+#include "passes/reuse.h"
 
 typedef struct {
     int uses;
@@ -16,6 +17,7 @@ typedef struct {
     rush_table foreign; /* what stands for each node of an earlier block */
     rush_table common;  /* the body's nodes that have no effect */
     rush_table claimed; /* the body's nodes whose memory already has an owner */
+    rush_reuse_budget reuse;
     rush_body body;
 } simplifier;
 
@@ -72,7 +74,8 @@ static rush_node *append_once(simplifier *pass, const rush_node *node) {
         return rush_block_append(pass->body.block, node);
     uint64_t hash = rush_node_hash(node);
     rush_node *known = rush_table_find(&pass->common, hash, same_node, node);
-    if (known) return known;
+    if (known && rush_may_reuse(&pass->arena, &pass->reuse, known)) return known;
+    if (known) return rush_block_append(pass->body.block, node);
     known = rush_block_append(pass->body.block, node);
     rush_table_add(&pass->arena, &pass->common, hash, known);
     return known;

@@ -1,6 +1,6 @@
 /* Orders a body's work into steps. A formula joins an earlier kernel over the same loops when that
  * saves a trip through memory. */
-#include "schedule/schedule.h"
+#include "schedule/pressure.h"
 
 enum {
     LONGEST_KERNEL = 128, /* statements */
@@ -9,6 +9,7 @@ enum {
 
 typedef struct {
     rush_schedule *schedule;
+    rush_pressure *pressure;
     int first_symbol;            /* the oldest one that this block binds */
     RUSH_LIST(int) symbol_steps; /* which step binds each from there on */
     int after;                   /* the last step that the work in hand must follow */
@@ -20,7 +21,8 @@ static int add_step(fuser *fuse, rush_kernel *kernel, rush_node *node) {
     return schedule->steps.count - 1;
 }
 
-static void note_made(fuser *fuse, rush_node *node, int step) {
+static void note_made(fuser *fuse, rush_node *node, const rush_kernel *formula, int step) {
+    rush_note_placed(fuse->pressure, node, formula, step);
     rush_placement *placement = rush_placement_of(fuse->schedule, node);
     if (placement->first < 0 || step < placement->first) placement->first = step;
     placement->ready = RUSH_MAX(placement->ready, step);
@@ -94,7 +96,8 @@ static bool write_across(const rush_kernel *a, const rush_kernel *b) {
     return first >= 0 && second >= 0 && first != second;
 }
 
-static bool should_join(const fuser *fuse, const rush_kernel *formula, int step) {
+static bool should_join(const fuser *fuse, const rush_node *node, const rush_kernel *formula,
+                        int step) {
     const rush_kernel *kernel = fuse->schedule->steps.items[step].kernel;
     if (!kernel || !loops_agree(kernel, formula) ||
         kernel->statements.count + formula->statements.count > LONGEST_KERNEL)
@@ -109,7 +112,7 @@ static bool should_join(const fuser *fuse, const rush_kernel *formula, int step)
         if (statement->op == RUSH_OP_LOAD && ready == step && !store_for(kernel, statement))
             return false;
     }
-    return shares;
+    return shares && rush_may_hoist(fuse->pressure, node, formula, step);
 }
 
 /* A load of what the kernel itself stores takes the value from the register instead. */
@@ -142,10 +145,10 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
     }
     int earliest = RUSH_MAX(fuse->after + 1, inputs_ready);
     /* The step that makes its last input is worth a look from any distance. */
-    if (earliest == inputs_ready && should_join(fuse, formula, earliest)) return earliest;
+    if (earliest == inputs_ready && should_join(fuse, node, formula, earliest)) return earliest;
     earliest = RUSH_MAX(earliest, schedule->steps.count - FURTHEST_KERNEL);
     for (int step = earliest; step < schedule->steps.count; step++)
-        if (should_join(fuse, formula, step)) return step;
+        if (should_join(fuse, node, formula, step)) return step;
     rush_kernel *kernel = RUSH_NEW(schedule->arena, rush_kernel, 1);
     *kernel = (rush_kernel){.extents = formula->extents, .origin = formula->origin};
     return add_step(fuse, kernel, NULL);
@@ -161,7 +164,7 @@ static void place_formulas(fuser *fuse, rush_node *node) {
             start = rush_add(schedule->pool, start, node->inputs[piece]->sizes.at[node->attrs[0]]);
         int step = step_for(fuse, &formula, node);
         merge(schedule->scratch, schedule->steps.items[step].kernel, &formula);
-        note_made(fuse, node, step);
+        note_made(fuse, node, &formula, step);
         rush_arena_free(&arena);
     }
 }
@@ -189,7 +192,7 @@ static void make_alias(fuser *fuse, rush_node *copy) {
     rush_placement *source = rush_placement_of(fuse->schedule, rush_memory_of(copy->inputs[0]));
     rush_placement_of(fuse->schedule, copy)->alias = true;
     source->demanded = source->claimed = true;
-    note_made(fuse, copy, source->ready);
+    note_made(fuse, copy, NULL, source->ready);
 }
 
 static void place_node(fuser *fuse, rush_node *node) {
@@ -203,7 +206,7 @@ static void place_node(fuser *fuse, rush_node *node) {
     case RUSH_OP_NUMBER:
     case RUSH_OP_WRITTEN: {
         int call = rush_placement_of(fuse->schedule, node->inputs[0])->ready;
-        note_made(fuse, node, call);
+        note_made(fuse, node, NULL, call);
         for (int d = 0; node->op == RUSH_OP_RESULT && d < node->sizes.rank; d++)
             if (node->attrs[1] >> d & 1) note_symbol(fuse, node->sizes.at[d], call);
         if (node->op == RUSH_OP_NUMBER) {
@@ -220,7 +223,7 @@ static void place_node(fuser *fuse, rush_node *node) {
         place_formulas(fuse, node);
     } else {
         int step = add_step(fuse, NULL, node);
-        note_made(fuse, node, step);
+        note_made(fuse, node, NULL, step);
         if (node->binds) note_symbol(fuse, node->binds, step);
     }
 }
@@ -238,7 +241,8 @@ static void place_early(fuser *fuse) {
 
 static void note_read(rush_schedule *schedule, rush_node *node, int step) {
     rush_placement *placement = rush_placement_of(schedule, rush_memory_of(node));
-    placement->last_read = RUSH_MAX(placement->last_read, step);
+    if (placement->last_read < 0) placement->first_read = step;
+    placement->last_read = step;
 }
 
 static void note_reads(rush_schedule *schedule) {
@@ -268,7 +272,7 @@ static void drop_unread_stores(rush_schedule *schedule, rush_kernel *kernel) {
 }
 
 void rush_fuse(rush_schedule *schedule) {
-    fuser fuse = {.schedule = schedule};
+    fuser fuse = {.schedule = schedule, .pressure = rush_limit_pressure(schedule)};
     place_early(&fuse);
     RUSH_EACH (node, schedule->body->block->nodes) {
         const rush_placement *placement = rush_placement_of(schedule, *node);

@@ -1,10 +1,12 @@
 /* Finds the neighbouring bands and matmuls that can share one parallel region. */
 #include "kernels/choice.h"
+#include "passes/reuse.h"
 #include "schedule/slabs.h"
 
 enum {
     LONGEST_CHAIN = 64, /* kernels and matmuls */
     LONGEST_BUNDLE = 256,
+    LARGEST_BUNDLE = 16 << 20, /* in bytes of new values, while none of the old ones can die */
     FEWEST_UNITS = 16,
 };
 
@@ -125,13 +127,26 @@ static bool can_bundle(const grouper *work, int first, int at, int end) {
     return true;
 }
 
+static double bytes_born(const rush_schedule *schedule, int first, int end) {
+    double bytes = 0;
+    for (int at = first; at < end; at++) {
+        RUSH_EACH (node, schedule->steps.items[at].made) {
+            const rush_storage *storage = rush_placement_of(schedule, *node)->storage;
+            if (storage && storage->home == RUSH_IN_ARENA && storage->first >= first)
+                bytes += rush_assumed_bytes(*node);
+        }
+    }
+    return bytes;
+}
+
 static int form_bundle(const grouper *work, int first) {
     const rush_schedule *schedule = work->schedule;
-    double nanoseconds = 0;
+    double nanoseconds = 0, bytes = 0;
     int at = first, bands = 0;
     for (; at < schedule->steps.count && bands < LONGEST_BUNDLE; bands++) {
         int end = rush_band_end(schedule, at);
-        if (!can_bundle(work, first, at, end)) break;
+        bytes += bytes_born(schedule, at, end);
+        if (bytes > LARGEST_BUNDLE || !can_bundle(work, first, at, end)) break;
         for (; at < end; at++) {
             const rush_kernel *kernel = schedule->steps.items[at].kernel;
             nanoseconds += kernel->cost * rush_typical_count(&kernel->extents);
@@ -162,6 +177,7 @@ static void fit_group_lifetime(const grouper *work, rush_storage *storage) {
         inner =
             rush_keeps_to_slabs(schedule, &schedule->steps.items[at], work->accesses[at], storage);
     if (inner) {
+        storage->stays_in_chain = true;
         RUSH_PUSH(schedule->scratch, born->inner, storage);
         return;
     }

@@ -185,8 +185,8 @@ void rush_choose_residents(rush_schedule *schedule) {
         }
         choice.readings[i].weight = weight_of(&choice, nodes[i]);
         choice.readings[i].thin = is_thin(&choice, nodes[i]);
-        schedule->placements[i] =
-            (rush_placement){.first = -1, .ready = -1, .last_read = -1, .wanted_in = -1};
+        schedule->placements[i] = (rush_placement){
+            .first = -1, .ready = -1, .first_read = -1, .last_read = -1, .wanted_in = -1};
     }
     RUSH_EACH (node, schedule->body->exports) {
         rush_placement *placement = demand(&choice, *node);

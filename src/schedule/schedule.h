@@ -34,7 +34,8 @@ typedef struct {
     bool exported;
     bool needs_handle; /* the host will see it, so the host must allocate it */
     bool overwritten;  /* by this block, although it came from outside */
-    int slot;          /* storages of the arena with one slot share their bytes */
+    bool stays_in_chain;
+    int slot; /* storages of the arena with one slot share their bytes */
 } rush_storage;
 
 typedef struct {
@@ -45,7 +46,7 @@ typedef struct {
     bool alias;       /* a copy that shares its source's memory, and so costs nothing */
     bool copies_base; /* an UPDATE or SCATTER that cannot work in its base's memory */
     int first, ready; /* the steps that begin and end its computation; -1 if none does */
-    int last_read;
+    int first_read, last_read;
     int wanted_in; /* the input that it, or an update of it, is stored to; or -1 */
     rush_storage *storage;
 } rush_placement;

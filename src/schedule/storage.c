@@ -176,7 +176,10 @@ static void house_source(planner *plan, rush_node *node) {
         storage->number = (int)node->attrs[0];
         break;
     case RUSH_OP_CONSTANT: storage = new_storage(schedule, RUSH_IN_CONSTANT, node, -1); break;
-    case RUSH_OP_EMPTY: storage = new_storage(schedule, RUSH_IN_ARENA, node, -1); break;
+    case RUSH_OP_EMPTY:
+        storage = new_storage(schedule, RUSH_IN_ARENA, node,
+                              rush_placement_of(schedule, node)->first_read);
+        break;
     default: return;
     }
     occupy(schedule, node, storage);
