@@ -17,6 +17,9 @@ enum {
     /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
     RUSH_BLOCKED_MILLISECONDS = 500,
 
+    /* In one index or mask of a write. Undo saves the whole tensor for a longer one. */
+    RUSH_MOST_SAVED_INDICES = 1 << 20,
+
     /* Joins and loops. ------------------------------------------------------------------------- */
 
     /* A few paths are cheap, and fuse better than joined ones. */
@@ -43,6 +46,8 @@ enum {
 
     /* In jumps. A recording repeats fewer, rather than have the live tensors copied for it. */
     RUSH_SHORTEST_SKIP = 16,
+    /* In bytes. A checkpoint keeps the copy of so large an input in a file. */
+    RUSH_SMALLEST_FILED = 256 << 10,
     /* In segments whose numbers are noted for a recording. Each takes a dict. */
     RUSH_LONGEST_ROUTE = 100000,
     /* So many replaced objects are compared with the others one by one, which takes no table. */
@@ -68,8 +73,6 @@ enum {
 
     /* In bytes. glibc keeps smaller blocks itself. */
     RUSH_SMALLEST_POOLED = 128 << 10,
-    /* The most that the pool may withhold from the rest of the process. */
-    RUSH_MOST_POOLED_BYTES = 256 << 20,
     /* Buffers, which are searched in turn for each large result. */
     RUSH_MOST_POOLED = 32,
 

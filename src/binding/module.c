@@ -11,9 +11,11 @@
 #include "codegen/cache.h"
 #include "codegen/compiler.h"
 #include "lower/lower.h"
+#include "support/files.h"
 #include "support/isa.h"
 
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *lent) {
+    rush_journal_file_opener = rush_open_nameless_file;
     return rush_torch_start(lent) ? NULL : Py_NewRef(Py_None);
 }
 

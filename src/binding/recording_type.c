@@ -18,6 +18,7 @@
 #include "binding/record/tensors.h"
 #include "binding/run/devices.h"
 #include "binding/run/resizing.h"
+#include "binding/torch/recycle.h"
 #include "codegen/loader.h"
 
 static PyObject *refuse(rush_recording *recording, PyObject *reason) {
@@ -46,6 +47,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
         Py_DECREF(recording);
         return NULL;
     }
+    recording->journal.is_frugal = true;
     recording->profile = given[0];
     recording->guesses = given[1];
     recording->forced = given[2];
@@ -81,6 +83,7 @@ static PyObject *begin(rush_recording *recording, PyObject *arguments) {
         return NULL;
     recording->resumes = resumes;
     recording->patience = patience;
+    rush_drop_recycled(); /* the recording takes eager's memory, and can use none of ours */
     rush_pause_threads();
     PyObject **items = PySequence_Fast_ITEMS(values);
     PyObject *standins = rush_resume_guards(recording, items) ? NULL : PySequence_List(values);
@@ -293,8 +296,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
         if (*callee) rush_callee_free(*callee);
     }
     recording->callees.count = 0;
-    free(recording->journal.bytes);
-    recording->journal = (rush_journal){0};
+    rush_journal_free(&recording->journal);
     recording->observer = &rush_idle_observer;
     recording->joining = NULL;
     rush_arena_free(&recording->arena);

@@ -349,7 +349,7 @@ static void put_passing(printer *print, const rush_passing *passing) {
     open_struct(print);
     PUT_NUMBER(print, passing, cell);
     PUT_EXPR(print, passing, bytes);
-    PUT_EXPR(print, passing, slot_bytes);
+    PUT_NUMBER(print, passing, buffer);
     close_struct(print);
 }
 
@@ -360,6 +360,7 @@ static void put_chain(printer *print, const rush_chain *chain) {
     PUT_NUMBER(print, chain, granule);
     end_line(print);
     PUT_LIST(print, chain, passing, "rush_passing", put_passing, on_lines);
+    PUT_EXPRS(print, chain, buffer_bytes);
     close_struct(print);
     rush_put(&print->tables, ",\n");
 }
@@ -444,6 +445,14 @@ static void put_slot(printer *print, const rush_slot *slot) {
     close_struct(print);
 }
 
+static void put_event(printer *print, const rush_event *event) {
+    open_struct(print);
+    PUT_NUMBER(print, event, step);
+    PUT_NUMBER(print, event, number);
+    PUT_EXPR(print, event, bytes);
+    close_struct(print);
+}
+
 static void put_expr_list(printer *print, const rush_expr_list *list) {
     open_struct(print);
     PUT_NUMBER(print, list, count);
@@ -473,6 +482,8 @@ static void put_plan(printer *print, const rush_plan *plan) {
     PUT_LIST(print, plan, slots, "rush_slot", put_slot, on_lines);
     PUT_LIST(print, plan, imports, "rush_link", put_link, on_lines);
     PUT_LIST(print, plan, steps, "rush_step", put_step, on_lines);
+    PUT_LIST(print, plan, lifetimes, "rush_event", put_event, on_lines);
+    PUT_LIST(print, plan, drops, "rush_event", put_event, on_lines);
     PUT_EXPRS(print, plan, on_exit);
     PUT_LIST(print, plan, exports, "rush_link", put_link, on_lines);
     PUT_LIST(print, plan, results, "rush_place", put_place, on_lines);

@@ -3,6 +3,7 @@
 
 #include "ir/host.h"
 #include "runtime/plan.h"
+#include "support/pool.h"
 
 typedef RUSH_LIST(const rush_storage *) storage_list;
 
@@ -16,7 +17,8 @@ typedef struct {
     int last_failure;           /* the last scheduled step after which the run may be undone */
     bool *saved;                /* by cell: undo already has all of this input */
     bool in_group;              /* whose head evaluates for all of its members */
-    storage_list *born, *dying; /* the handles, by scheduled step */
+    storage_list *born, *dying; /* the handles and what the pool may hold, by scheduled step */
+    int *steps_after;           /* by scheduled step: the plan's first step that follows it */
 } assembler;
 
 /* Chains of floats can be as long as the program, so this does not recurse. */
@@ -203,12 +205,37 @@ static void add_node(assembler *work, rush_node *node, int at) {
     add_step(work, step);
 }
 
-static void add_handle_steps(assembler *work, rush_step_kind kind, const storage_list *storages) {
-    RUSH_EACH (storage, *storages) {
-        rush_place place = {.cell = (*storage)->cell};
-        if (kind == RUSH_STEP_ALLOCATE)
-            place = place_in(work, *storage, window_through(work, (*storage)->shape, NULL));
-        add_step(work, (rush_step){kind, .result = place});
+static void add_event(assembler *work, const rush_storage *storage, const rush_expr *bytes) {
+    RUSH_PUSH(&work->scratch, work->plan->lifetimes,
+              (rush_event){work->plan->steps.count, storage->cell, bytes});
+}
+
+/* What stays inside a chain gets memory between its members, in case they run one by one. */
+static void add_births(assembler *work, int at, int end) {
+    for (; at < end; at++) {
+        RUSH_EACH (each, work->born[at + 1]) {
+            const rush_storage *storage = *each;
+            if (storage->stays_in_chain != work->in_group) continue;
+            if (!storage->needs_handle) {
+                add_event(work, storage, rush_bytes_of(work->schedule->pool, storage->shape));
+                continue;
+            }
+            rush_place place = place_in(work, storage, window_through(work, storage->shape, NULL));
+            add_step(work, (rush_step){RUSH_STEP_ALLOCATE, .result = place});
+        }
+    }
+}
+
+static void add_deaths(assembler *work, int at, int end) {
+    for (; at < end; at++) {
+        RUSH_EACH (each, work->dying[at]) {
+            const rush_storage *storage = *each;
+            if (storage->stays_in_chain != work->in_group) continue;
+            if (storage->needs_handle || storage->home == RUSH_IN_RESULT)
+                add_step(work, (rush_step){RUSH_STEP_RELEASE, .result.cell = storage->cell});
+            else
+                add_event(work, storage, NULL);
+        }
     }
 }
 
@@ -225,17 +252,19 @@ static void add_group(assembler *work, const rush_group *group) {
     work->in_group = true;
     add_step(work, (rush_step){.kind = group->units ? RUSH_STEP_CHAIN : RUSH_STEP_BUNDLE});
     const int first = work->plan->steps.count;
-    for (int at = group->first; at < group->end; at = rush_band_end(work->schedule, at))
+    for (int at = group->first, end; at < group->end; at = end) {
+        end = rush_band_end(work->schedule, at);
+        add_births(work, at, end);
         add_work(work, at);
+        add_deaths(work, at, end);
+    }
     rush_step *head = &work->plan->steps.items[first - 1];
     head->number = work->plan->steps.count - first;
     if (group->units) {
         head->chain = rush_chain_assemble(work->schedule, group, head + 1, head->number);
         need(work, group->units);
-        RUSH_EACH (value, head->chain->passing) {
-            need(work, value->bytes);
-            need(work, value->slot_bytes);
-        }
+        RUSH_EACH (value, head->chain->passing) need(work, value->bytes);
+        RUSH_EACH (bytes, head->chain->buffer_bytes) need(work, *bytes);
     }
     head->evaluate = take_pending(work);
     work->in_group = false;
@@ -243,30 +272,36 @@ static void add_group(assembler *work, const rush_group *group) {
 
 static void add_steps(assembler *work) {
     const rush_scheduled *steps = work->schedule->steps.items;
-    add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[0]);
+    add_births(work, -1, 0);
     for (int at = 0, end; at < work->schedule->steps.count; at = end) {
         const rush_group *group = steps[at].group;
         end = group ? group->end : rush_band_end(work->schedule, at);
         for (int i = at; i < end; i++) {
-            add_handle_steps(work, RUSH_STEP_ALLOCATE, &work->born[i + 1]);
+            add_births(work, i, i + 1);
             RUSH_EACH (node, steps[i].made) prepare_write(work, *node, at);
         }
         if (group)
             add_group(work, group);
         else
             add_work(work, at);
-        for (int i = at; i < end; i++) add_handle_steps(work, RUSH_STEP_RELEASE, &work->dying[i]);
+        for (int i = at; i < end; i++) work->steps_after[i] = work->plan->steps.count;
+        add_deaths(work, at, end);
     }
+}
+
+static void note_lifetime(assembler *work, const rush_storage *storage) {
+    if (storage->home == RUSH_IN_ARENA)
+        RUSH_PUSH(&work->scratch, work->born[storage->first + 1], storage);
+    if (!storage->exported && storage->last >= 0)
+        RUSH_PUSH(&work->scratch, work->dying[storage->last], storage);
 }
 
 static void link_storage(assembler *work, const rush_storage *storage) {
     rush_exprs *pool = work->schedule->pool;
-    rush_link link = {storage->cell, storage->home, storage->number, NULL};
-    bool allocated = storage->home == RUSH_IN_ARENA && storage->needs_handle;
-    if (allocated) RUSH_PUSH(&work->scratch, work->born[storage->first + 1], storage);
-    if (allocated || storage->home == RUSH_IN_RESULT) {
-        if (!storage->exported && storage->last >= 0)
-            RUSH_PUSH(&work->scratch, work->dying[storage->last], storage);
+    rush_link link = {.cell = storage->cell, .home = storage->home, .number = storage->number};
+    if ((storage->home == RUSH_IN_ARENA && storage->needs_handle) ||
+        storage->home == RUSH_IN_RESULT) {
+        note_lifetime(work, storage);
         return;
     }
     if (storage->home == RUSH_IN_TILE) return;
@@ -277,6 +312,44 @@ static void link_storage(assembler *work, const rush_storage *storage) {
         *slot = (rush_slot){rush_expr2(pool, RUSH_EXPR_MAX, slot->bytes, bytes), storage->exported};
     }
     RUSH_PUSH(&work->scratch, work->plan->imports, link);
+}
+
+static bool may_be_large(const rush_expr *bytes) {
+    return !rush_is_constant(bytes) || bytes->value.i >= RUSH_LARGE_VALUE;
+}
+
+static bool may_be_large_block(const rush_plan *plan) {
+    size_t total = 0;
+    RUSH_EACH (slot, plan->slots) {
+        if (slot->kept) continue;
+        if (!rush_is_constant(slot->bytes)) return true;
+        total += rush_skewed((size_t)slot->bytes->value.i);
+        if (total > RUSH_LARGE_BLOCK) return true;
+    }
+    return false;
+}
+
+static void note_pooled_values(assembler *work) {
+    const bool large = may_be_large_block(work->plan);
+    RUSH_EACH (link, work->plan->imports) {
+        if (link->home != RUSH_IN_ARENA) continue;
+        const rush_slot *slot = &work->plan->slots.items[link->number];
+        if (!may_be_large(slot->bytes) || !(large || slot->kept)) continue;
+        const rush_storage *storage = work->schedule->storages.items[link->cell];
+        need(work, rush_bytes_of(work->schedule->pool, storage->shape));
+        note_lifetime(work, storage);
+    }
+}
+
+static void note_last_uses(const assembler *work) {
+    RUSH_EACH (link, work->plan->imports) {
+        const rush_storage *storage = work->schedule->storages.items[link->cell];
+        if (link->home != RUSH_IN_PARAMETER ||
+            !may_be_large(rush_bytes_of(work->schedule->pool, storage->shape)))
+            continue;
+        bool ends = storage->last >= 0 && !storage->exported;
+        link->needed_until = ends ? work->steps_after[storage->last] : INT_MAX;
+    }
 }
 
 /* A carried value has a handle on some ways into its join, and is given one here on the others. */
@@ -302,15 +375,18 @@ static void plan_entry(assembler *work, const rush_block *block) {
         RUSH_PUSH(work->arena, plan->slots, (rush_slot){rush_int(work->schedule->pool, 0), false});
     RUSH_EACH (storage, work->schedule->storages) link_storage(work, *storage);
     RUSH_EACH (slot, plan->slots) need(work, slot->bytes);
+    note_pooled_values(work);
     plan->on_entry = take_pending(work);
 }
 
 static void plan_exit(assembler *work, const rush_block *block, const int *result_exports) {
     rush_plan *plan = work->plan;
     rush_node *const *exports = plan->body.exports.items;
-    for (int k = 0; !block->returns && !block->jump && k < plan->body.exports.count; k++)
+    for (int k = 0; !block->returns && !block->jump && k < plan->body.exports.count; k++) {
+        const rush_storage *storage = storage_of(work, exports[k]);
         RUSH_PUSH(work->arena, plan->exports,
-                  (rush_link){.cell = storage_of(work, exports[k])->cell, .number = k});
+                  (rush_link){storage->cell, storage->home, k, .source = storage->number});
+    }
     for (int k = 0; k < block->results.tensors.count; k++)
         RUSH_PUSH(&work->scratch, plan->results,
                   place_in(work, storage_of(work, exports[result_exports[k]]),
@@ -327,6 +403,7 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
     work.saved = RUSH_NEW(&work.scratch, bool, plan->cell_count);
     work.born = RUSH_NEW(&work.scratch, storage_list, steps + 1);
     work.dying = RUSH_NEW(&work.scratch, storage_list, steps);
+    work.steps_after = RUSH_NEW(&work.scratch, int, steps);
     work.last_failure = block->returns ? steps - 1 : INT_MAX;
     while (block->returns && work.last_failure >= 0 &&
            !may_fail(&schedule->steps.items[work.last_failure]))
@@ -334,7 +411,9 @@ void rush_plan_assemble(rush_plan *plan, const rush_schedule *schedule, const ru
     plan_entry(&work, block);
     add_adoptions(&work);
     add_steps(&work);
+    note_last_uses(&work);
     plan_exit(&work, block, result_exports);
+    RUSH_MOVE_LIST(work.arena, plan->lifetimes);
     RUSH_MOVE_LIST(work.arena, plan->steps);
     RUSH_MOVE_LIST(work.arena, plan->imports);
     RUSH_MOVE_LIST(work.arena, plan->results);

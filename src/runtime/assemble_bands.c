@@ -78,14 +78,16 @@ rush_chain *rush_chain_assemble(const rush_schedule *schedule, const rush_group 
     for (int k = 0; k < count; k++)
         if (members[k].band && needs_granule(members[k].band, group->units))
             chain->granule = RUSH_MOST_LANES;
+    int *slots = RUSH_NEW(schedule->scratch, int, group->inner.count); /* by buffer */
     RUSH_EACH (storage, group->inner) {
-        const rush_expr *bytes = rush_bytes_of(pool, (*storage)->shape);
-        rush_passing value = {(*storage)->cell, bytes, bytes};
-        RUSH_EACH (other, group->inner) {
-            if (*other != *storage && (*other)->slot == (*storage)->slot)
-                value.slot_bytes = rush_expr2(pool, RUSH_EXPR_MAX, value.slot_bytes,
-                                              rush_bytes_of(pool, (*other)->shape));
-        }
+        rush_passing value = {(*storage)->cell, rush_bytes_of(pool, (*storage)->shape), 0};
+        while (value.buffer < chain->buffer_bytes.count && slots[value.buffer] != (*storage)->slot)
+            value.buffer++;
+        if (value.buffer == chain->buffer_bytes.count)
+            RUSH_PUSH(schedule->arena, chain->buffer_bytes, value.bytes);
+        slots[value.buffer] = (*storage)->slot;
+        const rush_expr **bytes = &chain->buffer_bytes.items[value.buffer];
+        *bytes = rush_expr2(pool, RUSH_EXPR_MAX, *bytes, value.bytes);
         RUSH_PUSH(schedule->arena, chain->passing, value);
     }
     return chain;

@@ -1,7 +1,6 @@
 #include "runtime/carried.h"
 
 #include <stdbool.h>
-#include <stdint.h>
 #include <stdlib.h>
 
 enum { PIECE_HEADER = 64 };
@@ -25,20 +24,13 @@ static void link_piece(rush_piece **list, rush_piece *piece) {
     *list = piece;
 }
 
-static void free_piece(rush_carried *pool, rush_piece **link) {
-    pool->bytes -= (*link)->bytes;
-    free(unlink_piece(link));
-}
-
 /* A spare piece that is too small makes way, so the pool never has more than were once in use. */
 static rush_piece *new_piece(rush_carried *pool, size_t bytes) {
-    if (pool->spare) free_piece(pool, &pool->spare);
-    if (bytes > SIZE_MAX / 2) return NULL;
+    if (pool->spare) free(unlink_piece(&pool->spare));
     bytes = (bytes + PIECE_HEADER - 1) / PIECE_HEADER * PIECE_HEADER;
     rush_piece *piece = aligned_alloc(PIECE_HEADER, PIECE_HEADER + bytes);
     if (!piece) return NULL;
     *piece = (rush_piece){.bytes = bytes};
-    pool->bytes += bytes;
     return piece;
 }
 
@@ -73,5 +65,5 @@ void rush_carried_sweep(rush_carried *pool) {
 }
 
 void rush_carried_trim(rush_carried *pool) {
-    while (pool->spare) free_piece(pool, &pool->spare);
+    while (pool->spare) free(unlink_piece(&pool->spare));
 }

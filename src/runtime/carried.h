@@ -1,5 +1,5 @@
-/* Memory for values that may be carried across jumps. A loop hands the same few pieces round and
- * round, so what it needs does not grow with its trip count. */
+/* Memory for small values that may be carried across jumps. A loop hands the same few pieces round
+ * and round, so what it needs does not grow with its trip count. */
 #ifndef RUSH_RUNTIME_CARRIED_H
 #define RUSH_RUNTIME_CARRIED_H
 
@@ -8,7 +8,6 @@
 /* A zeroed pool is empty. */
 typedef struct {
     struct rush_piece *taken, *spare;
-    size_t bytes; /* of them all */
 } rush_carried;
 
 /* Uninitialised memory on a 64-byte boundary, or NULL if there is none. */

@@ -5,6 +5,7 @@
 
 #include "runtime/band.h"
 #include "runtime/group.h"
+#include "support/pool.h"
 #include "support/threads.h"
 
 enum {
@@ -69,12 +70,12 @@ static int64_t unit_bytes(const chain_run *run, const rush_expr *bytes) {
     return rush_value(bytes, run->group->frame->values).i / run->units;
 }
 
-/* Every stretch of a passing value lies at the start of this worker's part of its slot. */
-static void place_stretch(const chain_run *run, rush_frame *view, int64_t first, int64_t begin) {
+/* Every stretch of a passing value lies at the start of this worker's buffer for it. */
+static void place_stretch(const chain_run *run, rush_frame *view, char *const *buffers,
+                          int64_t begin) {
     RUSH_EACH (value, run->chain->passing)
         view->cells[value->cell].data =
-            run->group->frame->cells[value->cell].data +
-            (first * unit_bytes(run, value->slot_bytes) - begin * unit_bytes(run, value->bytes));
+            buffers[value->buffer] - begin * unit_bytes(run, value->bytes);
 }
 
 static void run_stretches(const chain_run *run, int64_t first, int64_t end, int64_t size) {
@@ -82,11 +83,18 @@ static void run_stretches(const chain_run *run, int64_t first, int64_t end, int6
     rush_frame view = {.values = group->frame->values};
     view.cells = rush_scratch_take(sizeof *view.cells * (size_t)group->frame->cell_count);
     bool going = view.cells;
+    const rush_expr_list *bytes = &run->chain->buffer_bytes;
+    char *buffers[bytes->count + 1];
+    for (int k = 0; going && k < bytes->count; k++) {
+        buffers[k] =
+            rush_scratch_take(rush_skewed((size_t)(size * unit_bytes(run, bytes->items[k]))));
+        going = buffers[k];
+    }
     if (!going) group->outcomes->status = RUSH_NO_MEMORY;
     for (int k = 0; going && k < group->count; k++)
         borrow_cells(&view, group->frame, &group->members[k]);
     for (int64_t begin = first; going && begin < end; begin += size) {
-        place_stretch(run, &view, first, begin);
+        place_stretch(run, &view, buffers, begin);
         for (int k = 0; going && k < group->count; k++) {
             double start = rush_member_begins(group);
             going = rush_member_ends(

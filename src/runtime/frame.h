@@ -13,7 +13,7 @@
 typedef struct {
     char *data;
     void *handle;
-    bool owned;
+    bool owned; /* the handle, or without one the memory, which is then the pool's */
 } rush_cell;
 
 /* A tensor for the host: `handle` itself if `whole`, and otherwise a view of it. */
@@ -59,6 +59,12 @@ typedef struct {
     bool saved;
 } rush_generator;
 
+/* The next of the running plan's events, and the first step that has to wait for one. */
+typedef struct {
+    int lifetime, drop;
+    int due;
+} rush_cursor;
+
 typedef struct rush_frame {
     struct rush_program *program;
     rush_host *host;
@@ -75,8 +81,9 @@ typedef struct rush_frame {
 
     rush_cell *cells, *kept;
     int cell_count;
-    RUSH_LIST(void *) handles; /* that earlier blocks left to later ones */
-    rush_carried carried;      /* where a program with joins has the rest of what they leave */
+    rush_cursor cursor;
+    RUSH_LIST(int) owners; /* the places among `kept` that may own their memory */
+    rush_carried carried;  /* where a program with joins has the small values among them */
     rush_journal journal;
     size_t journal_bound; /* 0 until a loop has measured it */
     rush_scratch_mark mark;
@@ -119,9 +126,22 @@ double rush_seconds(void); /* on a clock that never goes back */
 extern _Thread_local rush_stopwatch *rush_thread_stopwatch;
 void rush_add_lap(rush_stopwatch *watch, const rush_step *step, double seconds);
 
+/* As a block is entered. Sets `*temporary` to the point above which its memory dies with it. */
+bool rush_fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_mark *temporary);
+
+bool rush_move_cursor(rush_frame *frame, const rush_plan *plan, int step);
+
+/* Takes and gives back the memory that is due before a step. False if there is none. */
+static inline bool rush_reach_step(rush_frame *frame, const rush_plan *plan, int step) {
+    return step < frame->cursor.due || rush_move_cursor(frame, plan, step);
+}
+
 /* Leaves a cell's memory to later blocks, which find it at `place`. */
-const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place);
-void rush_release_cells(rush_frame *frame);
+void rush_keep_cell(rush_frame *frame, rush_cell *cell, int place);
+
+void rush_release_cell(rush_frame *frame, rush_cell *cell);
+void rush_release_cells(rush_frame *frame); /* of the running block */
+void rush_release_kept(rush_frame *frame);
 
 /* Enters the join that the frame's block, which has been run, jumps to. */
 rush_status rush_jump(rush_frame *frame);

@@ -1,6 +1,7 @@
 /* Calls to the host, and the check that what comes back is what the graph expects. */
 #include "runtime/frame.h"
 #include "runtime/inputs.h"
+#include "support/pool.h"
 
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand) {
     operand->handle = frame->cells[place->cell].handle;
@@ -76,6 +77,7 @@ rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
         for (int k = 0; k < node->expr_count; k++)
             numbers[k] = rush_value(node->exprs[k], frame->values);
         frame->wrong_guess = node;
+        rush_pool_trim();
         status = frame->host->call(frame->host, node, operands, numbers, results, (int)count);
         if (status == RUSH_OK) status = take_results(frame, step, results);
     }

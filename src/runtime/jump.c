@@ -3,35 +3,29 @@
 
 enum { SHORT_JOURNAL = 16 << 10 };
 
-static bool is_among_cells(const rush_cell *cells, int count, const void *handle) {
-    for (int k = 0; k < count; k++)
-        if (cells[k].handle == handle) return true;
-    return false;
-}
-
-static void release_other_handles(rush_frame *frame, const rush_cell *cells, int count) {
-    int kept = 0;
-    for (int k = 0; k < frame->handles.count; k++) {
-        void *handle = frame->handles.items[k];
-        if (is_among_cells(cells, count, handle))
-            frame->handles.items[kept++] = handle;
-        else
-            frame->host->release(frame->host, handle);
+/* Takes over the memory of a cell from whichever place owns it. */
+static rush_cell take_over(rush_frame *frame, rush_cell *cell) {
+    for (int k = 0; !cell->owned && k < frame->owners.count; k++) {
+        rush_cell *owner = &frame->kept[frame->owners.items[k]];
+        if (owner->owned && owner->handle == cell->handle && owner->data == cell->data)
+            cell = owner;
     }
-    frame->handles.count = kept;
+    const rush_cell taken = *cell;
+    cell->owned = false;
+    if (!taken.owned) rush_carried_hold(&frame->carried, taken.data);
+    return taken;
 }
 
 static void pass_tensors(rush_frame *frame, const rush_plan *plan, const rush_plan *join) {
-    int count = join->exports.count;
+    const rush_link *links = join->exports.items;
+    const int count = join->exports.count;
     rush_cell cells[count + 1];
-    for (int k = 0; k < count; k++) {
-        const rush_link *link = &join->exports.items[k];
-        cells[k] = *rush_keep_cell(frame, plan->results.items[link->cell].cell, link->number);
-        if (!cells[k].handle) rush_carried_hold(&frame->carried, cells[k].data);
-    }
+    for (int k = 0; k < count; k++)
+        cells[k] = take_over(frame, &frame->cells[plan->results.items[links[k].cell].cell]);
     rush_release_cells(frame);
-    release_other_handles(frame, cells, count);
+    rush_release_kept(frame);
     rush_carried_sweep(&frame->carried);
+    for (int k = 0; k < count; k++) rush_keep_cell(frame, &cells[k], links[k].number);
 }
 
 /* A loop's numbers are made from the very symbols that they replace. */
@@ -57,7 +51,7 @@ rush_array rush_frame_input(rush_frame *frame, int number) {
     return array;
 }
 
-/* Once a loop has saved more than there is to overwrite, one whole copy serves for the rest. */
+/* Once a loop has saved twice what there is to overwrite, one whole copy serves for the rest. */
 static bool bound_journal(rush_frame *frame) {
     rush_journal *journal = &frame->journal;
     if (frame->program->device) return true; /* the host keeps what is saved there */
@@ -68,7 +62,7 @@ static bool bound_journal(rush_frame *frame) {
         rush_array array = rush_frame_input(frame, *input);
         if (!measured)
             frame->journal_bound +=
-                (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype));
+                2 * (size_t)(rush_array_count(&array) * rush_dtype_size(array.dtype));
         else if (array.data && !rush_journal_save(journal, &array))
             return false;
     }
@@ -95,7 +89,8 @@ rush_status rush_run_adoption(rush_frame *frame, const rush_step *step) {
     if (!handle) return RUSH_NO_MEMORY;
     rush_copy(&copy, &source);
     *cell = (rush_cell){copy.data, handle, true};
-    rush_keep_cell(frame, step->result.cell,
-                   frame->block->plan->imports.items[step->number].number);
+    const int place = frame->block->plan->imports.items[step->number].number;
+    rush_release_cell(frame, &frame->kept[place]);
+    rush_keep_cell(frame, cell, place);
     return RUSH_OK;
 }

@@ -48,13 +48,14 @@ typedef struct {
 typedef struct {
     int cell;
     const rush_expr *bytes;
-    const rush_expr *slot_bytes; /* of the largest such value in its slot */
+    int buffer; /* which of the chain's, since values that never meet share one */
 } rush_passing;
 
 typedef struct {
     const rush_expr *units;
     int granule; /* it may be cut at multiples of this many units */
     RUSH_LIST(rush_passing) passing;
+    rush_expr_list buffer_bytes; /* of each buffer, over all the units */
 } rush_chain;
 
 typedef enum {
@@ -91,7 +92,22 @@ typedef struct {
     rush_home home;
     int number; /* the input, the slot, or the place among the values kept between blocks */
     const void *constant;
+    int source;       /* the place of the parameter, for an export that lies in one */
+    int needed_until; /* the step after a large parameter's last use; 0 for a small one */
 } rush_link;
+
+/* In bytes. A large block has more than the second in its slots, and their large values come from
+ * the pool one by one. So does every large value that outlives its block. */
+enum { RUSH_LARGE_VALUE = 16 << 10, RUSH_LARGE_BLOCK = 16 << 20 };
+
+/* A value gets its memory, or loses it, just before a step. */
+typedef struct {
+    int step;
+    int number;             /* its cell, or for a drop its place among the kept values */
+    const rush_expr *bytes; /* NULL if it loses it */
+} rush_event;
+
+typedef RUSH_LIST(rush_event) rush_events;
 
 typedef struct {
     const rush_expr *bytes;
@@ -107,6 +123,8 @@ typedef struct rush_plan {
     RUSH_LIST(rush_link) imports, exports;
     RUSH_LIST(rush_slot) slots;
     RUSH_LIST(rush_step) steps;
+    rush_events lifetimes; /* of the values in slots that may come from the pool */
+    rush_events drops;     /* of the values of earlier blocks */
     RUSH_LIST(rush_place) results;
     RUSH_LIST(rush_source *) sources;
     bool tuned;

@@ -3,6 +3,7 @@
 
 #include "codegen/loader.h"
 #include "ir/verify.h"
+#include "runtime/drops.h"
 #include "support/isa.h"
 #include "support/text.h"
 
@@ -172,7 +173,10 @@ static void plan_block(rush_program *program, rush_block *block) {
         link->number = parameters[link->number]->place;
     }
     block_needs *needs = needs_of(program, block);
-    RUSH_EACH (link, plan->exports) link->number = needs->crossings.items[link->number]->place;
+    RUSH_EACH (link, plan->exports) {
+        link->number = needs->crossings.items[link->number]->place;
+        if (link->home == RUSH_IN_PARAMETER) link->source = parameters[link->source]->place;
+    }
     needs->stale = false;
     program->most_cells = RUSH_MAX(program->most_cells, plan->cell_count);
     rush_arena_free(&scratch);
@@ -196,6 +200,7 @@ static void plan_blocks(void *context) {
         (block->is_join ? plan_join : plan_block)(work->program, block);
         RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&work->scratch, work->sources, *source);
     }
+    rush_plan_drops(work->program, &work->scratch);
 }
 
 static void abandon_planning(void *context) { rush_program_clear(((planning *)context)->program); }

@@ -1,4 +1,4 @@
-/* Runs a program: chooses blocks, gives them memory and takes their steps. */
+/* Runs a program: chooses blocks and takes their steps. */
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -6,9 +6,7 @@
 #include "kernels/generator.h"
 #include "runtime/group.h"
 #include "runtime/program.h"
-
-/* Large arrays that start a multiple of a page apart evict each other from the caches. */
-enum { CACHE_LINE = 64, SKEW = 5 * CACHE_LINE, SKEWED_FROM = 2048, MOST_KEPT_BYTES = 64 << 20 };
+#include "support/pool.h"
 
 rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
     rush_frame *frame = program->spare;
@@ -35,29 +33,19 @@ rush_frame *rush_frame_take(rush_program *program, rush_host *host) {
 
 void rush_frame_free(rush_frame *frame) {
     rush_carried_trim(&frame->carried);
-    free(frame->journal.bytes);
+    rush_journal_free(&frame->journal);
     rush_arena_free(&frame->arena);
     free(frame);
 }
 
-static void release_cell(rush_frame *frame, rush_cell *cell) {
-    if (cell->owned) frame->host->release(frame->host, cell->handle);
-    cell->owned = false;
-}
-
-void rush_release_cells(rush_frame *frame) {
-    while (frame->cell_count) release_cell(frame, &frame->cells[--frame->cell_count]);
-}
-
 void rush_frame_close(rush_frame *frame) {
     rush_release_cells(frame);
-    while (frame->handles.count)
-        frame->host->release(frame->host, frame->handles.items[--frame->handles.count]);
-    rush_scratch_restore(frame->mark);
+    rush_release_kept(frame);
     rush_carried_sweep(&frame->carried);
-    frame->journal.used = frame->journal_bound = 0;
-    frame->journal.complete = false;
-    if (frame->program->spare || frame->journal.capacity + frame->carried.bytes > MOST_KEPT_BYTES)
+    rush_journal_forget(&frame->journal);
+    frame->journal_bound = 0;
+    rush_scratch_restore(frame->mark);
+    if (frame->program->spare)
         rush_frame_free(frame);
     else
         frame->program->spare = frame;
@@ -69,56 +57,6 @@ static bool admits(rush_frame *frame, const rush_block *block) {
         if (!rush_evaluate_all(frame, &block->plan->conditions.items[k]) ||
             !rush_value(block->conditions.items[k], frame->values).i)
             return false;
-    return true;
-}
-
-static bool take_slots(const rush_frame *frame, const rush_plan *plan, bool kept, char **places) {
-    size_t total = 0;
-    size_t offsets[plan->slots.count + 1];
-    for (int k = 0; k < plan->slots.count; k++) {
-        if (plan->slots.items[k].kept != kept) continue;
-        size_t bytes = (size_t)rush_value(plan->slots.items[k].bytes, frame->values).i;
-        bytes = (bytes + (bytes < SKEWED_FROM ? 0 : SKEW)) / CACHE_LINE * CACHE_LINE + CACHE_LINE;
-        offsets[k] = total;
-        if (__builtin_add_overflow(total, bytes, &total)) return false;
-    }
-    if (!total) return true;
-    char *memory = rush_scratch_take(total);
-    for (int k = 0; memory && k < plan->slots.count; k++)
-        if (plan->slots.items[k].kept == kept) places[k] = memory + offsets[k];
-    return memory;
-}
-
-/* Any value that outlives its block may be carried across a jump, which a stack cannot allow. */
-static bool take_carried_slots(rush_frame *frame, const rush_plan *plan, char **places) {
-    for (int k = 0; k < plan->slots.count; k++) {
-        if (!plan->slots.items[k].kept) continue;
-        size_t bytes = (size_t)rush_value(plan->slots.items[k].bytes, frame->values).i;
-        places[k] = rush_carried_take(&frame->carried, bytes);
-        if (!places[k]) return false;
-    }
-    return true;
-}
-
-/* Sets `*temporary` to the point above which the block's memory dies with it. */
-static bool fill_cells(rush_frame *frame, const rush_plan *plan, rush_scratch_mark *temporary) {
-    char *slots[plan->slots.count + 1];
-    if (frame->program->has_joins ? !take_carried_slots(frame, plan, slots)
-                                  : !take_slots(frame, plan, true, slots))
-        return false;
-    *temporary = rush_scratch_save();
-    if (!take_slots(frame, plan, false, slots)) return false;
-    frame->cell_count = plan->cell_count;
-    RUSH_EACH (link, plan->imports) {
-        rush_cell *cell = &frame->cells[link->cell];
-        if (link->home == RUSH_IN_INPUT)
-            *cell = frame->inputs[link->number];
-        else if (link->home == RUSH_IN_PARAMETER)
-            *cell = frame->kept[link->number];
-        else
-            *cell = (rush_cell){.data = link->home == RUSH_IN_ARENA ? slots[link->number]
-                                                                    : (char *)link->constant};
-    }
     return true;
 }
 
@@ -143,7 +81,9 @@ rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
     case RUSH_STEP_SAVE_GENERATOR:
         return save_generator(frame, step->number) ? RUSH_OK : RUSH_NO_MEMORY;
     case RUSH_STEP_ADOPT: return rush_run_adoption(frame, step);
-    case RUSH_STEP_RELEASE: release_cell(frame, &frame->cells[step->result.cell]); return RUSH_OK;
+    case RUSH_STEP_RELEASE:
+        rush_release_cell(frame, &frame->cells[step->result.cell]);
+        return RUSH_OK;
     case RUSH_STEP_SAVE:
         if (!frame->cells[step->result.cell].data) return rush_run_host_save(frame, step);
         rush_place_array(frame, &step->result, &result);
@@ -157,6 +97,7 @@ rush_status rush_run_step(rush_frame *frame, const rush_step *step) {
     }
     default: {
         rush_place_array(frame, &step->result, &result);
+        rush_pool_trim();
         void *handle = frame->host->allocate(frame->host, &result);
         frame->cells[step->result.cell] = (rush_cell){result.data, handle, handle != NULL};
         return handle ? RUSH_OK : RUSH_NO_MEMORY;
@@ -176,18 +117,11 @@ void rush_add_lap(rush_stopwatch *watch, const rush_step *step, double seconds) 
     RUSH_PUSH(&watch->arena, watch->laps, (rush_lap){step, seconds});
 }
 
-const rush_cell *rush_keep_cell(rush_frame *frame, int cell, int place) {
-    rush_cell *kept = &frame->cells[cell];
-    if (kept->owned) RUSH_PUSH(&frame->arena, frame->handles, kept->handle);
-    kept->owned = false;
-    frame->kept[place] = *kept;
-    return kept;
-}
-
 static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
     rush_stopwatch *watch = rush_thread_stopwatch;
     for (const rush_step *step = plan->steps.items, *end = step ? step + plan->steps.count : NULL;
          step != end; step++) {
+        if (!rush_reach_step(frame, plan, (int)(step - plan->steps.items))) return RUSH_NO_MEMORY;
         double start = watch ? rush_seconds() : 0;
         rush_status status = RUSH_CHECK_FAILED;
         bool evaluated = rush_evaluate_all(frame, &step->evaluate);
@@ -208,15 +142,17 @@ static rush_status run_block(rush_frame *frame, const rush_block *block) {
     const rush_plan *plan = block->plan;
     rush_scratch_mark temporary;
     if (!rush_evaluate_all(frame, &plan->on_entry)) return RUSH_CHECK_FAILED;
-    if (!fill_cells(frame, plan, &temporary)) return RUSH_NO_MEMORY;
+    if (!rush_fill_cells(frame, plan, &temporary) || !rush_reach_step(frame, plan, 0))
+        return RUSH_NO_MEMORY;
     rush_device *device = frame->program->device;
     rush_status status = device ? device->run(device, frame, plan) : take_steps(frame, plan);
     if (status != RUSH_OK) return status;
+    if (!rush_reach_step(frame, plan, plan->steps.count)) return RUSH_NO_MEMORY;
     if (!rush_evaluate_all(frame, &plan->on_exit)) return RUSH_CHECK_FAILED;
     if (block->returns) return RUSH_OK;
     rush_scratch_restore(temporary);
     if (block->jump) return rush_jump(frame);
-    RUSH_EACH (link, plan->exports) rush_keep_cell(frame, link->cell, link->number);
+    RUSH_EACH (link, plan->exports) rush_keep_cell(frame, &frame->cells[link->cell], link->number);
     rush_release_cells(frame);
     return RUSH_OK;
 }

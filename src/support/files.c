@@ -1,11 +1,13 @@
 #include "support/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 rush_path rush_path_of(const char *format, ...) {
     rush_path path;
@@ -63,4 +65,12 @@ bool rush_write_file(const char *path, const char *mode, const void *bytes, size
     if (!file) return false;
     bool whole = fwrite(bytes, 1, size, file) == size;
     return fclose(file) == 0 && whole;
+}
+
+int rush_open_nameless_file(void) {
+    const char *folder = getenv("TMPDIR");
+    rush_path path = rush_path_of("%s/rushlight-XXXXXX", folder && *folder ? folder : "/var/tmp");
+    const int file = mkostemp(path.text, O_CLOEXEC);
+    if (file >= 0) unlink(path.text);
+    return file;
 }

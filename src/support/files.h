@@ -25,4 +25,8 @@ char *rush_read_file_up_to(const char *path, size_t most, size_t *size);
 /* `mode` is fopen's. On failure errno says why. */
 bool rush_write_file(const char *path, const char *mode, const void *bytes, size_t size);
 
+/* A descriptor for a new file that goes away once it is closed, or -1. It lies in TMPDIR, or else
+ * in /var/tmp, since /tmp is often in memory. */
+int rush_open_nameless_file(void);
+
 #endif

@@ -1,12 +1,12 @@
-/* Temporary tensor data: a stack per thread that keeps its pages between calls. */
+/* Temporary tensor data: a stack per thread. What is large lies in the thread's pool. */
 #ifndef RUSH_SUPPORT_SCRATCH_H
 #define RUSH_SUPPORT_SCRATCH_H
 
 #include <stddef.h>
 
 typedef struct {
-    struct rush_slab *slab;
-    size_t used;
+    size_t used;                 /* of the thread's slab */
+    struct rush_overflow *large; /* the last that was taken from the pool */
 } rush_scratch_mark;
 
 rush_scratch_mark rush_scratch_save(void);

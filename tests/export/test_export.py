@@ -147,7 +147,7 @@ def test_the_tables_have_every_member_that_a_run_reads(routines):
     runtime = re.sub(r"/\*.*?\*/", "", runtime, flags=re.S)
     printed = set(re.findall(r"\w+", (ROOT / "src" / "export" / "tables.c").read_text()))
     missing = set()
-    names = "program graph block plan step band chain launch pointer kernel node link slot"
+    names = "program graph block plan step band chain launch pointer kernel node link slot event"
     for name in names.split():
         body = runtime.partition(f"}} rush_{name};")[0].rpartition("{")[2]
         members = re.findall(r"(\w+)(?:\[\w*\])?[,;]", body)

@@ -1,6 +1,7 @@
 /* A recording that is to reach an exit on a late turn of a loop skips the turns before it. */
 #include "binding/merge/joins.h"
 #include "binding/record/tensors.h"
+#include "binding/run/aside.h"
 #include "binding/run/host.h"
 
 /* The parts of a checkpoint: see binding/run/exit_state.h. */
@@ -19,11 +20,10 @@ static bool restore_inputs(rush_recording *recording, PyObject *copies) {
     PyObject *input;
     PyObject *copy;
     for (Py_ssize_t position = 0; PyDict_Next(copies, &position, &input, &copy);) {
-        rush_array arrays[2];
-        rush_tensor_array(input_object(recording, (int)PyLong_AsLong(input)), &arrays[0]);
-        rush_tensor_array(copy, &arrays[1]);
-        if (!rush_journal_save(&recording->journal, &arrays[0])) return false;
-        rush_copy(&arrays[0], &arrays[1]);
+        rush_array array;
+        rush_tensor_array(input_object(recording, (int)PyLong_AsLong(input)), &array);
+        if (!rush_journal_save(&recording->journal, &array) || !rush_copy_back(&array, copy))
+            return false;
     }
     return true;
 }

@@ -26,6 +26,7 @@ typedef struct {
     rush_host_spec spec;
     PyObject *operands; /* a list of every tensor among the arguments */
     PyObject *leaves;   /* a list of the real results, which become what the function gets */
+    PyObject *composed; /* a list that holds a host call's operands, no longer than eager would */
 } dispatch;
 
 /* Borrowed: a field of an Operator or of a Parameter of the Python layer. */
@@ -104,7 +105,8 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
                            "%s gets a tensor that is not a plain strided tensor, or whose "
                            "origin was not recorded",
                            work->spec.name);
-    if (writes && (rush_prepare_write(work->recording, arg->tensor, object) ||
+    const char *name = work->traits & RUSH_OPERATOR_ATEN ? work->call.name : NULL;
+    if (writes && (rush_prepare_write(work->recording, arg->tensor, object, name, work->args) ||
                    PyList_Append(work->spec.written, object)))
         return -1;
     if (arg->written && arg->tensor->buffer->input >= 0)
@@ -431,7 +433,9 @@ static int record_views(dispatch *work) {
 static int record_host_call(dispatch *work) {
     rush_recording *recording = work->recording;
     rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_UNDOABLE);
-    PyObject *call = rush_keep(recording, PyTuple_Pack(3, work->kernel, work->args, work->kwargs));
+    composer.keep = work->composed;
+    PyObject *call =
+        rush_keep_in(composer.keep, PyTuple_Pack(3, work->kernel, work->args, work->kwargs));
     if (!call || rush_compose_result(&composer, call)) return -1;
     rush_node *node = rush_emit_host_call(&composer, &work->spec);
     PyObject *fresh = rush_keep(recording, PyList_New(0));
@@ -589,10 +593,11 @@ PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
         PyObject_CallFunctionObjArgs(rush_lent.describe_operator, work.operator, work.args, NULL);
     work.operands = PyList_New(0);
     work.leaves = PyList_New(0);
+    work.composed = PyList_New(0);
     work.spec.written = PyList_New(0);
     PyObject *default_dtype = work.about ? PyObject_CallNoArgs(rush_lent.default_dtype) : NULL;
     PyObject *result = NULL;
-    if (default_dtype && work.operands && work.leaves && work.spec.written) {
+    if (default_dtype && work.operands && work.leaves && work.composed && work.spec.written) {
         const rush_guards *guards = &recording->variant->guards;
         work.traits = PyLong_AsLong(FIELD(work.about, traits));
         work.call = (rush_aten_call){.name = TEXT(work.about, name),
@@ -612,6 +617,7 @@ PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments) {
     Py_XDECREF(work.kernel);
     Py_XDECREF(work.operands);
     Py_XDECREF(work.leaves);
+    Py_XDECREF(work.composed);
     Py_XDECREF(work.spec.written);
     rush_arena_free(&work.arena);
     recording->paused--;

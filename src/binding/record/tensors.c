@@ -2,6 +2,7 @@
 #include "binding/record/tensors.h"
 
 #include "binding/record/compose.h"
+#include "binding/record/indexed_writes.h"
 #include "binding/record/numbers.h"
 #include "binding/record/reach.h"
 #include "binding/run/devices.h"
@@ -178,23 +179,31 @@ int rush_visit_input(rush_recording *recording, int input, PyObject *tensor) {
     return rush_register_tensor(recording, tensor, state->tensor);
 }
 
-/* Only the part that is written, since another process may be writing to the rest. */
-static int save_part(rush_recording *recording, rush_input_state *input, PyObject *object) {
-    const int64_t whole = rush_array_count(&input->memory);
+/* Only what is written, since the rest may be large, and another process may be writing to it. */
+static int save_part(rush_recording *recording, rush_input_state *input, PyObject *object,
+                     const char *name, PyObject *args) {
     if (input->saved_count == INT64_MAX) return 0;
     rush_array part;
     rush_tensor_array(rush_real_tensor(object), &part);
-    input->saved_count += rush_array_count(&part);
-    if (input->saved_count >= whole) {
+    const rush_scratch_mark mark = rush_scratch_save();
+    rush_indexed_write write;
+    bool indexed = name && PyTuple_GET_SIZE(args) && PyTuple_GET_ITEM(args, 0) == object &&
+                   rush_find_indexed_write(name, args, &part, &write);
+    input->saved_count += rush_array_count(indexed ? &write.spec.target : &part);
+    if (input->saved_count >= rush_array_count(&input->memory)) {
         input->saved_count = INT64_MAX;
         part = input->memory;
+        indexed = false;
     }
-    if (rush_journal_save(&recording->journal, &part)) return 0;
-    PyErr_NoMemory();
-    return -1;
+    const bool saved = indexed ? rush_journal_save_scatter(&recording->journal, &write.spec)
+                               : rush_journal_save(&recording->journal, &part);
+    rush_scratch_restore(mark);
+    if (!saved) PyErr_NoMemory();
+    return saved ? 0 : -1;
 }
 
-int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyObject *object) {
+int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyObject *object,
+                       const char *name, PyObject *args) {
     if (tensor->buffer->escaped)
         return rush_refuse(recording, "it writes to a result that has gaps; write to a clone");
     int number = tensor->buffer->input;
@@ -204,7 +213,7 @@ int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyO
     if (on_cpu && !input->saved &&
         !rush_keep(recording, PyObject_CallOneArg(rush_lent.vet_write, input->object)))
         return -1;
-    if (on_cpu && save_part(recording, input, object)) return -1;
+    if (on_cpu && save_part(recording, input, object, name, args)) return -1;
     if (input->saved) return 0;
     rush_guards *guards = &recording->variant->guards;
     input->saved = true;

@@ -20,8 +20,10 @@ bool rush_has_symbolic_layout(const rush_tensor *tensor);
 void rush_pin_layout(rush_trace *trace, const rush_tensor *tensor);
 rush_dims rush_constant_dims(rush_exprs *pool, const int64_t *numbers, int rank);
 
-/* Before anything writes to the tensor, which is `object`. */
-int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyObject *object);
+/* Before anything writes to the tensor, which is `object`. `name` is NULL unless the writer is
+ * an ATen operator, and `args` are its positional arguments. */
+int rush_prepare_write(rush_recording *recording, const rush_tensor *tensor, PyObject *object,
+                       const char *name, PyObject *args);
 int rush_guard_storage_offset(rush_recording *recording, int input);
 
 /* The graph's number for a torch.Generator or a random.Random. */

@@ -4,6 +4,7 @@
 
 #include "binding/cpython/threads.h"
 #include "binding/limits.h"
+#include "binding/run/aside.h"
 #include "binding/run/snapshot.h"
 
 /* Takes over the value's reference. */
@@ -55,10 +56,12 @@ static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame
         rush_frame_result(frame, k, &operand);
         done = put(parts[1], k, rush_copy_to_tensor(&operand.array));
     }
+    PyObject *file = NULL;
     RUSH_EACH (input, frame->program->saved_inputs) {
         rush_array array = rush_frame_input(frame, *input);
-        done = done && put(parts[2], *input, rush_copy_to_tensor(&array));
+        done = done && put(parts[2], *input, rush_put_aside(&array, &file));
     }
+    Py_XDECREF(file);
     for (int k = 0; done && k < graph->generators.count; k++) {
         bool python = graph->generators.items[k] == RUSH_PYTHON_GENERATOR;
         done = put(parts[3], k,
@@ -104,7 +107,7 @@ static void commit(rush_exit_state *exit_state, const rush_join *join) {
         PyTuple_SetItem(made, RUSH_COMMIT_FUNCTION, Py_NewRef(rush_lent.raise_error));
         PyTuple_SetItem(made, RUSH_COMMIT_ARGUMENTS, Py_NewRef(arguments));
     }
-    if (made) exit_state->host.frame->journal.used = 0;
+    if (made) rush_journal_forget(&exit_state->host.frame->journal);
     exit_state->commit = made;
     exit_state->interrupted |= !made;
     Py_XDECREF(arguments);

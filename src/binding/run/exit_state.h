@@ -11,7 +11,7 @@
  * Running again with those adds, by the count of jumps so far:
  *   "numbers"      such a dict for the stretch that follows
  *   "checkpoints"  the state at the last arrival at the join just entered, where that is far ahead:
- *                  (join, jumps, numbers, tensors, {input: tensor}, {generator:
+ *                  (join, jumps, numbers, tensors, {input: copy}, {generator:
  * bytes})
  */
 typedef struct {

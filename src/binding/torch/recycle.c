@@ -2,6 +2,7 @@
 
 #include "binding/limits.h"
 #include "support/memory.h"
+#include "support/pool.h"
 
 /* How PyTorch's StorageImpl begins. `keep` confirms the two named fields. */
 typedef struct {
@@ -41,6 +42,8 @@ static void drop(int place) {
 
 void rush_drop_recycled(void) {
     while (pool.count) drop(pool.count - 1);
+    rush_pool_note_cache(0);
+    rush_pool_empty();
 }
 
 /* Its last owner may have resized it, shared it, or fixed its size by lending it to NumPy. */
@@ -51,13 +54,23 @@ static bool fits(const buffer *kept, const rush_array *shape) {
            !memcmp(now->description, kept->fresh.description, sizeof now->description);
 }
 
-static PyObject *keep(rush_array *shape, int64_t bytes) {
+/* Any buffer may be free by the next call, so all of them count against the budget. */
+static bool make_room(int64_t bytes) {
     /* What is free now serves another size, and must not add to the peak. */
     for (int place = pool.count - 1; place >= 0; place--)
         if (place < pool.count && owners_of(pool.kept[place].keeper) == 1) drop(place);
-    while (pool.count == RUSH_MOST_POOLED || pool.bytes + bytes > RUSH_MOST_POOLED_BYTES) drop(0);
+    const int64_t room = (int64_t)rush_pool_room_for_cache((size_t)(pool.bytes + bytes));
+    const bool has_room = bytes <= room;
+    while (has_room && (pool.count == RUSH_MOST_POOLED || pool.bytes + bytes > room)) drop(0);
+    rush_pool_note_cache((size_t)(pool.bytes + (has_room ? bytes : 0)));
+    return has_room;
+}
+
+static PyObject *keep(rush_array *shape, int64_t bytes) {
+    const bool has_room = make_room(bytes);
     PyObject *keeper = rush_new_tensor(shape);
-    if (!keeper) return NULL;
+    if (keeper) rush_advise_huge_pages(shape->data, (size_t)bytes);
+    if (!keeper || !has_room) return keeper;
     const storage fresh = *storage_of(keeper);
     PyObject *result = rush_new_view(keeper, shape, 0, false, false, false);
     pool.unreadable =
@@ -74,7 +87,7 @@ static PyObject *keep(rush_array *shape, int64_t bytes) {
 PyObject *rush_recycled_tensor(rush_array *shape) {
     double bytes = (double)rush_dtype_size(shape->dtype);
     for (int d = 0; d < shape->rank; d++) bytes *= (double)shape->sizes[d];
-    if (bytes < RUSH_SMALLEST_POOLED || bytes > RUSH_MOST_POOLED_BYTES || pool.unreadable)
+    if (bytes < RUSH_SMALLEST_POOLED || bytes > (double)(PTRDIFF_MAX / 2) || pool.unreadable)
         return rush_new_tensor(shape);
     for (const buffer *kept = pool.kept; kept < pool.kept + pool.count; kept++) {
         if (!fits(kept, shape)) continue;

@@ -9,6 +9,7 @@
 /* As rush_new_tensor, for a gapless shape on the CPU. */
 PyObject *rush_recycled_tensor(rush_array *shape);
 
+/* And with them the idle memory of this thread's pool. */
 void rush_drop_recycled(void);
 
 #endif
