@@ -25,6 +25,10 @@ static const signature SIGNATURES[RUSH_OP_COUNT] = {
     [RUSH_OP_CONVOLUTION] = {DTYPE(F32), 4, 4, true,
                              "it takes f32 [n, c, h, w] and [k, c / groups, r, s], and gives "
                              "[n, k, h', w'] with k a multiple of groups and h', w' at least 1"},
+    [RUSH_OP_FILTER_GRADIENT] = {DTYPE(F32), 4, 4, true,
+                                 "it takes f32 [n, c, h, w] and [n, k, h', w'], and gives "
+                                 "[k, c / groups, r, s] with k a multiple of groups and h', w' at "
+                                 "least 1"},
     [RUSH_OP_ATTENTION] = {DTYPE(F32), 4, 4, true,
                            "it takes f32 [b, h, m, d], [b, g, n, d], [b, g, n, e] and perhaps "
                            "[b, h, m, n] with h a multiple of g, and gives [b, h, m, e]"},
@@ -77,19 +81,28 @@ static void assume_multiple(rush_audit *audit, const rush_expr *a, const rush_ex
                       usage);
 }
 
-static void audit_convolution(rush_audit *audit, const rush_node *node, const char *usage) {
+/* For a filter gradient, the weights are its result and the convolved image is an input. */
+static void audit_convolution(rush_audit *audit, const rush_node *node, const rush_node *weights,
+                              const rush_node *convolved) {
     rush_exprs *pool = &audit->graph->exprs;
-    const rush_expr *groups = rush_int(pool, node->attrs[6]);
-    const rush_expr *const *weights = node->inputs[1]->sizes.at;
-    rush_assume_equal(audit, node->inputs[0]->sizes.at[1], rush_mul(pool, weights[1], groups),
-                      usage);
-    assume_multiple(audit, weights[0], groups, usage);
-    rush_dims padded = node->inputs[0]->sizes; /* the routine may lay it out in memory */
+    const char *usage = SIGNATURES[node->op].usage;
+    const rush_expr *groups = rush_int(pool, node->attrs[6]), *one = rush_int(pool, 1);
+    const rush_expr *const *filters = weights->sizes.at, *const *sizes = convolved->sizes.at;
+    rush_dims window = node->inputs[0]->sizes; /* the routine may lay it out in memory */
+    rush_assume_equal(audit, window.at[0], sizes[0], usage);
+    rush_assume_equal(audit, window.at[1], rush_mul(pool, filters[1], groups), usage);
+    rush_assume_equal(audit, filters[0], sizes[1], usage);
+    assume_multiple(audit, filters[0], groups, usage);
     for (int d = 2; d < 4; d++) {
-        rush_assume_order(audit, rush_int(pool, 1), node->sizes.at[d], usage);
-        padded.at[d] = rush_add(pool, padded.at[d], rush_int(pool, 2 * node->attrs[d]));
+        rush_assume_order(audit, one, sizes[d], usage);
+        const rush_expr *taps = rush_expr2(pool, RUSH_EXPR_MAX, filters[d], one);
+        const rush_expr *steps =
+            rush_mul(pool, rush_sub(pool, sizes[d], one), rush_int(pool, node->attrs[d - 2]));
+        const rush_expr *reach =
+            rush_mul(pool, rush_sub(pool, taps, one), rush_int(pool, node->attrs[d + 2]));
+        window.at[d] = rush_add(pool, rush_add(pool, steps, reach), one);
     }
-    rush_audit_sizes(audit, &padded);
+    rush_audit_sizes(audit, &window);
 }
 
 static void audit_attention(rush_audit *audit, const rush_node *node, const char *usage) {
@@ -113,7 +126,8 @@ static void audit_operands(rush_audit *audit, const rush_node *node) {
     rush_dims result, second = *first;
     rush_usual_sizes(audit->graph, node, &result);
     switch (node->op) {
-    case RUSH_OP_CONVOLUTION: audit_convolution(audit, node, usage); break;
+    case RUSH_OP_CONVOLUTION: audit_convolution(audit, node, node->inputs[1], node); return;
+    case RUSH_OP_FILTER_GRADIENT: audit_convolution(audit, node, node, node->inputs[1]); return;
     case RUSH_OP_ATTENTION: audit_attention(audit, node, usage); break;
     case RUSH_OP_MATMUL:
         second.at[last - 1] = first->at[last];

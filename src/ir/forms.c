@@ -10,6 +10,8 @@ static const double ZERO_AND_ONE[] = {0, 1}, ONE[] = {1};
 #define PAIR(name, usual, most) {RUSH_SETTING_PAIR, name, usual, usual, most, NULL}
 #define CHOICE(name, choices) {RUSH_SETTING_CHOICE, name, 0, 0, 0, choices}
 #define DIMS {RUSH_SETTING_DIMS, "dims", 0, 0, RUSH_MAX_RANK - 1, NULL}
+#define SLIDING PAIR("stride", 1, INT32_MAX), PAIR("padding", 0, INT32_MAX), \
+                PAIR("dilation", 1, INT32_MAX), INTEGER("groups", 1, 1, INT32_MAX)
 #define GENERATOR {.kind = RUSH_SETTING_GENERATOR, .name = "generator"}
 #define INPUT {.kind = RUSH_SETTING_INPUT}
 #define HIDDEN {.kind = RUSH_SETTING_HIDDEN}
@@ -29,10 +31,8 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_GREATEST]        = {.settings = {DIMS}},
     [RUSH_OP_LEAST]           = {.settings = {DIMS}},
     [RUSH_OP_SCATTER]         = {.settings = {CHOICE("mode", SCATTER_MODES)}},
-    [RUSH_OP_CONVOLUTION]     = {.settings = {PAIR("stride", 1, INT32_MAX),
-                                              PAIR("padding", 0, INT32_MAX),
-                                              PAIR("dilation", 1, INT32_MAX),
-                                              INTEGER("groups", 1, 1, INT32_MAX)}},
+    [RUSH_OP_CONVOLUTION]     = {.settings = {SLIDING}},
+    [RUSH_OP_FILTER_GRADIENT] = {.settings = {SLIDING}},
     [RUSH_OP_SCAN]            = {.settings = {CHOICE("mode", SCAN_MODES)}},
     [RUSH_OP_RANK]            = {.settings = {CHOICE("descending", FLAG), CHOICE("unstable", FLAG),
                                               CHOICE("topk", FLAG)}},

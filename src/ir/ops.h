@@ -140,6 +140,7 @@ enum {
     X(CONVOLUTION, "convolution", 2,             RUSH_ROUTINE)                                     \
     /* In bodies alone, where it becomes a third input of one of the two above. */                 \
     X(PACK,        "pack",        1,             RUSH_ROUTINE)                                     \
+    X(FILTER_GRADIENT, "filter_gradient", 2,     RUSH_ROUTINE)                                     \
     /* In bodies alone, for a MATMUL that has an attribute. The text form leaves that out. */      \
     X(MATMUL_BF16, "matmul_bf16", 2,             RUSH_ROUTINE)                                     \
     X(ATTENTION,   "attention",   RUSH_VARIADIC, RUSH_ROUTINE)                                     \

@@ -26,12 +26,44 @@ typedef struct {
     rush_choice choice;
 } rush_convolution_plan;
 
+rush_convolution_plan rush_plan_convolution(const rush_routine_call *call,
+                                            const rush_array *weights, const rush_array *result);
+int rush_convolution_workers(const rush_convolution_plan *plan);
+
+/* Which kernel suits the shape of a group. */
+typedef enum {
+    RUSH_LANES_HOLD_FILTERS,
+    RUSH_LANES_HOLD_PIXELS, /* there are few filters */
+    RUSH_LANES_HOLD_GROUPS, /* each has one channel and one filter */
+} rush_lane_contents;
+
+rush_lane_contents rush_lanes_of(const rush_convolution_plan *plan);
+
 /* Sets `weights` and `channels_last`, by a copy in scratch memory if it must. */
 bool rush_flatten_weights(rush_convolution_plan *plan, const rush_array *weights);
 
 typedef struct {
     int64_t first[RUSH_IMAGE_RANK], count[RUSH_IMAGE_RANK];
 } rush_box;
+
+typedef struct {
+    const int64_t *sizes;            /* of the result */
+    int64_t pieces[RUSH_IMAGE_RANK]; /* how often each of its dimensions is cut */
+    int64_t span, slice;             /* each `span` of channels is cut into slices this wide */
+} rush_boxes;
+
+/* From the innermost. */
+static const int RUSH_PIXEL_DIMS[] = {RUSH_X, RUSH_Y, RUSH_IMAGE};
+
+/* Into boxes of at most `most` pixels. The caller then sets the slices, and cuts the channels. */
+rush_boxes rush_cut_pixels(const rush_array *result, int64_t most);
+void rush_cut_channels(rush_boxes *boxes);
+
+static inline int64_t rush_pixel_boxes(const rush_boxes *boxes) {
+    return boxes->pieces[RUSH_IMAGE] * boxes->pieces[RUSH_Y] * boxes->pieces[RUSH_X];
+}
+
+rush_box rush_box_at(const rush_boxes *boxes, int64_t slice, int64_t pixel_box);
 
 typedef enum {
     RUSH_WINDOW_AS_INPUT,      /* the input itself, or a padded copy that is cheap to make */
@@ -55,6 +87,14 @@ bool rush_open_window(rush_taps *window, const rush_convolution_plan *plan, cons
 void rush_store_box(const rush_convolution_plan *plan, const rush_box *box, float *values,
                     const int64_t strides[RUSH_IMAGE_RANK]);
 
+/* The reverse, for a gradient that stands in the result's place. */
+void rush_load_box(const rush_convolution_plan *plan, const rush_box *box, float *values,
+                   const int64_t strides[RUSH_IMAGE_RANK]);
+
+/* A box of that gradient with a row of whole vectors for each pixel, in scratch memory if need be.
+ * Its data is NULL if there is none. */
+rush_matrix rush_load_pixels(const rush_convolution_plan *plan, const rush_box *box);
+
 static inline int64_t rush_box_pixels(const rush_box *box) {
     return box->count[RUSH_IMAGE] * box->count[RUSH_Y] * box->count[RUSH_X];
 }
@@ -77,11 +117,19 @@ static inline bool rush_is_square_in_place(const rush_convolution_plan *plan) {
 /* Returns false when there is no scratch memory. The bits do not depend on the box. */
 typedef bool rush_convolver(const rush_convolution_plan *plan, const rush_box *box);
 
-/* Vectors run along the filters. The box lies inside one group. */
+/* The box lies inside one group, unless the lanes hold groups. */
 RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_dense);
-/* Vectors run along the pixels, for groups with few filters. The box lies inside one group. */
 RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_planes);
-/* Vectors run along the groups, each of which has one channel and one filter. */
 RUSH_DECLARE_PER_ISA(rush_convolver, rush_convolve_depthwise);
+
+/* Adds what a box gives to the gradient of its filters. `sums` has a row of whole vectors for each
+ * weight of a filter, and a column for each filter. Returns false when there is no scratch memory.
+ */
+typedef bool rush_gradient_adder(const rush_convolution_plan *plan, const rush_box *box,
+                                 rush_matrix sums);
+
+RUSH_DECLARE_PER_ISA(rush_gradient_adder, rush_add_dense_gradient);
+RUSH_DECLARE_PER_ISA(rush_gradient_adder, rush_add_planes_gradient);
+RUSH_DECLARE_PER_ISA(rush_gradient_adder, rush_add_depthwise_gradient);
 
 #endif

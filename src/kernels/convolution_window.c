@@ -133,6 +133,21 @@ static const int64_t *weight_offsets(const rush_convolution_plan *plan, const wi
     return offsets;
 }
 
+static bool lies_inside(const window_axis *axis, int64_t size) {
+    return axis->origin >= 0 && axis->origin + axis->length <= size;
+}
+
+/* Whether the input itself can serve as the window. */
+static bool needs_no_copy(const window_shape *w, const rush_convolution_plan *plan,
+                          rush_window_layout layout) {
+    const rush_array *input = plan->input;
+    const bool fills_vectors =
+        input->strides[RUSH_CHANNEL] == 1 && w->channels % plan->kernels->lanes == 0;
+    return (layout == RUSH_WINDOW_AS_INPUT ||
+            (layout == RUSH_WINDOW_CHANNELS_LAST && fills_vectors)) &&
+           lies_inside(&w->y, input->sizes[RUSH_Y]) && lies_inside(&w->x, input->sizes[RUSH_X]);
+}
+
 bool rush_open_window(rush_taps *window, const rush_convolution_plan *plan, const rush_box *box,
                       rush_window_layout layout) {
     const int64_t *first = box->first, *count = box->count, *strides = plan->input->strides;
@@ -144,7 +159,7 @@ bool rush_open_window(rush_taps *window, const rush_convolution_plan *plan, cons
     int64_t channel = first[RUSH_CHANNEL] / plan->filters * plan->channels;
     float *input = (float *)plan->input->data +
                    (first[RUSH_IMAGE] * strides[RUSH_IMAGE] + channel * strides[RUSH_CHANNEL]);
-    if (layout == RUSH_WINDOW_AS_INPUT && plan->y.padding == 0 && plan->x.padding == 0)
+    if (needs_no_copy(&w, plan, layout))
         view_input(&w, strides, input);
     else if (!copy_input(&w, plan, input, count[RUSH_IMAGE], layout))
         return false;
@@ -185,6 +200,15 @@ void rush_store_box(const rush_convolution_plan *plan, const rush_box *box, floa
                    values + image * strides[RUSH_IMAGE], strides, box->count);
 }
 
+void rush_load_box(const rush_convolution_plan *plan, const rush_box *box, float *values,
+                   const int64_t strides[RUSH_IMAGE_RANK]) {
+    const int64_t *from = plan->result->strides;
+    float *source = box_in_result(plan, box);
+    for (int64_t image = 0; image < box->count[RUSH_IMAGE]; image++)
+        copy_image(plan->kernels, values + image * strides[RUSH_IMAGE], strides,
+                   source + image * from[RUSH_IMAGE], from, box->count);
+}
+
 rush_matrix rush_pixel_rows(const rush_convolution_plan *plan, const rush_box *box, float *spare) {
     const int64_t *count = box->count, *strides = plan->result->strides;
     int64_t row = count[RUSH_X] * strides[RUSH_X];
@@ -198,4 +222,19 @@ void rush_store_pixels(const rush_convolution_plan *plan, const rush_box *box, r
     if (rows.data == box_in_result(plan, box)) return;
     int64_t row = box->count[RUSH_X] * rows.down;
     rush_store_box(plan, box, rows.data, (int64_t[]){box->count[RUSH_Y] * row, 1, row, rows.down});
+}
+
+rush_matrix rush_load_pixels(const rush_convolution_plan *plan, const rush_box *box) {
+    const int64_t pitch = rush_round_up(box->count[RUSH_CHANNEL], plan->kernels->lanes);
+    const rush_matrix in_place = rush_pixel_rows(plan, box, NULL);
+    /* Rows that lie far apart would evict each other from the cache. */
+    if (in_place.data && pitch == box->count[RUSH_CHANNEL] && in_place.down <= 3 * pitch)
+        return in_place;
+    const size_t bytes = sizeof(float) * (size_t)(rush_box_pixels(box) * pitch);
+    float *rows = rush_scratch_take(bytes);
+    if (!rows) return (rush_matrix){0};
+    if (pitch != box->count[RUSH_CHANNEL]) memset(rows, 0, bytes);
+    const int64_t row = box->count[RUSH_X] * pitch;
+    rush_load_box(plan, box, rows, (int64_t[]){box->count[RUSH_Y] * row, 1, row, pitch});
+    return (rush_matrix){rows, pitch, 1};
 }

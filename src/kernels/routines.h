@@ -32,9 +32,14 @@ rush_routine rush_matmul;
 rush_routine rush_matmul_bf16;
 
 /* f32 [n, c, h, w] with weights [k, c / groups, r, s] gives [n, k, oh, ow], without a bias.
- * attrs: stride h, w, padding h, w, dilation h, w, groups. The result has any dense layout.
+ * attrs: stride h, w, padding h, w, dilation h, w, groups. The padding comes first, and as many
+ * zeros follow the image as oh and ow need. The result has any dense layout.
  * With one group, a third input may hold the weights packed. */
 rush_routine rush_convolution;
+
+/* The input [n, c, h, w] of such a convolution, and the gradient [n, k, oh, ow] of its result, give
+ * the gradient [k, c / groups, r, s] of its weights, in any dense layout. */
+rush_routine rush_filter_gradient;
 
 /* Weights in the order in which this instruction set's tiles read them. attrs[0] is the form:
  *   RUSH_PACK_MATRIX    [..., k, n] gives [k, n]

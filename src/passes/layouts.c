@@ -54,7 +54,7 @@ static bool can_be_member(const rush_node *node) {
 static bool reads_planes(const families *all, const rush_node *node) {
     for (int k = 0; k < node->input_count; k++) {
         const rush_node *input = node->inputs[k];
-        if (!is_member(all, input) && has_pixels(input) &&
+        if (!is_member(all, input) && has_pixels(input) && input->op != RUSH_OP_EMPTY &&
             rush_typical(input->strides.at[CHANNELS]) > 1 && !rush_is(input->sizes.at[CHANNELS], 1))
             return true;
     }
@@ -63,6 +63,7 @@ static bool reads_planes(const families *all, const rush_node *node) {
 
 static void join(families *all, const rush_node *node) {
     all->leaders[node->index] = founds_family(node) ? node->index : OUTSIDE;
+    if (node->op == RUSH_OP_FILTER_GRADIENT || node->op == RUSH_OP_CHECK) return; /* any layout */
     for (int k = node->op == RUSH_OP_CONVOLUTION; k < node->input_count; k++) {
         rush_node *input = node->inputs[k];
         if (!is_member(all, input) || !has_pixels(input)) continue;

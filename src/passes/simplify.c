@@ -30,7 +30,7 @@ static void count_use(simplifier *pass, const rush_node *node) {
 static bool takes_any_layout(const rush_node *node) {
     return rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES) || node->op == RUSH_OP_GATHER ||
            node->op == RUSH_OP_CONCAT || node->op == RUSH_OP_CONVOLUTION ||
-           node->op == RUSH_OP_ATTENTION;
+           node->op == RUSH_OP_FILTER_GRADIENT || node->op == RUSH_OP_ATTENTION;
 }
 
 /* copy(x) => x in the copy's layout. Sound when nothing else reads x and x has memory of its own.

@@ -10,6 +10,7 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
     [RUSH_OP_MATMUL] = rush_matmul,
     [RUSH_OP_MATMUL_BF16] = rush_matmul_bf16,
     [RUSH_OP_CONVOLUTION] = rush_convolution,
+    [RUSH_OP_FILTER_GRADIENT] = rush_filter_gradient,
     [RUSH_OP_PACK] = rush_pack,
     [RUSH_OP_ATTENTION] = rush_attention,
     [RUSH_OP_SCAN] = rush_scan,

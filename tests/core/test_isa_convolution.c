@@ -18,6 +18,24 @@ static expectation expect_convolution(const rush_routine_call *call, const int64
     return expect_sum(total);
 }
 
+static expectation expect_filter_gradient(const rush_routine_call *call, const int64_t at[4]) {
+    const rush_array *input = &call->inputs[0], *gradient = &call->inputs[1];
+    const int64_t *attrs = call->attrs, *sizes = gradient->sizes;
+    int64_t channel = at[0] / (sizes[1] / attrs[6]) * call->result->sizes[1] + at[1];
+    exact_sum total = {0};
+    for (int64_t i = 0; i < sizes[2]; i++) {
+        for (int64_t j = 0; j < sizes[3]; j++) {
+            int64_t y = i * attrs[0] - attrs[2] + at[2] * attrs[4];
+            int64_t x = j * attrs[1] - attrs[3] + at[3] * attrs[5];
+            if (y < 0 || y >= input->sizes[2] || x < 0 || x >= input->sizes[3]) continue;
+            for (int64_t n = 0; n < sizes[0]; n++)
+                add_term(&total,
+                         read_4d(input, n, channel, y, x) * read_4d(gradient, n, at[0], i, j));
+        }
+    }
+    return expect_sum(total);
+}
+
 typedef struct {
     int64_t size, taps, stride, padding, dilation;
 } axis;
@@ -30,6 +48,12 @@ typedef struct {
 static int64_t result_size(axis a) {
     int64_t room = a.size + 2 * a.padding - (a.taps - 1) * a.dilation;
     return room > 0 ? (room - 1) / a.stride + 1 : 0;
+}
+
+/* A result need not end where the padded image does. */
+static int64_t any_result_size(axis a) {
+    const int64_t usual = result_size(a);
+    return usual <= 1 || pick(0, 3) ? usual : pick(1, usual + 2);
 }
 
 static axis pick_axis(void) {
@@ -59,15 +83,35 @@ static void check_with(rush_routine *routine, rush_choice choice, convolution_ca
         random_array(RUSH_F32, (int64_t[]){c.groups * c.filters, c.channels, c.y.taps, c.x.taps},
                      weight_layout)};
     if (pick(0, 3) == 0) plant(&inputs[0].array, pick(0, 1) ? NAN : INFINITY);
-    check_routine(routine, expect_convolution,
-                  (rush_routine_call){.input_count = 2, .attrs = attrs, .choice = choice}, inputs,
-                  (int64_t[]){c.images, c.groups * c.filters, result_size(c.y), result_size(c.x)},
-                  result_layout);
+    check_routine(
+        routine, expect_convolution,
+        (rush_routine_call){.input_count = 2, .attrs = attrs, .choice = choice}, inputs,
+        (int64_t[]){c.images, c.groups * c.filters, any_result_size(c.y), any_result_size(c.x)},
+        result_layout);
 }
 
+static void check_filter_gradient(convolution_case c, test_layout input_layout,
+                                  test_layout gradient_layout, test_layout result_layout) {
+    const int64_t attrs[] = {c.y.stride,   c.x.stride,   c.y.padding, c.x.padding,
+                             c.y.dilation, c.x.dilation, c.groups};
+    test_array inputs[] = {
+        random_array(RUSH_F32, (int64_t[]){c.images, c.groups * c.channels, c.y.size, c.x.size},
+                     input_layout),
+        random_array(
+            RUSH_F32,
+            (int64_t[]){c.images, c.groups * c.filters, any_result_size(c.y), any_result_size(c.x)},
+            gradient_layout)};
+    if (pick(0, 3) == 0) plant(&inputs[0].array, pick(0, 1) ? NAN : INFINITY);
+    check_routine(rush_filter_gradient, expect_filter_gradient,
+                  (rush_routine_call){.input_count = 2, .attrs = attrs}, inputs,
+                  (int64_t[]){c.groups * c.filters, c.channels, c.y.taps, c.x.taps}, result_layout);
+}
+
+/* The gradient of its weights too, with the last two layouts exchanged. */
 static void check_convolution(convolution_case c, test_layout input_layout,
                               test_layout weight_layout, test_layout result_layout) {
     check_with(rush_convolution, (rush_choice){0}, c, input_layout, weight_layout, result_layout);
+    check_filter_gradient(c, input_layout, weight_layout, result_layout);
 }
 
 static void check_with_any_choice(rush_routine *routine, convolution_case c) {

@@ -69,3 +69,35 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
     }
     return true;
 }
+
+/* The same tiles with the offsets exchanged: a row for each weight, and a step for each pixel. */
+bool RUSH_PER_ISA(rush_add_dense_gradient)(const rush_convolution_plan *plan, const rush_box *box,
+                                           rush_matrix sums) {
+    enum { PIXEL_RUN = 128 }; /* so many rows of a panel stay in the first cache */
+    rush_taps window;
+    if (!rush_open_window(&window, plan, box, RUSH_WINDOW_AS_INPUT)) return false;
+    const int64_t pixels = rush_box_pixels(box), *pixel_offsets = rush_pixel_offsets(&window, box);
+    if (!pixel_offsets) return false;
+    const rush_scratch_mark mark = rush_scratch_save();
+    for (int64_t filter = 0; filter < box->count[RUSH_CHANNEL]; filter += PANEL) {
+        rush_box part = *box;
+        part.first[RUSH_CHANNEL] += filter;
+        part.count[RUSH_CHANNEL] = RUSH_MIN(PANEL, box->count[RUSH_CHANNEL] - filter);
+        const rush_matrix given = rush_load_pixels(plan, &part);
+        if (!given.data) return false;
+        for (int64_t pixel = 0; pixel < pixels; pixel += PIXEL_RUN)
+            multiply_strip(&(strip){.a = window.data,
+                                    .b = element(&given, pixel, 0),
+                                    .c = element(&sums, 0, filter),
+                                    .row_offsets = window.offsets,
+                                    .step_offsets = pixel_offsets + pixel,
+                                    .b_down = given.down,
+                                    .c_down = sums.down,
+                                    .rows = plan->depth,
+                                    .columns = part.count[RUSH_CHANNEL],
+                                    .depth = RUSH_MIN(PIXEL_RUN, pixels - pixel),
+                                    .accumulates = true});
+        rush_scratch_restore(mark);
+    }
+    return true;
+}
