@@ -15,10 +15,10 @@ typedef void rush_plane_copier(char *target, const char *source, rush_axis rows,
 RUSH_DECLARE_PER_ISA(rush_plane_copier, rush_copy_plane);
 
 /* Run i begins at source + i * line.source_step. It belongs at target + i * line.target_step,
- * moved by indices[i * index_stride] * index_step. */
+ * moved by indices[i * index_stride] * index_step. A sheet is such lines, one after another. */
 typedef struct {
-    rush_axis line, run;
-    int64_t index_stride, index_step;
+    rush_axis sheet, line, run;
+    int64_t sheet_index_stride, index_stride, index_step;
     rush_dtype dtype;
     int mode;
 } rush_runs;
@@ -29,5 +29,9 @@ enum { RUSH_SCATTER_SAVE = RUSH_SCATTER_MIN + 1 };
 typedef void rush_run_mover(const rush_runs *runs, char *target, char *source,
                             const int64_t *indices);
 RUSH_DECLARE_PER_ISA(rush_run_mover, rush_move_runs);
+
+/* Whether each of these adjacent indices is at least 0 and below the limit. */
+typedef bool rush_index_checker(const int64_t *indices, int64_t count, int64_t limit);
+RUSH_DECLARE_PER_ISA(rush_index_checker, rush_indices_are_below);
 
 #endif

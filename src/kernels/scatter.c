@@ -30,6 +30,8 @@ static bool all_below(const int64_t *entries, const int64_t *sizes, const int64_
                       int rank, uint64_t limit) {
     if (rank == 0) return (uint64_t)*entries < limit;
     int64_t size = sizes[0], stride = strides[0];
+    if (rank == 1 && stride == 1)
+        return RUSH_FOR_THIS_CPU(rush_indices_are_below)(entries, size, (int64_t)limit);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < size; i++)
         if (rank == 1 ? (uint64_t)entries[i * stride] >= limit
@@ -126,6 +128,13 @@ static void move_axes(const scatter_plan *plan, int rank, char *target, char *so
         return;
     }
     const scatter_axis *outer = &plan->axes[rank - 1];
+    if (rank == 3 && plan->spec->index_count == 1) {
+        rush_runs runs = plan->runs;
+        runs.sheet = outer->axis;
+        runs.sheet_index_stride = outer->index_strides[0];
+        plan->move(&runs, target, source, indices[0]);
+        return;
+    }
     for (int64_t i = 0; i < outer->axis.size; i++) {
         const int64_t *moved[RUSH_MAX_RANK] = {0};
         for (int k = 0; k < plan->spec->index_count; k++) {
@@ -170,8 +179,9 @@ static void move_all(const rush_scatter_spec *spec, int mode) {
     plan.move = RUSH_FOR_THIS_CPU(rush_move_runs);
     list_axes(&plan);
     rush_dtype dtype = spec->target.dtype;
-    plan.runs =
-        (rush_runs){plan.axes[1].axis, plan.axes[0].axis, 1, rush_dtype_size(dtype), dtype, mode};
+    plan.runs = (rush_runs){
+        {.size = 1}, plan.axes[1].axis, plan.axes[0].axis, 0, 1, rush_dtype_size(dtype), dtype,
+        mode};
     if (spec->index_count == 1) {
         plan.runs.index_stride = plan.axes[1].index_strides[0];
         plan.runs.index_step *= spec->index_strides[0];

@@ -63,7 +63,7 @@ RUSH_TEMPLATE bool is_dense(rush_axis run, int64_t bytes) {
     return run.target_step == bytes && run.source_step == bytes;
 }
 
-RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+RUSH_TEMPLATE void apply_to_line(rush_dtype dtype, int64_t bytes, int mode, operands in) {
     rush_axis line = in.runs.line, run = in.runs.run;
     if (run.size == 1) {
         /* Where loads wait for the address of every earlier store, these are worth having early. */
@@ -90,6 +90,16 @@ RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, oper
             for (int64_t j = 0; j < run.size; j++)
                 apply(dtype, bytes, mode, target + j * run.target_step,
                       source + j * run.source_step);
+    }
+}
+
+RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+    for (int64_t i = 0; i < in.runs.sheet.size; i++) {
+        operands line = in;
+        line.target += i * in.runs.sheet.target_step;
+        line.source += i * in.runs.sheet.source_step;
+        line.indices += i * in.runs.sheet_index_stride;
+        apply_to_line(dtype, bytes, mode, line);
     }
 }
 
@@ -127,4 +137,12 @@ void RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, char *target, char *sou
     case RUSH_SCATTER_MIN: combine(RUSH_SCATTER_MIN, in); break;
     default: assert(!"unknown scatter mode");
     }
+}
+
+/* With no branch, so that it is vectorised: an index outside has the sign in one of two terms. */
+bool RUSH_PER_ISA(rush_indices_are_below)(const int64_t *indices, int64_t count, int64_t limit) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; i++)
+        signs |= (uint64_t)indices[i] | ((uint64_t)limit - 1 - (uint64_t)indices[i]);
+    return signs >> 63 == 0;
 }
