@@ -4,9 +4,6 @@
 
 enum { IMAGE, CHANNEL, Y, X };
 
-/* With a stride our gradients compute a margin that is thrown away, and large ones lose by it. */
-enum { MOST_STRIDED_TERMS = 1 << 26 };
-
 typedef struct {
     int64_t stride, padding, dilation;
 } axis;
@@ -56,20 +53,20 @@ static rush_dims convolved_sizes(lowering *ctx, const rush_dims *image, const ru
     return sizes;
 }
 
-/* `like` is the tensor whose layout the result takes, or NULL. */
-static rush_node *convolve(lowering *ctx, rush_node *x, rush_node *weights, const axis axes[2],
-                           int64_t groups, const rush_array *like) {
+/* A CONVOLUTION or a FILTER_GRADIENT. */
+static rush_node *slide(lowering *ctx, rush_op op, rush_node *x, rush_node *other,
+                        const settings *given, const rush_dims *sizes) {
+    const axis *axes = given->axes;
     int64_t attrs[] = {axes[0].stride,   axes[1].stride,   axes[0].padding, axes[1].padding,
-                       axes[0].dilation, axes[1].dilation, groups};
-    rush_node node = {.op = RUSH_OP_CONVOLUTION,
+                       axes[0].dilation, axes[1].dilation, given->groups};
+    rush_node node = {.op = op,
                       .dtype = RUSH_F32,
-                      .sizes = convolved_sizes(ctx, &x->sizes, &weights->sizes, axes),
-                      .inputs = (rush_node *[]){x, weights},
+                      .sizes = *sizes,
+                      .inputs = (rush_node *[]){x, other},
                       .input_count = 2,
                       .attrs = attrs,
                       .attr_count = RUSH_COUNT_OF(attrs)};
-    if (ctx->declined) return x;
-    if (like) node.strides = rush_layout_like(ctx->trace, ctx->call, &node.sizes, like);
+    node.strides = rush_layout_of_result(ctx, op == RUSH_OP_FILTER_GRADIENT, sizes);
     return rush_emit(ctx->trace, &node);
 }
 
@@ -86,22 +83,17 @@ static bool weights_fit(lowering *ctx, const rush_expr *channels, const rush_dim
 
 /* The results at one remainder modulo the stride are a plain convolution with some of the taps. */
 typedef struct {
-    int64_t first, count; /* of the results */
     int64_t last_tap, taps;
-    int64_t skipped; /* results of the plain convolution that come before the first */
+    int64_t skipped; /* elements of the input that no tap meets */
     axis plain;
 } phase;
 
-static phase phase_of(axis along, int64_t taps, int64_t given, int64_t wanted, int64_t first) {
+static phase phase_of(axis along, int64_t taps, int64_t first) {
     const int64_t stride = along.stride, first_tap = (first + along.padding) % stride;
-    phase part = {.first = first,
-                  .count = (wanted - first + stride - 1) / stride,
-                  .taps = (taps - first_tap + stride - 1) / stride};
+    phase part = {.taps = (taps - first_tap + stride - 1) / stride};
     part.last_tap = first_tap + (part.taps - 1) * stride;
-    const int64_t lead = (first + along.padding) / stride;
-    const int64_t before = (part.taps - 1) * along.dilation - lead;
-    const int64_t after = part.count + lead - given;
-    part.plain = (axis){1, RUSH_MAX(0, RUSH_MAX(before, after)), along.dilation};
+    const int64_t before = (part.taps - 1) * along.dilation - (first + along.padding) / stride;
+    part.plain = (axis){1, RUSH_MAX(0, before), along.dilation};
     part.skipped = part.plain.padding - before;
     return part;
 }
@@ -117,24 +109,28 @@ static rush_node *turned_weights(lowering *ctx, rush_node *weights, int64_t grou
 }
 
 static rush_node *add_phase(lowering *ctx, rush_node *result, rush_node *x, rush_node *weights,
-                            const settings *given, const phase parts[2]) {
+                            const settings *given, const int64_t firsts[2]) {
     rush_map taps = rush_map_identity(ctx->pool, &weights->sizes);
     rush_map place = rush_map_identity(ctx->pool, &result->sizes);
-    for (int d = Y; d <= X; d++) {
-        const phase *part = &parts[d - Y];
-        const int64_t stride = given->axes[d - Y].stride;
-        if (!part->taps || !part->count) return result;
-        rush_map_slice(ctx->pool, &taps, d, integer(ctx, part->last_tap), integer(ctx, part->taps),
+    settings plain = *given;
+    for (int k = 0, d = Y; k < 2; k++, d++) {
+        const int64_t stride = given->axes[k].stride;
+        const phase part = phase_of(given->axes[k], weights->sizes.at[d]->value.i, firsts[k]);
+        const rush_expr *count =
+            quotient(ctx, plus(ctx, result->sizes.at[d], integer(ctx, stride - 1 - firsts[k])),
+                     integer(ctx, stride));
+        if (!part.taps || !decide(ctx, positive(ctx, count))) return result;
+        rush_map_slice(ctx->pool, &taps, d, integer(ctx, part.last_tap), integer(ctx, part.taps),
                        integer(ctx, -stride));
-        rush_map_slice(ctx->pool, &place, d, integer(ctx, part->first), integer(ctx, part->count),
-                       integer(ctx, stride));
+        rush_map_slice(ctx->pool, &place, d, integer(ctx, firsts[k]), count, integer(ctx, stride));
+        const rush_expr *skipped = integer(ctx, part.skipped);
+        if (!decide(ctx, at_most(ctx, skipped, x->sizes.at[d]))) skipped = x->sizes.at[d];
+        x = rush_narrow(ctx, x, d, skipped, minus(ctx, x->sizes.at[d], skipped));
+        plain.axes[k] = part.plain;
     }
-    rush_node *sums = convolve(ctx, x, rush_view(ctx->trace, weights, &taps),
-                               (axis[]){parts[0].plain, parts[1].plain}, given->groups, NULL);
-    if (ctx->declined) return result;
-    for (int d = Y; d <= X; d++)
-        sums = rush_narrow(ctx, sums, d, integer(ctx, parts[d - Y].skipped), place.sizes.at[d]);
-    if (rush_map_is_identity(&place, &result->sizes)) return sums;
+    rush_node *sums = slide(ctx, RUSH_OP_CONVOLUTION, x, rush_view(ctx->trace, weights, &taps),
+                            &plain, &place.sizes);
+    if (given->axes[0].stride * given->axes[1].stride == 1) return sums;
     return rush_update(ctx->trace, result, &place, sums);
 }
 
@@ -143,23 +139,23 @@ static rush_node *convolve_back(lowering *ctx, rush_node *x, rush_node *weights,
                                 const settings *given, const rush_dims *sizes) {
     enum { LONGEST_STRIDE = 4 }; /* each phase is a node of its own */
     const axis *axes = given->axes;
+    bool has_gaps = false;
     for (int d = Y; d <= X; d++) {
         const axis *along = &axes[d - Y];
-        if (!rush_is_constant(x->sizes.at[d]) || !rush_is_constant(sizes->at[d]) ||
-            !rush_is_constant(weights->sizes.at[d]) || along->stride > LONGEST_STRIDE ||
+        if (!rush_is_constant(weights->sizes.at[d]) || along->stride > LONGEST_STRIDE ||
             (along->stride > 1 && along->dilation > 1))
             return NULL;
+        has_gaps |= weights->sizes.at[d]->value.i < along->stride;
     }
     weights = turned_weights(ctx, weights, given->groups);
-    rush_node *result = zeros(ctx, RUSH_F32, sizes);
-    for (int64_t i = 0; i < axes[0].stride * axes[1].stride; i++) {
-        const int64_t firsts[] = {i / axes[1].stride, i % axes[1].stride};
-        phase parts[2];
-        for (int k = 0; k < 2; k++)
-            parts[k] = phase_of(axes[k], weights->sizes.at[Y + k]->value.i,
-                                x->sizes.at[Y + k]->value.i, sizes->at[Y + k]->value.i, firsts[k]);
-        result = add_phase(ctx, result, x, weights, given, parts);
+    rush_node *result = rush_blank(ctx, RUSH_F32, sizes);
+    if (has_gaps) {
+        const rush_map whole = rush_map_identity(ctx->pool, sizes);
+        result = rush_update(ctx->trace, result, &whole, constant(ctx, 0));
     }
+    for (int64_t i = 0; i < axes[0].stride * axes[1].stride; i++)
+        result = add_phase(ctx, result, x, weights, given,
+                           (int64_t[]){i / axes[1].stride, i % axes[1].stride});
     return result;
 }
 
@@ -200,6 +196,8 @@ static rush_node *transposed_convolution(lowering *ctx, rush_node *x, rush_node 
             plus(ctx, times(ctx, x->sizes.at[Y + k], integer(ctx, along->stride)),
                  plus(ctx, times(ctx, weights->sizes.at[Y + k], integer(ctx, along->dilation)),
                       integer(ctx, rest)));
+        if (!decide(ctx, positive(ctx, lesser(ctx, sizes.at[Y + k], x->sizes.at[Y + k]))))
+            return NULL;
     }
     if (spreads_one_pixel(x, weights, given, &sizes)) return spread_pixel(ctx, x, weights, &sizes);
     return convolve_back(ctx, x, weights, given, &sizes);
@@ -217,11 +215,12 @@ static bool lower_convolution(lowering *ctx) {
     if (!takes(ctx, 0)) return false;
     const settings given = read_settings(ctx, tensor_at(ctx, 0)->sizes.rank == 3);
     rush_node *x = image_at(ctx, 0), *weights = image_at(ctx, 1), *result = NULL;
-    if (given.is_transposed)
+    if (given.is_transposed) {
         result = transposed_convolution(ctx, x, weights, &given);
-    else if (weights_fit(ctx, x->sizes.at[CHANNEL], &weights->sizes, given.groups))
-        result = convolve(ctx, x, weights, given.axes, given.groups,
-                          given.is_signal ? NULL : &ctx->call->results[0].example);
+    } else if (weights_fit(ctx, x->sizes.at[CHANNEL], &weights->sizes, given.groups)) {
+        const rush_dims sizes = convolved_sizes(ctx, &x->sizes, &weights->sizes, given.axes);
+        if (!ctx->declined) result = slide(ctx, RUSH_OP_CONVOLUTION, x, weights, &given, &sizes);
+    }
     if (!result || ctx->declined) return false;
     if (has(ctx, BIAS)) {
         rush_node *bias = operand(ctx, BIAS);
@@ -233,41 +232,29 @@ static bool lower_convolution(lowering *ctx) {
     return give_image(ctx, &given, result);
 }
 
-/* Each channel is an image whose channels are the batch, and the gradient gives the filters. */
-static rush_node *gradient_of_weights(lowering *ctx, rush_node *gradient, rush_node *x,
-                                      const rush_dims *sizes, const axis axes[2]) {
-    const axis swapped[] = {{axes[0].dilation, axes[0].padding, axes[0].stride},
-                            {axes[1].dilation, axes[1].padding, axes[1].stride}};
-    rush_node *sums = convolve(ctx, rush_move_dim(ctx, x, CHANNEL, IMAGE),
-                               rush_move_dim(ctx, gradient, CHANNEL, IMAGE), swapped, 1, NULL);
-    for (int d = Y; d <= X && !ctx->declined; d++)
-        sums = rush_narrow(ctx, sums, d, integer(ctx, 0), sizes->at[d]);
-    return rush_move_dim(ctx, sums, CHANNEL, IMAGE);
-}
-
+/* For a transposed convolution, the image and the gradient of its result change places. */
 static bool lower_convolution_backward(lowering *ctx) {
     if (!takes(ctx, 1)) return false;
     compute_in(ctx, RUSH_F32);
     const settings given = read_settings(ctx, tensor_at(ctx, 1)->sizes.rank == 3);
     rush_node *gradient = image_at(ctx, 0), *x = image_at(ctx, 1), *weights = image_at(ctx, 2);
-    if (given.is_transposed || given.groups != 1 ||
-        !decide(ctx, positive(ctx, x->sizes.at[IMAGE])) ||
-        !weights_fit(ctx, x->sizes.at[CHANNEL], &weights->sizes, 1))
+    rush_node *image = given.is_transposed ? gradient : x;
+    rush_node *convolved = given.is_transposed ? x : gradient;
+    if (!decide(ctx, positive(ctx, x->sizes.at[IMAGE])) ||
+        !weights_fit(ctx, image->sizes.at[CHANNEL], &weights->sizes, given.groups))
         return false;
-    const rush_dims sizes = convolved_sizes(ctx, &x->sizes, &weights->sizes, given.axes);
-    if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &sizes)) return false;
-    const rush_expr *terms = times(ctx, element_count(ctx, &sizes),
-                                   rush_count_over(ctx, &weights->sizes, ~(1U << IMAGE)));
-    if (given.axes[0].stride * given.axes[1].stride > 1 &&
-        rush_host_is_quicker(ctx, terms, MOST_STRIDED_TERMS))
-        return false;
+    const rush_dims sizes = convolved_sizes(ctx, &image->sizes, &weights->sizes, given.axes);
+    if (ctx->declined || !rush_decide_same_sizes(ctx, &convolved->sizes, &sizes)) return false;
     rush_node *of_input = x;
     if (ctx->call->results[0].kind == RUSH_ARG_TENSOR)
-        of_input = convolve_back(ctx, gradient, weights, &given, &x->sizes);
+        of_input = given.is_transposed
+                       ? slide(ctx, RUSH_OP_CONVOLUTION, gradient, weights, &given, &sizes)
+                       : convolve_back(ctx, gradient, weights, &given, &x->sizes);
     const uint32_t others = all_dims(4) & ~(1U << CHANNEL);
     return of_input && give_image(ctx, &given, of_input) &&
-           give_image(ctx, &given,
-                      gradient_of_weights(ctx, gradient, x, &weights->sizes, given.axes)) &&
+           give_image(
+               ctx, &given,
+               slide(ctx, RUSH_OP_FILTER_GRADIENT, image, convolved, &given, &weights->sizes)) &&
            give(ctx, rush_drop_dims(ctx, sum_over(ctx, gradient, others), others));
 }
 

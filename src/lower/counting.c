@@ -3,7 +3,7 @@
 #include "kernels/routines.h"
 #include "lower/lowering.h"
 
-enum { MOST_BINNED = 1 << 15, MOST_RUNS = 1 << 9 };
+enum { MOST_BINNED = 1 << 15, MOST_RUNS = 1 << 9, MOST_COMPARED = 1 << 12 };
 
 static rush_node *one_index(lowering *ctx) { return index_of(ctx, integer(ctx, 1)); }
 
@@ -82,7 +82,8 @@ static bool lower_unique(lowering *ctx) {
     const rush_dims sizes = x->sizes, flat = vector_of(element_count(ctx, &sizes));
     if ((rush_is_floating(x->dtype) && ctx->variant == SORTED) || sizes.rank == 0 ||
         rush_arg_named(ctx, "dim")->kind != RUSH_ARG_NONE ||
-        !decide(ctx, positive(ctx, flat.at[0])))
+        !decide(ctx, positive(ctx, flat.at[0])) ||
+        (ctx->variant == AS_THEY_COME && rush_host_is_quicker(ctx, flat.at[0], MOST_COMPARED)))
         return false;
     x = rush_reshape(ctx->trace, x, &flat);
     rush_node *order = ctx->variant == SORTED

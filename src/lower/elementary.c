@@ -11,6 +11,21 @@ static bool lower_binary(lowering *ctx) {
     return give(ctx, rush_binary(ctx->trace, ctx->variant, operand(ctx, 0), operand(ctx, 1)));
 }
 
+/* These touch only the sign, so a 16-bit float need not be widened and rounded again. */
+static bool lower_sign_change(lowering *ctx) {
+    const bool is_binary = ctx->variant == RUSH_OP_COPYSIGN;
+    if (!rush_is_narrow(ctx->dtype)) return is_binary ? lower_binary(ctx) : lower_unary(ctx);
+    rush_node *bits[2], *sign = constant_of(ctx, RUSH_I16, INT16_MIN);
+    for (int k = 0; k <= is_binary; k++)
+        bits[k] =
+            rush_bitcast(ctx->trace, rush_arg_as(ctx, rush_arg_at(ctx, k), ctx->dtype), RUSH_I16);
+    rush_node *changed = ctx->variant == RUSH_OP_NEG
+                             ? rush_binary(ctx->trace, RUSH_OP_XOR, bits[0], sign)
+                             : and_of(ctx, bits[0], constant_of(ctx, RUSH_I16, INT16_MAX));
+    if (is_binary) changed = or_of(ctx, changed, and_of(ctx, bits[1], sign));
+    return give(ctx, rush_bitcast(ctx->trace, changed, ctx->dtype));
+}
+
 static bool lower_to_whole(lowering *ctx) {
     return rush_is_floating(ctx->dtype) ? lower_unary(ctx) : give(ctx, operand(ctx, 0));
 }
@@ -105,8 +120,8 @@ static bool lower_nan_to_num(lowering *ctx) {
 }
 
 const lowering_row rush_elementary_lowerings[] = {
-    {"neg", lower_unary, UNARY, RUSH_OP_NEG},
-    {"abs", lower_unary, UNARY, RUSH_OP_ABS},
+    {"neg", lower_sign_change, UNARY, RUSH_OP_NEG},
+    {"abs", lower_sign_change, UNARY, RUSH_OP_ABS},
     {"sign", lower_sign, UNARY, 0},
     {"sgn", lower_sign, UNARY, 0},
     {"floor", lower_to_whole, UNARY, RUSH_OP_FLOOR},
@@ -147,7 +162,7 @@ const lowering_row rush_elementary_lowerings[] = {
     {"rad2deg", lower_rad2deg, UNARY | TO_FLOAT, 0},
     {"atan2", lower_binary, BINARY | TO_FLOAT, RUSH_OP_ATAN2},
     {"hypot", lower_binary, BINARY | TO_FLOAT, RUSH_OP_HYPOT},
-    {"copysign", lower_binary, BINARY | TO_FLOAT, RUSH_OP_COPYSIGN},
+    {"copysign", lower_sign_change, BINARY | TO_FLOAT, RUSH_OP_COPYSIGN},
     {"xlogy", lower_xlogy, BINARY | TO_FLOAT, RUSH_OP_LOG},
     {"special_xlog1py", lower_xlogy, BINARY | TO_FLOAT, RUSH_OP_LOG1P},
     {"logaddexp", lower_logaddexp, BINARY | FLOATS_ONLY, RUSH_OP_EXP},

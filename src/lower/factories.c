@@ -51,9 +51,8 @@ static bool lower_eye(lowering *ctx) {
     const rush_expr *rows = number_at(ctx, 0), *columns = rush_arg_named(ctx, "m")->number;
     rush_dims sizes = {2, {rows, columns ? columns : rows}};
     if (!decide(ctx, not_negative(ctx, lesser(ctx, sizes.at[0], sizes.at[1])))) return false;
-    rush_node *on_diagonal =
-        eq(ctx, rush_coordinate(ctx, &sizes, 0), rush_coordinate(ctx, &sizes, 1));
-    return give(ctx, cast(ctx, on_diagonal, ctx->dtype));
+    rush_node *on_diagonal = is_zero(ctx, rush_diagonal_numbers(ctx, &sizes, 0, 1));
+    return give(ctx, zero_unless(ctx, on_diagonal, constant_of(ctx, ctx->dtype, 1)));
 }
 
 /* Ranges --------------------------------------------------------------------------------------- */

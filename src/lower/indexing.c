@@ -90,7 +90,10 @@ static rush_node *scattered(lowering *ctx, rush_node *x, const selection *chosen
 rush_node *rush_pick(lowering *ctx, rush_node *x, const rush_dims *sizes,
                      rush_node *const *indices) {
     selection chosen = in_place_of(ctx, sizes, x->sizes.rank, indices);
-    return gathered(ctx, x, &chosen);
+    rush_node *picked = gathered(ctx, x, &chosen);
+    if (picked && picked != x && picked->op == RUSH_OP_GATHER && sizes->rank == x->sizes.rank)
+        picked->strides = rush_gapless_like(ctx->trace, sizes, &x->strides);
+    return picked;
 }
 
 rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,

@@ -132,3 +132,18 @@ rush_dims rush_layout_like(rush_trace *trace, const rush_aten_call *call, const 
     rush_order_of_result(trace, call, sizes, example, order);
     return rush_dense_strides(trace->pool, sizes, order);
 }
+
+rush_dims rush_layout_of_result(lowering *ctx, int position, const rush_dims *sizes) {
+    const rush_result *result = &ctx->call->results[position];
+    if (position >= ctx->call->result_count || result->kind != RUSH_ARG_TENSOR ||
+        result->example.rank != sizes->rank)
+        return rush_dense_strides(ctx->pool, sizes, NULL);
+    int order[RUSH_MAX_RANK] = {0};
+    rush_sort_by_stride(&result->example, order);
+    return rush_dense_strides(ctx->pool, sizes, order);
+}
+
+rush_node *rush_lay_out_as_result(lowering *ctx, rush_node *fresh) {
+    fresh->strides = rush_layout_of_result(ctx, 0, &fresh->sizes);
+    return fresh;
+}

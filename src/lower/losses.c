@@ -170,7 +170,7 @@ static bool lower_nll_backward(lowering *ctx) {
     const rush_dtype dtype = rush_position_dtype(sizes, sizes->at[known.class_dim]);
     rush_node *is_target = eq(ctx, cast(ctx, rush_coordinate(ctx, sizes, known.class_dim), dtype),
                               cast(ctx, known.target, dtype));
-    return give(ctx, zero_unless(ctx, is_target, at_target));
+    return give(ctx, zero_unless(ctx, is_target, cast(ctx, at_target, ctx->dtype)));
 }
 
 const lowering_row rush_loss_lowerings[] = {

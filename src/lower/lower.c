@@ -193,7 +193,10 @@ static bool compute(rush_trace *trace, application *app) {
     for (int k = 0; app->targets && k < call->result_count; k++)
         need_independent_target(app, app->targets[k].tensor);
     if (ctx->declined) return false;
-    if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined)
+    const rush_block *block = rush_trace_block(trace);
+    const int first = block->nodes.count;
+    if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined ||
+        rush_has_slow_function(ctx, block, first))
         return false;
     RUSH_EACH (write, ctx->writes) need_independent_target(app, write->tensor);
     if (ctx->declined || ctx->results.count != call->result_count) return false;

@@ -77,6 +77,7 @@ struct lowering {
     X(reduction)                                                                                   \
     X(draw)                                                                                        \
     X(movement)                                                                                    \
+    X(padding)                                                                                     \
     X(indexing)                                                                                    \
     X(counting)                                                                                    \
     X(sorting)                                                                                     \
@@ -268,10 +269,32 @@ void rush_order_of_tensor(rush_trace *trace, const rush_tensor *tensor, int *ord
 void rush_order_of_result(rush_trace *trace, const rush_aten_call *call, const rush_dims *sizes,
                           const rush_array *example, int *order);
 
-/* Pieces that several families share ----------------------------------------------------------- */
+/* Strides for a value that leads to this result: ordered as the result's, if it has their rank. */
+rush_dims rush_layout_of_result(lowering *ctx, int position, const rush_dims *sizes);
+
+/* Gives a node that has just been added those strides, for the first result. */
+rush_node *rush_lay_out_as_result(lowering *ctx, rush_node *fresh);
+
+/* Memory in that layout, for updates to fill. */
+static inline rush_node *rush_blank(lowering *ctx, rush_dtype dtype, const rush_dims *sizes) {
+    return rush_lay_out_as_result(ctx, rush_empty(ctx->trace, dtype, sizes));
+}
+
+/* What eager does quicker (slower.c) ----------------------------------------------------------- */
 
 /* Decides whether the size is beyond a limit, unless the graph may have no host calls. */
 bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit);
+
+/* Whether the block's nodes from `first` on apply a function that our kernels are slow at. */
+bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first);
+
+/* For a gradient that we would scatter. Eager needs no indices in memory, and checks none. */
+bool rush_scatter_is_slower(lowering *ctx, const rush_node *source);
+
+/* For logic on masks that are all inputs. A kernel spends 32 bits of a vector on each truth. */
+bool rush_logic_is_slower(lowering *ctx);
+
+/* Pieces that several families share ----------------------------------------------------------- */
 
 rush_node *rush_lerp(lowering *ctx, rush_node *start, rush_node *end, rush_node *weight);
 rush_node *rush_sign_of(lowering *ctx, rush_node *x);
@@ -296,6 +319,9 @@ rush_node *rush_pick(lowering *ctx, rush_node *x, const rush_dims *sizes,
 rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,
                        rush_node *const *indices);
 
+/* Which diagonal each element lies on, counted upwards from the main one, as i32 or i64. */
+rush_node *rush_diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows, int columns);
+
 /* Whether each index is at least 0 and below `size`. */
 rush_node *rush_in_range(lowering *ctx, rush_node *index, const rush_expr *size);
 
@@ -304,6 +330,9 @@ rush_node *rush_true_coordinates(lowering *ctx, rush_node *mask, int64_t example
 
 /* The running sum, product or extreme along the last dimension, of f32, f64 or i64. */
 rush_node *rush_running(lowering *ctx, int scan, rush_node *x);
+
+/* Where the values belong in the sorted rows, as for searchsorted. */
+rush_node *rush_searched(lowering *ctx, rush_node *rows, rush_node *values, bool on_right);
 
 /* The positions of the first `count` elements along the last dimension, once sorted. */
 rush_node *rush_sorted_positions(lowering *ctx, rush_node *x, const rush_expr *count,

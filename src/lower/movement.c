@@ -1,4 +1,4 @@
-/* Operators that join, reorder or pad tensors, and the gradients of views. */
+/* Operators that join or reorder tensors, and the gradients of views. */
 #include "lower/lowering.h"
 
 static int result_rank(const lowering *ctx) { return ctx->call->results[0].example.rank; }
@@ -90,8 +90,11 @@ static bool lower_pixel_shuffle(lowering *ctx) {
     for (int d = first + 1; d < sizes.rank; d++) sizes.at[d] = times(ctx, sizes.at[d], factor);
     x = rush_split_dim(ctx, x, first, sizes.at[first], area);
     x = rush_split_dim(ctx, x, first + 1, factor, factor);
-    x = rush_move_dim(ctx, rush_move_dim(ctx, x, first + 2, first + 4), first + 1, first + 2);
-    return give(ctx, rush_reshape(ctx->trace, x, &sizes));
+    x = rush_move_dim(ctx, rush_move_dim(ctx, x, first + 1, first + 4), first + 1, first + 4);
+    rush_map squares = rush_map_identity(ctx->pool, &sizes);
+    for (int d = first + 1; d < sizes.rank; d++)
+        rush_map_windows(ctx, &squares, d, x->sizes.at[d], factor, factor, integer(ctx, 1));
+    return give(ctx, rush_update(ctx->trace, rush_blank(ctx, x->dtype, &sizes), &squares, x));
 }
 
 static bool lower_pixel_unshuffle(lowering *ctx) {
@@ -112,16 +115,23 @@ static bool lower_pixel_unshuffle(lowering *ctx) {
 
 /* Triangles and diagonals ---------------------------------------------------------------------- */
 
-/* Which diagonal each element lies on, counted upwards from the main one. */
-static rush_node *diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows, int columns) {
-    return sub(ctx, rush_coordinate(ctx, sizes, columns), rush_coordinate(ctx, sizes, rows));
+rush_node *rush_diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows, int columns) {
+    const rush_dtype dtype =
+        rush_position_dtype(sizes, greater(ctx, sizes->at[rows], sizes->at[columns]));
+    return sub(ctx, cast(ctx, rush_coordinate(ctx, sizes, columns), dtype),
+               cast(ctx, rush_coordinate(ctx, sizes, rows), dtype));
 }
 
 enum { LOWER, UPPER };
 
 static bool lower_triangle(lowering *ctx) {
-    rush_node *x = input(ctx, 0), *edge = index_of(ctx, number_at(ctx, 1));
-    rush_node *numbers = diagonal_numbers(ctx, &x->sizes, x->sizes.rank - 2, x->sizes.rank - 1);
+    rush_node *x = input(ctx, 0);
+    rush_node *numbers =
+        rush_diagonal_numbers(ctx, &x->sizes, x->sizes.rank - 2, x->sizes.rank - 1);
+    const int64_t furthest = greatest_integer(numbers->dtype);
+    const rush_expr *diagonal = lesser(ctx, number_at(ctx, 1), integer(ctx, furthest));
+    rush_node *edge =
+        rush_fill(ctx->trace, numbers->dtype, greater(ctx, diagonal, integer(ctx, -furthest)));
     rush_node *inside = ctx->variant == LOWER ? le(ctx, numbers, edge) : le(ctx, edge, numbers);
     return give(ctx, zero_unless(ctx, inside, x));
 }
@@ -139,114 +149,18 @@ static bool lower_diag_embed(lowering *ctx) {
     x = rush_surround(ctx, x, zero_like(ctx, x), &before, &longer);
     x = rush_move_dim(ctx, x, last, along - (across < along));
     x = rush_insert_dim(ctx, x, across, longer.at[last]);
-    rush_node *numbers = diagonal_numbers(ctx, &x->sizes, rows, columns);
-    return give(ctx, zero_unless(ctx, eq(ctx, numbers, index_of(ctx, integer(ctx, offset))), x));
+    rush_node *numbers = rush_diagonal_numbers(ctx, &x->sizes, rows, columns);
+    rush_node *chosen = rush_fill(ctx->trace, numbers->dtype, integer(ctx, offset));
+    return give(ctx, zero_unless(ctx, eq(ctx, numbers, chosen), x));
 }
 
 static bool lower_trace(lowering *ctx) {
     rush_node *x = operand(ctx, 0);
-    rush_node *on_diagonal = is_zero(ctx, diagonal_numbers(ctx, &x->sizes, 0, 1));
-    rush_node *total = sum_over(ctx, zero_unless(ctx, on_diagonal, x), all_dims(2));
-    return give(ctx, rush_drop_dims(ctx, total, all_dims(2)));
-}
-
-/* Padding -------------------------------------------------------------------------------------- */
-
-/* The list holds a pair for each dimension, from the last one backwards. */
-static const rush_expr *padding(lowering *ctx, int dim, bool after) {
-    const rush_arg *list = rush_arg_at(ctx, 1);
-    int place = 2 * (tensor_at(ctx, 0)->sizes.rank - 1 - dim) + after;
-    return place < list->count ? list->items[place].number : integer(ctx, 0);
-}
-
-static rush_dims padded_sizes(lowering *ctx) {
-    rush_dims sizes = tensor_at(ctx, 0)->sizes;
-    for (int d = sizes.rank - rush_arg_at(ctx, 1)->count / 2; d < sizes.rank; d++) {
-        sizes.at[d] =
-            plus(ctx, sizes.at[d], plus(ctx, padding(ctx, d, false), padding(ctx, d, true)));
-        if (!decide(ctx, positive(ctx, sizes.at[d]))) ctx->declined = true;
-    }
-    return sizes;
-}
-
-/* Negative padding crops. */
-static bool lower_constant_pad(lowering *ctx) {
-    rush_node *x = input(ctx, 0);
-    const rush_expr *zero = integer(ctx, 0);
-    rush_dims sizes = padded_sizes(ctx), before = {.rank = sizes.rank};
-    for (int d = 0; d < sizes.rank; d++) {
-        const rush_expr *first = minus(ctx, zero, lesser(ctx, padding(ctx, d, false), zero));
-        const rush_expr *end = plus(ctx, x->sizes.at[d], lesser(ctx, padding(ctx, d, true), zero));
-        if (!decide(ctx, at_most(ctx, first, end))) return false;
-        x = rush_narrow(ctx, x, d, first, minus(ctx, end, first));
-        before.at[d] = greater(ctx, padding(ctx, d, false), zero);
-    }
-    return give(ctx, rush_surround(ctx, x, scalar_at(ctx, 2), &before, &sizes));
-}
-
-enum { REPLICATE, REFLECT };
-
-/* Whether it pays to copy the image in whole vectors, and then each border by itself. */
-static bool has_thin_borders(lowering *ctx, const rush_dims *sizes) {
-    enum { WORTH_MORE_STEPS = 1 << 14 };
-    const rush_dims *image = &tensor_at(ctx, 0)->sizes;
-    for (int d = 0; d < 2 * sizes->rank; d++) {
-        const rush_expr *width = padding(ctx, d / 2, d % 2);
-        if (!rush_is_constant(width) || width->value.i < 0) return false;
-    }
-    const double count = rush_typical_count(sizes);
-    return rush_dims_constant(image) && count >= WORTH_MORE_STEPS &&
-           count < 2 * rush_typical_count(image);
-}
-
-/* Each dimension's borders repeat or mirror what is filled so far. */
-static rush_node *with_borders(lowering *ctx, rush_node *x, const rush_dims *sizes) {
-    const rush_expr *one = integer(ctx, 1);
-    rush_map filled = rush_map_identity(ctx->pool, &x->sizes);
-    for (int d = 0; d < sizes->rank; d++) filled.start.at[d] = padding(ctx, d, false);
-    x = rush_update(ctx->trace, rush_empty(ctx->trace, x->dtype, sizes), &filled, x);
-    for (int d = sizes->rank - 1; d >= 0; d--) {
-        const rush_expr *first = filled.start.at[d], *end = plus(ctx, first, filled.sizes.at[d]);
-        for (int after = 0; after < 2; after++) {
-            const rush_expr *width = padding(ctx, d, after), *last = minus(ctx, end, one);
-            if (rush_is(width, 0)) continue;
-            rush_map border = filled;
-            border.sizes.at[d] = width;
-            border.start.at[d] = after ? end : integer(ctx, 0);
-            rush_map source = border;
-            source.start.at[d] = after ? last : first;
-            if (ctx->variant == REFLECT) {
-                source.start.at[d] = after ? minus(ctx, last, one) : plus(ctx, first, width);
-                source.step[d] = integer(ctx, -1);
-            } else {
-                rush_map_select(ctx->pool, &source, d, integer(ctx, 0));
-                rush_map_repeat(ctx->pool, &source, d, width);
-            }
-            x = rush_update(ctx->trace, x, &border, rush_view(ctx->trace, x, &source));
-        }
-        filled.start.at[d] = integer(ctx, 0);
-        filled.sizes.at[d] = sizes->at[d];
-    }
-    return x;
-}
-
-/* A gather clamps its indices, which is what replication asks for. */
-static bool lower_edge_pad(lowering *ctx) {
-    rush_node *x = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
-    rush_dims sizes = padded_sizes(ctx);
-    int first = sizes.rank - rush_arg_at(ctx, 1)->count / 2;
-    rush_need(ctx, positive(ctx, x->sizes.at[first - 1]));
-    if (has_thin_borders(ctx, &sizes)) return give(ctx, with_borders(ctx, x, &sizes));
-    for (int d = first; d < sizes.rank; d++) {
-        const rush_expr *size = x->sizes.at[d], *before = padding(ctx, d, false);
-        if (!decide(ctx, positive(ctx, size))) return false;
-        indices[d] = sub(ctx, rush_coordinate(ctx, &sizes, d), index_of(ctx, before));
-        if (ctx->variant == REPLICATE) continue;
-        rush_need(ctx, below(ctx, greater(ctx, before, padding(ctx, d, true)), size));
-        rush_node *last = index_of(ctx, minus(ctx, size, integer(ctx, 1)));
-        indices[d] = sub(ctx, last, abs_of(ctx, sub(ctx, last, abs_of(ctx, indices[d]))));
-    }
-    return give(ctx, rush_pick(ctx, x, &sizes, indices));
+    const rush_dims diagonal = {1, {lesser(ctx, x->sizes.at[0], x->sizes.at[1])}};
+    const rush_map corner = rush_blank_map(ctx, &diagonal, 2);
+    rush_node *places = rush_iota(ctx->trace, diagonal.at[0]);
+    x = rush_gather(ctx->trace, x, &corner, (rush_node *[]){places, places});
+    return give(ctx, rush_drop_dims(ctx, sum_over(ctx, x, 1), 1));
 }
 
 /* Writing through a view ----------------------------------------------------------------------- */
@@ -281,7 +195,25 @@ static bool lower_into_selection(lowering *ctx) {
     return give_updated(ctx, base, &map);
 }
 
+/* Windows do not overlap within a stride of their starts, so each such layer is one update. */
+static rush_node *added_by_layers(lowering *ctx, rush_node *gradient, const rush_dims *sizes,
+                                  const rush_map *windows, int64_t stride) {
+    const int last = sizes->rank;
+    const int64_t length = windows->sizes.at[last]->value.i;
+    rush_node *sums = zeros(ctx, gradient->dtype, sizes);
+    for (int64_t first = 0; first < length; first += stride) {
+        const rush_expr *count = integer(ctx, RUSH_MIN(stride, length - first));
+        rush_map layer = *windows;
+        rush_map_slice(ctx->pool, &layer, last, integer(ctx, first), count, integer(ctx, 1));
+        rush_node *terms = rush_narrow(ctx, gradient, last, integer(ctx, first), count);
+        terms = add(ctx, rush_view(ctx->trace, sums, &layer), terms);
+        sums = rush_lay_out_as_result(ctx, rush_update(ctx->trace, sums, &layer, terms));
+    }
+    return sums;
+}
+
 static bool lower_unfold_backward(lowering *ctx) {
+    enum { MOST_LAYERS = 4 };
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     rush_dims sizes = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
     if (sizes.rank == 0) return false;
@@ -289,6 +221,11 @@ static bool lower_unfold_backward(lowering *ctx) {
     rush_map map = rush_map_identity(ctx->pool, &sizes);
     rush_map_unfold(ctx, &map, dim, number_at(ctx, 3), number_at(ctx, 4));
     if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &map.sizes)) return false;
+    const rush_expr *length = number_at(ctx, 3), *stride = number_at(ctx, 4);
+    if (ctx->dtype == ctx->math && rush_is_constant(length) && rush_is_constant(stride) &&
+        (length->value.i - 1) / stride->value.i < MOST_LAYERS)
+        return give(ctx, added_by_layers(ctx, gradient, &sizes, &map, stride->value.i));
+    if (rush_scatter_is_slower(ctx, gradient)) return false;
     indices[dim] =
         rush_view(ctx->trace, expand(ctx, rush_coordinate(ctx, &sizes, dim), &sizes), &map);
     return give(ctx, rush_unpick(ctx, gradient, &sizes, indices));
@@ -306,13 +243,6 @@ const lowering_row rush_movement_lowerings[] = {
     {"triu", lower_triangle, 0, UPPER},
     {"diag_embed", lower_diag_embed, 0, 0},
     {"trace", lower_trace, 0, 0},
-    {"constant_pad_nd", lower_constant_pad, MOVES, 0},
-    {"replication_pad1d", lower_edge_pad, 0, REPLICATE},
-    {"replication_pad2d", lower_edge_pad, 0, REPLICATE},
-    {"replication_pad3d", lower_edge_pad, 0, REPLICATE},
-    {"reflection_pad1d", lower_edge_pad, 0, REFLECT},
-    {"reflection_pad2d", lower_edge_pad, 0, REFLECT},
-    {"reflection_pad3d", lower_edge_pad, 0, REFLECT},
     {"slice_backward", lower_into_slice, 0, INTO_ZEROS},
     {"select_backward", lower_into_selection, 0, INTO_ZEROS},
     {"slice_scatter", lower_into_slice, 0, INTO_COPY},

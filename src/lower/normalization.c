@@ -67,8 +67,16 @@ static rush_node *per_channel(lowering *ctx, const scope *over, rush_node *stati
     return rush_reshape(ctx->trace, expand(ctx, statistic, &spread), &merged);
 }
 
-static rush_node *average(lowering *ctx, const scope *over, rush_node *x) {
-    return per_channel(ctx, over, rush_mean_over(ctx, in_groups(ctx, over, x), over->dims));
+/* The normalized dimensions along which the weight does not vary. */
+static uint32_t pixel_dims(const scope *over) {
+    return (over->groups ? over->dims >> 1 : over->dims) & ~over->parameter_dims;
+}
+
+/* The mean of each group, from the sums over its pixels. */
+static rush_node *mean_from(lowering *ctx, const scope *over, rush_node *sums) {
+    const rush_dims whole = in_groups(ctx, over, zeros(ctx, sums->dtype, &over->sizes))->sizes;
+    return divide(ctx, sum_over(ctx, in_groups(ctx, over, sums), over->dims),
+                  value_of(ctx, rush_count_over(ctx, &whole, over->dims)));
 }
 
 /* A weight, a bias or a running statistic, placed to broadcast; NULL if it is absent. */
@@ -129,16 +137,19 @@ static bool give_gradients(lowering *ctx, const scope *over, statistics saved, i
     gradient = expand(ctx, gradient, &over->sizes);
     rush_node *standard =
         mul(ctx, sub(ctx, unrounded(ctx, 1), saved.mean), saved.inverse_deviation);
+    rush_node *products = sum_over(ctx, mul(ctx, gradient, standard), pixel_dims(over));
+    rush_node *totals = sum_over(ctx, gradient, pixel_dims(over));
     rush_node *inner = weighted(ctx, over, gradient, weight);
     if (!saved.is_fixed) {
-        rush_node *slope = average(ctx, over, mul(ctx, inner, standard));
-        inner = sub(ctx, sub(ctx, inner, average(ctx, over, inner)), mul(ctx, standard, slope));
+        rush_node *slope = mean_from(ctx, over, weighted(ctx, over, products, weight));
+        rush_node *level = mean_from(ctx, over, weighted(ctx, over, totals, weight));
+        inner = sub(ctx, sub(ctx, inner, per_channel(ctx, over, level)),
+                    mul(ctx, standard, per_channel(ctx, over, slope)));
     }
     uint32_t others = other_than_parameter_dims(over);
     return give(ctx, mul(ctx, inner, saved.inverse_deviation)) &&
-           give(ctx,
-                parameter_shaped(ctx, over, sum_over(ctx, mul(ctx, gradient, standard), others))) &&
-           give(ctx, parameter_shaped(ctx, over, sum_over(ctx, gradient, others)));
+           give(ctx, parameter_shaped(ctx, over, sum_over(ctx, products, others))) &&
+           give(ctx, parameter_shaped(ctx, over, sum_over(ctx, totals, others)));
 }
 
 /* Layer normalization -------------------------------------------------------------------------- */
@@ -221,10 +232,12 @@ static bool group_scope(lowering *ctx, int position, scope *over) {
 static bool lower_group_norm(lowering *ctx) {
     scope over;
     if (!group_scope(ctx, 0, &over)) return false;
-    rush_node *x = operand(ctx, 0), *grouped = in_groups(ctx, &over, x);
-    rush_node *mean = rush_mean_over(ctx, grouped, over.dims);
-    rush_node *scale = inverse_deviation(ctx, variance_about(ctx, grouped, mean, over.dims));
-    x = mul(ctx, sub(ctx, x, per_channel(ctx, &over, mean)), per_channel(ctx, &over, scale));
+    rush_node *x = operand(ctx, 0);
+    rush_node *mean = mean_from(ctx, &over, sum_over(ctx, x, pixel_dims(&over)));
+    x = sub(ctx, x, per_channel(ctx, &over, mean));
+    rush_node *squares = sum_over(ctx, square(ctx, x), pixel_dims(&over));
+    rush_node *scale = inverse_deviation(ctx, mean_from(ctx, &over, squares));
+    x = mul(ctx, x, per_channel(ctx, &over, scale));
     return give(ctx, affine(ctx, &over, x, 1)) && give(ctx, rush_drop_dims(ctx, mean, over.dims)) &&
            give(ctx, rush_drop_dims(ctx, scale, over.dims));
 }

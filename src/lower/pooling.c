@@ -103,30 +103,106 @@ static rush_node *per_window(lowering *ctx, const windows *grid, rush_op op, rus
     return rush_drop_dims(ctx, reduce(ctx, op, x, dims), dims);
 }
 
-/* Where each element of each window lies along one dimension of the padded image. */
-static rush_node *padded_coordinate(lowering *ctx, const windows *grid, int dim) {
-    rush_map map = window_map(ctx, grid);
-    return rush_view(ctx->trace,
-                     expand(ctx, rush_coordinate(ctx, &grid->padded, dim), &grid->padded), &map);
+/* Gradients ------------------------------------------------------------------------------------ */
+
+/* A gradient is gathered rather than scattered. The image is cut into tiles of one stride, and each
+ * tile is met by the same few windows, counted from its own. For length 3, stride 2 and padding 1:
+ *
+ *     image     0 1|2 3|4 5
+ *     windows   0 0|  2|2 2      tile t is met by windows t and t + 1
+ *                 1|1 1|
+ *
+ * Values have the dimensions [..., tiles..., windows..., places within a tile...]. */
+typedef struct {
+    const windows *grid;
+    rush_dims tiles, tiled;   /* how many there are, and the image grown to whole ones */
+    rush_dims earlier, count; /* of the windows that meet a tile */
+} covering;
+
+static covering covering_of(lowering *ctx, const windows *grid) {
+    const rush_expr *one = integer(ctx, 1);
+    covering cover = {grid, grid->image, grid->image, grid->before, grid->image};
+    for (int d = grid->first; d < grid->image.rank; d++) {
+        const rush_expr *stride = grid->stride[d], *padding = grid->before.at[d];
+        const rush_expr *gap = minus(ctx, stride, one);
+        if (grid->length[d] == stride && rush_is(padding, 0) &&
+            decide_equal(ctx, grid->image.at[d], times(ctx, grid->pooled.at[d], stride))) {
+            cover.tiles.at[d] = grid->pooled.at[d];
+            cover.count.at[d] = one;
+            continue;
+        }
+        const rush_expr *reach = minus(ctx, grid->length[d], plus(ctx, padding, one));
+        cover.earlier.at[d] = quotient(ctx, reach, stride);
+        cover.count.at[d] = plus(ctx, plus(ctx, cover.earlier.at[d], one),
+                                 quotient(ctx, plus(ctx, gap, padding), stride));
+        cover.tiles.at[d] = quotient(ctx, plus(ctx, grid->image.at[d], gap), stride);
+        cover.tiled.at[d] = times(ctx, cover.tiles.at[d], stride);
+    }
+    return cover;
+}
+
+/* A pooled value as each tile sees it. Windows that do not exist hold zeros. */
+static rush_node *seen_from_tiles(lowering *ctx, const covering *cover, rush_node *pooled) {
+    const windows *grid = cover->grid;
+    const rush_expr *one = integer(ctx, 1);
+    rush_dims padded = cover->tiles;
+    for (int d = grid->first; d < padded.rank; d++)
+        padded.at[d] = plus(ctx, padded.at[d], minus(ctx, cover->count.at[d], one));
+    rush_map map = rush_map_identity(ctx->pool, &padded);
+    for (int d = grid->first; d < padded.rank; d++)
+        rush_map_windows(ctx, &map, d, cover->tiles.at[d], one, cover->count.at[d], one);
+    for (int d = grid->first; d < padded.rank; d++)
+        rush_map_repeat(ctx->pool, &map, map.sizes.rank, grid->stride[d]);
+    pooled = rush_surround(ctx, expand(ctx, pooled, &grid->pooled), zero_like(ctx, pooled),
+                           &cover->earlier, &padded);
+    return rush_view(ctx->trace, pooled, &map);
+}
+
+/* `stride` times the coordinate along `dim`, plus the place within the tile along `image_dim`. */
+static rush_node *steps_along(lowering *ctx, const rush_dims *sizes, int dim, int image_dim,
+                              const rush_expr *stride, rush_dtype dtype) {
+    rush_node *steps = cast(ctx, rush_coordinate(ctx, sizes, dim), dtype);
+    return add(ctx, mul(ctx, steps, rush_fill(ctx->trace, dtype, stride)),
+               cast(ctx, rush_coordinate(ctx, sizes, image_dim + 2 * ctx->variant), dtype));
+}
+
+/* Sums the terms of each element, and puts the tiles together. */
+static rush_node *image_of(lowering *ctx, const covering *cover, rush_node *terms) {
+    const windows *grid = cover->grid;
+    rush_node *sums = add(ctx, per_window(ctx, grid, RUSH_OP_SUM, terms), zero_like(ctx, terms));
+    rush_map place = rush_map_identity(ctx->pool, &cover->tiled);
+    for (int d = grid->first; d < grid->image.rank; d++)
+        rush_map_windows(ctx, &place, d, cover->tiles.at[d], grid->stride[d], grid->stride[d],
+                         integer(ctx, 1));
+    if (rush_is(rush_count_over(ctx, &sums->sizes, within_window(ctx, grid)), 1))
+        return rush_drop_dims(ctx, sums, within_window(ctx, grid));
+    sums = rush_update(ctx->trace, rush_blank(ctx, sums->dtype, &cover->tiled), &place, sums);
+    for (int d = grid->first; d < grid->image.rank; d++)
+        sums = rush_narrow(ctx, sums, d, integer(ctx, 0), grid->image.at[d]);
+    return sums;
 }
 
 /* Maximum -------------------------------------------------------------------------------------- */
+
+/* The position in its image of each element of each window. Padding has the greatest of all. */
+static rush_node *positions_in_windows(lowering *ctx, const windows *grid, rush_dtype dtype) {
+    rush_dims plane = grid->image, padded = grid->padded;
+    for (int d = 0; d < grid->first; d++) plane.at[d] = padded.at[d] = integer(ctx, 1);
+    rush_node *places = cast(ctx, rush_iota(ctx->trace, element_count(ctx, &plane)), dtype);
+    places = rush_surround(ctx, rush_reshape(ctx->trace, places, &plane), greatest_of(ctx, dtype),
+                           &grid->before, &padded);
+    const rush_map map = window_map(ctx, grid);
+    return rush_view(ctx->trace, expand(ctx, places, &grid->padded), &map);
+}
 
 /* Eager keeps the first maximum but the last NaN, so NaNs get keys that are negative and falling.
  */
 static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_node *values) {
     const rush_dtype dtype = rush_position_dtype(
         &values->sizes, rush_count_over(ctx, &grid->padded, ~all_dims(grid->first)));
-    rush_node *place = constant_of(ctx, dtype, 0);
+    rush_node *place = positions_in_windows(ctx, grid, dtype);
     rush_node *is_maximum =
         eq(ctx, values, reduce(ctx, RUSH_OP_GREATEST, values, within_window(ctx, grid)));
-    for (int d = grid->first; d < grid->image.rank; d++) {
-        rush_node *along = sub(ctx, cast(ctx, padded_coordinate(ctx, grid, d), dtype),
-                               rush_fill(ctx->trace, dtype, grid->before.at[d]));
-        if (grid->padded.at[d] != grid->image.at[d])
-            is_maximum = and_of(ctx, is_maximum, rush_in_range(ctx, along, grid->image.at[d]));
-        place = add(ctx, mul(ctx, place, rush_fill(ctx->trace, dtype, grid->image.at[d])), along);
-    }
     rush_node *keys = where(ctx, is_maximum, place, greatest_of(ctx, dtype));
     keys = where(ctx, is_nan(ctx, values), not_of(ctx, place), keys);
     rush_node *key = per_window(ctx, grid, RUSH_OP_LEAST, keys);
@@ -143,11 +219,62 @@ static bool give_maxima(lowering *ctx, windows grid) {
            give(ctx, position_of_maximum(ctx, &grid, values));
 }
 
+/* Whether each position lies in its own window, as those that pooling gives do. */
+static rush_node *lies_in_window(lowering *ctx, const windows *grid, rush_node *positions,
+                                 rush_dtype dtype) {
+    rush_node *rest = cast(ctx, positions, dtype);
+    rush_node *inside =
+        rush_in_range(ctx, positions, rush_count_over(ctx, &grid->image, ~all_dims(grid->first)));
+    for (int d = grid->image.rank - 1; d >= grid->first; d--) {
+        rush_node *size = rush_fill(ctx->trace, dtype, grid->image.at[d]);
+        rush_node *outer = d > grid->first ? divide(ctx, rest, size) : zero_like(ctx, rest);
+        rush_node *start = mul(ctx, cast(ctx, rush_coordinate(ctx, &grid->pooled, d), dtype),
+                               rush_fill(ctx->trace, dtype, grid->stride[d]));
+        start = sub(ctx, start, rush_fill(ctx->trace, dtype, grid->before.at[d]));
+        rest = sub(ctx, sub(ctx, rest, mul(ctx, outer, size)), start);
+        inside = and_of(ctx, inside, rush_in_range(ctx, rest, grid->length[d]));
+        rest = outer;
+    }
+    return inside;
+}
+
+static rush_node *gathered_from_maxima(lowering *ctx, const covering *cover, rush_node *gradient,
+                                       rush_node *positions) {
+    const windows *grid = cover->grid;
+    const rush_dtype dtype = rush_position_dtype(
+        &grid->image, rush_count_over(ctx, &cover->tiled, ~all_dims(grid->first)));
+    rush_check(ctx->trace, lies_in_window(ctx, grid, positions, dtype));
+    positions = seen_from_tiles(ctx, cover, cast(ctx, positions, dtype));
+    rush_node *own = constant_of(ctx, dtype, 0);
+    for (int d = grid->first; d < grid->image.rank; d++)
+        own = add(ctx, mul(ctx, own, rush_fill(ctx->trace, dtype, grid->image.at[d])),
+                  steps_along(ctx, &positions->sizes, d, d, grid->stride[d], dtype));
+    gradient = seen_from_tiles(ctx, cover, gradient);
+    return image_of(ctx, cover, zero_unless(ctx, eq(ctx, positions, own), gradient));
+}
+
+/* Gathering compares each element with every window that meets it, which pays if the lanes hold
+ * channels. They do if those are last, or will be put last between convolutions. */
+static bool is_worth_gathering(lowering *ctx, const covering *cover, const rush_tensor *positions) {
+    enum { CHANNELS = 1, FEWEST_CHANNELS = 16, MOST_WINDOWS = 4 };
+    const windows *grid = cover->grid;
+    for (int d = grid->first; d < grid->image.rank; d++)
+        if (!rush_is(grid->dilation[d], 1)) return false;
+    return grid->first > CHANNELS && rush_typical(grid->image.at[CHANNELS]) >= FEWEST_CHANNELS &&
+           rush_count_over(ctx, &cover->count, ~all_dims(grid->first))->value.i <= MOST_WINDOWS &&
+           (rush_is(tensor_at(ctx, 1)->strides.at[CHANNELS], 1) || positions->buffer->input < 0);
+}
+
 static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) {
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
-    if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
+    if (ctx->declined || rush_is_narrow(ctx->dtype) ||
+        !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
         !rush_decide_same_sizes(ctx, &tensor_at(ctx, positions)->sizes, &grid.pooled))
         return false;
+    const covering cover = covering_of(ctx, &grid);
+    if (is_worth_gathering(ctx, &cover, tensor_at(ctx, positions)))
+        return give(ctx, gathered_from_maxima(ctx, &cover, gradient, input(ctx, positions)));
+    if (rush_scatter_is_slower(ctx, gradient)) return false;
     rush_dims flat = grid.image;
     flat.rank = grid.first + 1;
     flat.at[grid.first] = rush_count_over(ctx, &grid.image, ~all_dims(grid.first));
@@ -204,19 +331,24 @@ static bool give_averages(lowering *ctx, windows grid) {
 }
 
 static bool give_gradient_of_averages(lowering *ctx, windows grid) {
-    rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
+    rush_node *gradient = input(ctx, 0);
     if (ctx->declined || rush_is_narrow(ctx->dtype) ||
         !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled))
         return false;
-    rush_node *shares = divide(ctx, gradient, divisor_of(ctx, &grid));
+    const covering cover = covering_of(ctx, &grid);
+    rush_node *terms = seen_from_tiles(ctx, &cover, divide(ctx, gradient, divisor_of(ctx, &grid)));
     for (int d = grid.first; d < grid.image.rank; d++) {
-        shares = rush_insert_dim(ctx, shares, shares->sizes.rank, grid.length[d]);
-        indices[d] = padded_coordinate(ctx, &grid, d);
+        const rush_expr *stride = grid.stride[d];
+        if (grid.length[d] == times(ctx, cover.count.at[d], stride)) continue;
+        /* Some windows meet only a part of the tile. */
+        const rush_expr *lead =
+            plus(ctx, grid.before.at[d], times(ctx, cover.earlier.at[d], stride));
+        rush_node *tap = steps_along(ctx, &terms->sizes, d + ctx->variant, d,
+                                     minus(ctx, integer(ctx, 0), stride), RUSH_I32);
+        tap = add(ctx, tap, rush_fill(ctx->trace, RUSH_I32, lead));
+        terms = zero_unless(ctx, rush_in_range(ctx, tap, grid.length[d]), terms);
     }
-    rush_node *sums = rush_unpick(ctx, shares, &grid.padded, indices);
-    for (int d = grid.first; sums && d < grid.image.rank; d++)
-        sums = rush_narrow(ctx, sums, d, grid.before.at[d], grid.image.at[d]);
-    return give(ctx, sums);
+    return give(ctx, image_of(ctx, &cover, terms));
 }
 
 static bool lower_avg_pool(lowering *ctx) { return give_averages(ctx, sliding_windows(ctx, 0)); }

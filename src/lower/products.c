@@ -13,10 +13,6 @@
 /* Beyond this many scores per head eager's tiled gradient beats one that stores them all. */
 #define MOST_STORED_SCORES (256 * 256)
 
-bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
-    return !ctx->trace->graph->standalone && !decide(ctx, at_most(ctx, size, integer(ctx, limit)));
-}
-
 /* Matrix products ------------------------------------------------------------------------------ */
 
 static rush_node *transposed(lowering *ctx, rush_node *x) {
@@ -93,8 +89,12 @@ static rush_node *product_at(lowering *ctx, int position) {
     bool is_vector = b->sizes.rank == 1;
     if (is_vector) b = rush_insert_dim(ctx, b, 1, integer(ctx, 1));
     const int last = a->sizes.rank - 1;
-    if (is_tiny(a->sizes.at[last]) && is_tiny(b->sizes.at[last]) &&
-        is_tiny(a->sizes.at[last - 1])) {
+    const rush_expr *rows = a->sizes.at[last - 1], *terms = a->sizes.at[last];
+    if (is_vector && is_tiny(rows) && !is_tiny(terms) && decide_equal(ctx, terms, b->sizes.at[0]))
+        return rush_drop_dims(ctx, sum_over(ctx, mul(ctx, a, transposed(ctx, b)), 1U << 1),
+                              1U << 1);
+    if (rush_is(terms, 1) ||
+        (is_tiny(terms) && is_tiny(b->sizes.at[last]) && (is_vector || is_tiny(rows)))) {
         rush_node *product = spelled_product(ctx, a, b);
         return product ? rush_drop_dims(ctx, product, is_vector ? 1U << 1 : 0) : NULL;
     }

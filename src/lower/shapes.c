@@ -86,7 +86,8 @@ rush_node *rush_surround(lowering *ctx, rush_node *x, rush_node *filler, const r
     rush_map place = rush_map_identity(ctx->pool, &x->sizes);
     place.start = *before;
     if (rush_map_is_identity(&place, sizes)) return x;
-    return rush_update(ctx->trace, expand(ctx, filler, sizes), &place, x);
+    return rush_lay_out_as_result(ctx,
+                                  rush_update(ctx->trace, expand(ctx, filler, sizes), &place, x));
 }
 
 /* No tensor is this long, and sums of such bounds do not overflow. */

@@ -19,10 +19,15 @@ rush_node *rush_running(lowering *ctx, int scan, rush_node *x) {
 }
 
 static bool lower_scan(lowering *ctx) {
+    enum { SHORT_SCAN = 16, MOST_TURNED = 1 << 14 };
     rush_node *x = operand(ctx, 0);
     int last = x->sizes.rank - 1, dim = dim_at(ctx, 1, x->sizes.rank);
     if (last < 0) return give(ctx, x);
     if (ctx->dtype == RUSH_BOOL) return false;
+    /* Turning a few long rows into many short ones takes longer than the scan. */
+    if (dim < last && rush_typical(x->sizes.at[dim]) < SHORT_SCAN &&
+        rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_TURNED))
+        return false;
     x = rush_move_dim(ctx, rush_is_floating(x->dtype) ? x : cast(ctx, x, RUSH_I64), dim, last);
     x = rush_running(ctx, ctx->variant, x);
     return give(ctx, cast(ctx, rush_move_dim(ctx, x, last, dim), ctx->dtype));
@@ -30,9 +35,11 @@ static bool lower_scan(lowering *ctx) {
 
 /* The position is the last one so far that holds the extreme, or a NaN. */
 static bool lower_running_extreme(lowering *ctx) {
+    enum { MOST_SCANNED_TWICE = 1 << 10 };
     rush_node *x = operand(ctx, 0);
     const int last = x->sizes.rank - 1, dim = dim_at(ctx, 1, x->sizes.rank);
-    if (last < 0) return false;
+    if (last < 0 || rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_SCANNED_TWICE))
+        return false;
     x = rush_move_dim(ctx, rush_is_floating(x->dtype) ? x : cast(ctx, x, RUSH_I64), dim, last);
     rush_node *extremes = rush_running(ctx, ctx->variant, x), *sets = eq(ctx, x, extremes);
     if (rush_is_floating(x->dtype)) sets = or_of(ctx, sets, is_nan(ctx, x));
@@ -90,6 +97,11 @@ static bool lower_topk(lowering *ctx) {
            give_sorted(ctx, number_at(ctx, 1), flag_at(ctx, 3), RUSH_TIES_OF_TOPK);
 }
 
+rush_node *rush_searched(lowering *ctx, rush_node *rows, rush_node *values, bool on_right) {
+    return run_routine(ctx, RUSH_OP_SEARCH, RUSH_I64, &values->sizes, (rush_node *[]){rows, values},
+                       on_right);
+}
+
 /* The variant is the position of the sorted rows; the values are the other argument. */
 static bool lower_search(lowering *ctx) {
     if (rush_arg_named(ctx, "sorter")->kind != RUSH_ARG_NONE || ctx->dtype == RUSH_BOOL)
@@ -102,9 +114,7 @@ static bool lower_search(lowering *ctx) {
     rush_dims sizes = values->sizes;
     sizes.at[sizes.rank - 1] = rows->sizes.at[rows->sizes.rank - 1];
     if (rows->sizes.rank > 1 && !rush_decide_same_sizes(ctx, &rows->sizes, &sizes)) return false;
-    rush_node *inputs[] = {expand(ctx, rows, &sizes), values};
-    rush_node *places =
-        run_routine(ctx, RUSH_OP_SEARCH, RUSH_I64, &values->sizes, inputs, on_right);
+    rush_node *places = rush_searched(ctx, expand(ctx, rows, &sizes), values, on_right);
     rush_dtype dtype = is_set(ctx, rush_arg_named(ctx, "out_int32")) ? RUSH_I32 : RUSH_I64;
     return give(ctx, cast(ctx, rush_drop_dims(ctx, places, is_single), dtype));
 }

@@ -2,6 +2,7 @@
 #include "passes/prepare.h"
 
 enum { WORTH_TRANSPOSING = 1 << 14, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
+enum { WORTH_QUARTERING = 1 << 15, SHORTEST_QUARTERED = 512 };
 
 /* The long dimension along which its elements are neighbours, or -1. */
 static int contiguous_dim(const rush_node *node) {
@@ -50,11 +51,81 @@ static void narrow_count(rush_node *sum) {
     sum->attr_count = 0;
 }
 
-void rush_fill_lanes(rush_body *body) {
+/* Whether a few cheap steps lead to the value from memory that this body does not write. */
+static bool is_barely_computed(const rush_node *node, int steps) {
+    if (node->op == RUSH_OP_LOAD || node->op == RUSH_OP_PARAMETER || node->op == RUSH_OP_FILL)
+        return true;
+    if (node->op == RUSH_OP_VIEW) return is_barely_computed(node->inputs[0], steps);
+    if (steps == 0 || !rush_op_is(node->op, RUSH_POINTWISE) || rush_op_is(node->op, RUSH_COSTLY) ||
+        node->op == RUSH_OP_MUL)
+        return false;
+    for (int k = 0; k < node->input_count; k++)
+        if (!is_barely_computed(node->inputs[k], steps - 1)) return false;
+    return true;
+}
+
+static rush_node *append_view(rush_exprs *pool, rush_node *base, rush_map map) {
+    if (base->op == RUSH_OP_VIEW) {
+        map = rush_map_compose(pool, base->map, &map);
+        base = base->inputs[0];
+    }
+    rush_node view = {.op = RUSH_OP_VIEW,
+                      .dtype = base->dtype,
+                      .sizes = map.sizes,
+                      .inputs = &base,
+                      .input_count = 1,
+                      .map = &map,
+                      .origin = base->origin};
+    rush_map_address(pool, &map, &base->strides, &view.strides);
+    return rush_block_append(base->block, &view);
+}
+
+/* The outermost reduced dimension that can be cut in quarters, or -1. */
+static int quartered_dim(const rush_node *reduction) {
+    const rush_node *x = reduction->inputs[0];
+    int found = -1;
+    for (int d = 0; d < x->sizes.rank; d++) {
+        if (!(reduction->attrs[0] >> d & 1) || x->sizes.at[d]->value.i % 4) continue;
+        const double stride = rush_typical(x->strides.at[d]);
+        if (x->sizes.at[d]->value.i >= (stride == 1 ? SHORTEST_QUARTERED : 8) &&
+            (found < 0 || stride > rush_typical(x->strides.at[found])))
+            found = d;
+    }
+    return found;
+}
+
+/* A plain reduction waits for its one accumulator, and widens each term of a sum. So four terms
+ * are combined first, in pairs, which keeps a sum of equal terms exact. */
+static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
+    rush_node *x = reduction->inputs[0];
+    const int rank = x->sizes.rank;
+    if (rank == RUSH_MAX_RANK || !rush_dims_constant(&x->sizes) ||
+        rush_typical_count(&x->sizes) < WORTH_QUARTERING || !is_barely_computed(x, 2))
+        return;
+    const int dim = quartered_dim(reduction);
+    if (dim < 0) return;
+    rush_map quarters = rush_map_identity(pool, &x->sizes);
+    quarters.sizes.at[dim] = rush_int(pool, x->sizes.at[dim]->value.i / 4);
+    rush_map_repeat(pool, &quarters, rank, rush_int(pool, 4));
+    quarters.axis[rank] = dim;
+    quarters.step[rank] = quarters.sizes.at[dim];
+    rush_node fours = *reduction;
+    fours.sizes = quarters.sizes;
+    fours.sizes.at[rank] = rush_int(pool, 1);
+    fours.strides = rush_dense_strides(pool, &fours.sizes, NULL);
+    fours.inputs = (rush_node *[]){append_view(pool, x, quarters)};
+    fours.attrs = (int64_t[]){1 << rank};
+    rush_map flat = rush_map_identity(pool, &fours.sizes);
+    rush_map_select(pool, &flat, rank, rush_int(pool, 0));
+    reduction->inputs[0] = append_view(pool, rush_block_append(x->block, &fours), flat);
+}
+
+void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
     rush_nodes nodes = rush_take_nodes(body->block);
     RUSH_EACH (node, nodes) {
         if (rush_op_is((*node)->op, RUSH_POINTWISE)) transpose_inputs(*node);
         if ((*node)->op == RUSH_OP_SUM) narrow_count(*node);
+        if (rush_op_is((*node)->op, RUSH_REDUCES)) reduce_by_fours(pool, *node);
         rush_put_back(*node);
     }
 }

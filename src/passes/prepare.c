@@ -30,7 +30,7 @@ void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
     rush_choose_layouts(body, pool);
     rush_write_borders(body, pool);
     rush_stage_edges(body, pool);
-    rush_fill_lanes(body);
+    rush_fill_lanes(body, pool);
     rush_turn_tables(body, pool); /* only now, or the pass above would turn them back */
     rush_pack_weights(body, pool, frozen);
     if (frozen->inputs.count) rush_fold_frozen(body, frozen);

@@ -40,8 +40,8 @@ void rush_turn_tables(rush_body *body, rush_exprs *pool);
 /* Appends a COPY with an attribute, which is never fused, for `reader` to read. */
 rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const rush_node *reader);
 
-/* Counts in 32 bits, and transposes large operands by blocks. */
-void rush_fill_lanes(rush_body *body);
+/* Counts in 32 bits, transposes large operands by blocks, and reduces large inputs by fours. */
+void rush_fill_lanes(rush_body *body, rush_exprs *pool);
 
 /* By node index: whether its value is the same in every run, and cheap enough to keep. */
 bool *rush_find_frozen(rush_arena *arena, const rush_body *body, const rush_frozen *frozen);

@@ -197,6 +197,8 @@ rush_node *rush_emit(rush_trace *trace, const rush_node *node) {
     return copy;
 }
 
+const rush_block *rush_trace_block(const rush_trace *trace) { return rush_current_block(trace); }
+
 void rush_fence(rush_trace *trace) {
     rush_store_inputs(trace);
     rush_block *block = rush_current_block(trace);

@@ -80,6 +80,7 @@ void rush_fence(rush_trace *trace);
 /* How many effects the trace holds. A lowering that has added one can no longer decline. */
 int rush_effect_count(const rush_trace *trace);
 
+const rush_block *rush_trace_block(const rush_trace *trace); /* the one that gets new nodes */
 int rush_trace_node_count(const rush_trace *trace); /* with each turn of a loop counted once */
 int rush_trace_symbol_count(const rush_trace *trace);
 

@@ -184,7 +184,9 @@ def test_binary_functions_on_edge_values(dtype):
         powers = a**b, a**0.5, a**-0.5, a**2.5, 2**a
         return powers, a.atan2(b), a.hypot(b), a.xlogy(b), a.logaddexp(b), a.logaddexp2(b)
 
-    check(function, edge_pairs(dtype), compare=close)
+    # In parts, since PyTorch gets some of these for a longer tensor of float64.
+    parts = zip(*(column.split(128) for column in edge_pairs(dtype)), strict=True)
+    check(function, *([a.clone(), b.clone()] for a, b in parts), compare=close)
 
 
 @dtypes(*ALL_DTYPES)

@@ -1,0 +1,55 @@
+/* Rules that leave an operator to the host because eager's kernel is quicker than ours. They were
+ * found with benchmarks/sweep. A small operator always stays, since it may fuse. */
+#include "lower/lowering.h"
+
+bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
+    return !ctx->trace->graph->standalone && !ctx->call->gpu &&
+           !decide(ctx, at_most(ctx, size, integer(ctx, limit)));
+}
+
+/* Kernels call libm for these a lane at a time, or for f32's atanh divide twice in f64. */
+static bool is_slow_function(const rush_node *node) {
+    switch (node->op) {
+    case RUSH_OP_ERFC:
+    case RUSH_OP_LGAMMA:
+    case RUSH_OP_ATANH: return true;
+    case RUSH_OP_EXP2:
+    case RUSH_OP_LOG2:
+    case RUSH_OP_LOG10:
+    case RUSH_OP_TAN:
+    case RUSH_OP_ASIN:
+    case RUSH_OP_ACOS:
+    case RUSH_OP_SINH:
+    case RUSH_OP_COSH:
+    case RUSH_OP_ACOSH:
+    case RUSH_OP_ERF:
+    case RUSH_OP_POW:
+    case RUSH_OP_HYPOT: return node->dtype == RUSH_F64;
+    default: return false;
+    }
+}
+
+bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first) {
+    enum { MOST_SLOW_ELEMENTS = 256 };
+    for (int i = first; i < block->nodes.count; i++) {
+        const rush_node *node = block->nodes.items[i];
+        if (is_slow_function(node) &&
+            rush_host_is_quicker(ctx, element_count(ctx, &node->sizes), MOST_SLOW_ELEMENTS))
+            return true;
+    }
+    return false;
+}
+
+bool rush_scatter_is_slower(lowering *ctx, const rush_node *source) {
+    enum { MOST_SCATTERED = 512 };
+    return rush_host_is_quicker(ctx, element_count(ctx, &source->sizes), MOST_SCATTERED);
+}
+
+bool rush_logic_is_slower(lowering *ctx) {
+    enum { MOST_TRUTHS = 1 << 16 };
+    for (int k = 0; k < ctx->call->arg_count; k++)
+        if (!tensor_at(ctx, k) || tensor_at(ctx, k)->dtype != RUSH_BOOL ||
+            tensor_at(ctx, k)->buffer->input < 0 || tensor_at(ctx, k)->buffer->dirty)
+            return false;
+    return rush_host_is_quicker(ctx, element_count(ctx, &tensor_at(ctx, 0)->sizes), MOST_TRUTHS);
+}
