@@ -1,5 +1,7 @@
 """What users see when a function cannot be captured."""
 
+from typing import Any
+
 
 class CaptureError(RuntimeError):
     """A function compiled with `fullgraph=True` cannot be made into one program."""
@@ -20,6 +22,9 @@ class VerificationError(AssertionError):
 class Refusal(Exception):
     """Why a segment runs as Python, and the user's line if it is known."""
 
-    def __init__(self, reason: str, origin: tuple[str, int] | None = None) -> None:
+    def __init__(
+        self, reason: str, origin: tuple[str, int] | None = None, site: Any = None
+    ) -> None:
+        """A call into Python at the `site` would avoid it."""
         super().__init__(reason)
-        self.reason, self.origin = reason, origin
+        self.reason, self.origin, self.site = reason, origin, site

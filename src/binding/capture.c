@@ -91,6 +91,9 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"budget", T_OBJECT, offsetof(rush_capture, budget), READONLY, NULL},
     {"skips", T_PYSSIZET, offsetof(rush_capture, skips), 0, NULL},
+    {"calls_to_watch", T_PYSSIZET, offsetof(rush_capture, calls_to_watch), 0, NULL},
+    {"native_seconds", T_DOUBLE, offsetof(rush_capture, native_seconds), 0, NULL},
+    {"python_seconds", T_DOUBLE, offsetof(rush_capture, python_seconds), 0, NULL},
     {"eager_calls", T_PYSSIZET, offsetof(rush_capture, eager_calls), 0, NULL},
     {0}};
 

@@ -10,6 +10,9 @@ typedef struct {
     PyObject *installs; /* a list of (weak reference to a module, attribute, its region) */
     Py_ssize_t skips;   /* calls that are to run as Python before it is recorded again */
     Py_ssize_t eager_calls;
+    Py_ssize_t calls_to_watch; /* into Python before it, until one is watched; 0 if none is to be */
+    double native_seconds,
+        python_seconds; /* of it, and of the calls before it, under a stopwatch */
 } rush_capture;
 
 extern PyTypeObject rush_capture_type;

@@ -18,6 +18,7 @@
     X(NEEDS_DETACHED_INPUTS) /* record   none: its results need gradients */                       \
     X(NEEDS_FEWER_SYMBOLS)   /* record   none: it has raised, perhaps because of them */           \
     X(NEEDS_PYTHON)          /* record   the instruction that is to be a call into Python */       \
+    X(NEEDS_LESS_PYTHON)     /* record   none: such a call has failed where it may be avoidable */ \
     X(INTERRUPTED)           /* record   none: it has kept a thread or a handler waiting */        \
     X(UNCHANGED)  /* any      none: the programs are worth running again as they are */            \
     X(PLANNED)    /* plan     whether the path is the first of a new variant */                    \

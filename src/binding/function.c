@@ -2,6 +2,7 @@
  * into Python between each two. */
 #include "binding/capture.h"
 #include "binding/module.h"
+#include "binding/record/hidden_work.h"
 #include "binding/record/reach.h"
 #include "binding/run/snapshot.h"
 #include "binding/run/variant_index.h"
@@ -25,8 +26,12 @@ typedef struct {
     bool wasteful;     /* some variant has used up its credit */
 } verdict;
 
+/* In seconds while `explain` is timing this thread, and otherwise 0. */
+static double stopwatch(void) { return rush_thread_stopwatch ? rush_seconds() : 0; }
+
 static verdict try_variants(rush_function *function, rush_attempt *attempt) {
     verdict found = {.exit = RUSH_EXIT_UNGUARDED};
+    double start = stopwatch();
     rush_candidates candidates;
     rush_find_candidates(&function->index, function->variants, attempt, &candidates);
     attempt->budget = (rush_budget *)Py_NewRef(((rush_capture *)function->capture)->budget);
@@ -50,6 +55,7 @@ static verdict try_variants(rush_function *function, rush_attempt *attempt) {
             break;
     }
     Py_CLEAR(attempt->budget);
+    ((rush_capture *)function->capture)->native_seconds += stopwatch() - start;
     return found;
 }
 
@@ -130,11 +136,35 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
     return result;
 }
 
+static PyObject *call_python(const rush_function *segment, PyObject *const *call) {
+    enum { COUNT = RUSH_COMMIT_VALUES - RUSH_COMMIT_FUNCTION };
+    rush_capture *capture = segment->capture == Py_None ? NULL : (rush_capture *)segment->capture;
+    bool watches = capture && capture->calls_to_watch == 1;
+    if (capture && capture->calls_to_watch) capture->calls_to_watch--;
+    if (!watches) {
+        double start = stopwatch();
+        PyObject *outcome = PyObject_Vectorcall(segment->caller, call, COUNT, NULL);
+        if (capture) capture->python_seconds += stopwatch() - start;
+        return outcome;
+    }
+    PyObject *stacks = PyList_New(0);
+    PyObject *outcome = stacks ? rush_call_watching(segment->caller, call, COUNT, stacks) : NULL;
+    PyObject *noted =
+        outcome ? PyObject_CallMethod(segment->capture, "note_watched", "(O)", stacks) : NULL;
+    if (!outcome) capture->calls_to_watch = 1;
+    if (!noted) Py_CLEAR(outcome);
+    Py_XDECREF(noted);
+    Py_XDECREF(stacks);
+    return outcome;
+}
+
 static PyObject *go_on(PyObject *commit) {
     PyObject **parts = PySequence_Fast_ITEMS(commit);
     rush_function *segment = (rush_function *)parts[RUSH_COMMIT_SEGMENT];
-    PyObject *outcome = PyObject_Vectorcall(segment->caller, parts + RUSH_COMMIT_FUNCTION,
-                                            RUSH_COMMIT_VALUES - RUSH_COMMIT_FUNCTION, NULL);
+    PyObject *outcome = call_python(segment, parts + RUSH_COMMIT_FUNCTION);
+    /* The call's arguments end now, as in eager, unless something else holds them. */
+    for (int k = RUSH_COMMIT_FUNCTION; k < RUSH_COMMIT_VALUES; k++)
+        Py_SETREF(parts[k], Py_NewRef(Py_None));
     if (segment->original == Py_None) return outcome; /* which the function only returns */
     if (!outcome) return throw_after(commit);
     segment->calls++;

@@ -14,6 +14,11 @@ enum {
 
     /* Of a list that an earlier segment has made. Python reads a longer one. */
     RUSH_LONGEST_GUARDED_LIST = 16,
+    /* That a place may have had before its text is opaque, and its list is left to Python. */
+    RUSH_MOST_GUARDED_TEXTS = 4,
+    RUSH_MOST_GUARDED_LENGTHS = 8,
+    /* Of a call into Python that is watched for tensor work, which slows it down many times. */
+    RUSH_MOST_WATCHED_INSTRUCTIONS = 200000,
     /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
     RUSH_BLOCKED_MILLISECONDS = 500,
 

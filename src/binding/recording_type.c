@@ -66,6 +66,11 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     return (PyObject *)recording;
 }
 
+static PyObject *ask_for_python(rush_recording *recording, PyObject *reason) {
+    rush_ask_for_python(recording, "%S", reason);
+    return NULL;
+}
+
 static PyObject *refuse_older(rush_recording *recording, PyObject *reason) {
     rush_refuse_older(recording, "%S", reason);
     return NULL;
@@ -78,7 +83,7 @@ static PyObject *begin(rush_recording *recording, PyObject *arguments) {
     int resumes;
     long long patience;
     if (!PyArg_ParseTuple(arguments, "O!OO!pL", &PyTuple_Type, &values, &recording->committer,
-                          &PySet_Type, &recording->python_sites, &resumes, &patience) ||
+                          &PyDict_Type, &recording->python_sites, &resumes, &patience) ||
         !rush_keep(recording, Py_NewRef(arguments)))
         return NULL;
     recording->resumes = resumes;
@@ -158,7 +163,7 @@ static PyObject *probe(rush_recording *recording, PyObject *arguments) {
     PyObject *value = rush_load(RUSH_AT_CALL, owner ? object : NULL, key);
     int slot = value ? rush_probe_place(recording, RUSH_AT_CALL, owner ? owner->slot : RUSH_NO_SLOT,
                                         key, value, false)
-                     : rush_refuse(recording, "%R fails", PyTuple_GET_ITEM(key, 0));
+                     : rush_ask_for_python(recording, "%R fails", PyTuple_GET_ITEM(key, 0));
     recording->paused--;
     return slot < 0 ? NULL : Py_NewRef(recording->slots.items[slot].value);
 }
@@ -185,6 +190,18 @@ static PyObject *read_whole(rush_recording *recording, PyObject *object) {
     int failed = reached && rush_read_whole(recording, reached);
     recording->paused--;
     return none_unless(failed);
+}
+
+/* read_cell(cell, default) */
+static PyObject *read_cell(rush_recording *recording, PyObject *arguments) {
+    PyObject *cell;
+    PyObject *empty;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyCell_Type, &cell, &empty)) return NULL;
+    rush_reached *reached = rush_reached_of(recording, cell);
+    recording->paused++;
+    int failed = reached && rush_read_place(recording, RUSH_AT_CELL, reached, NULL);
+    recording->paused--;
+    return failed ? NULL : Py_NewRef(PyCell_GET(cell) ? PyCell_GET(cell) : empty);
 }
 
 /* rebind(tensor, other): from now on the first is the second, as after `tensor.data = other`. */
@@ -303,7 +320,7 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     Py_CLEAR(recording->saved);
     Py_CLEAR(recording->keep);
     Py_CLEAR(recording->unclosed);
-    recording->signals = NULL;
+    recording->signals = recording->site = NULL;
     recording->callees.items = NULL;
     Py_RETURN_NONE;
 }
@@ -325,6 +342,9 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("note_mortal", rush_method_note_mortal, METH_O),
                                 METHOD("note_made", note_made, METH_O),
                                 METHOD("defer_signal", defer_signal, METH_VARARGS),
+                                METHOD("ask_for_python", ask_for_python, METH_O),
+                                METHOD("site_of", rush_method_site_of, METH_VARARGS),
+                                METHOD("operators_in", rush_method_operators_in, METH_O),
                                 METHOD("refuse_older", refuse_older, METH_O),
                                 METHOD("refuse", refuse, METH_O),
                                 METHOD("origin", rush_method_origin, METH_NOARGS),
@@ -332,6 +352,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("hold", hold, METH_O),
                                 METHOD("pin_identity", pin_identity, METH_O),
                                 METHOD("expose", expose, METH_O),
+                                METHOD("read_cell", read_cell, METH_VARARGS),
                                 METHOD("read_whole", read_whole, METH_O),
                                 METHOD("length_of", rush_length_of, METH_O),
                                 METHOD("rebind", rebind, METH_VARARGS),
@@ -390,6 +411,10 @@ static PyMemberDef members[] = {
     {"symbolic_on_right", T_BOOL, offsetof(rush_recording, symbolic_on_right), READONLY, NULL},
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
     {"rejected_symbol", T_BOOL, offsetof(rush_recording, rejected_symbol), READONLY, NULL},
+    {"has_opaque_values", T_BOOL, offsetof(rush_recording, has_opaque_values), READONLY, NULL},
+    {"avoids_python", T_BOOL, offsetof(rush_recording, avoids_python), 0, NULL},
+    {"commits", T_LONGLONG, offsetof(rush_recording, counts.commits), 0, NULL},
+    {"site", T_OBJECT, offsetof(rush_recording, site), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), 0, NULL},
     {0}};
 

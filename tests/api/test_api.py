@@ -7,7 +7,6 @@ import inspect
 import pickle
 import sys
 import threading
-import time
 import weakref
 
 import pytest
@@ -22,13 +21,13 @@ def affine(x):
     return x * 2 + 1
 
 
-def reads_the_clock(x):
+def evaluates_text(x):
     y = x + 1
-    time.monotonic()
+    eval("y")
     return y
 
 
-CLOCK_LINE = inspect.getsourcelines(reads_the_clock)[1] + 2
+EVAL_LINE = inspect.getsourcelines(evaluates_text)[1] + 2
 
 
 @rushlight.compile
@@ -182,7 +181,7 @@ def test_reset_forgets_recordings_but_not_kernels():
 @pytest.mark.parametrize("by_environment", [False, True])
 def test_disabled_functions_run_as_python_in_silence(by_environment, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_DISABLE", str(int(by_environment)))
-    compiled = rushlight.compile(reads_the_clock, fullgraph=True, disable=not by_environment)
+    compiled = rushlight.compile(evaluates_text, fullgraph=True, disable=not by_environment)
     assert torch.equal(compiled(ramp(8)), ramp(8) + 1)
     counts = rushlight.stats(compiled)
     assert (counts.recordings, counts.eager_calls) == (0, 1)
@@ -232,12 +231,11 @@ def test_past_the_node_limit_capture_fails(monkeypatch):
 
 
 def test_a_site_is_pinned_to_sixteen_values_at_most():
-    compiled = rushlight.compile(lambda x, n: (x + 1, f"{n:03}"))
-    with fallbacks() as warned:
-        for n in range(60):
-            assert compiled(ramp(8), n)[1] == f"{n:03}"
-    assert len(warned) == 1
-    assert rushlight.stats(compiled).recordings <= 17
+    compiled = rushlight.compile(lambda x, n: (x + 1, [0] * n), fullgraph=True, backend="reference")
+    for n in range(60):
+        assert compiled(ramp(8), n)[1] == [0] * n
+    assert rushlight.stats(compiled).recordings <= 20
+    assert rushlight.stats(compiled).host_ops == ["*"]
 
 
 def bytes_in_use():
@@ -306,18 +304,18 @@ def test_a_dropped_function_frees_what_it_closed_over():
 
 def test_capture_error_names_the_line_and_the_cause():
     with pytest.raises(rushlight.CaptureError) as raised:
-        rushlight.compile(reads_the_clock, fullgraph=True)(ramp(8))
-    for part in f"{__file__}:{CLOCK_LINE}", "monotonic", "rushlight.wrap":
+        rushlight.compile(evaluates_text, fullgraph=True)(ramp(8))
+    for part in f"{__file__}:{EVAL_LINE}", "eval", "its frames":
         assert part in str(raised.value)
 
 
 def test_falling_back_warns_once_at_the_users_line():
-    compiled = rushlight.compile(reads_the_clock)
+    compiled = rushlight.compile(evaluates_text)
     with fallbacks() as warned:
         for size in range(1, 20):
             assert torch.equal(compiled(ramp(size)), ramp(size) + 1)
-    assert [(warning.filename, warning.lineno) for warning in warned] == [(__file__, CLOCK_LINE)]
-    for part in f"{__file__}:{CLOCK_LINE}", "monotonic", "rushlight.wrap":
+    assert [(warning.filename, warning.lineno) for warning in warned] == [(__file__, EVAL_LINE)]
+    for part in f"{__file__}:{EVAL_LINE}", "eval", "its frames":
         assert part in str(warned[0].message)
     assert rushlight.stats(compiled).eager_calls == 19
 

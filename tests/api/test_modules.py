@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import time
 
 import pytest
 import torch
@@ -149,7 +148,7 @@ def test_a_convolutional_network(compile):
 def timed_rollout(policy, critic):
     def rollout(x):
         for _ in range(3):
-            time.monotonic()
+            eval("x")
             x = policy(x)
         return critic(x)
 
@@ -182,7 +181,7 @@ def test_each_outermost_module_becomes_a_region():
 def test_a_module_that_cannot_be_captured_leaves_regions_inside_it():
     class Timed(Network):
         def forward(self, x):
-            time.monotonic()
+            eval("x")
             return super().forward(x)
 
     model = Timed().eval()

@@ -93,7 +93,7 @@ def test_trace_raises_the_function_s_error_or_the_reason_for_a_fallback() -> Non
     with pytest.raises(KeyError, match="missing"):
         rushlight.trace(lambda table: table["missing"], {})
     with pytest.raises(rushlight.CaptureError, match=r"test_inspect\.py"):
-        rushlight.trace(lambda x: x.data_ptr(), torch.ones(2))
+        rushlight.trace(lambda x: eval("x"), torch.ones(2))
 
 
 @needs_dot
@@ -183,10 +183,10 @@ def test_explain_lists_host_calls_and_pinned_values() -> None:
 
 def test_explain_names_the_fallback_and_its_regions() -> None:
     model = nn.Linear(3, 3)
-    explain = rushlight.explain(lambda x: model(x).data_ptr())
+    explain = rushlight.explain(lambda x: (model(x), eval("x")))
     with pytest.warns(rushlight.FallbackWarning), torch.no_grad():
         report = [explain(torch.ones(3)) for _ in range(2)][-1]
-    assert "data_ptr" in (report.fallback or "")
+    assert "eval" in (report.fallback or "")
     assert report.regions == ["Linear"]
     assert report.kernels
 
@@ -257,7 +257,7 @@ def test_set_logs_turns_on_the_same_logs(
     compiled = rushlight.compile(scaled)
     compiled(torch.ones(2), "m"), compiled(torch.ones(2), "km")
     with pytest.warns(rushlight.FallbackWarning):
-        rushlight.compile(lambda x: x.data_ptr())(torch.ones(2))
+        rushlight.compile(lambda x: eval("x"))(torch.ones(2))
     assert [r.name for r in caplog.records] == ["rushlight.recompiles", "rushlight.graph_breaks"]
 
 

@@ -597,7 +597,7 @@ def runs_module_code(x):
     return x
 
 
-@pytest.mark.parametrize("function", [defines_class, matches_attributes, runs_module_code])
+@pytest.mark.parametrize("function", [defines_class, matches_attributes])
 def test_unlisted_opcodes_end_the_capture(function):
     with pytest.raises(rushlight.CaptureError, match="defines a class"):
         compile_whole(function)(torch.ones(1))
@@ -697,3 +697,9 @@ def test_unrecorded_runs_of_the_same_code_do_not_hide_it():
     compiled = compile_whole(read)
     for state.items[0] in (1, 7, 9):
         assert compiled(torch.ones(1), True).item() == state.items[0]
+
+
+def test_a_callee_with_unlisted_opcodes_is_a_call_into_python():
+    MODULE_BODY.__globals__.pop("name", None)
+    assert compile_whole(runs_module_code)(torch.ones(1)).item() == 1
+    assert MODULE_BODY.__globals__["name"] == 1

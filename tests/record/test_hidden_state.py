@@ -18,7 +18,7 @@ import pytest
 import torch
 
 import rushlight
-from helpers import attempt, fallbacks, ramp, same_as_eager
+from helpers import ramp, same_as_eager
 
 X = ramp(4)
 Space = types.SimpleNamespace
@@ -322,23 +322,21 @@ class Indexed:
 
 
 @pytest.mark.parametrize(
-    ("function", "reason"),
+    "function",
     [
-        (lambda x: x * Indexed()["scale"], "__getitem__ is C code"),
-        (lambda x: {id(x + 1): x}, "hands on the id"),
-        (lambda x: x * (id([]) % 2), "needs the address"),
-        (lambda x: hash(Thing()), "needs the address"),
-        (lambda x: f"{Thing()}", "into text"),
-        (lambda x: weakref.ref(Thing(), print) is None, "finalizer"),
-        (lambda x: [1.0, 2.0][: x.argmax().numpy()], "ndarray"),
+        lambda x: x * Indexed()["scale"],
+        lambda x: [key == id(y) for y in [x + 1] for key in {id(y): x}],
+        lambda x: x * (id([]) % 2),
+        lambda x: hash(thing := Thing()) == object.__hash__(thing),
+        lambda x: f"{(thing := Thing())}" == f"{thing!r}",
+        lambda x: weakref.ref(Thing(), id)() is None,
+        lambda x: [1.0, 2.0][: x.argmax().numpy()],
     ],
 )
-def test_what_no_guard_can_see_falls_back(function, reason):
-    with pytest.raises(rushlight.CaptureError, match=reason):
-        rushlight.compile(function, fullgraph=True)(X)
-    with fallbacks() as found:
-        assert not isinstance(attempt(rushlight.compile(function), X), Exception)
-    assert len(found) == 1
+@same_as_eager
+def test_what_no_guard_can_see_is_left_to_python(compile, function):
+    compiled = compile(function)
+    yield [compiled(X) for _ in range(3)]
 
 
 @same_as_eager(may_fall_back=True)

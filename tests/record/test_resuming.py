@@ -12,7 +12,6 @@ import random
 import sys
 import tempfile
 import threading
-import time
 import traceback
 import types
 import warnings
@@ -564,7 +563,7 @@ def test_a_custom_operator_runs_once(compile):
 def test_a_refusal_after_a_commit_point_leaves_the_earlier_segments_native():
     def function(x):
         note(x + 1)
-        return x + (time.time() < 0)
+        return x + eval("0")
 
     compiled = rushlight.compile(function)
     with fallbacks() as found:
@@ -578,7 +577,7 @@ def test_under_fullgraph_such_a_refusal_unwinds_the_frames():
     def function(x):
         with torch.no_grad():
             note()
-            return x + time.time()
+            return x + eval("0")
 
     with pytest.raises(rushlight.CaptureError):
         rushlight.compile(function, fullgraph=True)(X)

@@ -1,7 +1,6 @@
 """A function that cannot gain stops being recorded, and a variant is found among many."""
 
 import itertools
-import random
 import weakref
 
 import pytest
@@ -20,20 +19,20 @@ def compile(function, **options):
     return rushlight.compile(function, backend="reference", **options)
 
 
-def label(x, name):
-    return x + 1, name.upper()
+def label(x, rows):
+    return x + 1, rows.stop
 
 
 def test_a_value_that_keeps_changing_is_named_once_with_its_line():
     def annotate(batch):
-        return batch["x"] + 1, batch["path"].upper()
+        return batch["x"] + 1, batch["rows"].stop
 
     compiled = compile(annotate)
     with fallbacks() as found:
         for k in range(3000):
-            assert compiled({"x": X, "path": f"p{k}"})[1] == f"P{k}"
+            assert compiled({"x": X, "rows": range(k)})[1] == k
     (message,) = map(str, found)
-    assert "batch['path'] was 'p" in message
+    assert "batch['rows'] was range(0, " in message
     assert f"test_budget.py:{annotate.__code__.co_firstlineno + 1}" in message
     stats = rushlight.stats(compiled)
     assert stats.recordings < 600
@@ -41,35 +40,35 @@ def test_a_value_that_keeps_changing_is_named_once_with_its_line():
 
 
 def test_known_programs_still_serve_and_earn_new_recordings():
-    def work(x, name):
+    def work(x, rows):
         for _ in range(30):
             x = x * 1.5 - 1
-        return x, name
+        return x, rows
 
-    compiled, names = compile(work), (f"n{k}" for k in itertools.count())
+    compiled, spans = compile(work), (range(k) for k in itertools.count())
     with fallbacks():
         while not rushlight.stats(compiled).eager_calls:
-            compiled(X, next(names))
+            compiled(X, next(spans))
     before = rushlight.stats(compiled)
     for _ in range(1000):
-        compiled(X, "n0")
-    compiled(X, "another")
+        compiled(X, range(0))
+    compiled(X, range(1, 5))
     after = rushlight.stats(compiled)
     assert (after.eager_calls, after.recordings) == (1, before.recordings + 1)
 
 
 def test_work_as_python_earns_a_little_and_idle_variants_go():
-    def work(x, name):
-        return (x * 2).sum(), name
+    def work(x, rows):
+        return (x * 2).sum(), rows
 
     x, compiled = torch.ones(400_000), rushlight.compile(work)
-    names = (f"n{k}" for k in itertools.count())
+    spans = (range(k) for k in itertools.count())
     with fallbacks():
         while not compiled._capture.eager_calls:
-            compiled(x, next(names))
+            compiled(x, next(spans))
     first = rushlight.stats(compiled).recordings
     for _ in range(5000):
-        compiled(x, next(names))
+        compiled(x, next(spans))
     assert first < rushlight.stats(compiled).recordings < first + 20
     assert len(compiled._capture.variants) < first / 2
 
@@ -78,7 +77,7 @@ def test_fullgraph_warns_and_goes_on():
     compiled = compile(label, fullgraph=True)
     with fallbacks() as found:
         for k in range(700):
-            compiled(X, f"n{k}")
+            compiled(X, range(k))
     assert ["goes on recording" in str(message) for message in found] == [True]
     assert rushlight.stats(compiled).recordings == 700
 
@@ -87,9 +86,9 @@ def test_decisions_are_the_same_with_a_cold_and_a_warm_cache(tmp_path):
     script = """if True:
         import torch, rushlight, warnings
         warnings.simplefilter("ignore")
-        f = rushlight.compile(lambda x, name: (x.sin() * 2, name))
+        f = rushlight.compile(lambda x, rows: (x.sin() * 2, rows))
         for k in range(1000):
-            f(torch.ones(5), f"n{k}")
+            f(torch.ones(5), range(k))
         print(rushlight.stats(f).recordings, rushlight.stats(f).compiler_runs > 0)
     """
     cold, warm = (run_python("-c", script, RUSHLIGHT_CACHE_DIR=str(tmp_path)) for _ in range(2))
@@ -101,9 +100,9 @@ def test_a_spent_function_enters_no_python_of_its_own(monkeypatch):
     compiled = compile(label)
     with fallbacks():
         for k in range(600):
-            compiled(X, f"n{k}")
+            compiled(X, range(k))
     monkeypatch.setattr(type(compiled._capture), "miss", None)
-    assert compiled(X, "new")[1] == "NEW"
+    assert compiled(X, range(1, 5))[1] == 5
 
 
 def test_a_recording_that_fails_where_python_does_not_backs_off():
@@ -118,7 +117,7 @@ def test_a_recording_that_fails_where_python_does_not_backs_off():
 
 def test_guards_that_cost_more_than_the_work_are_dropped():
     memory = [(X.clone(), 1.0) for _ in range(3000)]
-    compiled = compile(lambda: random.sample(memory, 2)[0][0] + 1)
+    compiled = compile(lambda: list(memory)[-1][0] + 1)
     with fallbacks():
         for _ in range(2000):
             assert compiled().tolist() == [2.0] * 3
@@ -211,7 +210,7 @@ def test_a_region_is_in_place_only_while_the_call_lasts():
 
     def work(x, fails):
         y = net(x)
-        if y.data_ptr() and fails:
+        if eval("fails"):
             raise KeyError
         return y
 
@@ -231,18 +230,18 @@ def test_a_region_is_in_place_only_while_the_call_lasts():
 
 
 FORMS = {
-    "text": lambda k: (X, f"n{k}"),
-    "lengths": lambda k: ([X] * (k + 1), ""),
+    "values": lambda k: (X, range(k)),
+    "lengths": lambda k: ((X,) * (k + 1), ""),
     "shapes": lambda k: (torch.ones(k + 2), ""),
-    "two places": lambda k: (torch.ones(k % 8 + 2), {"name": f"n{k // 8}"}),
-    "mixed": lambda k: (X, [f"n{k}", b"n%d" % k, complex(k, 1), range(k)][k % 4]),
+    "two places": lambda k: (torch.ones(k % 8 + 2), {"rows": range(k // 8)}),
+    "mixed": lambda k: (X, [(None,) * k, complex(k, 1), range(k)][k % 3]),
 }
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_call_tries_few_of_many_variants(form):
     def work(x, tag):
-        return torch.stack(x).sum(0) if type(x) is list else x.cumsum(0), repr(tag)
+        return torch.stack(x).sum(0) if type(x) is tuple else x.cumsum(0), repr(tag)
 
     compiled = compile(work, fullgraph=True, dynamic=False)
     calls = [FORMS[form](k) for k in range(64)]

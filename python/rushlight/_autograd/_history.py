@@ -31,6 +31,7 @@ from rushlight._torch._autograd_graph import (
     nodes_behind,
     partition,
 )
+from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._saved import Saved
 from rushlight._trace._session import Deferred, Session
 from rushlight._trace._symbols import Node, is_symbol, present
@@ -133,6 +134,7 @@ class Templates:
     def __init__(self, session: Session, results: Sequence[torch.Tensor]) -> None:
         self.session = session
         if session.hooked:
+            session.committer.ask_for(session.hook_site)
             self.refuse("through hooks or checkpoints that it sets up itself")
         session.refuse_anomaly_mode()
         self.nodes = list(nodes_behind([result.grad_fn for result in results]))
@@ -163,7 +165,7 @@ class Templates:
         if isinstance(node, BackwardCFunction):
             own = _private.function_of_node(node).__module__.startswith("rushlight.")
             values = _private.tree_flatten(vars(node))[0]
-            if not own and not all(isinstance(value, _FIXED) for value in values):
+            if not own and not all(type(x) is not Opaque and isinstance(x, _FIXED) for x in values):
                 self.session.recording.refuse(
                     f"{type(node).__name__} keeps objects on its context; use save_for_backward"
                 )
@@ -382,6 +384,7 @@ def _as_leaf(session: Session, tensor: torch.Tensor) -> Any:
     if session.recording.is_older(tensor):
         return tensor
     if _private.has_hooks(tensor):
+        session.committer.ask_for(session.hook_site)
         session.recording.refuse("it hands on a new tensor with a hook that it has registered")
     rebuilt = Deferred(_new_leaf, (tensor,))
     return session.substitutes.setdefault(id(tensor), rebuilt)

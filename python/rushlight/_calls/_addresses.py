@@ -31,7 +31,7 @@ class Address:
 
 
 def _refuse(*_: Any) -> NoReturn:
-    current().recording.refuse("it needs the address of an object that it has made")
+    current().recording.ask_for_python("it needs the address of an object that it has made")
 
 
 for _name in (
@@ -63,7 +63,11 @@ def identity(value: Any, /) -> Any:
     caller = sys._getframe(1)
     if _is_for_a_table(caller) or _pin(value):
         return id(value)
-    return _refuse() if caller.f_code.co_name == "__hash__" else Address(value)
+    if caller.f_code.co_name == "__hash__":
+        _refuse()
+    session = current()
+    session.recording.unrecorded(session.committer.note_maker, Address)
+    return Address(value)
 
 
 def _pin_hashed(value: Any) -> None:

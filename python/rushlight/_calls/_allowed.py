@@ -25,7 +25,7 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _gradients
-from rushlight._calls import _addresses, _memoized, _objects, _text
+from rushlight._calls import _addresses, _introspection, _memoized, _objects, _text
 from rushlight._calls import _replacements as use
 from rushlight._core import Treatment
 from rushlight._torch import _private
@@ -86,6 +86,7 @@ _NATIVE = [
     (T.COMPARES, _DICTS, "pop __delitem__ move_to_end"),
     (T.COMPARES, "_operator", "eq ne lt le gt ge contains countOf indexOf"),
     (T.COMPARES, "SimpleNamespace", ""),
+    (T.COMPARES, "str bytes", "join startswith endswith"),
     (T.MEASURES, _CONTAINERS, "__len__"),
     (T.APPENDS, "list deque", "append"),
     (T.GETS_ITEM, f"{_DICTS} list", "get __getitem__"),
@@ -162,6 +163,11 @@ NATIVE_TREATMENTS = {
     for owner in owners.split()
     for name in names.split() or [""]
 }
+
+TRANSFORMING = (
+    *("_vmap", "_grad_increment", "_jvp_increment", "_func_increment", "_add_batch_dim"),
+    *("_enter_dual_level", "_push_on_torch", "_saved_tensors_hooks_disable"),
+)
 
 QUESTIONS = (
     "get_",
@@ -255,8 +261,16 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     },
     ("sys", "exc_info"): (T.FOLLOWED, use.handled_exception(sys.exc_info)),
     ("sys", "exception"): (T.FOLLOWED, use.handled_exception(sys.exception)),
-    ("builtins", "locals"): (T.FOLLOWED, use.local_variables),
-    ("builtins", "globals"): (T.FOLLOWED, use.global_variables),
+    **{
+        (function.__module__, function.__name__): (
+            T.FOLLOWED,
+            _introspection.in_its_frame(function),
+        )
+        for function in (dir, eval, exec, breakpoint, sys.settrace, sys.setprofile)
+    },
+    ("sys", "_getframe"): (T.READS, _introspection.get_frame),
+    ("builtins", "locals"): (T.FOLLOWED, _introspection.local_variables),
+    ("builtins", "globals"): (T.FOLLOWED, _introspection.global_variables),
     ("builtins", "min"): (T.READS, _objects.calling_back(use.extreme(min), None, "key")),
     ("builtins", "max"): (T.READS, _objects.calling_back(use.extreme(max), None, "key")),
     ("_operator", "index"): (T.READS, use.to_index),
@@ -271,6 +285,11 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     **{
         ("math", name): (T.READS, use.on_numbers(name, getattr(math, name), 2))
         for name in ("pow", "atan2", "copysign")
+    },
+    ("_pickle", "dumps"): (T.READS, use.pickle_plain),
+    **{
+        ("Pattern", name): (T.COMPARES, use.making(re.Match, getattr(re.Pattern, name)))
+        for name in ("match", "fullmatch", "search")
     },
     ("Size", "numel"): (T.READS, math.prod),
     ("object", "__reduce_ex__"): (T.READS, use.reduce_object),
@@ -355,13 +374,15 @@ def python_replacements() -> dict[int, Answer]:
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
         logging.getLogger: (T.FOLLOWED, use.unrecorded(logging.getLogger)),
     }
-    for owner, front in (
-        (torch.optim.Optimizer, _followed.clear_optimizer),
-        (torch.nn.Module, _followed.clear_module),
+    for function, front in (
+        (_private.check, _followed.check),
+        (torch.Tensor.register_hook, use.register_hook),
+        (torch.optim.Optimizer.zero_grad, _followed.clear_optimizer),
+        (torch.nn.Module.zero_grad, _followed.clear_module),
     ):
-        clear = inspect.unwrap(owner.zero_grad)
-        if clear.__globals__["__name__"] == owner.__module__:  # and so nobody's patch
-            table[clear] = T.FOLLOWED, use.in_front_of(clear, front)
+        inner = inspect.unwrap(function)
+        if inner.__globals__["__name__"].partition(".")[0] == "torch":  # and so nobody's patch
+            table[inner] = T.FOLLOWED, use.in_front_of(inner, front)
     check = getattr(torch.optim.Optimizer, "_accelerator_graph_capture_health_check", None)
     if check and torch.cuda.is_available():
         table[check] = (T.FOLLOWED, use.check_not_capturing)

@@ -56,7 +56,7 @@ def _fixed(recording: _core.Recording, value: Any) -> Any:
         return type(value)([_fixed(recording, item) for item in value])
     value = pinned(value)
     if isinstance(value, torch.Tensor) or not (is_fixed(value) or recording.is_older(value)):
-        recording.refuse(f"it calls a cached function on a {type(value).__name__}")
+        recording.ask_for_python(f"it calls a cached function on a {type(value).__name__}")
     recording.pin_identity(value)
     return value
 
@@ -128,7 +128,7 @@ def call_cached(cached: Any, /, *args: Any, **kwargs: Any) -> Any:
             raise
         # The earlier hits of this call, which are yet to be made, decide what it evicts.
         if effects or (len(cache) == parameters["maxsize"] and recording.is_older(cache)):
-            session.committer.ask_for((id(cache), key), cache)
+            session.committer.ask_for_miss(cache, key)
             recording.refuse("it calls a cached function whose miss has effects")
         recording.unrecorded(call, *args)
         _core.discount_hit(cached, cache)

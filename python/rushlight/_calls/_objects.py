@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable
@@ -11,13 +12,12 @@ from typing import Any
 import torch
 
 from rushlight import _core
-from rushlight._calls._addresses import Address
 from rushlight._calls._text import guard_template, guard_text
 from rushlight._trace import _followed
 from rushlight._trace._session import current
 from rushlight._trace._wrapped import call_once
 
-__all__ = ["Address", "guard_template", "guard_text"]
+__all__ = ["guard_template", "guard_text"]
 
 Function = Callable[..., Any]
 
@@ -44,6 +44,20 @@ def special_method(cls: type, name: str) -> Any:
         if name in vars(base):
             return vars(base)[name]
     return None
+
+
+def full_name(function: Any) -> str:
+    """With its module or its class, as a user would write it."""
+    owner = function.__self__ if type(function) is types.BuiltinFunctionType else None
+    if isinstance(owner, type):
+        return f"{full_name(owner)}.{function.__name__}"
+    named = isinstance(function, type) or inspect.isroutine(function)
+    subject = function if named or type(function).__name__ == "ufunc" else type(function)
+    name = str(getattr(subject, "__qualname__", None) or getattr(subject, "__name__", "?"))
+    home = getattr(subject, "__objclass__", type(owner) if owner is not None else None)
+    module = getattr(subject, "__module__", None) or getattr(home, "__module__", None)
+    name = name.removeprefix("_VariableFunctionsClass.")
+    return name if module in (None, "builtins", "__main__") else f"{module}.{name}"
 
 
 def _is_seen(cls: type, name: str, method: Any) -> bool:
@@ -208,5 +222,5 @@ def is_subclass(cls: Any, others: Any, /) -> bool:
 def make_reference(cls: Any, referent: Any, /, *args: Any, **kwargs: Any) -> Any:
     recording = current().recording
     if args and args[0] is not None and not recording.is_older(referent):
-        recording.refuse("it gives an object that it has made a finalizer; make it outside")
+        recording.ask_for_python("it gives an object that it has made a finalizer; make it outside")
     return cls(referent, *args, **kwargs)

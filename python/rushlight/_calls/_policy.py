@@ -54,6 +54,8 @@ def _treat_native(function: Any) -> Answer:
         return T.FOLLOWED, functools.partial(_gradients.apply_function, function.__self__)
     if key in _allowed.NATIVE_TREATMENTS:
         return _allowed.NATIVE_TREATMENTS[key], None
+    if owner.startswith("torch") and name.startswith(_allowed.TRANSFORMING):
+        return T.FOLLOWED, use.starts_transform(function)
     if name in ("register_hook", "register_prehook"):
         return T.FOLLOWED, use.noting_hook(lambda node, hook: getattr(node, name)(hook))
     if name in ("_push_saved_tensors_default_hooks", "_pop_saved_tensors_default_hooks"):
@@ -75,6 +77,8 @@ def _treat_class(cls: type) -> Answer:
         return T.FOLLOWED, None
     if cls is torch.Tensor or cls in _allowed.LEGACY_TENSOR_TYPES:
         return T.FOLLOWED, use.legacy_constructor(cls)
+    if cls is torch.autograd.Variable:
+        return T.FOLLOWED, use.make_variable
     if issubclass(cls, torch.Tensor):
         return T.REFUSED, None
     if base in _allowed.MAKERS:
@@ -150,7 +154,7 @@ _NATIVE_TYPES = (
 def attention_for(code: types.CodeType) -> Attention:
     file = code.co_filename
     if code is torch.Tensor.__repr__.__code__:
-        current().refuse_unless_it_raises("it turns a tensor into text; pass on the tensor itself")
+        current().refuse_unless_it_raises("it turns a tensor into text")
         return Attention.UNRECORDED
     if file.endswith(("weakref.py", "_weakrefset.py")) and code.co_name in ("remove", "_remove"):
         return Attention.UNRECORDED

@@ -5,23 +5,28 @@ from __future__ import annotations
 import _abc  # type: ignore[import-not-found]
 import functools
 import inspect
+import itertools
 import math
 import numbers
 import operator
+import pickle
 import random
 import sys
 import types
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from rushlight._calls._addresses import Address
+from rushlight._calls._lookups import LONGEST_TABLE, are_like_numbers, select
 from rushlight._torch import _private
 from rushlight._torch._user_modes import Setting
 from rushlight._trace import _followed
+from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import ModeGuard, current, thread
 from rushlight._trace._symbols import calculate, example, is_symbol, negation, pinned
 from rushlight._trace._tensors import SymbolicTensor
@@ -29,7 +34,7 @@ from rushlight._trace._wrapped import call_once, call_undoable
 
 Function = Callable[..., Any]
 _MISSING = object()
-_LONGEST_CHOICE = 256
+_MOST_PICKLED = 32
 _SEED_ALL = inspect.unwrap(torch.manual_seed)
 
 
@@ -61,9 +66,9 @@ def to_index(value: Any, /) -> Any:
 
 def type_of(value: Any, /, *rest: Any) -> Any:
     if rest:
-        current().recording.refuse("it defines a class")
-    if type(value) is Address:
-        return int
+        current().recording.ask_for_python("it defines a class")
+    if type(value) in (Address, Opaque):
+        return value.__class__
     if type(value) is SymbolicTensor:
         return torch.Tensor
     return type(example(value))
@@ -149,18 +154,12 @@ def draw_below(original: Function) -> Function:
 
 def choose_from(generator: random.Random, items: Any) -> Any:
     """A choice among like numbers stays one path; among anything else it is a path for each."""
-    kinds = {item.__class__ for item in items} if type(items) in (list, tuple) else set()
     if type(items) is range and items:
         return items.start + items.step * generator.randrange(len(items))
-    if kinds not in ({int}, {float}) or len(items) > _LONGEST_CHOICE:
+    fits = type(items) in (list, tuple) and len(items) <= LONGEST_TABLE
+    if not (fits and are_like_numbers(items)):
         return random.Random.choice(generator, items)
-    place = generator.randrange(len(items))
-    if not is_symbol(place):
-        return items[place]
-    chosen = items[0]
-    for number, item in enumerate(items[1:], 1):
-        chosen = calculate("if", lambda c, a, b: a if c else b, place == number, item, chosen)
-    return chosen
+    return select(items, generator.randrange(len(items)))
 
 
 def on_generator(method: Function) -> Function:
@@ -202,7 +201,13 @@ def from_array(function: Function) -> Function:
             return function(data, *args, **kwargs)
         if function is torch.from_numpy:
             return tensor
-        return tensor.to(*args, **kwargs, copy=function is torch.tensor)
+        if not kwargs.get("device") and len(args) < 2:
+            kwargs["device"] = recording.unrecorded(_private.default_device_of_mode) or "cpu"
+        return tensor.to(
+            **dict(zip(("dtype", "device"), args, strict=False)),
+            **kwargs,
+            copy=function is torch.tensor,
+        )
 
     return replacement
 
@@ -214,17 +219,17 @@ def legacy_constructor(cls: Any) -> Function:
         dtype = torch.get_default_dtype() if cls is torch.Tensor else cls.dtype
         sizes = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
         if all(isinstance(size, int) for size in sizes):
-            return torch.empty(sizes or 0, dtype=dtype)
+            return torch.empty(sizes or 0, dtype=dtype, device="cpu")
         if len(args) > 1 or isinstance(args[0], torch.Tensor):
-            current().recording.refuse(f"it calls {cls.__name__} on a tensor; use .to()")
-        return from_array(torch.as_tensor)(args[0], dtype=dtype)
+            current().recording.ask_for_python(f"it calls {cls.__name__} on a tensor; use .to()")
+        return from_array(torch.as_tensor)(args[0], dtype=dtype, device="cpu")
 
     return replacement
 
 
 def seed_python(generator: random.Random, seed: Any = None, /) -> None:
     if seed is None:
-        current().recording.refuse("it seeds a generator from the system's randomness")
+        current().recording.ask_for_python("it seeds a generator from the system's randomness")
     call_undoable(random.Random.__base__.seed, (generator, seed), generator)  # type: ignore[union-attr]
 
 
@@ -250,7 +255,9 @@ def probed(function: Function) -> Function:
         recording = current().recording
         args = tuple(map(pinned, args))
         if not all(map(is_fixed, (*args, *kwargs.values()))):
-            recording.refuse(f"it calls {function.__name__} on values that cannot be guarded")
+            recording.ask_for_python(
+                f"it calls {function.__name__} on values that cannot be guarded"
+            )
         return recording.probe(
             None, with_keywords(function, **kwargs) if kwargs else function, *args
         )
@@ -278,20 +285,42 @@ def is_fixed(value: Any) -> bool:
         torch.dtype,
         torch.device,
     )
-    return isinstance(value, fixed)
+    return type(value) is not Opaque and isinstance(value, fixed)
 
 
-def on_plain_numbers(function: Function, /, *args: Any) -> Any:
+def _shown(value: Any) -> Any:
+    return value.node.pin(shows=True) if is_symbol(value) else value
+
+
+def on_plain_numbers(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """NumPy used as a calculator, as in `x / np.sqrt(width)`."""
-    args = tuple([*map(pinned, a)] if isinstance(a, (tuple, list)) else pinned(a) for a in args)
+    args = tuple([*map(_shown, a)] if isinstance(a, (tuple, list)) else _shown(a) for a in args)
     recording = current().recording
     leaves = [x for a in args for x in (a if type(a) is list else [a])]
-    if not recording.unrecorded(lambda: all(isinstance(x, numbers.Number) for x in leaves)):
-        recording.refuse(
-            f"it calls NumPy's {function.__name__}; put that call under rushlight.wrap"
-        )
+    plain = recording.unrecorded(lambda: all(issubclass(type(x), numbers.Number) for x in leaves))
+    if kwargs or not plain:
+        recording.ask_for_python(f"it calls NumPy's {function.__name__}")
     recording.pin_identity(function)
     return recording.unrecorded(function, *args)
+
+
+def _plain_parts(value: Any) -> Iterator[Any]:
+    yield value
+    if type(value) in (dict, list, tuple):
+        for part in (*value, *value.values()) if type(value) is dict else value:
+            yield from _plain_parts(part)
+
+
+def pickle_plain(value: Any, /, *args: Any, **kwargs: Any) -> bytes:
+    """A few settings, as libraries pickle them for the key of a cache. Equal parts would be written
+    once or twice, by whether they are one object."""
+    parts = list(itertools.islice(_plain_parts(value), _MOST_PICKLED + 1))
+    kinds = (dict, list, tuple, str, int, float, bool, types.NoneType)
+    is_plain = len(parts) <= _MOST_PICKLED and all(type(part) in kinds for part in parts)
+    shared = [part for part in parts if type(part) in (str, tuple)]
+    if not is_plain or any(a == b for a, b in itertools.combinations(shared, 2)):
+        current().recording.ask_for_python("it calls pickle.dumps on more than a few settings")
+    return pickle.dumps(value, *args, **kwargs)
 
 
 def dereference(reference: Any) -> Any:
@@ -397,13 +426,25 @@ def handled_exception(function: Function) -> Function:
     return replacement
 
 
-def local_variables() -> dict[str, Any]:
-    current().refuse_unless_it_raises("it calls locals(), which reads what no guard has seen")
-    return dict(sys._getframe(1).f_locals)
+def starts_transform(function: Function) -> Function:
+    """No program could follow it, and Python cannot take over in the middle of a transform."""
+    reason = f"it calls {function.__name__} for a function transform or a torch mode"
+    return lambda *_, **__: current().recording.refuse(reason)
 
 
-def global_variables() -> dict[str, Any]:
-    return current().recording.hold(sys._getframe(1).f_globals)
+def make_variable(data: Any, requires_grad: bool = False) -> Any:
+    return torch.Tensor.detach(data).requires_grad_(requires_grad)
+
+
+def making(cls: type, function: Function) -> Function:
+    """No recipe could make its result again, so Python makes one that is handed on."""
+
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        session = current()
+        session.recording.unrecorded(session.committer.note_maker, cls)
+        return function(*args, **kwargs)
+
+    return replacement
 
 
 def constantly(value: Any) -> Function:
@@ -416,7 +457,7 @@ def reduce_object(value: Any, protocol: int) -> Any:
 
 def _reduce(value: Any, protocol: int) -> Any:
     if _private.TensorBase in type(value).__mro__ or is_symbol(value):
-        current().recording.refuse("it pickles a tensor")
+        current().recording.ask_for_python("it pickles a tensor")
     return object.__reduce_ex__(value, protocol)
 
 
@@ -477,9 +518,22 @@ def saving_under(function: Function, change: int) -> Function:
     return replacement
 
 
+def register_hook(usual: Function, tensor: Any, hook: Any) -> Any:
+    """A handle's number differs in each call, and is only a key for a new tensor's hooks."""
+    session = current()
+    if session.recording.is_older(tensor) or not tensor.requires_grad:
+        return _followed.forward(usual, tensor, hook)
+    session.note_hook()
+    hooks = _private.hooks_of(tensor)
+    handle: Any = _followed.forward(session.recording.hold(RemovableHandle), hooks)
+    handle.id = object()
+    hooks[handle.id] = hook
+    return handle
+
+
 def noting_hook(function: Function) -> Function:
     def replacement(*args: Any) -> Any:
-        current().hooked = True
+        current().note_hook()
         return function(*args)
 
     return replacement

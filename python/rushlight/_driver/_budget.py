@@ -15,7 +15,8 @@ _LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program
 # What eager takes.
 _INSTRUCTION, _OPERATOR, _ELEMENT = 15, 2_500, 1
 # What a recording takes.
-_RECORDING = 4_000_000  # mostly for keeping its program
+_RECORDING = 700_000
+_USUAL_RECORDINGS, _SURCHARGE = 8, 4_000_000  # of a segment; later ones are unlikely to be its last
 _HOOKED_INSTRUCTION, _RECORDED_OPERATOR = 600, 30_000
 _NODE, _PROBE, _KEYED_OBJECT = 15_000, 600, 4_000
 _COMPILER_START, _KERNEL_BYTE = 40_000_000, 10_000
@@ -56,20 +57,22 @@ class Budget(_core.Budget):
         overhead = recording.instructions * _INSTRUCTION + recording.operators * _OPERATOR
         arithmetic = recording.elements * _ELEMENT
         spared = max(overhead - recording.host_calls * _OPERATOR, 0)
-        hosts, nodes = recording.host_calls * _HOST_CALL, recording.nodes + 1
+        hosts, nodes = (recording.host_calls + recording.commits) * _HOST_CALL, recording.nodes + 1
         self.recorded_work = overhead + arithmetic
         variant.work = self.recorded_work / nodes
         variant.saving = (spared / 2 + arithmetic / 16 - hosts) / nodes
         variant.cost = variant.work - (spared * 15 / 16 - hosts) / nodes
         variant.served_at = self.work
-        self.waste = "nearly all its work is left to PyTorch" if variant.saving < 0 else None
+        self.waste = (
+            "nearly all its work is left to PyTorch or to Python" if variant.saving < 0 else None
+        )
 
     def note_recording(
-        self, recording: _core.Recording, variant: _core.Variant, is_first: bool
+        self, recording: _core.Recording, variant: _core.Variant, earlier: int, is_first: bool
     ) -> None:
-        """Whether or not the variant has kept anything of it."""
+        """Whether or not the variant has kept any of it. Its segment has had `earlier` ones."""
         self._appraise(recording, variant)
-        price = _price_of(recording)
+        price = _price_of(recording) + _SURCHARGE * (earlier >= _USUAL_RECORDINGS)
         self.dearest = max(self.dearest, price)
         price += _price_of_kernels(recording)
         floor = min(self.balance, self.reserve) if is_first else -math.inf

@@ -10,7 +10,7 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rushlight import _core
@@ -22,14 +22,23 @@ from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
+from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Paths, limits
 from rushlight._record._recording import Call, run_as_python
+from rushlight._record._resume_code import Step
+from rushlight._record._sites import Site
 from rushlight._record._snapshots import Point, Resumer, rebuild
 from rushlight._report._guards import open_side_of, why_unguarded
 from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._weak import WeakTable
+
+# In one call into Python: enough to look deeper, and enough for a fallback where that cannot be.
+FEW_OPERATORS, MANY_OPERATORS = 2, 8
+SET_UP_CALLS = 2
+MANY_NODES = 4000  # of a program that has only set something up, and is not worth its memory
+MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do not pay
 
 Miss = tuple[int, Any, Any]
 every_capture: WeakTable[Capture, None] = WeakTable()
@@ -47,7 +56,7 @@ _RESETTER = types.SimpleNamespace(reset=reset)
 _switches.reset_with_torch(reset)
 
 
-def _definition(function: Any) -> tuple[str, str, int]:
+def definition(function: Any) -> tuple[str, str, int]:
     """The name, file and line to report about a callable."""
     name = getattr(function, "__qualname__", type(function).__name__)
     if type(function) is Resumer and function.point.callers:
@@ -57,7 +66,7 @@ def _definition(function: Any) -> tuple[str, str, int]:
 
 
 def _place(call: Call, origin: tuple[str, int] | None) -> tuple[str, int]:
-    return origin if origin and origin[1] else _definition(call.values[0])[1:]
+    return origin if origin and origin[1] else definition(call.values[0])[1:]
 
 
 class Capture(_core.Capture):
@@ -76,6 +85,9 @@ class Capture(_core.Capture):
         """A `payer` is recording now, and shares its budget."""
         self.options, self.start, self.allowance = options, start, allowance
         self.point: Point | None = None
+        self.site: Site | None = None
+        self.watches = 0
+        self.was_first = not payer or payer.is_first
         self.name = ""  # of the function
         self._first: Capture | None = None
         self.forward: Callable[[], _core.Variant | None] = lambda: None  # of a backward pass
@@ -97,6 +109,7 @@ class Capture(_core.Capture):
         self.segments: dict[Point, _core.Segment] = {}
         self.variants.clear()
         self.hints = Hints()
+        self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
         self.weights = _optimize.Weights()
         self.paths = Paths()
         self.parts: list[Capture] = []  # of its backward passes
@@ -105,7 +118,7 @@ class Capture(_core.Capture):
         self.warned = False
         self.compiler_failed = False  # in this call; a later one that records tries again
         self.last_fallback: str | None = None
-        self.failures = 0
+        self.failures = self.attempts = 0  # in a row; and at recording, kept or not
         self.is_new = True  # it has had no program and no refusal, so it may record on any budget
         self.is_first = True  # what it records next is a part of the function's first program
         self.restart(Budget(self.allowance, self.options.fullgraph), self.regions.installs)
@@ -148,10 +161,51 @@ class Capture(_core.Capture):
                 raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
             capture = type(self)(self.options, self.start, self)
             capture.point, capture._first = point, self.first
-            caller = _segments.caller_for(point.callers, namespaces)
+            caller = _segments.caller_for(point, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
         return segments[point]
+
+    def committer_for(self, session: _session.Session) -> Committer:
+        session.recording.avoids_python = self.hints.avoids_python
+        return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
+
+    def note_site(self, site: Site | None) -> None:
+        """Of the call into Python before this segment, if the user has not asked for that."""
+        if site and not self.site:
+            self.site, self.watches = site, 0
+            self.calls_to_watch = int(bool(site.callee or site.under_c))
+
+    def note_watched(self, stacks: list[list[types.CodeType]]) -> None:
+        """That call has run a tensor operator from each of these. Later ones are watched ever more
+        rarely, and not just at the powers of two, since work often comes on every n-th step."""
+        assert self.site
+        assert self.point
+        self.watches += 1
+        self.calls_to_watch = int(1.5**self.watches)
+        if self.site.callee and len(stacks) >= FEW_OPERATORS:
+            with _session.recording_lock:
+                self.first.tensor_code.update(*stacks)
+                for capture in self.first.every_segment():
+                    capture.look_deeper()
+            self.site, self.calls_to_watch = None, 0
+        elif self.site.under_c and len(stacks) >= MANY_OPERATORS and self.watches > SET_UP_CALLS:
+            self.calls_to_watch = int(self.options.fullgraph)
+            place = self.point.callers[0]
+            reason = f"{self.point.call} needs Python in code that C calls, and has tensor work too"
+            problem = self._describe((place.file, place.line), reason)
+            if self.options.fullgraph:
+                raise CaptureError(problem)
+            self._warn(problem, (place.file, place.line))
+
+    def look_deeper(self) -> None:
+        """Takes back the calls into Python that have turned out to hide tensor work."""
+        sites = self.hints.python_sites
+        if hiding := [key for key, site in sites.items() if site.callee in self.first.tensor_code]:
+            for key in hiding:
+                del sites[key]
+            self.variants.clear()
+            self.is_new, self.is_first = True, self.was_first
 
     def expect_to_vary(self, places: list[int]) -> None:
         """Numbers among these arguments are symbols from the first recording on."""
@@ -205,19 +259,21 @@ class Capture(_core.Capture):
         if self.skips:
             self.skips -= 1
             return self._in_python(call, self._run_regions)
-        was_new, was_first = self.is_new, self.is_first
+        was_new = self.is_new
         exit, variant, data = self.drive(function, call, miss)
         if exit == Exit.DONE:
             self.failures = 0
             if was_new and self.recordings == 1 and self._has_only_set_up(call):
-                self.is_new, self.is_first = True, was_first
+                self.is_new, self.is_first = True, self.was_first
+                self.variants[:] = [each for each in self.variants if each.nodes < MANY_NODES]
             return data
         if exit == Exit.OVERDRAWN:
             is_news = self.note_overdraft(call, variant)
             return self._in_python(call, self._find_regions if is_news else self._run_regions)
         self.is_new = self.is_first = False
         if exit == Exit.REFUSED:
-            self._note_fallback(_place(call, data[1]), data[0])
+            with self._leaving_block(call):
+                self._note_fallback(_place(call, data[1]), data[0])
             return self._in_python(call, self._find_regions)
         place = _place(call, None)
         if exit == Exit.DISTURBED:  # which depends on timing, and so is never an error
@@ -225,13 +281,23 @@ class Capture(_core.Capture):
             return self._in_python(call, self._run_regions)
         return self._in_python(call, functools.partial(self._run_to_error, place, data))
 
+    @contextlib.contextmanager
+    def _leaving_block(self, call: Call) -> Iterator[None]:
+        """An error here is raised as if by the call before, which may have entered a `with`."""
+        try:
+            yield
+        except (CaptureError, FallbackWarning) as error:
+            if self.point and self.point.frames[0][0].step is Step.UNPACK and not self.point.raises:
+                call.values[-1][1](type(error), error, error.__traceback__)
+            raise
+
     def _has_only_set_up(self, call: Call) -> bool:
         """Whether the call has broken its own guards, as by filling an optimizer's state."""
         return any(variant.failed_guard(call.values) for variant in self.variants)
 
     def note_overdraft(self, call: Call, extended: _core.Variant | None) -> bool:
         """For a call that needs a recording which the budget cannot pay for. True at first."""
-        if self.budget.announced:
+        if self.budget.announced or (self.budget.unlimited and self.recordings < MANY_RECORDINGS):
             return False
         self.budget.announced = True
         reason, origin = self.budget.waste, None
@@ -295,7 +361,7 @@ class Capture(_core.Capture):
     def drive(
         self, function: _core.Function, call: Call, miss: Miss, driver: type[Driver] = Driver
     ) -> Outcome:
-        self.name = _definition(call.values[0])[0]
+        self.name = definition(call.values[0])[0]
         if obstacle := self._obstacle():
             return Outcome(Exit.REFUSED, None, (obstacle, None))
         _private.tell_of_dynamo_reset(_RESETTER)
@@ -317,7 +383,8 @@ class Capture(_core.Capture):
     def pay_for(self, recording: _core.Recording, variant: _core.Variant, known: int) -> None:
         """`known` is the count of recordings before this one."""
         budget = self.budget
-        budget.note_recording(recording, variant, self.is_first)
+        budget.note_recording(recording, variant, self.attempts, self.is_first)
+        self.attempts += 1
         if self.recordings > known:
             self.is_new = self.is_first = False
         if budget.is_spent() and not budget.unlimited:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rushlight import _core
+from rushlight._errors import Refusal
 from rushlight._report._facts import blocks_of, kernel_code, source_lines, steps_of
 from rushlight._report._guards import Guards, why_unguarded
 from rushlight._torch import _private
@@ -43,6 +44,10 @@ def _write(log: str, heading: str, lines: Sequence[str] = ()) -> None:
 def graph_break(problem: str) -> None:
     if "graph_breaks" in enabled():
         _write("graph_breaks", problem)
+
+
+def python_call(name: str, refusal: Refusal) -> None:
+    graph_break(f"{name} calls into Python at {source_lines([refusal.origin])}: {refusal.reason}")
 
 
 def _new_path(variant: _core.Variant, known: set[int], function: Any) -> str:

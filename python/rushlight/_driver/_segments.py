@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
-from rushlight._record._snapshots import Place
+from rushlight._record._instructions import has_own_frame
+from rushlight._record._resume_code import OPERAND
+from rushlight._record._snapshots import VARIABLES, Point
 
 Caller = Callable[[Any, tuple[Any, ...], Any], Any]
 
 
-def _callers(inner: Any) -> tuple[Any, Any]:
-    """Each is on one line, which becomes the user's."""
+def _callers(inner: Any) -> tuple[Any, Any, Any]:
+    """The innermost, one further out, and an innermost that has variables. Each is on one line,
+    which becomes the user's."""
+    own, key = sys._getframe, VARIABLES
+    # fmt: off
     calls = lambda f, args, kwargs: f(*args, **kwargs) if kwargs else f(*args)  # noqa: E731
-    return calls, lambda f, args, kwargs: inner(f, args, kwargs)
+    shows = lambda f, args, kwargs: own().f_locals.update(kwargs.pop(key)) or f(*args, **kwargs)  # noqa: E731
+    # fmt: on
+    return calls, lambda f, args, kwargs: inner(f, args, kwargs), shows
 
 
-def caller_for(places: Sequence[Place], namespaces: Sequence[dict[str, Any]]) -> Caller:
+def caller_for(point: Point, namespaces: Sequence[dict[str, Any]]) -> Caller:
     """Makes a call from frames with the user's files, names and lines, which logs and warnings look
-    at. The places are from the innermost out."""
+    at."""
     caller: Caller = _callers(None)[0]
-    for depth, (place, namespace) in enumerate(zip(places, namespaces, strict=True)):
-        model = _callers(caller)[depth > 0]
+    places = list(zip(point.callers, namespaces, strict=True))
+    is_shown = point.frames and point.call and has_own_frame(point.frames[0][0])
+    for depth, (place, namespace) in enumerate(places[bool(is_shown) :]):
+        model = _callers(caller)[1 if depth else 2 * point.shows_variables]
         code = model.__code__.replace(
             co_filename=place.file,
             co_name=place.name,
@@ -37,7 +47,10 @@ def caller_for(places: Sequence[Place], namespaces: Sequence[dict[str, Any]]) ->
 def without_callers(error: BaseException) -> BaseException:
     """The function's own frames are about to take their place in the traceback."""
     traceback, parameters = error.__traceback__, _callers(None)[0].__code__.co_varnames
-    while traceback and traceback.tb_frame.f_code.co_varnames == parameters:
+    while traceback and (
+        (names := traceback.tb_frame.f_code.co_varnames) == parameters
+        or "".join(names).startswith(OPERAND)
+    ):
         traceback = traceback.tb_next
     return error.with_traceback(traceback)
 

@@ -19,10 +19,10 @@ from rushlight._core import Exit, Path
 from rushlight._driver import _logs
 from rushlight._driver._cuda import Gpu, NeedsGpu
 from rushlight._errors import Refusal
-from rushlight._record._commits import Committer, Site
 from rushlight._record._joins import Joiner
 from rushlight._record._paths import limits
 from rushlight._record._recording import Call, Raised, record
+from rushlight._record._sites import Site
 from rushlight._report._guards import failed_guard
 from rushlight._trace import _session
 
@@ -45,14 +45,17 @@ State = Callable[[], Outcome]
 
 @dataclass
 class Hints:
-    """What a function's recordings have found out. It only grows."""
+    """What a function's recordings have found out. It only grows, but for a site that
+    gives way to deeper ones."""
 
     profile: dict[int, Any] = field(default_factory=dict)  # by place: what has varied there
     guesses: dict[tuple[str, int], int] = field(default_factory=dict)  # wrong sizes of results
     pins: dict[Any, set[str]] = field(default_factory=dict)  # by site: the values it has needed
     detached: bool = False  # its results need gradients
-    python_sites: set[Site] = field(default_factory=set)  # instructions that Python is to run
-    named: list[object] = field(default_factory=list)  # what those name by its address
+    python_sites: dict[Any, Site] = field(default_factory=dict)  # by key
+    avoids_python: bool = (
+        False  # it takes a path for each value, since a call into Python has failed
+    )
     patience: int = FIRST_PATIENCE  # for which a recording may keep threads and handlers waiting
     given_up: str | None = None  # why no further recording can help
 
@@ -133,17 +136,21 @@ class Driver:
         recording.allow_joins(
             joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, stages
         )
-        committer = Committer(session, capture, hints.python_sites)
+        committer = capture.committer_for(session)
         session.compile_backward = functools.partial(capture.compile_backward, variant)
         try:
             path = record(session, self.call, committer, bool(capture.point), hints.patience)
-        except Refusal:
+        except Refusal as refusal:
             if recording.interrupted:
                 return Outcome(Exit.INTERRUPTED)
             if recording.rejected_symbol and goal.level < _core.Level.PLAIN_NUMBERS:
                 return Outcome(Exit.NEEDS_FEWER_SYMBOLS)
             if committer.new_site:
-                return Outcome(Exit.NEEDS_PYTHON, None, committer.new_site)
+                _logs.python_call(capture.first.name, refusal)
+                site = committer.new_site._replace(reason=refusal.reason)
+                return Outcome(Exit.NEEDS_PYTHON, None, site)
+            if not recording.avoids_python and (recording.site or recording.has_opaque_values):
+                return Outcome(Exit.NEEDS_LESS_PYTHON)
             raise
         except NeedsGpu as need:
             return Outcome(Exit.NEEDS_GPU, variant, need.gpu)
@@ -273,10 +280,15 @@ class Driver:
         return self.record
 
     def _needs_python(self, outcome: Outcome) -> State:
-        site, owner = outcome.data
-        self.capture.hints.python_sites.add(site)
-        self.capture.hints.named.append(owner)
+        self.capture.hints.python_sites[outcome.data.key] = outcome.data
         self.capture.variants.clear()  # their paths may go through that instruction
+        return self._unfit(outcome)
+
+    def _needs_less_python(self, outcome: Outcome) -> State:
+        hints = self.capture.hints
+        hints.avoids_python = True
+        hints.python_sites.clear()  # those that it cannot do without are asked for again
+        self.capture.variants.clear()
         return self._unfit(outcome)
 
     def _interrupted(self, outcome: Outcome) -> State:
@@ -321,6 +333,7 @@ _NEXT: dict[int, Callable[[Driver, Outcome], State]] = {
     Exit.NEEDS_DETACHED_INPUTS: Driver._needs_detached_inputs,
     Exit.NEEDS_FEWER_SYMBOLS: Driver._needs_fewer_symbols,
     Exit.NEEDS_PYTHON: Driver._needs_python,
+    Exit.NEEDS_LESS_PYTHON: Driver._needs_less_python,
     Exit.INTERRUPTED: Driver._interrupted,
     Exit.PLANNED: Driver._planned,
     Exit.UNCHANGED: Driver._unchanged,

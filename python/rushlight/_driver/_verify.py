@@ -15,7 +15,6 @@ from rushlight import _core
 from rushlight._core import Exit
 from rushlight._driver._capture import Capture, Miss
 from rushlight._errors import Refusal, VerificationError
-from rushlight._record._commits import Committer
 from rushlight._record._paths import limits
 from rushlight._record._recording import Call, Raised, record
 from rushlight._torch import _private
@@ -159,7 +158,7 @@ class VerifyingCapture(Capture):
         recording = _core.Recording(variant, {}, {}, {}, -1, limits.nodes)
         session = _session.Session(recording, {}, contextvars.copy_context(), watcher=eager)
         try:
-            committer = Committer(session, self, self.hints.python_sites)
+            committer = self.committer_for(session)
             session.compile_backward = functools.partial(self.compile_backward, variant)
             record(session, call, committer, bool(self.point), self.hints.patience)
             recording.plan()

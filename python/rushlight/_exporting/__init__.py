@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._api import function_of
-from rushlight._driver._capture import _definition
+from rushlight._driver._capture import definition
 from rushlight._errors import CaptureError
 from rushlight._exporting.examples import Examples
 from rushlight._exporting.folder import write_files
@@ -92,7 +92,7 @@ def export(
     name = _default_name(fn) if name is None else name
     if problem := _core.why_bad_name(name):
         raise ValueError(problem)
-    title, file, line = _definition(fn)
+    title, file, line = definition(fn)
     try:
         examples = Examples(fn, example_calls)
         rehearsal = Rehearsal(examples)

@@ -124,6 +124,7 @@ class _ExportCapture(Capture):
     def __init__(self, snapshot: _Snapshot) -> None:
         super().__init__(Options(fullgraph=True), start)
         self.snapshot = snapshot
+        self.hints.avoids_python = True
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))

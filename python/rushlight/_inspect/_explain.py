@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import MethodType
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._api import compile, function_of
-from rushlight._driver._capture import Capture
+from rushlight._driver._capture import Capture, definition
 from rushlight._module import CompiledModule
 from rushlight._record._recording import Call
 from rushlight._report._facts import Block, Work, kernel_code, source_lines
@@ -47,6 +48,15 @@ class Timed(NamedTuple):
     """The least that it has taken, or None if no explained call has reached it."""
 
 
+class Part(NamedTuple):
+    """A segment, a call into Python, or a region, with its time in all the explained calls."""
+
+    kind: str
+    line: str
+    what: str
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Explanation:
     """Print it for a report. `code` is the generated C."""
@@ -61,6 +71,8 @@ class Explanation:
     apart: list[str]
     """Why paths could not be joined, where they could not."""
     times: dict[int, float]
+    parts: list[Part]
+    """Where the time goes. Recording and compiling are left out."""
 
     def _steps(self, graphs: list[Graph], *kinds: str) -> list[Timed]:
         return [
@@ -112,6 +124,7 @@ class Explanation:
 
     def __str__(self) -> str:
         lines = [f"Runs as Python: {self.fallback}"] if self.fallback else []
+        lines.extend(_section("Time", _shares(self.parts)))
         ran = [graph for graph in self.graphs if any(s.id in self.times for s in graph.steps)]
         for number, graph in enumerate(self.graphs, 1):
             lines.append(f"Program {number} of {len(self.graphs)}: {graph.name}")
@@ -131,6 +144,30 @@ def _section(title: str, lines: list[str], total: int | None = None, rest: str =
     hidden = 0 if total is None else total - len(lines)
     lines = [*lines, f"and {hidden} more, in .{rest}"] if hidden else lines
     return [f"{title}:", *(f"  {line}" for line in lines)] if lines else [f"{title}: none"]
+
+
+def _shares(parts: list[Part]) -> list[str]:
+    total = sum(part.seconds for part in parts) or 1
+    return aligned([(f"{x.seconds / total:4.0%}", x.kind, x.line, x.what) for x in parts])
+
+
+def _parts(capture: Capture, line: str, kind: str = "native") -> Iterator[Part]:
+    """In the order in which calls have first met them."""
+    for each in capture.every_segment():
+        if each.point:
+            line = source_lines((place.file, place.line) for place in each.point.callers[:1])
+            why = f": {each.site.reason}" if each.site else ""
+            name = each.point.call or ("next" if each.site else "a wrapped call")
+            if each.python_seconds:
+                yield Part("Python", line, name + why, each.python_seconds)
+        if each.native_seconds and each.variants:
+            start = "what follows" if each.point else f"the start of {capture.name}"
+            yield Part(kind, line, start, each.native_seconds)
+        for part in each.parts:
+            if part.native_seconds:
+                yield Part(kind, line, "its backward", part.native_seconds)
+    for module, region in capture.regions.functions.items():
+        yield from _parts(region._capture, source_lines([definition(module)[1:]]), "region")
 
 
 def _timed_lines(steps: list[Timed]) -> list[str]:
@@ -203,19 +240,28 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
     function = function_of(compiled)
     capture: Capture = function._capture
     times: dict[int, float] = {}
+    eager_seconds: list[float] = []  # of the calls that have run as Python, less their regions
+    start = source_lines([definition(function._original)[1:]])
     known_paths: list[tuple[_core.Variant, int]] = []
 
     def explain_call(*args: Any, **kwargs: Any) -> Explanation:
+        known, began = capture.eager_calls, time.perf_counter()
+        counted = sum(part.seconds for part in _parts(capture, start))
         result, laps = _core.Variant.time_steps(lambda: compiled(*args, **kwargs))
+        seconds = time.perf_counter() - began
         with _session.recording_lock:
             programs = list(_programs(capture, function._original))
             paths = [(variant, variant.paths) for variant, _ in programs]
             # A recording plans blocks anew, and a new step may have an old one's id.
             fresh = paths != known_paths
             known_paths[:] = paths
-            for step, seconds in dict(laps).items():
-                times[step] = seconds if fresh else min(seconds, times.get(step, seconds))
+            for step, lap in dict(laps).items():
+                times[step] = lap if fresh else min(lap, times.get(step, lap))
+            if capture.eager_calls > known and not fresh:
+                counted = sum(part.seconds for part in _parts(capture, start)) - counted
+                eager_seconds.append(seconds - counted)
             regions = capture.regions.functions.items()
+            rest = [Part("Python", start, f"the rest of {capture.name}", sum(eager_seconds))]
             return Explanation(
                 result,
                 [Graph(*program) for program in programs],
@@ -223,6 +269,7 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
                 capture.last_fallback,
                 capture.paths.kept_apart(),
                 dict(times),
+                [*_parts(capture, start), *rest * bool(eager_seconds)],
             )
 
     return explain_call

@@ -114,6 +114,11 @@ def new_tensor(
 def _index_tensor(session: Session, item: Any, device: torch.device) -> Any:
     if not _is_sequence(item) and not hasattr(type(item), "__len__"):
         return item
+    if type(item).__name__ == "ndarray" and session.recording.is_older(item):
+        index = session.recording.unrecorded(session.recording.probe, item, torch.from_numpy)
+        if not (index.ndim and index.dtype in (torch.int64, torch.bool)):
+            session.recording.ask_for_python(f"it indexes by a NumPy array of {item.dtype}")
+        return stand_in(session, index)
     data = _listed(session, item)
     if type(data) is not list or not _varies(data):
         return data

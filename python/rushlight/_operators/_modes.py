@@ -89,8 +89,7 @@ class OperatorMode(_private.DispatchMode):
         if about.decomposes:
             return _autocast.call_casting(casts, _private.decompose, self, func, args, kwargs)
         if about.label.partition(".")[0] not in _private.OWN_NAMESPACES:
-            recording.unrecorded(session.committer.leave_to_python)
-            recording.refuse(f"{about.label} is called where Python cannot take over")
+            recording.ask_for_python(f"{about.label} is called where Python cannot take over")
         if about.refusal:
             recording.refuse(about.refusal)
         if session.smuggled:
@@ -194,7 +193,9 @@ class FunctionMode(TorchFunctionMode):
             return func(*args, **kwargs)
         name, handler = recording.unrecorded(_identify, func)
         if not handler:
-            recording.refuse(f"it uses {name}, which may reach a tensor where no recording can see")
+            recording.ask_for_python(
+                f"it uses {name}, which may reach a tensor where no recording can see"
+            )
         if name in _cudnn.RECURRENT:
             _cudnn.vet_recurrent(session, args, kwargs)
         if name not in UNTOUCHED:
@@ -204,13 +205,18 @@ class FunctionMode(TorchFunctionMode):
             session.cast_whole,
             recording.unrecorded(_cast_whole, func, name),
         )
+        session.torch_depth += 1
         try:
             with recording.unrecorded(_operator_warnings.Catcher) as caught:
                 result = handler(session, func, *args, **kwargs)
-        except RuntimeError:  # autograd may object to a stand-in where it would not to its tensor
-            recording.operator_failed = True
+        except Exception as error:
+            # Autograd may object to a stand-in where it would not to its tensor.
+            recording.operator_failed |= isinstance(error, RuntimeError)
+            if recording.operator_failed:
+                session.refuse_unless_it_raises("it goes on after an operator has failed")
             raise
         finally:
+            session.torch_depth -= 1
             session.cast_whole = outer
         if caught:
             recording.unrecorded(_operator_warnings.record, caught, func, args, kwargs)

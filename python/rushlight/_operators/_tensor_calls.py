@@ -140,9 +140,9 @@ def _to_numpy(session: Session, func: Handler, tensor: Any, /, **kwargs: Any) ->
 def _unseen(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(getattr(func, "__self__", func), "__name__", func.__name__)
     if name == "_backward_hooks" and not session.recording.is_older(args[0]):
-        session.hooked = True
+        session.note_hook()
         return func(*args, **kwargs)
-    session.recording.refuse(f"it uses Tensor.{name}, which a native run cannot repeat")
+    session.recording.ask_for_python(f"it uses Tensor.{name}, which a native run cannot repeat")
 
 
 @_handles("requires_grad= requires_grad_ retain_grad detach_")

@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rushlight._core import Role, Test
+from rushlight._trace._frames import variable_names
 
 _RAISES = ("RAISE_VARARGS", "RERAISE")
 _ENDS = (*_RAISES, "RETURN_VALUE", "RETURN_CONST")
 _GOES = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _JUMPS = frozenset(dis.hasjrel)
 _BEFORE_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "COMPARE_OP", "EXTENDED_ARG")
+_SEE_ALL_VARIABLES = frozenset("locals vars dir eval exec f_locals breakpoint".split())
 _SUSPENDS = ("YIELD_VALUE", "RETURN_GENERATOR")
 
 
@@ -53,15 +55,15 @@ class Flow:
             for entry in self.exception_entries
             for place in range(self._place(entry.start), self._place(entry.end - 1) + 1)
         }
-        cells = [name for name in code.co_cellvars if name not in code.co_varnames]
-        self.names = (*code.co_varnames, *cells, *code.co_freevars)
+        self.names = variable_names(code)
         shared = {*code.co_cellvars, *code.co_freevars}
         if "__class__" in code.co_freevars:  # super() looks at the first argument
             shared.update(code.co_varnames[:1])
         self.stacks = self._measure_stack()
         self.depths = {place: stack.depth for place, stack in self.stacks.items()}
         self.shared = shared
-        self.alive = [names | shared for names in self._find_live_locals()]
+        seen = shared if _SEE_ALL_VARIABLES.isdisjoint(code.co_names) else set(self.names)
+        self.alive = [names | seen for names in self._find_live_locals()]
 
     def _place(self, offset: int) -> int:
         return bisect.bisect_right(self.offsets, offset) - 1

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core
+from rushlight._calls._introspection import variables_of
+from rushlight._calls._objects import full_name
 from rushlight._core import Role
 from rushlight._record import _endings
 from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import NoSnapshot, going_on, only_returns, read_frame
 from rushlight._record._instructions import as_call
 from rushlight._record._resume_code import Step, prologue_length
-from rushlight._record._snapshots import Describer, Place, Point
+from rushlight._record._sites import Chooser, Site
+from rushlight._record._snapshots import VARIABLES, Describer, Place, Point
 from rushlight._torch import _private
 from rushlight._trace._frames import is_own
+from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import is_symbol
 
-# The address of a code object with an offset in it, or of a cache with a key that it lacks.
-Site = tuple[int, Any]
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
@@ -34,9 +37,15 @@ def _nothing() -> None:
     """A call in which handlers run, and other threads."""
 
 
-def _name_of(function: Any) -> str:
-    name = str(getattr(function, "__qualname__", None) or function)
-    return name.replace("_VariableFunctionsClass.", "torch.")
+def _varies(value: Any) -> bool:
+    return is_symbol(value) or type(value) is Opaque
+
+
+def _variables_named(frame: types.FrameType, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A function that evaluates a text, as `df.query("a > @limit")` does, looks these up in its
+    caller's frame."""
+    texts = " ".join(x for x in (*args, *kwargs.values()) if type(x) is str)
+    return variables_of(frame, set(re.findall(r"\w+", texts)))
 
 
 def _place_of(frame: types.FrameType) -> Place:
@@ -46,43 +55,48 @@ def _place_of(frame: types.FrameType) -> Place:
 
 
 class Committer:
-    def __init__(self, session: Session, segments: Segments, sites: set[Site]) -> None:
+    def __init__(
+        self,
+        session: Session,
+        segments: Segments,
+        sites: dict[Any, Site],
+        tensor_code: Container[types.CodeType],
+    ) -> None:
         self.session, self.segments, self.sites = session, segments, sites
-        self.new_site: tuple[Site, object] | None = None
-        self.makers: dict[type, dict[Site, types.CodeType]] = {}
+        self.chooser = Chooser(session.recording, tensor_code)
+        self.new_site: Site | None = None
+        self.makers: dict[type, dict[int, Site]] = {}
         self.error: Exception | None = None  # for the driver, past the function's own handlers
 
-    def _site_of(self, frame: types.FrameType) -> Site:
-        return id(frame.f_code), flow_of(frame.f_code).instruction_at(frame.f_lasti)[0]
-
-    def ask_for(self, site: Site, owner: object) -> None:
-        """Asks for a recording with a call into Python at the site, which names `owner`."""
+    def ask_for(self, site: Site | None) -> None:
+        """Asks for a recording with a call into Python there."""
         recording = self.session.recording
-        if not (recording.refusal or recording.follows_miss or site in self.sites):
-            self.new_site = site, owner
+        if site and not (recording.refusal or recording.follows_miss or site.key in self.sites):
+            self.new_site = site
 
-    def _present_site(self) -> tuple[Site, types.CodeType] | None:
-        """Of the instruction that has led here, if Python can run that one alone."""
-        frames = self.session.recording.frames()[0]
-        frame = next((x for x in reversed(frames) if not is_own(x.f_code.co_filename)), None)
-        if frame and (
-            "CALL" in flow_of(frame.f_code).decode(frame.f_lasti).opname or as_call(frame)
-        ):
-            return self._site_of(frame), frame.f_code
-        return None
+    def ask_for_miss(self, cache: object, key: Any) -> None:
+        self.ask_for(Site((id(cache), key), cache))
+
+    def choose(self, whole_call: bool = False) -> Site | None:
+        return self.chooser.enclosing_call() or (None if whole_call else self.chooser.instruction())
 
     def leave_to_python(self) -> None:
-        if found := self._present_site():
-            self.ask_for(*found)
+        if not self.new_site:
+            self.ask_for(self.choose())
+
+    def _leave_outer_call(self) -> None:
+        """For a call into Python under C code. The user has asked for it, so it is no fallback."""
+        if site := self.chooser.instruction():
+            self.ask_for(site._replace(under_c=False))
 
     def note_maker(self, cls: type) -> None:
-        """For an iterator that is about to be made, and that no recipe could make again."""
-        if found := self._present_site():
-            self.makers.setdefault(cls, {}).update([found])
+        """For an object that is about to be made, and that no recipe could make again."""
+        if site := self.chooser.instruction():
+            self.makers.setdefault(cls, {})[site.key] = site._replace(under_c=False)
 
     def leave_making_to_python(self, cls: type) -> None:
-        for found in self.makers.get(cls, {}).items():
-            self.ask_for(*found)
+        for site in self.makers.get(cls, {}).values():
+            self.ask_for(site)
 
     def _snapshot(self, step: Step | None, pops: int, call: _PythonCall, name: str | None) -> Any:
         """What the segment returns: see src/binding/run/snapshot.h. `step` is for an innermost
@@ -102,6 +116,13 @@ class Committer:
                 states.append((position, values))
         shown = [frame for frame in frames if not is_own(frame.f_code.co_filename)]
         function, args, kwargs = call
+        if variables := (
+            not step
+            and session.recording.site
+            and shown
+            and _variables_named(shown[0], args, kwargs)
+        ):
+            kwargs = {**kwargs, VARIABLES: variables}
         if any(position.handling for position, _ in states):
             function, args = _core.call_handling, (sys.exception(), function, *args)
         kept_whole: set[int] = set()
@@ -115,9 +136,9 @@ class Committer:
             if session.iterators_met.isdisjoint(describer.taken_apart):
                 break
             kept_whole |= session.iterators_met
-        point = Point(tuple(forms), tuple(map(_place_of, shown)), name)
+        point = Point(tuple(forms), tuple(map(_place_of, shown)), name, bool(variables))
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
-        symbols = [place for place, value in enumerate(describer.values) if is_symbol(value)]
+        symbols = [place for place, value in enumerate(describer.values) if _varies(value)]
         segment._capture.expect_to_vary([*symbols, *describer.counters, len(describer.values)])
         return segment, function, args, kwargs or None, *describer.values
 
@@ -128,9 +149,12 @@ class Committer:
         if not recording.refusal:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)
+                recording.commits += 1
                 _endings.end_at_commit(session, result)
+                result[0]._capture.note_site(recording.site)
             except NoSnapshot as obstacle:
-                recording.refuse(f"it calls {_name_of(call[0])} as Python where {obstacle}")
+                self.ask_for(self.chooser.enclosing_call())
+                recording.refuse(f"it calls {full_name(call[0])} as Python where {obstacle}")
             except Exception as error:
                 self.error = error
         recording.refuse("it has reached a commit point")
@@ -139,25 +163,26 @@ class Committer:
         recording = self.session.recording
         if recording.follows_miss:  # the cache will be filled by a run that is not recorded
             recording.refuse("it calls a wrapped function from a cached one")
-        frames, are_all = recording.frames()
+        are_all = recording.frames()[1]
         if not are_all:
-            self.leave_to_python()
-            recording.refuse(f"it calls {_name_of(function)} as Python from code that C has called")
-        unasked = self._site_of(frames[-1]) in self.sites
-        name = _private.custom_operator_name(function) or (_name_of(function) if unasked else None)
+            self._leave_outer_call()
+            recording.refuse(
+                f"it calls {full_name(function)} as Python from code that C has called"
+            )
+        name = full_name(function) if recording.site else None
+        name = _private.custom_operator_name(function) or name
         self._commit(None, 0, (function, args, kwargs), name)
 
     def at_instruction(self) -> NoReturn:
         """For one that is no call."""
         frames, are_all = self.session.recording.frames()
         if not are_all:
-            self.leave_to_python()
+            self._leave_outer_call()
             self.session.recording.refuse("it needs Python in code that C has called")
-        function, pops, more, step = as_call(frames[-1])  # type: ignore[misc]
+        name, function, pops, more, step = as_call(frames[-1])  # type: ignore[misc]
         stack = flow_of(frames[-1].f_code).state(frames[-1].f_lasti, Role.RUNNING)
         slots = stack[1][-(pops or 1) :] if stack else ()
         operands = [_core.frame_slot(frames[-1], slot, None) for slot in slots]
-        name = None if function is next else _name_of(function).strip("_")
         self._commit(step, pops, (function, (*operands, *more), {}), name)
 
     def after_letting_go(self) -> None:

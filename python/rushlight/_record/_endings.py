@@ -109,7 +109,10 @@ def _end(session: Session, result: Any) -> None:
     with _as_on_entry(session):
         guard_surroundings(session)
         if session.unrepeatable:
+            session.committer.ask_for(session.unrepeatable.site)
             raise session.unrepeatable
+        if any(len(names) != size for names, size in session.local_dicts):
+            recording.refuse("it adds names to locals(), which a later call of that would show")
         if recording.operator_failed:
             recording.refuse("it goes on after an operator has failed; test for the cause instead")
         first = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]

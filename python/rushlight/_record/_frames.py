@@ -21,7 +21,6 @@ from rushlight._trace._symbols import is_symbol
 _EMPTY = object()
 _IMMORTAL = (torch.Tensor, torch.nn.Module, type, types.ModuleType, types.FunctionType)
 _MOST_SEARCHED = 100
-_SEE_ALL_VARIABLES = frozenset("locals vars dir eval exec f_locals breakpoint".split())
 
 
 class NoSnapshot(Exception):
@@ -64,10 +63,7 @@ def read_frame(
     _, stack, alive = state
     original = origin.code if origin else code
     slots = range(len(flow_of(original).names))
-    if _SEE_ALL_VARIABLES.isdisjoint(code.co_names):
-        wanted = {slot for slot, _ in alive}
-    else:
-        wanted = set(slots)
+    wanted = {slot for slot, _ in alive}
     if origin:  # it has been found mortal before
         wanted |= set(origin.variables) - flow_of(original).alive_slots(origin.offset)
     variables = {

@@ -2,22 +2,35 @@
 
 from __future__ import annotations
 
-import operator
+import dis
+import itertools
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight._calls._objects import special_method
 from rushlight._record._bytecode import flow_of
-from rushlight._record._resume_code import Step
+from rushlight._record._resume_code import Position, Step, code_for
 from rushlight._record._snapshots import Exhausted
 
-_BINARY = dict(
-    zip(
-        "+ & // << @ * % | ** >> - / ^".split(),
-        "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor".split(),
-        strict=True,
-    )
-)
+# By name: how many results it leaves in place of its operands.
+_RESULTS = {
+    **dict.fromkeys("STORE_SUBSCR STORE_SLICE STORE_ATTR DELETE_SUBSCR DELETE_ATTR".split(), 0),
+    **dict.fromkeys(
+        "BINARY_OP BINARY_SUBSCR BINARY_SLICE COMPARE_OP CONTAINS_OP IS_OP GET_ITER TO_BOOL "
+        "UNARY_NOT UNARY_NEGATIVE UNARY_INVERT UNARY_POSITIVE CALL_INTRINSIC_1 LIST_TO_TUPLE "
+        "FORMAT_VALUE FORMAT_SIMPLE FORMAT_WITH_SPEC CONVERT_VALUE BUILD_STRING BUILD_SET "
+        "BUILD_MAP".split(),
+        1,
+    ),
+}
+
+
+class AsCall(NamedTuple):
+    name: str | None  # for reports
+    function: Any
+    pops: int  # operands that it takes off the stack
+    more: tuple[Any, ...]  # its further arguments
+    step: Step
 
 
 def _enter(manager: Any) -> tuple[Any, Any]:
@@ -29,41 +42,35 @@ def _enter(manager: Any) -> tuple[Any, Any]:
     return enter(), leave
 
 
-def _store_item(value: Any, container: Any, key: Any) -> None:
-    container[key] = value
+def _items(source: Any, most: int | None) -> Any:
+    """Anything that is not iterable is left for the instruction to object to."""
+    is_iterable = any(special_method(type(source), name) for name in ("__iter__", "__getitem__"))
+    return tuple(itertools.islice(source, most)) if is_iterable else source
 
 
-def _load_slice(container: Any, start: Any, stop: Any) -> Any:
-    return container[start:stop]
-
-
-def _store_slice(value: Any, container: Any, start: Any, stop: Any) -> None:
-    container[start:stop] = value
-
-
-def _store_attribute(value: Any, owner: Any, name: str) -> None:
-    setattr(owner, name, value)
-
-
-def as_call(frame: types.FrameType) -> tuple[Any, int, tuple[Any, ...], Step] | None:
-    """A function that does the frame's instruction, how many operands it takes off the stack, its
-    further arguments, and what becomes of its result."""
+def as_call(frame: types.FrameType) -> AsCall | None:
     instruction = flow_of(frame.f_code).decode(frame.f_lasti)
-    name, symbol = instruction.opname, instruction.argrepr
-    if name == "BINARY_SUBSCR" or (name, symbol) == ("BINARY_OP", "[]"):
-        return operator.getitem, 2, (), Step.PUSH
-    if name == "BINARY_OP":
-        method = "i" * symbol.endswith("=") + _BINARY[symbol.removesuffix("=")]
-        return getattr(operator, f"__{method}__"), 2, (), Step.PUSH
+    name, argument = instruction.opname, instruction.argval
+    if name in _RESULTS:
+        pops = _RESULTS[name] - dis.stack_effect(instruction.opcode, instruction.arg)
+        code = code_for(frame.f_code, instruction, pops, _RESULTS[name])
+        label = instruction.argrepr if name in ("BINARY_OP", "COMPARE_OP") else name.lower()
+        function = types.FunctionType(code, frame.f_globals)
+        return AsCall(label, function, pops, (), Step.PUSH if _RESULTS[name] else Step.DROP)
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
-        binds = name == "LOAD_METHOD" or "NULL|self" in symbol
-        return getattr, 1, (instruction.argval,), Step.BIND if binds else Step.PUSH
+        binds = name == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
+        return AsCall(f".{argument}", getattr, 1, (argument,), Step.BIND if binds else Step.PUSH)
+    if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
+        return AsCall("bool", bool, 1, (), Step.RETRY)
+    if name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"):
+        most = argument + 1 if name == "UNPACK_SEQUENCE" else None
+        return AsCall("unpacking", _items, 1, (most,), Step.RETRY)
     return {
-        "STORE_SUBSCR": (_store_item, 3, (), Step.DROP),
-        "BINARY_SLICE": (_load_slice, 3, (), Step.PUSH),
-        "STORE_SLICE": (_store_slice, 4, (), Step.DROP),
-        "STORE_ATTR": (_store_attribute, 2, (instruction.argval,), Step.DROP),
-        "BEFORE_WITH": (_enter, 1, (), Step.UNPACK),
-        "GET_ITER": (iter, 1, (), Step.PUSH),
-        "FOR_ITER": (next, 0, (Exhausted,), Step.PUSH),
+        "BEFORE_WITH": AsCall("with", _enter, 1, (), Step.UNPACK),
+        "FOR_ITER": AsCall(None, next, 0, (Exhausted,), Step.PUSH),
     }.get(name)
+
+
+def has_own_frame(position: Position) -> bool:
+    """Whether the function for its instruction shows the user's line by itself."""
+    return flow_of(position.code).decode(position.offset).opname in _RESULTS

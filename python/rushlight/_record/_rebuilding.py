@@ -10,12 +10,14 @@ import itertools
 import operator
 import sys
 import types
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from rushlight import _core
+from rushlight._calls._addresses import Address
 from rushlight._core import Role
 from rushlight._record import _loops
 from rushlight._record._frames import NoSnapshot, read_frame
@@ -202,7 +204,7 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
         current().iterators_met.add(id(value))
         current().committer.leave_making_to_python(cls)
         return (_generator_again if cls is types.GeneratorType else iterator_again)(value)
-    if base in _EMPTY_AT_FIRST:
+    if base in _EMPTY_AT_FIRST and cls is not Address:
         return True
     if issubclass(cls, BaseException):
         return _exception_again(value)
@@ -212,6 +214,8 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
         return Deferred(cls, (tuple(value),))
     if cls is slice:
         return Deferred(cls, (value.start, value.stop, value.step))
+    if cls is weakref.ref and not value.__callback__:
+        return Deferred(cls, (set() if value() is None else value(),))
     if cls in _VIEW_OF:
         return Deferred(_VIEW_OF[cls], (_dict_behind(value),))
     if cls is types.MethodType:
@@ -235,4 +239,5 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
         return Deferred(_private.begin_profiler_range, ())
     if cls is _private.InferenceGuard:  # the ending enters it, unless it has been left
         return Deferred(_followed.EnteredGuard, ())
+    current().committer.leave_making_to_python(cls)
     return None

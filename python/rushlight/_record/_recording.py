@@ -125,7 +125,8 @@ def record(
                 recording.note_made(_followed.call.__code__)  # which needs no guards
                 recording.probe(None, torch.get_default_dtype)
                 recording.probe(None, _core.settings)
-                recording.probe(None, _private.function_mode_count)
+                if recording.probe(None, _private.function_mode_count):
+                    recording.probe(None, _private.default_device_of_mode)
                 session.first_sequence_number = _private.next_sequence_number()
                 with _hooked(session):
                     session.outer_context.copy().run(_run, session, call, values)

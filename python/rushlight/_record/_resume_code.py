@@ -32,6 +32,7 @@ class Step(enum.Enum):
 
     REPEAT = enum.auto()  # with its instruction
     INTERRUPT = enum.auto()  # likewise
+    RETRY = enum.auto()  # likewise, with the call's result as its operand
     # With the next instruction, after the call's result has been
     PUSH = enum.auto()
     DROP = enum.auto()
@@ -41,6 +42,7 @@ class Step(enum.Enum):
 
 _AFTER_THE_CALL: dict[Step, list[Instruction]] = {
     Step.INTERRUPT: [("POP_TOP", 0)],
+    Step.RETRY: [],
     Step.PUSH: [],
     Step.DROP: [("POP_TOP", 0)],
     Step.UNPACK: [("UNPACK_SEQUENCE", 2)],
@@ -147,7 +149,7 @@ def resume_code(position: Position) -> types.CodeType:
     cells = range(len(flow.names), len(flow.names) + count)
     restore = _assemble(_restoring(position, cells))
     call = _assemble(_calling(cells[-1], position.step) if calls else ())
-    repeats = position.step in (Step.REPEAT, Step.INTERRUPT)
+    repeats = position.step in (Step.REPEAT, Step.INTERRUPT, Step.RETRY)
     target = position.offset if repeats else flow.offset_after(position.offset)
     jump = _assemble([("JUMP_FORWARD", target // 2)])
     prologue = restore + call + jump
@@ -182,3 +184,30 @@ def resume_function(
     spare = [types.CellType() for _ in position.code.co_freevars]
     closure = (*spare, *map(types.CellType, values))
     return types.FunctionType(resume_code(position), namespace, None, (None,), closure)
+
+
+OPERAND = "<operand>"  # begins the names of the parameters of `code_for`
+
+
+def code_for(
+    code: types.CodeType, instruction: dis.Instruction, operands: int, results: int
+) -> types.CodeType:
+    """Of a function that does one instruction, at that one's line, which warnings go by."""
+    body = [("RESUME", 0), *(("LOAD_FAST", slot) for slot in range(operands))]
+    body += [(instruction.opname, instruction.arg or 0), *[("LOAD_CONST", 0)] * (not results)]
+    text = _assemble([*body, ("RETURN_VALUE", 0)])
+    place = flow_of(code).place_in_source(instruction.offset)
+    return (lambda: None).__code__.replace(
+        co_code=text,
+        co_consts=(None,),
+        co_names=code.co_names,
+        co_varnames=tuple(f"{OPERAND}{slot}" for slot in range(operands)),
+        co_argcount=operands,
+        co_nlocals=operands,
+        co_stacksize=operands + 2,
+        co_filename=code.co_filename,
+        co_name=code.co_name,
+        co_qualname=code.co_qualname,
+        co_firstlineno=place.lineno or code.co_firstlineno,
+        co_linetable=b"".join(_line_entries(len(text), 0, place)),
+    )

@@ -20,6 +20,7 @@ from rushlight._record._resume_code import Position, Step, resume_code, resume_f
 from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
+VARIABLES = "<variables>"
 _RANGE_ITERATOR = type(iter(range(0)))
 _FIXED = (
     int,
@@ -64,6 +65,9 @@ class Point(NamedTuple):
     frames: tuple[Frame, ...]  # from the innermost out
     callers: tuple[Place, ...]
     call: str | None  # the name of the call before it, if the user has not asked for that one
+    shows_variables: bool = (
+        False  # the call's keyword VARIABLES has those that its caller is to have
+    )
     raises: bool = False  # the call has raised, and its outcome is the exception
 
     @property

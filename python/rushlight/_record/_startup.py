@@ -11,8 +11,10 @@ import operator
 import os
 import random
 import re
+import site
 import struct
 import sys
+import sysconfig
 import types
 import typing
 
@@ -20,7 +22,7 @@ import torch
 from torch.autograd.graph import get_gradient_edge
 
 from rushlight import _core
-from rushlight._calls import _allowed, _objects, _policy
+from rushlight._calls import _allowed, _lookups, _objects, _policy, _tensor_work
 from rushlight._core import Quirk
 from rushlight._errors import Abort
 from rushlight._operators._schemas import describe_call
@@ -30,6 +32,7 @@ from rushlight._record._snapshots import Resumer
 from rushlight._torch import _private
 from rushlight._trace import _devices, _sharing
 from rushlight._trace._frames import PACKAGE
+from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import Deferred
 from rushlight._trace._symbols import SYMBOL_TYPES, make_number
 from rushlight._trace._tensors import SymbolicTensor, make_tensor, strided_view
@@ -52,6 +55,7 @@ _CONSTANT_TYPES = (
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
     *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
 )
+_SCALARS = "float32 float64 int32 int64".split()
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
@@ -200,6 +204,7 @@ def _settings() -> types.SimpleNamespace:
     numpy = sys.modules.get("numpy")
     dtypes = tuple(getattr(torch, name) for name in _core.DTYPE_NAMES.split())
     folders = PACKAGE, os.path.dirname(torch.__file__) + os.sep
+    installed = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
     return types.SimpleNamespace(
         **_layouts(),
         extension=os.fsencode(_private.extension),
@@ -215,6 +220,12 @@ def _settings() -> types.SimpleNamespace:
         deque=collections.deque,
         devices=_devices,
         objects=_objects,
+        lookups=_lookups,
+        Opaque=Opaque,
+        opaque_types=frozenset([str, bytes, *(getattr(numpy, name) for name in _SCALARS if numpy)]),
+        is_tensor_work=_tensor_work.is_tensor_work,
+        is_plumbing=_tensor_work.is_plumbing,
+        installed_folders=(*folders, "<frozen", *(path + os.sep for path in installed)),
         forward_ad=_private.forward_ad_state,
         cpu=torch.device("cpu"),
         default_generator=torch.default_generator,

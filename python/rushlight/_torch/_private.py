@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
@@ -27,6 +30,7 @@ run_backward: Any = torch.autograd.Variable._execution_engine.run_backward
 function_apply = getattr(torch.autograd.Function.apply, "__func__", None)
 engine_entry = torch.autograd.graph._engine_run_backward
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+check = torch._check
 call_module = torch.nn.Module._call_impl
 saved_tensor_hooks = _C._autograd._top_saved_tensors_default_hooks, False  # a call's parts
 keeps_graph: Callable[[], bool] = _C._autograd._get_current_graph_task_keep_graph
@@ -100,10 +104,41 @@ def stream_getter(index: int) -> Callable[[], int]:
     return functools.partial(_C._cuda_getCurrentRawStream, index)
 
 
+def hooks_of(tensor: Any) -> Any:
+    """The dict of a tensor's hooks, which is made if it has none."""
+    if tensor._backward_hooks is None:
+        tensor._backward_hooks = collections.OrderedDict()
+        if tensor.grad_fn:
+            tensor.grad_fn._register_hook_dict(tensor)
+    return tensor._backward_hooks
+
+
+def c_function_name(function: Any) -> str | None:
+    """If it is one of PyTorch's functions of tensors that are written in C++."""
+    if type(function) is types.MethodDescriptorType:
+        return function.__name__ if function.__objclass__ is TensorBase else None
+    if type(function) is not types.BuiltinFunctionType:
+        return None
+    owner = function.__self__
+    is_ours = (
+        issubclass(type(owner), TensorBase)
+        or function.__qualname__.startswith("_VariableFunctionsClass.")
+        or any(owner is module for module in (_C._nn, _C._fft, _C._linalg, _C._special))
+    )
+    return function.__name__ if is_ours else None
+
+
+def default_device_of_mode() -> torch.device | None:
+    """If the lowest function mode is that of `torch.set_default_device` or `with torch.device`."""
+    mode = _C._get_function_stack_at(0) if function_mode_count() else None
+    is_plain = type(mode) is DeviceContext and mode.device.type != "meta"
+    return mode.device if is_plain else None  # type: ignore[union-attr]
+
+
 def foreign_modes() -> bool:
     """Whether something else is watching or transforming this thread's operators."""
     return bool(
-        function_mode_count()
+        function_mode_count() > (default_device_of_mode() is not None)
         or _C._is_torch_function_all_disabled()
         or _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()

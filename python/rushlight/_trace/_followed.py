@@ -167,3 +167,8 @@ def clear_module(usual: Any, module: Any, set_to_none: bool = True) -> None:
         return usual(module, set_to_none)  # type: ignore[no-any-return]
     for parameter in module.parameters():
         parameter.grad = None
+
+
+def check(usual: Any, cond: Any, message: Any = None) -> None:
+    if cond is not True:
+        usual(cond, message)

@@ -73,6 +73,7 @@ class Session:
     mode_guards: dict[int, ModeGuard] = field(default_factory=dict)  # by id, while they are entered
     # The exceptions with which it resumes, and their tracebacks, to which raising adds.
     tracebacks: list[tuple[BaseException, Any]] = field(default_factory=list)
+    local_dicts: list[tuple[dict[str, Any], int]] = field(default_factory=list)  # with their sizes
     iterators_met: set[int] = field(default_factory=set)  # by a recipe
     # By cache and key, the latest last: [a cached function, its arguments, how often it was hit].
     cache_hits: dict[Any, list[Any]] = field(default_factory=dict)
@@ -83,6 +84,7 @@ class Session:
     # Not a WeakSet, whose Python code the instruction hook would follow.
     node_references: list[weakref.ref[Node]] = field(default_factory=list)
     void_references: list[weakref.ref[Node]] = field(default_factory=list)
+    torch_depth: int = 0  # of the calls of PyTorch's functions that are running
     smuggled: dict[float, Any] = field(default_factory=dict)
     exact_layouts: bool = False
     # The types of device on which autocast handles the running function as a whole.
@@ -97,6 +99,7 @@ class Session:
     histories: int = 0  # how many new tensors it hands on through which gradients can flow
     ran_backward: bool = False
     hooked: bool = False
+    hook_site: Any = None
     pushed_hooks: int = 0  # for saved tensors
     autocast_kinds: set[str] = field(default_factory=set)  # the types of device whose dtype it uses
     cleared_autocast_cache: bool = False
@@ -111,9 +114,17 @@ class Session:
         """As the function has set them."""
         return _user_modes.current_modes() | self.overridden
 
-    def refuse_unless_it_raises(self, reason: str) -> None:
-        """For what cannot be repeated but does no harm, and is often part of an error message."""
-        self.unrepeatable = self.unrepeatable or Refusal(reason, self.recording.origin())
+    def refuse_unless_it_raises(self, reason: str, whole_call: bool = False) -> None:
+        """For what cannot be repeated but does no harm, and is often part of an error message.
+        Otherwise it is left to Python, with the `whole_call` if it looks at its frame."""
+        if not self.unrepeatable:
+            site = self.recording.unrecorded(self.committer.choose, whole_call)
+            self.unrepeatable = Refusal(reason, self.recording.origin(), site)
+
+    def note_hook(self) -> None:
+        """A hook on a new tensor cannot be handed on, but Python can set it afterwards."""
+        self.hooked = True
+        self.hook_site = self.hook_site or self.recording.unrecorded(self.committer.choose)
 
     def refuse_anomaly_mode(self) -> None:
         if torch.is_anomaly_enabled():

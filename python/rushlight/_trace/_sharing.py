@@ -22,6 +22,6 @@ def vet_write(tensor: torch.Tensor) -> None:
     """For a tensor on the CPU that is older than the recording."""
     storage = tensor.untyped_storage()
     if storage.is_shared() or (not storage.resizable() and _is_mapped_shared(storage.data_ptr())):
-        session = current()
-        session.committer.leave_to_python()
-        session.recording.refuse("it writes to memory that is shared with other processes")
+        current().recording.ask_for_python(
+            "it writes to memory that is shared with other processes"
+        )

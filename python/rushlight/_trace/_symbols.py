@@ -17,7 +17,7 @@ from rushlight import _core
 from rushlight._trace._session import Session, current
 
 Number = int | float | bool
-MOST_PINNED_VALUES = 16
+FEW_PINNED_VALUES, MOST_PINNED_VALUES = 1, 16
 MOST_SEPARATE_TURNS = 128  # of a loop with a commit point, if each needs a recording of its own
 
 
@@ -46,25 +46,34 @@ class Node:
     def is_known(self) -> bool:
         return not self.session or self.session.recording.is_constant(self.id)
 
-    def pin(self, *_: object) -> Any:
-        """The plain value, which the path then requires."""
+    def _count_pin(self, session: Session, shows: bool) -> None:
+        recording = session.recording
+        values = session.pins.setdefault((recording.origin(), self.id), set())
+        count = len(values | {repr(self.example)})
+        if count > FEW_PINNED_VALUES and not (recording.avoids_python or session.torch_depth):
+            is_in_library = session.committer.chooser.is_in_library
+            if shows or self.is_float() or recording.unrecorded(is_in_library):
+                session.refuse_unless_it_raises("it needs the plain value of a number that varies")
+                return
+        # A loop with a commit point in it has no constant counter to fall back on.
+        most = MOST_SEPARATE_TURNS if recording.resumes and self.is_int() else MOST_PINNED_VALUES
+        if count <= most:
+            values.add(repr(self.example))
+            return
+        recording.blame_number(self.id)
+        session.refuse_unless_it_raises(
+            f"it needs the plain value of a number that has taken more than {most} values; "
+            "keep it in a tensor"
+        )
+
+    def pin(self, *_: object, shows: bool = False) -> Any:
+        """The plain value, which the path then requires. A use that only `shows` the number is
+        soon left to Python instead."""
         if self.is_known() or not self.session:
             return self.example
         recording = self.session.recording
         if not self.is_bool():
-            site = (recording.origin(), self.id)
-            values = self.session.pins.setdefault(site, set())
-            # A loop with a commit point in it has no constant counter to fall back on.
-            counts = recording.resumes and self.is_int()
-            most = MOST_SEPARATE_TURNS if counts else MOST_PINNED_VALUES
-            if len(values | {repr(self.example)}) > most:
-                recording.blame_number(self.id)
-                self.session.refuse_unless_it_raises(
-                    f"it needs the plain value of a number that has taken more than "
-                    f"{most} values; keep it in a tensor, or use rushlight.wrap"
-                )
-            else:
-                values.add(repr(self.example))
+            self._count_pin(self.session, shows)
         return recording.pin(self.id)
 
     guard_int = guard_float = guard_bool = int_ = bool_ = pin
@@ -301,10 +310,10 @@ class _Symbol:
         return hash(pinned(self))
 
     def __repr__(self) -> str:
-        return repr(pinned(self))
+        return repr(self.node.pin(shows=True))
 
     def __format__(self, specification: str) -> str:
-        return format(pinned(self), specification)
+        return format(self.node.pin(shows=True), specification)
 
     def __deepcopy__(self, _: object = None) -> Any:
         return self

@@ -38,6 +38,7 @@ typedef enum {
     RUSH_BUILDS_LIST,        /* a comprehension appends operand 0 to `built` */
     RUSH_COMPARES_FOR_TRUTH, /* operands 0 and 1, and tests the truth of the result */
     RUSH_READS_OPERANDS,     /* hands them to C code that may look inside */
+    RUSH_JOINS_TEXT,         /* of all operands */
     RUSH_HASHES_ITEMS,       /* all operands, for a new set or dict */
     RUSH_HASHES_KEYS,        /* every other operand */
     RUSH_CALLS,              /* operand 0 on the other operands */
@@ -109,6 +110,7 @@ typedef struct {
 /* Installs this thread's trace function, and returns the previous one with its reference. Sets an
  * exception if the new one would get no events. */
 rush_tracer rush_swap_tracer(rush_tracer tracer);
+Py_tracefunc rush_tracer_function(void); /* NULL if the thread has none */
 
 /* Numbers that change whenever the object does, or 0 if this CPython does not keep one. */
 static inline uint64_t rush_dict_version(PyObject *dict) {

@@ -1,6 +1,8 @@
 /* Says what each opcode does with the program's state. One that is not listed ends the capture. */
 #include "binding/cpython/frame.h"
 
+#include "support/memory.h"
+
 #if RUSH_PYTHON >= 312
 #include <internal/pycore_intrinsics.h>
 #endif
@@ -25,7 +27,6 @@ static bool is_harmless(int opcode) {
     case BUILD_TUPLE:
     case BUILD_LIST:
     case BUILD_SLICE:
-    case BUILD_STRING:
     case MATCH_MAPPING:
     case MATCH_SEQUENCE:
     case JUMP_FORWARD:
@@ -229,6 +230,7 @@ static meaning meaning_of(PyFrameObject *frame, int opcode, int argument) {
         return (meaning){RUSH_PYTHON >= 313 && argument & 16 ? RUSH_COMPARES_FOR_TRUTH
                                                              : RUSH_READS_OPERANDS,
                          top, 2, .reading = RUSH_TAKES_ORDER};
+    case BUILD_STRING: return plain(RUSH_JOINS_TEXT, top, RUSH_MIN(argument, RUSH_MOST_OPERANDS));
     case BUILD_SET: return plain(RUSH_HASHES_ITEMS, top, argument);
     case BUILD_MAP: return plain(RUSH_HASHES_KEYS, top, 2 * argument);
     case SET_ADD: return builds(RUSH_HASHES_ITEMS, top, 1, argument);

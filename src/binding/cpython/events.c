@@ -32,6 +32,8 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     return previous;
 }
 
+Py_tracefunc rush_tracer_function(void) { return PyThreadState_Get()->c_tracefunc; }
+
 /* What a thread had before it was intercepted. */
 enum { FUNCTION, OBJECT, FRAME, HAD_OPCODES };
 
@@ -236,6 +238,8 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     update_evaluator();
     return previous;
 }
+
+Py_tracefunc rush_tracer_function(void) { return this_tracer.function; }
 
 void rush_intercept_threads(void) {
     update_evaluator();

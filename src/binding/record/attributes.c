@@ -79,7 +79,7 @@ static bool has_c_accessor(PyObject *descriptor, rush_access access) {
 static int vet_accessor(rush_recording *recording, PyObject *descriptor, PyObject *name,
                         rush_access access) {
     if (!has_c_accessor(descriptor, access)) return 0;
-    return rush_refuse(
+    return rush_ask_for_python(
         recording, "the property %U calls C code that no guard can see into; define it with def",
         name);
 }
@@ -138,7 +138,7 @@ static int read_module_hook(rush_recording *recording, rush_reached *module) {
     if (rush_read_place(recording, RUSH_AT_ATTRIBUTE, module, RUSH_NAME("__getattr__"))) return -1;
     PyObject *hook = PyDict_GetItem(PyModule_GetDict(module->object), RUSH_NAME("__getattr__"));
     if (!hook || PyFunction_Check(hook)) return 0;
-    return rush_refuse(
+    return rush_ask_for_python(
         recording,
         "a module's __getattr__ is C code that no guard can see into; define it with def");
 }
@@ -172,7 +172,7 @@ int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *n
         return read_through_super(recording, object, name);
     PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
     /* It is the call of such a method that reads the object. */
-    if (descriptor && Py_IS_TYPE(descriptor, &PyMethodDescr_Type) && PyIter_Check(object) &&
+    if (descriptor && Py_IS_TYPE(descriptor, &PyMethodDescr_Type) && !has_dict(object) &&
         PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_IMMUTABLETYPE))
         return 0;
     rush_reached *owner;
@@ -214,9 +214,9 @@ int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *
         if (gradient || Py_IS_TYPE(descriptor, &PyMemberDescr_Type))
             return rush_write_place(recording, RUSH_AT_MEMBER, owner, descriptor);
         /* The function mode sees a tensor's other setters. */
-        return rush_is_tensor(object)
-                   ? 0
-                   : rush_refuse(recording, "it sets %U of a %s", name, Py_TYPE(object)->tp_name);
+        return rush_is_tensor(object) ? 0
+                                      : rush_ask_for_python(recording, "it sets %U of a %s", name,
+                                                            Py_TYPE(object)->tp_name);
     }
     if (intercepted) return 0;
     if (PyType_Check(object)) return rush_write_place(recording, RUSH_AT_CLASS, owner, name);

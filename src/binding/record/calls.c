@@ -4,6 +4,7 @@
 
 #include "binding/record/attributes.h"
 #include "binding/record/exposure.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
 
@@ -28,15 +29,10 @@ static const treatment *treatment_of(rush_recording *recording, PyObject *callab
 }
 
 static int refuse_call(rush_recording *recording, PyObject *callable) {
-    const void *key;
-    bool function = PyCFunction_Check(callable) && !rush_bound_self(callable, &key);
     PyObject *name =
-        rush_keep(recording, PyObject_GetAttr(callable, function ? RUSH_NAME("__name__")
-                                                                 : RUSH_NAME("__qualname__")));
-    PyErr_Clear();
-    return rush_refuse(
-        recording, "it calls %S, which no guard can see into; put that call under rushlight.wrap",
-        name ? name : (PyObject *)Py_TYPE(callable));
+        rush_keep(recording, PyObject_CallMethod(rush_lent.objects, "full_name", "(O)", callable));
+    return name ? rush_ask_for_python(recording, "it calls %S, which no guard can see into", name)
+                : -1;
 }
 
 static int read_all(rush_recording *recording, rush_treatment kind, PyObject *const *arguments,
@@ -55,8 +51,8 @@ static int vet_new_instance(rush_recording *recording, PyObject *class) {
     if (!PyType_Check(class)) return 0;
     PyTypeObject *type = (PyTypeObject *)class;
     if (!rush_type_lookup(type, RUSH_NAME("__del__"))) return rush_guard_class(recording, type);
-    return rush_refuse(recording, "it makes a %s, which has a __del__; make it outside",
-                       type->tp_name);
+    return rush_ask_for_python(recording, "it makes a %s, which has a __del__; make it outside",
+                               type->tp_name);
 }
 
 static int watch_unseen_call(rush_recording *recording, PyObject *callable,
@@ -158,12 +154,16 @@ static int watch_builtin_access(rush_recording *recording, rush_treatment kind,
     rush_access access = kind == RUSH_CALL_GETS_ATTRIBUTE ? RUSH_GET
                          : count == 2                     ? RUSH_DELETE
                                                           : RUSH_SET;
-    return count < 2 ? 0 : rush_access_attribute(recording, arguments[0], arguments[1], access);
+    if (count < 2) return 0;
+    return rush_vet(recording, arguments[1])
+               ? -1
+               : rush_access_attribute(recording, arguments[0], arguments[1], access);
 }
 
 int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const *arguments,
                     Py_ssize_t count) {
     PyObject *callable = *place;
+    if (rush_is_opaque_value(callable)) return rush_vet(recording, callable);
     const void *key;
     PyObject *self = rush_bound_self(callable, &key);
     if (PyMethod_Check(callable)) {

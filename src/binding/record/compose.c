@@ -163,14 +163,13 @@ static int compose_new(rush_composer *composer, PyObject *object) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (PyTuple_Check(object))
         return fill(composer, object, compose_from_items(composer, RUSH_MAKE_TUPLE, type, object));
-    if (type == keep(composer, PyObject_GetAttr(rush_lent.objects, RUSH_NAME("Address"))))
-        return rush_refuse(composer->recording, "it hands on the id of an object that it has made");
     PyObject *way = keep(composer, PyObject_CallFunction(rush_lent.rebuilder_of, "OO", object,
                                                          rush_native_base(Py_TYPE(object))));
     if (!way) return -1;
     if (way == Py_None)
-        return rush_refuse(composer->recording, "it hands on a new %s, which cannot be made again",
-                           Py_TYPE(object)->tp_name);
+        return rush_ask_for_python(composer->recording,
+                                   "it hands on a new %s, which cannot be made again",
+                                   Py_TYPE(object)->tp_name);
     if (way == Py_True)
         return fill(composer, object,
                     add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type}));
@@ -207,6 +206,13 @@ static int compose(rush_composer *composer, PyObject *object) {
     PyObject *id =
         composer->substitutes && !composer->raw ? keep(composer, PyLong_FromVoidPtr(object)) : NULL;
     PyObject *substitute = id ? PyDict_GetItem(composer->substitutes, id) : NULL;
+    /* A substitute may have been made already, as a part of another, without the attributes. */
+    if (substitute && rush_is_tensor(object) && rush_instance_dict(object)) {
+        const int *filled = rush_table_find(&composer->filled, (uintptr_t)object, NULL, NULL);
+        if (filled) return *filled;
+        int step = remember(composer, &composer->filled, object, compose(composer, substitute));
+        return compose_attributes(composer, object, step);
+    }
     const int *known =
         rush_table_find(&composer->made, (uintptr_t)(substitute ? substitute : object), NULL, NULL);
     if (known) return *known;
@@ -215,7 +221,6 @@ static int compose(rush_composer *composer, PyObject *object) {
                            RUSH_DEEPEST_OBJECT);
     composer->depth++;
     int step = compose_once(composer, substitute ? substitute : object);
-    if (substitute && rush_is_tensor(object)) step = compose_attributes(composer, object, step);
     composer->depth--;
     return step;
 }

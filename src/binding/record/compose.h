@@ -11,6 +11,7 @@ typedef struct {
     PyObject *substitutes; /* NULL, or by id: the Deferred that an object is rebuilt from */
     RUSH_LIST(PyObject *) tensors;
     RUSH_LIST(const rush_expr *) numbers;
+    rush_table filled; /* like `made`, for substituted tensors that have attributes */
     rush_table made;
     int depth;
     bool has_updates;

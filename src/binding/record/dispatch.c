@@ -101,10 +101,10 @@ static int convert_tensor(dispatch *work, PyObject *object, rush_arg *arg, bool 
     arg->tensor = rush_tensor_of(work->recording, object);
     if (!arg->tensor) arg->tensor = literal_tensor(work, object);
     if (!arg->tensor)
-        return rush_refuse(work->recording,
-                           "%s gets a tensor that is not a plain strided tensor, or whose "
-                           "origin was not recorded",
-                           work->spec.name);
+        return rush_ask_for_python(work->recording,
+                                   "%s gets a tensor that is not a plain strided tensor, or whose "
+                                   "origin was not recorded",
+                                   work->spec.name);
     const char *name = work->traits & RUSH_OPERATOR_ATEN ? work->call.name : NULL;
     if (writes && (rush_prepare_write(work->recording, arg->tensor, object, name, work->args) ||
                    PyList_Append(work->spec.written, object)))

@@ -8,30 +8,32 @@
 #include "binding/record/calls.h"
 #include "binding/record/numbers.h"
 #include "binding/record/observer.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
 
-static bool is_opaque(const rush_recording *recording, PyObject *object) {
-    if (rush_is_one_of(object, rush_lent.array_types)) return true;
+static bool is_opaque(rush_recording *recording, PyObject *object) {
+    if (rush_is_one_of(object, rush_lent.array_types) || rush_is_opaque_value(object)) return true;
     const rush_reached *reached = rush_reached_of(recording, object);
     if (!reached ||
         recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE)
         return false;
     if (PyTuple_Check(object)) return false;
     PyObject *base = (PyObject *)rush_native_base(Py_TYPE(object));
-    return PySet_Contains(rush_lent.plain_types, base) != 1;
+    return PySet_Contains(rush_lent.plain_types, base) != 1 ||
+           rush_unseen_method(recording, Py_TYPE(object)) != Py_None;
 }
 
 int rush_vet(rush_recording *recording, PyObject *object) {
     if (!is_opaque(recording, object)) return 0;
+    if (rush_is_opaque_value(object))
+        return rush_ask_for_python(recording, "it uses a value that keeps changing");
     if (rush_is_tensor(object))
-        return rush_refuse(recording, "it uses a %s that is not a plain strided CPU tensor",
-                           Py_TYPE(object)->tp_name);
-    return rush_refuse_older(
-        recording,
-        "it uses an object of type %s, whose state no guard can see; move that "
-        "into a function under rushlight.wrap",
-        Py_TYPE(object)->tp_name);
+        return rush_ask_for_python(recording, "it uses a %s that is not a plain strided CPU tensor",
+                                   Py_TYPE(object)->tp_name);
+    return rush_ask_for_python(recording,
+                               "it uses an object of type %s, whose state no guard can see",
+                               Py_TYPE(object)->tp_name);
 }
 
 typedef enum {
@@ -59,6 +61,8 @@ static bool has_data_slots(const PyTypeObject *type) {
 /* One inside a container may only be along for the ride, as a lock among settings is. */
 static int vet_item(rush_recording *recording, PyObject *object) {
     if (!is_opaque(recording, object)) return 0;
+    if (rush_unseen_method(recording, Py_TYPE(object)) != Py_None)
+        return rush_vet(recording, object);
     const PyTypeObject *base = rush_native_base(Py_TYPE(object));
     bool compares =
         base->tp_richcompare && base->tp_richcompare != PyBaseObject_Type.tp_richcompare;
@@ -145,6 +149,10 @@ static bool hashes_in_python(PyObject *object) {
 
 static int expose_other(object_walk *walk, PyObject *object, object_use use, int depth) {
     if (use >= HASHED && rush_is_tensor(object)) return 0;
+    if (rush_is_opaque_value(object)) {
+        walk->recording->exposed_symbol = true;
+        return use == PASSED ? 0 : rush_vet(walk->recording, object);
+    }
     if (depth && vet_item(walk->recording, object)) return -1;
     if (PySlice_Check(object))
         return expose_members(walk, object, (const char *[]){"start", "stop", "step", NULL}, use,
@@ -181,16 +189,19 @@ static int expose_contents(object_walk *walk, PyObject *container, bool values, 
 
 int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     const rush_probe *probe = &recording->variant->guards.probes.items[list->slot];
-    if (!recording->resumes || probe->kind != RUSH_AT_ARGUMENT || list->expected ||
-        !PyList_CheckExact(list->object))
+    if (list->expected || !(PyList_CheckExact(list->object) ||
+                            Py_IS_TYPE(list->object, (PyTypeObject *)rush_lent.deque)))
         return 0;
     Py_ssize_t length = Py_SIZE(list->original ? list->original : list->object);
     PyObject *number = rush_keep(recording, PyLong_FromSsize_t(length));
     if (!number) return -1;
-    return length > RUSH_LONGEST_GUARDED_LIST ||
-                   rush_has_varied(recording, rush_hash(probe->source, RUSH_AT_CONTENTS), number)
-               ? rush_refuse_older(recording,
-                                   "it uses a long or changing list from before a commit point")
+    bool is_local = recording->resumes && probe->kind == RUSH_AT_ARGUMENT;
+    if (!is_local && recording->avoids_python) return 0;
+    return (is_local && length > RUSH_LONGEST_GUARDED_LIST) ||
+                   rush_has_taken_more(recording, rush_hash(probe->source, RUSH_AT_CONTENTS),
+                                       number, is_local ? 1 : RUSH_MOST_GUARDED_LENGTHS)
+               ? rush_ask_for_python(
+                     recording, "it reads all of a list that is long or keeps changing its length")
                : 0;
 }
 
@@ -199,8 +210,8 @@ static int expose(object_walk *walk, PyObject *object, object_use use, int depth
     if (PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || PyFloat_CheckExact(object))
         return 0;
     if (depth > RUSH_DEEPEST_NESTING)
-        return rush_refuse(recording, "it uses containers nested more than %d deep",
-                           RUSH_DEEPEST_NESTING);
+        return rush_ask_for_python(recording, "it uses containers nested more than %d deep",
+                                   RUSH_DEEPEST_NESTING);
     if (!rush_is_container(object)) return expose_other(walk, object, use, depth);
     if (recording->observer->use_items(recording, object) || rush_watch_factory(recording, object))
         return -1;

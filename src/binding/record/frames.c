@@ -22,10 +22,19 @@ int rush_note_start(rush_recording *recording, PyFrameObject *frame) {
     return outcome;
 }
 
+static uint64_t site_in(const rush_frame_note *note, const PyObject *callee) {
+    return rush_hash_pointer(rush_hash(note->context, (uint64_t)note->offset), callee);
+}
+
 void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool followed) {
     PyObject *code = (PyObject *)PyFrame_GetCode(frame);
     if (followed && !recording->first_frame) recording->first_frame = frame;
+    PyFrameObject *caller = followed ? PyFrame_GetBack(frame) : NULL;
+    uint64_t context = caller ? site_in(rush_note_of_frame(recording, caller), code) : 0;
+    Py_XDECREF(caller);
     *rush_note_of_frame(recording, frame) = (rush_frame_note){
+        .context = context,
+        .operators = recording->counts.operators,
         .followed = followed,
         .plain = followed && (code == recording->expected_code || frame == recording->first_frame),
         .returns_to_c = recording->c_reads_results};
@@ -73,6 +82,38 @@ void rush_expect_frame(rush_recording *recording, const rush_instruction *next) 
         recording->expected_code = PyObject_GetAttr(next->operands[0], RUSH_NAME("gi_code"));
         Py_XDECREF(recording->expected_code);
     }
+}
+
+static PyObject *listed(const rush_recording *recording, uint64_t site) {
+    PyObject *key = PyLong_FromUnsignedLongLong(site);
+    PyObject *found = key ? PyDict_GetItem(recording->python_sites, key) : NULL;
+    Py_XDECREF(key);
+    return found;
+}
+
+PyObject *rush_listed_site(rush_recording *recording, PyFrameObject *frame,
+                           const rush_instruction *next) {
+    if (!PyDict_GET_SIZE(recording->python_sites)) return NULL;
+    const rush_frame_note *note = rush_note_of_frame(recording, frame);
+    rush_expect_frame(recording, next);
+    PyObject *found = recording->expected_code
+                          ? listed(recording, site_in(note, recording->expected_code))
+                          : NULL;
+    return found ? found : listed(recording, site_in(note, NULL));
+}
+
+/* site_of(frame[, callee's code]) */
+PyObject *rush_method_site_of(rush_recording *recording, PyObject *arguments) {
+    PyFrameObject *frame;
+    PyObject *callee = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!|O", &PyFrame_Type, &frame, &callee)) return NULL;
+    return PyLong_FromUnsignedLongLong(site_in(rush_note_of_frame(recording, frame), callee));
+}
+
+/* operators_in(frame): how many have run since it was entered. */
+PyObject *rush_method_operators_in(rush_recording *recording, PyObject *frame) {
+    return PyLong_FromLongLong(recording->counts.operators -
+                               rush_note_of_frame(recording, (PyFrameObject *)frame)->operators);
 }
 
 /* frames(): the function's frames from the outermost on, as far as each was called plainly; and

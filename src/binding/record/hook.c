@@ -9,6 +9,7 @@
 #include "binding/record/identity.h"
 #include "binding/record/numbers.h"
 #include "binding/record/observer.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
 
@@ -29,7 +30,7 @@ static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0;
     recording->c_reads_results = note->returns_to_c;
-    recording->exposed_symbol |= result && rush_is_symbol(result);
+    recording->exposed_symbol |= result && rush_is_standin(result);
     rush_note_exit(recording, frame);
     return result && recording->c_reads_results ? rush_expose_result(recording, result) : 0;
 }
@@ -121,6 +122,31 @@ static int hash_operands(rush_recording *recording, const rush_instruction *next
     return 0;
 }
 
+/* Puts a stand-in for a container on the stack, if the Python layer has one that keeps a symbol. */
+static int keep_symbol(rush_recording *recording, PyObject **container, PyObject *key,
+                       const char *maker) {
+    if (!rush_is_symbol(key) || !rush_is_container(*container) ||
+        recording->observer->list_buffer_in(recording, *container))
+        return 0;
+    PyObject *standin = PyObject_CallMethod(rush_lent.lookups, maker, "OO", *container, key);
+    if (!standin) return -1;
+    bool replaces = standin != *container;
+    Py_SETREF(*container, standin);
+    return replaces;
+}
+
+static int load_item(rush_recording *recording, PyObject **operands, PyObject *key) {
+    int replaced = keep_symbol(recording, operands, key, "for_index");
+    return replaced ? RUSH_MIN(replaced, 0) : rush_read_item(recording, operands[0], key);
+}
+
+static int test_membership(rush_recording *recording, PyObject **operands, PyObject *key) {
+    int replaced = keep_symbol(recording, operands, key, "for_membership");
+    if (replaced) return RUSH_MIN(replaced, 0);
+    if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], key);
+    return read_operands(recording, operands - 1, 2, RUSH_TAKES_ORDER);
+}
+
 static int store_item(rush_recording *recording, PyObject *const *operands, PyObject *key) {
     /* A dict that sets items in Python says for itself what it writes. */
     if (PyDict_Check(operands[0]))
@@ -210,8 +236,10 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     if (next->built && build(recording, next)) return -1;
     if (next->action == RUSH_CALLS) {
         int diverted = recording->observer->divert_call(recording, frame, next);
-        return diverted ? RUSH_MIN(diverted, 0)
-                        : rush_watch_call(recording, operands, operands + 1, next->count - 1);
+        if (diverted) return RUSH_MIN(diverted, 0);
+        return rush_unwrap_arguments(recording, operands, next->count)
+                   ? -1
+                   : rush_watch_call(recording, operands, operands + 1, next->count - 1);
     }
     if (next->action == RUSH_CALLS_UNPACKED) return call_unpacked(recording, operands, next->count);
     switch (next->action) {
@@ -225,13 +253,15 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_LOADS_CELL:
     case RUSH_STORES_CELL:
         return access_cell(recording, operands[0], next->action == RUSH_STORES_CELL);
-    case RUSH_LOADS_ITEM: return rush_read_item(recording, operands[0], next->name);
+    case RUSH_LOADS_ITEM: return load_item(recording, operands, next->name);
     case RUSH_STORES_ITEM: return store_item(recording, operands, next->name);
     case RUSH_HASHES_ITEMS: return hash_operands(recording, next, 1);
     case RUSH_HASHES_KEYS: return hash_operands(recording, next, 2);
-    case RUSH_TESTS_MEMBERSHIP:
-        if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], next->name);
-        return read_operands(recording, operands - 1, 2, RUSH_TAKES_ORDER);
+    case RUSH_TESTS_MEMBERSHIP: return test_membership(recording, operands, next->name);
+    case RUSH_JOINS_TEXT:
+        for (int k = 0; k < next->count; k++)
+            if (rush_vet(recording, operands[k])) return -1;
+        return 0;
     case RUSH_TESTS_TRUTH: return rush_read_truth(recording, operands[0]);
     case RUSH_TESTS_IDENTITY: return rush_test_identity(recording, operands);
     case RUSH_ITERATES: return unpack(recording, operands[0]);
@@ -246,6 +276,9 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_LEAVES_BLOCK: return vet_exit(recording, operands[0]);
     case RUSH_COMPARES_FOR_TRUTH:
     case RUSH_READS_OPERANDS:
+        if (next->count == 2 && (rush_is_tensor(operands[0]) || rush_is_tensor(operands[1])) &&
+            next->reading != RUSH_TAKES_STR && rush_unwrap_numbers(recording, operands, 2))
+            return -1;
         return fills_cached_property(frame)
                    ? 0
                    : read_operands(recording, operands, next->count, next->reading);
@@ -259,7 +292,7 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
         recording->paused++;
         return 0;
     case RUSH_IS_UNSUPPORTED:
-        return rush_refuse(
+        return rush_ask_for_python(
             recording,
             "it defines a class, awaits, matches a class pattern or runs module-level code");
     default: return 0;
@@ -286,13 +319,9 @@ static int commit(rush_recording *recording, const char *method) {
 /* A call only has its callable replaced. Any other instruction ends the recording here. */
 static int leave_to_python(rush_recording *recording, PyFrameObject *frame,
                            const rush_instruction *next) {
-    if (!PySet_GET_SIZE(recording->python_sites)) return 0;
-    PyCodeObject *code = PyFrame_GetCode(frame);
-    PyObject *site = Py_BuildValue("Ni", PyLong_FromVoidPtr(code), PyFrame_GetLasti(frame));
-    int listed = site ? PySet_Contains(recording->python_sites, site) : -1;
-    Py_XDECREF(site);
-    Py_DECREF(code);
-    if (listed <= 0) return listed;
+    PyObject *site = rush_listed_site(recording, frame, next);
+    if (!site) return 0;
+    recording->site = rush_keep(recording, Py_NewRef(site));
     if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
         return replace(next->operands, "in_python");
     return commit(recording, "at_instruction");

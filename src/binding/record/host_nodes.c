@@ -109,7 +109,8 @@ static rush_tensor *tensor_result(rush_composer *composer, const rush_host_spec 
     uint64_t keys = rush_tensor_keys(leaf);
     if (!Py_IS_TYPE(leaf, (PyTypeObject *)rush_lent.Tensor) || !rush_keys_are_plain(keys) ||
         !rush_tensor_array(leaf, &array)) {
-        rush_refuse(recording, "%s gives a tensor that is not a plain strided tensor", spec->name);
+        rush_ask_for_python(recording, "%s gives a tensor that is not a plain strided tensor",
+                            spec->name);
         return NULL;
     }
     long wrong = wrong_guesses(recording, spec->site, number);
@@ -151,7 +152,7 @@ static const rush_expr *number_result(rush_recording *recording, const rush_host
     rush_kind kind;
     rush_number value;
     if (!rush_read_number(leaf, &kind, &value)) {
-        rush_refuse(recording, "%s gives a %s", spec->name, Py_TYPE(leaf)->tp_name);
+        rush_ask_for_python(recording, "%s gives a %s", spec->name, Py_TYPE(leaf)->tp_name);
         return NULL;
     }
     const rush_expr *symbol = rush_new_symbol(recording->trace, kind, false, value);

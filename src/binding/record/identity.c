@@ -3,7 +3,8 @@
  * guards. */
 #include "binding/record/identity.h"
 
-#include "binding/record/numbers.h"
+#include "binding/record/exposure.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 
 /* CPython has one object for each of these. */
@@ -24,7 +25,7 @@ static int pin_sources(rush_recording *recording, PyObject **operand) {
         source = recording->slots.items[slot].value;
     }
     if (rush_is_symbol(source))
-        return rush_refuse(recording, "it tests two equal numbers with `is`; use ==");
+        return rush_ask_for_python(recording, "it tests two equal numbers with `is`; use ==");
     Py_SETREF(*operand, Py_NewRef(source));
     return 0;
 }
@@ -71,6 +72,12 @@ static void test_tuples(rush_recording *recording, PyObject **operands) {
 
 int rush_test_identity(rush_recording *recording, PyObject **operands) {
     if (operands[0] == Py_None || operands[1] == Py_None) return 0;
+    for (int k = 0; k < 2; k++)
+        if (rush_is_opaque_value(operands[k]) &&
+            (rush_is_opaque_value(operands[!k]) ||
+             rush_is_one_of(operands[!k], rush_lent.value_types)) &&
+            !PyBool_Check(operands[!k]))
+            return rush_vet(recording, operands[k]);
     const rush_expr *numbers[2];
     for (int k = 0; k < 2; k++) {
         bool number = rush_is_symbol(operands[k]) || PyLong_CheckExact(operands[k]) ||

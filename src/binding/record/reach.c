@@ -5,6 +5,7 @@
 #include "binding/record/devices.h"
 #include "binding/record/numbers.h"
 #include "binding/record/observer.h"
+#include "binding/record/opaque.h"
 #include "binding/record/state.h"
 #include "binding/record/tensors.h"
 #include "binding/run/devices.h"
@@ -127,8 +128,9 @@ static int add_probe(rush_recording *recording, const rush_probe *probe, PyObjec
     enter_slot(recording, guards->probes.count - 1, value);
     if (rush_check_memory(recording)) return -1;
     if (guards->probes.count <= RUSH_MOST_PROBES) return guards->probes.count - 1;
-    return rush_refuse(recording, "it reads more than %d Python values; keep bulk data in tensors",
-                       RUSH_MOST_PROBES);
+    return rush_ask_for_python(recording,
+                               "it reads more than %d Python values; keep bulk data in tensors",
+                               RUSH_MOST_PROBES);
 }
 
 bool rush_has_varied(rush_recording *recording, uint64_t source, PyObject *number) {
@@ -137,6 +139,22 @@ bool rush_has_varied(rush_recording *recording, uint64_t source, PyObject *numbe
     if (!seen || seen == Py_None) return seen;
     return !rush_equal_values(seen, number) &&
            PyDict_SetItem(recording->profile, key, Py_None) == 0;
+}
+
+int rush_expect_to_vary(rush_recording *recording, uint64_t source) {
+    PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(source));
+    return key ? PyDict_SetItem(recording->profile, key, Py_None) : -1;
+}
+
+/* The profile has a set of the values under the source's negative. */
+bool rush_has_taken_more(rush_recording *recording, uint64_t source, PyObject *value, int most) {
+    PyObject *key = rush_keep(recording, PyLong_FromUnsignedLongLong(source));
+    if (!key || PyDict_GetItem(recording->profile, key) == Py_None) return key;
+    key = rush_keep(recording, PyNumber_Negative(key));
+    PyObject *none = key ? rush_keep(recording, PySet_New(NULL)) : NULL;
+    PyObject *seen = none ? PyDict_SetDefault(recording->profile, key, none) : NULL;
+    return seen && (PySet_GET_SIZE(seen) > most ||
+                    (PySet_Add(seen, value) == 0 && PySet_GET_SIZE(seen) > most));
 }
 
 uint64_t rush_foresee_changes(rush_recording *recording) {
@@ -151,7 +169,7 @@ uint64_t rush_foresee_changes(rush_recording *recording) {
         PyObject *now =
             rush_keep(recording, rush_load(probe->kind, recording->slots.items[probe->owner].value,
                                            probe->key));
-        if (now && (rush_is_symbol(now) || !rush_equal_values(now, seen)) &&
+        if (now && (rush_is_standin(now) || !rush_equal_values(now, seen)) &&
             PyDict_SetItem(recording->profile, key, Py_None) == 0)
             source = probe->source;
     }
@@ -192,8 +210,11 @@ static void choose_expectation(rush_recording *recording, rush_probe *probe, PyO
     if (!value) return;
     const rush_reached *known = rush_reached_of(recording, value);
     probe->expected = value;
-    if (rush_is_one_of(value, rush_lent.constant_types) ||
-        value == rush_keep(recording, PyTuple_New(0))) {
+    if (replaceable && !known && rush_should_be_opaque(recording, probe, value)) {
+        probe->expects = RUSH_EXPECT_OPAQUE;
+        probe->expected = (PyObject *)Py_TYPE(value);
+    } else if (rush_is_one_of(value, rush_lent.constant_types) ||
+               value == rush_keep(recording, PyTuple_New(0))) {
         probe->expects = RUSH_EXPECT_IDENTICAL;
     } else if (rush_is_one_of(value, rush_lent.value_types) && !rush_instance_dict(value)) {
         probe->expects = RUSH_EXPECT_EQUAL;
@@ -226,13 +247,24 @@ int rush_pin_slot(rush_recording *recording, int slot) {
     return add_probe(recording, &probe, Py_NewRef(object)) < 0 ? -1 : 0;
 }
 
-static int vet_special_methods(rush_recording *recording, PyTypeObject *type) {
+PyObject *rush_unseen_method(rush_recording *recording, PyTypeObject *type) {
+    if (PyType_HasFeature(type, Py_TPFLAGS_IMMUTABLETYPE)) return Py_None;
+    PyObject *name = rush_table_find(&recording->unseen_methods, (uintptr_t)type, NULL, NULL);
+    if (name) return name;
     recording->paused++;
-    PyObject *name =
+    name =
         rush_keep(recording, PyObject_CallMethod(rush_lent.objects, "unseen_method", "(O)", type));
     recording->paused--;
+    if (name)
+        rush_table_add(&recording->arena, &recording->unseen_methods,
+                       (uintptr_t)rush_keep(recording, Py_NewRef(type)), name);
+    return name;
+}
+
+static int vet_special_methods(rush_recording *recording, PyTypeObject *type) {
+    PyObject *name = rush_unseen_method(recording, type);
     if (!name || name == Py_None) return name ? 0 : -1;
-    return rush_refuse(
+    return rush_ask_for_python(
         recording,
         "it uses a %s, whose %U is C code that no guard can see into; define that method with def",
         type->tp_name, name);
@@ -284,6 +316,11 @@ static int visit_object(rush_recording *recording, int slot, PyObject *value, bo
         return visit_members(recording, value, (const char *[]){"__func__", "__self__", NULL});
     if (PySlice_Check(value))
         return visit_members(recording, value, (const char *[]){"start", "stop", "step", NULL});
+    /* Such an object is opaque, so only a use of it needs Python. */
+    PyObject *unseen = rush_unseen_method(recording, Py_TYPE(value));
+    if (unseen != Py_None && !rush_is_container(value) &&
+        !rush_is_one_of(value, rush_lent.value_types))
+        return unseen ? 0 : -1;
     if (rush_guard_class(recording, Py_TYPE(value))) return -1;
     if (PyObject_TypeCheck(value, (PyTypeObject *)rush_lent.deque))
         return rush_read_member(recording, value, "maxlen") ? 0 : -1;
@@ -311,6 +348,7 @@ static int visit(rush_recording *recording, int slot, bool replaceable) {
         recording->slots.items[slot].standin = rush_keep(recording, symbol);
         return symbol ? 0 : -1;
     }
+    case RUSH_EXPECT_OPAQUE: return rush_visit_opaque(recording, slot);
     case RUSH_EXPECT_TENSOR: return rush_visit_input(recording, probe.number, value);
     case RUSH_EXPECT_GENERATOR: return rush_visit_generator(recording, probe.number, value);
     case RUSH_EXPECT_TYPE: return visit_object(recording, slot, value, replaceable);
@@ -324,6 +362,8 @@ static int visit(rush_recording *recording, int slot, bool replaceable) {
 int rush_pin_standin(rush_recording *recording, PyObject *standin) {
     for (Py_ssize_t k = 0; PyTuple_Check(standin) && k < PyTuple_GET_SIZE(standin); k++)
         if (rush_pin_standin(recording, PyTuple_GET_ITEM(standin, k))) return -1;
+    if (rush_is_opaque_value(standin))
+        return rush_pin_identity(recording, rush_reached_of(recording, standin));
     if (!rush_is_symbol(standin)) return 0;
     const rush_expr *expr = rush_expr_of(recording, standin);
     if (expr) rush_pin(recording->trace, expr);

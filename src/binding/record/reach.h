@@ -44,4 +44,13 @@ int rush_pin_slot(rush_recording *recording, int slot);
 /* Ends the capture if a special method is C code that would run unseen. */
 int rush_guard_class(rush_recording *recording, PyTypeObject *type);
 
+/* From now on a number at that source is a symbol, and a text is opaque. */
+int rush_expect_to_vary(rush_recording *recording, uint64_t source);
+
+/* Notes the value. Whether the source has had more than so many, or is expected to vary. */
+bool rush_has_taken_more(rush_recording *recording, uint64_t source, PyObject *value, int most);
+
+/* Borrowed: the name of a special method that is C code which nothing accounts for, or None. */
+PyObject *rush_unseen_method(rush_recording *recording, PyTypeObject *type);
+
 #endif

@@ -73,7 +73,7 @@ typedef struct {
     int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
     int node_limit;
     struct {
-        long long instructions, operators, host_calls, nodes, probes;
+        long long instructions, operators, host_calls, commits, nodes, probes;
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
         long long objects;      /* in all its state keys */
         long long kernel_bytes; /* that are new to the process */
@@ -99,7 +99,8 @@ typedef struct {
     RUSH_LIST(rush_new_snapshot) snapshots;
 
     PyObject *committer;    /* the Python layer's side of commit points */
-    PyObject *python_sites; /* a set of (address of code, offset): instructions left to Python */
+    PyObject *python_sites; /* a dict by site: see binding/record/frames.h */
+    PyObject *site;         /* borrowed: what that has for the last one that it has met */
     PyObject *signals;      /* a dict of those whose handlers wait for the undo */
     int64_t patience;       /* in turns of loops: how long handlers and threads may have to wait */
     RUSH_LIST(rush_mortal) mortals;
@@ -108,8 +109,10 @@ typedef struct {
     bool ended;       /* a refusal only unwinds the function then */
     bool interrupted; /* by a handler or a thread that has waited long enough */
 
+    bool avoids_python; /* it takes a path for each value, rather than make a call into Python */
     rush_table treatments, followed, made_code;
-    rush_table frames; /* see binding/record/frames.h */
+    rush_table unseen_methods; /* by class: the name of a special method in C, or None */
+    rush_table frames;         /* see binding/record/frames.h */
     PyFrameObject *first_frame;
     PyObject *started;  /* a list of weak references to the generators that it has run */
     PyObject *unclosed; /* NULL until a refusal: those generators, which unwinding must not close */
@@ -121,6 +124,7 @@ typedef struct {
     bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */
     bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
     bool exposed_symbol;    /* to the C code of the running instruction */
+    bool has_opaque_values;
     bool made_proxies, rejected_symbol, operator_failed;
     PyObject *refusal; /* (reason, file, line) */
 
@@ -140,8 +144,12 @@ rush_recording *rush_swap_recording(rush_recording *recording);
 /* Ends the capture. The format is PyUnicode_FromFormat's. Returns -1. */
 int rush_refuse(rush_recording *recording, const char *format, ...);
 
-/* For what cannot be done to an object that is older than the recording. After a commit point the
- * call itself may have made that, so the instruction becomes a call into Python instead. */
+/* For a piece of Python that no program can hold. Ends the capture, and asks for one in which that
+ * piece is a call into Python. The message is for when that cannot be. */
+int rush_ask_for_python(rush_recording *recording, const char *format, ...);
+
+/* For tensor work on an object that is older than the recording. After a commit point the call
+ * itself may have made that, and only then is it left to Python. */
 int rush_refuse_older(rush_recording *recording, const char *format, ...);
 
 /* Ends the capture if memory has run out. Whatever makes a recording grow asks between steps. */
@@ -152,6 +160,8 @@ PyObject *rush_keep(rush_recording *recording, PyObject *object);
 
 /* Makes the innermost line of the user's code the origin of new nodes. */
 void rush_locate(rush_recording *recording);
-PyObject *rush_method_origin(rush_recording *recording, PyObject *nothing); /* (file, line) */
+
+/* (file, line) for a message, which passes over installed packages too if it can. */
+PyObject *rush_method_origin(rush_recording *recording, PyObject *nothing);
 
 #endif

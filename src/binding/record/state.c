@@ -5,6 +5,7 @@
 #include "binding/record/exposure.h"
 #include "binding/record/numbers.h"
 #include "binding/record/observer.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 
 static uint64_t write_hash(const PyObject *owner, PyObject *key) {
@@ -33,7 +34,7 @@ static int take_snapshot(rush_recording *recording, rush_reached *container) {
     container->original =
         rush_keep(recording, rush_load(RUSH_AT_CONTENTS, container->object, NULL));
     if (!container->original)
-        return rush_refuse(recording, "it uses a container that cannot be listed");
+        return rush_ask_for_python(recording, "it uses a container that cannot be listed");
     RUSH_PUSH(&recording->arena, recording->containers, container);
     return 0;
 }
@@ -101,7 +102,7 @@ int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reache
     if (holder && kind != RUSH_AT_DICT && was_written(recording, holder, key)) return 0;
     PyObject *value = rush_load(kind, owner->object, key);
     /* Another probe of the same place has put a stand-in there. */
-    if (value && rush_is_symbol(value)) {
+    if (value && rush_is_standin(value)) {
         Py_DECREF(value);
         /* It may have counted from the other end. */
         if (kind == RUSH_AT_INDEX && !rush_has_probe(recording, kind, owner->slot, key))
@@ -221,13 +222,17 @@ static PyObject *count_items(rush_recording *recording, PyObject *list, PyObject
 PyObject *rush_length_of(rush_recording *recording, PyObject *object) {
     if (recording->observer->list_buffer_in(recording, object))
         return count_items(recording, object, Py_False);
-    rush_reached *list = PyList_CheckExact(object) ? changing_container(recording, object) : NULL;
-    if (!list) return rush_read_size(recording, object) ? NULL : Py_NewRef(Py_None);
+    bool is_deque = Py_IS_TYPE(object, (PyTypeObject *)rush_lent.deque);
+    rush_reached *list =
+        PyList_CheckExact(object) || is_deque ? changing_container(recording, object) : NULL;
+    if (list && is_deque && list->appended && rush_vet_length(recording, list)) return NULL;
+    if (!list || (is_deque && list->appended)) /* which may have pushed others out */
+        return rush_read_size(recording, object) ? NULL : Py_NewRef(Py_None);
     Py_ssize_t appended = list->appended ? PyList_GET_SIZE(list->appended) : 0;
-    PyObject *key =
-        rush_keep(recording, PyTuple_Pack(1, rush_type_lookup(&PyList_Type, RUSH_NAME("__len__"))));
+    PyObject *key = rush_keep(
+        recording, PyTuple_Pack(1, rush_type_lookup(Py_TYPE(object), RUSH_NAME("__len__"))));
     int slot = key ? rush_probe_place(recording, RUSH_AT_CALL, list->slot, key,
-                                      PyLong_FromSsize_t(PyList_GET_SIZE(object) - appended), true)
+                                      PyLong_FromSsize_t(Py_SIZE(object) - appended), true)
                    : -1;
     if (slot < 0) return NULL;
     const rush_slot_state *length = &recording->slots.items[slot];
@@ -270,10 +275,15 @@ static bool is_plain_key(PyObject *key) {
 static int search(rush_recording *recording, PyObject *container, PyObject *key) {
     rush_reached *reached =
         rush_is_container(container) ? rush_reached_of(recording, container) : NULL;
+    /* The function mode takes an older array for the tensor that it makes of it. */
+    if (rush_is_tensor(container) && rush_is_one_of(key, rush_lent.array_types) &&
+        rush_reached_of(recording, key))
+        return rush_vet(recording, container);
     if (!PyDict_Check(container))
         return rush_vet(recording, container) || rush_vet(recording, key) ||
                        rush_expose(recording, key) ||
-                       (reached && rush_read_whole(recording, reached))
+                       (reached && (rush_vet_length(recording, reached) ||
+                                    rush_read_whole(recording, reached)))
                    ? -1
                    : 0;
     return rush_expose_key(recording, key) || (reached && rush_expose_keys(recording, reached)) ? -1

@@ -188,7 +188,8 @@ static inline bool holds(checker *check, rush_probe *probe, PyObject *value) {
     default: break;
     }
     if ((PyObject *)Py_TYPE(value) != probe->expected) return false;
-    if (!check || probe->expects == RUSH_EXPECT_TYPE) return true;
+    if (!check || probe->expects == RUSH_EXPECT_TYPE || probe->expects == RUSH_EXPECT_OPAQUE)
+        return true;
     if (probe->expects == RUSH_EXPECT_TENSOR) return take_tensor(check, probe->number, value);
     if (probe->expects == RUSH_EXPECT_NUMBER) return take_number(check, probe->number, value);
     return take_generator(check, probe->number, value);

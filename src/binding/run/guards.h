@@ -19,6 +19,7 @@ typedef enum {
     RUSH_EXPECT_EQUAL,     /* and of the same type; floats by their bits */
     RUSH_EXPECT_SLOT,      /* the object in slot `number` */
     RUSH_EXPECT_TYPE,
+    RUSH_EXPECT_OPAQUE,    /* any value of that type: see binding/record/opaque.h */
     RUSH_EXPECT_SIZE,      /* a container of `number` items */
     RUSH_EXPECT_METHODS,   /* a class whose special methods are those in `expected` */
     RUSH_EXPECT_NUMBER,    /* any of that type: it is the graph's number `number` */

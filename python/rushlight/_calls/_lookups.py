@@ -1,0 +1,81 @@
+"""Lookups by a number that varies, which would otherwise take a path for each of its values."""
+
+from __future__ import annotations
+
+import collections
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight._calls._objects import special_method
+from rushlight._torch import _private
+from rushlight._trace._session import current
+from rushlight._trace._symbols import MOST_PINNED_VALUES, calculate, is_symbol
+
+LONGEST_TABLE = 256  # each run tests the index against every place
+_MOST_MEMBERS = 32  # each is a branch
+_SEQUENCES = (list, tuple, collections.deque)
+
+
+def are_like_numbers(items: Sequence[Any]) -> bool:
+    return {item.__class__ for item in items} in ({int}, {float})
+
+
+def select(items: Sequence[Any], place: Any) -> Any:
+    """`items[place]` as one expression, for like numbers and a place from 0 on."""
+    if not is_symbol(place):
+        return items[place]
+    chosen = items[0]
+    for number, item in enumerate(items[1:], 1):
+        chosen = calculate("if", lambda c, a, b: a if c else b, place == number, item, chosen)
+    return chosen
+
+
+class _Table:
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = items
+
+    def __getitem__(self, place: Any) -> Any:
+        if (place < -len(self.items)) | (place >= len(self.items)):
+            return self.items[len(self.items)]  # which raises
+        return select(self.items, place % len(self.items))
+
+
+def for_index(container: Any, index: Any) -> Any:
+    """What is to be indexed in the container's place. A short one is best served by paths."""
+    recording = current().recording
+    if type(container) not in (*_SEQUENCES, dict) or len(container) <= MOST_PINNED_VALUES:
+        return container
+    fits = type(container) in (list, tuple) and len(container) <= LONGEST_TABLE
+    if fits and index.__class__ is int and are_like_numbers(container):
+        recording.expose(container)
+        return _Table(container)
+    if not recording.avoids_python:
+        if not recording.resumes:
+            recording.blame_number(index.node.id)
+        recording.ask_for_python("it looks a number that varies up in a long container")
+    return container
+
+
+def for_membership(container: Any, _: Any) -> Any:
+    """A tuple compares its items where a set would hash the number."""
+    hashing = (dict.__contains__, set.__contains__, frozenset.__contains__)
+    method = special_method(type(container), "__contains__")
+    if method not in hashing or method.__objclass__.__len__(container) > _MOST_MEMBERS:
+        return container
+    keys = tuple(method.__objclass__.__iter__(container))
+    if not all(type(key) is int for key in keys):
+        return container
+    current().recording.read_whole(container)
+    return keys
+
+
+def takes_numbers(function: Any) -> bool:
+    """Whether a NumPy scalar among its arguments acts just as Python's number does."""
+    if function is float or function is int or function is operator.index:
+        return True
+    name = _private.c_function_name(function)
+    if name is None:
+        return getattr(function, "__self__", None) is math
+    return name not in ("tensor", "as_tensor", "asarray")

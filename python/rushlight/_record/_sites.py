@@ -1,0 +1,79 @@
+"""Chooses what becomes a call into Python, when a recording meets what no program can hold.
+
+That is the outermost enclosing call that has no tensor work, which takes `env.step` whole rather
+than ufunc by ufunc. Failing that, it is the one instruction.
+"""
+
+from __future__ import annotations
+
+import gc
+import types
+from collections.abc import Container
+from typing import Any, NamedTuple
+
+from rushlight import _core
+from rushlight._calls._tensor_work import imports_torch, suggests_tensor_work
+from rushlight._record._bytecode import flow_of
+from rushlight._record._instructions import as_call
+from rushlight._record._resume_code import origin_of, prologue_length
+from rushlight._trace._frames import is_own
+
+_READ_OTHER_FRAMES = frozenset(("f_locals", "getargvalues"))
+
+
+class Site(NamedTuple):
+    key: Any  # see src/binding/record/frames.h; or a cache's address with a key that it lacks
+    named: Any  # what the key stands for by its address
+    callee: types.CodeType | None = None  # which has been taken for free of tensor work
+    under_c: bool = False  # C code has called the code that needs Python, so all of that goes too
+    reason: str = ""
+
+
+def _variables(frame: types.FrameType) -> list[Any]:
+    slots = range(len(flow_of(frame.f_code).names))
+    found = [_core.frame_slot(frame, slot, None) for slot in slots]
+    cells = [x for x in found if type(x) is types.CellType]
+    return [*found, *gc.get_referents(*cells)]
+
+
+class Chooser:
+    def __init__(self, recording: _core.Recording, tensor_code: Container[types.CodeType]) -> None:
+        self.recording, self.tensor_code = recording, tensor_code
+
+    def _is_free_of_tensor_work(self, frame: types.FrameType) -> bool:
+        code = frame.f_code
+        if self.recording.operators_in(frame) or origin_of(code):
+            return False
+        return is_own(code.co_filename) or not (
+            code in self.tensor_code or suggests_tensor_work(frame, _variables(frame))
+        )
+
+    def enclosing_call(self) -> Site | None:
+        frames, found = self.recording.frames()[0], None
+        if any(not _READ_OTHER_FRAMES.isdisjoint(frame.f_code.co_names) for frame in frames):
+            return None
+        # The first two are the call of the compiled function, and that function.
+        for depth in range(len(frames) - 1, 1, -1):
+            if not self._is_free_of_tensor_work(frames[depth]):
+                break
+            if not is_own((callee := frames[depth].f_code).co_filename):
+                key = self.recording.site_of(frames[depth - 1], callee)
+                found = Site(key, [frame.f_code for frame in frames], callee)
+        return found
+
+    def instruction(self) -> Site | None:
+        """The one that has led here, if Python can run it alone."""
+        frames, are_all = self.recording.frames()
+        if len(frames) < 2 or frames[-1].f_lasti < prologue_length(frames[-1].f_code):
+            return None
+        frame = frames[-1]
+        name = flow_of(frame.f_code).decode(frame.f_lasti).opname
+        if not (name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") or as_call(frame)):
+            return None
+        named = [each.f_code for each in frames]
+        return Site(self.recording.site_of(frame), named, under_c=not are_all)
+
+    def is_in_library(self) -> bool:
+        """Whether the innermost frame could go whole, and is of code that knows no tensors."""
+        frames, are_all = self.recording.frames()
+        return are_all and bool(self.enclosing_call()) and not imports_torch(frames[-1])

@@ -1,0 +1,32 @@
+"""What a recording sees of a value that keeps changing, and is guarded by its type alone.
+
+The hook leaves nearly every use to Python before it gets here: see src/binding/record/opaque.h.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from rushlight._trace._session import current
+
+
+class Opaque:
+    __slots__ = ("__weakref__", "_class")
+
+    def __init__(self, cls: type) -> None:
+        self._class = cls
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._class
+
+
+def _use(*_: Any) -> NoReturn:
+    current().recording.ask_for_python("it uses a value that keeps changing")
+
+
+for _name in (
+    "call getattr eq ne lt le gt ge hash bool repr str format reduce reduce_ex sizeof dir "
+    "len getitem contains index int float complex round add radd mul rmul mod rmod"
+).split():
+    setattr(Opaque, f"__{_name}__", _use)

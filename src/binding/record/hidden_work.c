@@ -1,0 +1,102 @@
+#include "binding/record/hidden_work.h"
+
+#include "binding/limits.h"
+#include "binding/run/place.h"
+#include "support/memory.h"
+
+enum { MOST_STACKS = 1000 };
+
+typedef struct {
+    PyObject *stacks;
+    const PyFrameObject *outside;  /* which makes the call */
+    const PyFrameObject *plumbing; /* NULL, or a frame in which nothing counts */
+    int instructions;
+} watch;
+
+static bool says(PyObject *question, PyObject *object) {
+    PyObject *answer = PyObject_CallOneArg(question, object);
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
+static bool is_plain_tensor(PyObject *object) {
+    return (Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Tensor) ||
+            Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Parameter)) &&
+           rush_keys_are_plain(rush_tensor_keys(object));
+}
+
+static bool is_work(const rush_instruction *next) {
+    bool any = false;
+    for (int k = 0; k < next->count; k++) {
+        if (!rush_is_tensor(next->operands[k])) continue;
+        if (!is_plain_tensor(next->operands[k])) return false;
+        any = true;
+    }
+    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
+        return (PyCFunction_Check(next->operands[0]) ||
+                Py_IS_TYPE(next->operands[0], &PyMethodDescr_Type)) &&
+               says(rush_lent.is_tensor_work, next->operands[0]);
+    return any && (next->action == RUSH_STORES_ITEM || next->action == RUSH_LOADS_ITEM ||
+                   (next->action == RUSH_READS_OPERANDS && next->reading != RUSH_TAKES_STR &&
+                    next->reading != RUSH_TAKES_REPR));
+}
+
+static void note_stack(watch *state, PyFrameObject *innermost) {
+    PyObject *codes = PyList_New(0);
+    PyFrameObject *frame = (PyFrameObject *)Py_NewRef(innermost);
+    while (frame && frame != state->outside) {
+        rush_add_row(&codes, (PyObject *)PyFrame_GetCode(frame));
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    }
+    Py_XDECREF(frame);
+    if (codes) PyList_Append(state->stacks, codes);
+    Py_XDECREF(codes);
+}
+
+static int trace(PyObject *capsule, PyFrameObject *frame, int event, PyObject *Py_UNUSED(value)) {
+    watch *state = PyCapsule_GetContext(capsule);
+    if (!state) return 0;
+    if (event == PyTrace_RETURN && frame == state->plumbing) state->plumbing = NULL;
+    if (state->plumbing || state->instructions > RUSH_MOST_WATCHED_INSTRUCTIONS) return 0;
+    if (event == PyTrace_CALL) {
+        PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+        if (says(rush_lent.is_plumbing, code))
+            state->plumbing = frame;
+        else if (!PyErr_Occurred())
+            rush_follow_frame(frame);
+        Py_DECREF(code);
+    } else if (event == PyTrace_OPCODE) {
+        rush_instruction next;
+        rush_decode(frame, &next);
+        if (PyList_GET_SIZE(state->stacks) < MOST_STACKS && is_work(&next))
+            note_stack(state, frame);
+        rush_resume(&next);
+        /* The call may go on for hours. */
+        if (++state->instructions > RUSH_MOST_WATCHED_INSTRUCTIONS)
+            Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+/* A debugger or a coverage tool has the better claim to the thread's tracer, also if it comes
+ * during the call. */
+PyObject *rush_call_watching(PyObject *function, PyObject *const *arguments, size_t count,
+                             PyObject *stacks) {
+    watch state = {stacks, .outside = PyEval_GetFrame()};
+    PyObject *capsule = PyCapsule_New(stacks, NULL, NULL);
+    if (!capsule) return NULL;
+    PyCapsule_SetContext(capsule, &state);
+    if (!rush_tracer_function() && !PyThreadState_Get()->tracing)
+        Py_XDECREF(rush_swap_tracer((rush_tracer){trace, capsule}).object);
+    PyErr_Clear();
+    PyObject *result = PyObject_Vectorcall(function, arguments, count, NULL);
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    if (rush_tracer_function() == trace) Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
+    PyCapsule_SetContext(capsule, NULL); /* somebody may have kept the tracer, to put it back */
+    Py_DECREF(capsule);
+    PyErr_Restore(type, value, traceback);
+    return result;
+}
