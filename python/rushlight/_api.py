@@ -142,7 +142,7 @@ class Stats:
     eager_calls: int
     """Calls whose outermost function fell back to Python."""
     regions: int
-    """Modules that run as programs inside such calls."""
+    """Modules and functions that run as programs inside such calls, or inside calls into Python."""
     compiler_runs: int
     kernels: int
     host_ops: list[str]
@@ -162,9 +162,10 @@ def function_of(compiled: Any) -> _core.Function:
 
 
 def _regions(capture: Capture) -> Iterator[Capture]:
-    for _, function in capture.regions.functions.items():
-        yield function._capture
-        yield from _regions(function._capture)
+    for segment in capture.every_segment():
+        for region in segment.regions:
+            yield region.capture
+            yield from _regions(region.capture)
 
 
 def stats(compiled: Any) -> Stats:

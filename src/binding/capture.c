@@ -1,5 +1,10 @@
 #include "binding/capture.h"
 
+#include "binding/cpython/evaluator.h"
+#include "binding/limits.h"
+#include "binding/record/hidden_work.h"
+#include "support/memory.h"
+
 bool rush_takes_python_for_granted(rush_capture *capture) {
     const rush_budget *budget = rush_budget_of(capture);
     if (!capture->skips)
@@ -33,14 +38,32 @@ static int set_regions(PyObject *installs, bool present) {
     return 0;
 }
 
-PyObject *rush_call_as_python(rush_capture *capture, PyObject *function, PyObject *const *arguments,
-                              Py_ssize_t positional, PyObject *keywords) {
-    capture->eager_calls++;
-    rush_account_for_python(rush_budget_of(capture));
+static PyObject *call_diverting(rush_capture *capture, PyObject *function,
+                                PyObject *const *arguments, Py_ssize_t positional,
+                                PyObject *keywords) {
+    if (!PyList_GET_SIZE(capture->diversions))
+        return PyObject_Vectorcall(function, arguments, (size_t)positional, keywords);
+    rush_diversions diversions = {Py_NewRef(capture->diversions), 0};
+    double savings = rush_thread_savings();
+    rush_diversions *outer = rush_swap_diversions(&diversions);
+    PyObject *result = PyObject_Vectorcall(function, arguments, (size_t)positional, keywords);
+    rush_swap_diversions(outer);
+    double loss = (double)diversions.frames * RUSH_FRAME_PRICE - (rush_thread_savings() - savings);
+    capture->frame_losses = RUSH_MAX(capture->frame_losses + loss, 0);
+    if (result && capture->frame_losses > RUSH_MOST_FRAME_LOSSES &&
+        PyList_SetSlice(diversions.targets, 0, PY_SSIZE_T_MAX, NULL))
+        Py_CLEAR(result);
+    Py_DECREF(diversions.targets);
+    return result;
+}
+
+PyObject *rush_call_with_regions(rush_capture *capture, PyObject *function,
+                                 PyObject *const *arguments, Py_ssize_t positional,
+                                 PyObject *keywords) {
     PyObject *installs = Py_NewRef(capture->installs);
     PyObject *result = set_regions(installs, true)
                            ? NULL
-                           : PyObject_Vectorcall(function, arguments, (size_t)positional, keywords);
+                           : call_diverting(capture, function, arguments, positional, keywords);
     PyObject *type;
     PyObject *value;
     PyObject *traceback;
@@ -51,6 +74,20 @@ PyObject *rush_call_as_python(rush_capture *capture, PyObject *function, PyObjec
     return result;
 }
 
+PyObject *rush_call_as_python(rush_capture *capture, PyObject *function, PyObject *const *arguments,
+                              Py_ssize_t positional, PyObject *keywords) {
+    capture->eager_calls++;
+    rush_account_for_python(rush_budget_of(capture));
+    return rush_call_with_regions(capture, function, arguments, positional, keywords);
+}
+
+/* call_watching(note, function, *args): see binding/record/hidden_work.h. */
+static PyObject *call_watching(PyObject *Py_UNUSED(capture), PyObject *const *arguments,
+                               Py_ssize_t count) {
+    if (count < 2) return PyErr_Format(PyExc_TypeError, "expected two functions");
+    return rush_call_watching(arguments[1], arguments + 2, (size_t)count - 2, arguments[0]);
+}
+
 /* call_as_python(function, *args) */
 static PyObject *call_as_python(rush_capture *capture, PyObject *const *arguments,
                                 Py_ssize_t count) {
@@ -58,21 +95,26 @@ static PyObject *call_as_python(rush_capture *capture, PyObject *const *argument
     return rush_call_as_python(capture, arguments[0], arguments + 1, count - 1, NULL);
 }
 
-/* restart(budget, installs) */
+/* restart(budget, installs, diversions) */
 static PyObject *restart(rush_capture *capture, PyObject *arguments) {
     PyObject *budget;
     PyObject *installs;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &rush_budget_type, &budget, &PyList_Type, &installs))
+    PyObject *diversions;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &rush_budget_type, &budget, &PyList_Type, &installs,
+                          &PyList_Type, &diversions))
         return NULL;
     Py_XSETREF(capture->budget, Py_NewRef(budget));
     Py_XSETREF(capture->installs, Py_NewRef(installs));
+    Py_XSETREF(capture->diversions, Py_NewRef(diversions));
     capture->skips = 0;
+    capture->frame_losses = 0;
     Py_RETURN_NONE;
 }
 
 static int traverse(rush_capture *capture, visitproc visit, void *arg) {
     Py_VISIT(capture->budget);
     Py_VISIT(capture->installs);
+    Py_VISIT(capture->diversions);
     return 0;
 }
 
@@ -80,11 +122,13 @@ static void deallocate(rush_capture *capture) {
     PyObject_GC_UnTrack(capture);
     Py_XDECREF(capture->budget);
     Py_XDECREF(capture->installs);
+    Py_XDECREF(capture->diversions);
     Py_TYPE(capture)->tp_free(capture);
 }
 
 static PyMethodDef methods[] = {
     {"call_as_python", (PyCFunction)(void (*)(void))call_as_python, METH_FASTCALL, NULL},
+    {"call_watching", (PyCFunction)(void (*)(void))call_watching, METH_FASTCALL, NULL},
     {"restart", (PyCFunction)restart, METH_VARARGS, NULL},
     {0}};
 

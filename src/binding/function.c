@@ -141,20 +141,19 @@ static PyObject *call_python(const rush_function *segment, PyObject *const *call
     rush_capture *capture = segment->capture == Py_None ? NULL : (rush_capture *)segment->capture;
     bool watches = capture && capture->calls_to_watch == 1;
     if (capture && capture->calls_to_watch) capture->calls_to_watch--;
-    if (!watches) {
-        double start = stopwatch();
-        PyObject *outcome = PyObject_Vectorcall(segment->caller, call, COUNT, NULL);
-        if (capture) capture->python_seconds += stopwatch() - start;
-        return outcome;
+    double start = stopwatch();
+    PyObject *outcome;
+    if (watches) {
+        capture->calls_to_watch = 1; /* unless it returns */
+        PyObject *note = PyObject_GetAttr(segment->capture, RUSH_NAME("note_watched"));
+        outcome = note ? rush_call_watching(segment->caller, call, COUNT, note) : NULL;
+        Py_XDECREF(note);
+    } else if (capture && PyList_GET_SIZE(capture->diversions)) {
+        outcome = rush_call_with_regions(capture, segment->caller, call, COUNT, NULL);
+    } else {
+        outcome = PyObject_Vectorcall(segment->caller, call, COUNT, NULL);
     }
-    PyObject *stacks = PyList_New(0);
-    PyObject *outcome = stacks ? rush_call_watching(segment->caller, call, COUNT, stacks) : NULL;
-    PyObject *noted =
-        outcome ? PyObject_CallMethod(segment->capture, "note_watched", "(O)", stacks) : NULL;
-    if (!outcome) capture->calls_to_watch = 1;
-    if (!noted) Py_CLEAR(outcome);
-    Py_XDECREF(noted);
-    Py_XDECREF(stacks);
+    if (capture) capture->python_seconds += stopwatch() - start;
     return outcome;
 }
 

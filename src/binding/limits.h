@@ -14,11 +14,12 @@ enum {
 
     /* Of a list that an earlier segment has made. Python reads a longer one. */
     RUSH_LONGEST_GUARDED_LIST = 16,
+    RUSH_LONGEST_GUARDED_INDICES = 256, /* if it holds integers, as a sampler gives them */
     /* That a place may have had before its text is opaque, and its list is left to Python. */
     RUSH_MOST_GUARDED_TEXTS = 4,
     RUSH_MOST_GUARDED_LENGTHS = 8,
     /* Of a call into Python that is watched for tensor work, which slows it down many times. */
-    RUSH_MOST_WATCHED_INSTRUCTIONS = 200000,
+    RUSH_MOST_WATCHED_EVENTS = 200000,
     /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
     RUSH_BLOCKED_MILLISECONDS = 500,
 
@@ -73,6 +74,13 @@ enum {
     RUSH_PYTHON_WORK_PER_SAVING = 64,
     /* A function that stops settling late should not go on recording for long. */
     RUSH_MOST_SAVINGS = 2000000000,
+
+    /* What a frame takes longer to start while functions are regions, and how much of that they may
+       lose in all before they stop being regions. */
+    RUSH_FRAME_PRICE = 60,
+    RUSH_MOST_FRAME_LOSSES = 10000000,
+    /* Of Python's calls, beyond which functions are no regions. */
+    RUSH_DEEPEST_EVALUATION = 200,
 
     /* The pool of results. --------------------------------------------------------------------- */
 

@@ -143,5 +143,5 @@ def test_a_whole_training_step_runs_its_model_as_a_region():
         step, weights = train(rushlight.compile(backend="reference"))
     torch.testing.assert_close(weights, expected)
     assert len(found) == 1
-    ((_, region),) = step._capture.regions.functions.items()
-    assert region._capture.eager_calls == 0
+    (region,) = [region for region in step._capture.regions if region.name == "LayerDrop"]
+    assert region.capture.eager_calls == 0

@@ -449,3 +449,22 @@ def test_explain_gives_each_part_its_line_and_its_share():
     assert parts[1].what.startswith("time.sleep")
     assert parts[1].seconds >= 0.03
     assert re.search(rf"\d+% +Python +test_calls_into_python.py:{line + 2}", str(explain(X)))
+
+
+def test_a_loader_behind_a_generator_is_a_region():
+    rows = torch.utils.data.TensorDataset(torch.randn(60, 3), torch.arange(60))
+    loader = torch.utils.data.DataLoader(rows, batch_size=8, shuffle=True)
+
+    def timed(batches):
+        for batch in batches:
+            time.monotonic()
+            yield batch
+
+    def epoch():
+        return [(x * 2).sum() + y.sum() for x, y in timed(loader)]
+
+    compiled = whole(epoch)
+    for seed in range(4):
+        results = [(torch.manual_seed(seed), run())[1] for run in (compiled, epoch)]
+        torch.testing.assert_close(*results)
+    assert rushlight.stats(compiled).regions == 1

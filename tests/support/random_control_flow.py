@@ -5,11 +5,13 @@ All numbers stay small and whole, or halves, so every result is exact. As a scri
 """
 
 import contextlib
+import itertools
 import random
 import re
 import sys
 import types
 
+import numpy as np
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -18,7 +20,7 @@ from helpers import assert_same_rows, attempt, fallbacks, play
 from rushlight._report._facts import blocks_of
 
 CALLS = 14
-EXCUSES = "plain value|keep interrupting"
+EXCUSES = "plain value|keep interrupting|cost more than they save"
 
 TESTS = [
     "torch.rand(1).item() < 0.5",
@@ -124,7 +126,24 @@ WRAPPED = [
     "{n} = Noisy({n}).value",
     "{t} = [{t}, {t}][{n} % 2][[0, 1, 2, {n} + 1]]",
 ]
+# These become calls into Python unasked.
+WRAPPED += [
+    "{n} = int(state.visits[{n} % 4]) % 5",
+    "state.visits[{n} % 4] += {t}[0].item()",
+    "{t} = ({t} + torch.from_numpy(state.visits % 3)) % 7",
+    "{t} = {t}[np.arange(4)[::-1].copy()]",
+    "{t} = ({t} * np.float32({n} % 3) + state.visits[1]) % 7",
+    "{t} = torch.as_tensor(in_numpy({t}.detach().numpy(), {n}))",
+    "{t} = hiding({t}, {n})",
+    "{n} = next(state.serial) % 5",
+    "state.text = 'n%d' % next(state.serial)",
+    "{n} = len(state.text + str({n}))",
+    "{f} = state.text.endswith('3')",
+    "state.seen.append(state.text)",
+    "{n} = state.table['kq'[len(state.text) // 3]] % 3",
+]
 WRAPPED_LOOPS = [
+    "for j in np.arange(2).tolist():",
     "for j in noting(2):",
     "for j, _ in enumerate(zip('ab', (1, 2, 3))):",
     "for j in {'a': 1, 'b': 2}.values():",
@@ -178,6 +197,14 @@ def check(number):
 @wrap
 def run(function):
     return function()
+
+def in_numpy(array, number):
+    state.visits[0] += 1
+    return (array + number) % 7
+
+def hiding(*values):
+    next(state.serial)
+    return (values[0] * 2 + values[1]) % 7
 
 def nested(tensor, number):
     try:
@@ -329,7 +356,8 @@ def slope(result, x):
 def scenario(compile, source, gradients):
     state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
     state.table, state.slots, state.seen = {"k": 0}, [0, 0], []
-    names = {"torch": torch, "random": random, "types": types, "state": state}
+    state.visits, state.serial, state.text = np.zeros(4, np.float32), itertools.count(), "n"
+    names = {"np": np, "torch": torch, "random": random, "types": types, "state": state}
     names |= {"count_to": count_to, "maybe": maybe}
     names |= {"wrap": rushlight.wrap, "contextlib": contextlib, "sys": sys}
     names["tree_map_only"] = tree_map_only
@@ -338,7 +366,8 @@ def scenario(compile, source, gradients):
     for call in range(CALLS):
         x = (torch.arange(4.0) + call % 3).requires_grad_(gradients)
         result = attempt(function, x, call * 5 % 9)
-        yield result, x, state
+        hidden = {"visits": state.visits.tolist(), "serial": repr(state.serial)}
+        yield result, x, vars(state) | hidden
         if gradients:
             found = attempt(slope, result, x)
             yield "raises" if isinstance(found, RuntimeError) else [*map(_packed, found)]
@@ -372,7 +401,7 @@ def check(seed, backend, gradients=False, wraps=False):
         for step, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same_rows(*pair, not gradients, step)
         # Without gradients, only a number that is needed in too many plain forms may fall back,
-        # and a loop that cannot commit.
+        # a loop that cannot commit, and a function that has spent its budget.
         others = [w.message for w in found if not re.search(EXCUSES, str(w.message))]
         assert gradients or wraps or not others, others[0]
     except Exception as error:

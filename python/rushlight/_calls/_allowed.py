@@ -224,6 +224,7 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
     ("builtins", "id"): (T.FOLLOWED, _addresses.identity),
     ("builtins", "hash"): (T.COMPARES, _addresses.hash_of),
     ("object", "__hash__"): (T.FOLLOWED, _addresses.default_hash),
+    ("_operator", "call"): (T.FOLLOWED, _followed.forward),
     ("_operator", "is_"): (T.FOLLOWED, _followed.is_same),
     ("_operator", "is_not"): (T.FOLLOWED, _followed.is_other),
     ("builtins", "getattr"): (T.GETS_ATTRIBUTE, _objects.explicitly(getattr)),

@@ -23,6 +23,7 @@ _PLUMBING = tuple(
     os.path.join(os.path.dirname(torch.__file__), name)
     for name in "_tensor_str.py _utils.py serialization.py storage.py multiprocessing jit".split()
 )
+_TRANSFORMS = os.path.join(os.path.dirname(torch.__file__), "_functorch")
 _PLUMBING_METHODS = frozenset(
     f"Tensor.{name}" for name in "__deepcopy__ __reduce_ex__ __format__".split()
 )
@@ -63,6 +64,8 @@ def _holds_network(value: Any) -> bool:
 def suggests_tensor_work(frame: types.FrameType, variables: list[Any]) -> bool:
     """A guess about what the frame has yet to do. Watching its call corrects a wrong no."""
     code = frame.f_code
+    if code.co_filename.startswith(_TRANSFORMS):
+        return True
     if is_plumbing(code) or not imports_torch(frame):
         return False
     named = [frame.f_globals.get(name) for name in code.co_names]

@@ -19,7 +19,7 @@ from rushlight._core import Exit, Status
 from rushlight._driver import _budget, _logs, _optimize, _segments, _switches
 from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
-from rushlight._driver._regions import Regions
+from rushlight._driver._regions import Regions, Stack
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
@@ -61,8 +61,12 @@ def definition(function: Any) -> tuple[str, str, int]:
     name = getattr(function, "__qualname__", type(function).__name__)
     if type(function) is Resumer and function.point.callers:
         return name, function.point.callers[0].file, function.point.callers[0].line
-    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)
-    return (name, code.co_filename, code.co_firstlineno) if code else (name, "<unknown>", 0)
+    code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", function)
+    return (
+        (name, code.co_filename, code.co_firstlineno)
+        if inspect.iscode(code)
+        else (name, "<unknown>", 0)
+    )
 
 
 def _place(call: Call, origin: tuple[str, int] | None) -> tuple[str, int]:
@@ -87,6 +91,7 @@ class Capture(_core.Capture):
         self.point: Point | None = None
         self.site: Site | None = None
         self.watches = 0
+        self.most_nodes: int = payer.most_nodes if payer else sys.maxsize
         self.was_first = not payer or payer.is_first
         self.name = ""  # of the function
         self._first: Capture | None = None
@@ -96,7 +101,7 @@ class Capture(_core.Capture):
         self.recordings = self.compiler_runs = 0
         self.forget()
         if payer:
-            self.restart(payer.budget, self.regions.installs)
+            self.restart(payer.budget, self.regions.installs, self.regions.diversions)
             self.is_first = payer.is_first
         every_capture[self] = None
 
@@ -121,7 +126,8 @@ class Capture(_core.Capture):
         self.failures = self.attempts = 0  # in a row; and at recording, kept or not
         self.is_new = True  # it has had no program and no refusal, so it may record on any budget
         self.is_first = True  # what it records next is a part of the function's first program
-        self.restart(Budget(self.allowance, self.options.fullgraph), self.regions.installs)
+        budget = Budget(self.allowance, self.options.fullgraph)
+        self.restart(budget, self.regions.installs, self.regions.diversions)
 
     def _compile_part(self, original: Callable[..., Any], *payment: Any) -> _core.Function:
         options = dataclasses.replace(self.options, fullgraph=False, quiet=True)
@@ -130,7 +136,7 @@ class Capture(_core.Capture):
 
     def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
         """With a budget of its own. Each gets less, so that many cannot take long together."""
-        return self._compile_part(original, None, self.allowance / (len(self.regions.installs) + 2))
+        return self._compile_part(original, None, 2 * self.allowance / (len(self.regions) + 2) ** 2)
 
     def compile_backward(
         self, forward: _core.Variant, original: Callable[..., Any]
@@ -161,6 +167,7 @@ class Capture(_core.Capture):
                 raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
             capture = type(self)(self.options, self.start, self)
             capture.point, capture._first = point, self.first
+            capture.is_new = capture.is_first and not self.options.quiet
             caller = _segments.caller_for(point, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
@@ -174,9 +181,9 @@ class Capture(_core.Capture):
         """Of the call into Python before this segment, if the user has not asked for that."""
         if site and not self.site:
             self.site, self.watches = site, 0
-            self.calls_to_watch = int(bool(site.callee or site.under_c))
+            self.calls_to_watch = 1
 
-    def note_watched(self, stacks: list[list[types.CodeType]]) -> None:
+    def note_watched(self, stacks: list[Stack], calls: dict[types.CodeType, int]) -> None:
         """That call has run a tensor operator from each of these. Later ones are watched ever more
         rarely, and not just at the powers of two, since work often comes on every n-th step."""
         assert self.site
@@ -189,8 +196,11 @@ class Capture(_core.Capture):
                 for capture in self.first.every_segment():
                     capture.look_deeper()
             self.site, self.calls_to_watch = None, 0
-        elif self.site.under_c and len(stacks) >= MANY_OPERATORS and self.watches > SET_UP_CALLS:
-            self.calls_to_watch = int(self.options.fullgraph)
+        elif len(stacks) >= MANY_OPERATORS and self.watches > SET_UP_CALLS:
+            self.calls_to_watch = int(self.site.under_c and self.options.fullgraph)
+            self.regions.add_functions(stacks, calls, len(self.point.callers), self.site.under_c)
+            if not self.site.under_c:
+                return
             place = self.point.callers[0]
             reason = f"{self.point.call} needs Python in code that C calls, and has tensor work too"
             problem = self._describe((place.file, place.line), reason)
@@ -331,8 +341,19 @@ class Capture(_core.Capture):
         return self.first.call_as_python(run_as_python, call)
 
     def _find_regions(self, call: Call) -> Any:
-        with self.first.regions.discovering(call.values):
-            return self._run_regions(call)
+        """One that has spent its budget has too many paths as a whole, but its parts may not."""
+        regions, only_parts = self.first.regions, self.budget.is_spent()
+
+        def note(stacks: list[Stack], calls: dict[types.CodeType, int]) -> None:
+            is_running = (
+                sys._getframe(1).f_code in calls
+            )  # so what has been called once is too late
+            regions.add_functions(stacks, calls, 1, only_parts or is_running)
+
+        with regions.discovering(call.values):
+            return self.first.call_as_python(
+                run_as_python, call, functools.partial(self.call_watching, note)
+            )
 
     def _run_to_error(self, place: tuple[str, int], reason: str, call: Call) -> Any:
         """Python raises the user's exception, or else this is a fallback."""

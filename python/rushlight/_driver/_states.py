@@ -113,7 +113,9 @@ class Driver:
         self.open_recording.close()
         variant = goal.variant or capture.new_variant(self.call, goal.level)
         dynamic = -1 if capture.options.dynamic is None else int(capture.options.dynamic)
-        room = limits.nodes - sum(known.nodes for known in capture.variants)
+        room = min(limits.nodes, capture.most_nodes) - sum(
+            known.nodes for known in capture.variants
+        )
         recording = _core.Recording(
             variant, hints.profile, hints.guesses, goal.exit_state, dynamic, room
         )

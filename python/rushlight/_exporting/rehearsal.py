@@ -206,7 +206,7 @@ class Rehearsal:
         versions = {place: _version(place.value) for place in state}
         with self._undone():
             for call in self.examples.fresh_calls():
-                results = {route: copy_of(leaf) for route, leaf in leaves(call.make())}
+                results = {route: copy_of(leaf) for route, leaf in leaves(call.make(call.values))}
                 arguments = self.examples.leaves_of(call)
                 arguments = {route: copy_of(leaf) for route, leaf in arguments.items()}
                 outcomes.append(Outcomes(arguments, results, _changed_reals(versions, results)))

@@ -65,7 +65,7 @@ class Explanation:
     graphs: list[Graph]
     """One for each set of guards, and then those of later segments, regions and backward passes."""
     regions: list[str]
-    """The modules that run as programs although the function runs as Python."""
+    """The modules and functions that run as programs inside Python."""
     fallback: str | None
     """Why the function has run as Python, if it has."""
     apart: list[str]
@@ -158,16 +158,19 @@ def _parts(capture: Capture, line: str, kind: str = "native") -> Iterator[Part]:
             line = source_lines((place.file, place.line) for place in each.point.callers[:1])
             why = f": {each.site.reason}" if each.site else ""
             name = each.point.call or ("next" if each.site else "a wrapped call")
+            inside = sum(x.seconds for r in each.regions for x in _parts(r.capture, ""))
             if each.python_seconds:
-                yield Part("Python", line, name + why, each.python_seconds)
+                yield Part("Python", line, name + why, max(each.python_seconds - inside, 0))
         if each.native_seconds and each.variants:
             start = "what follows" if each.point else f"the start of {capture.name}"
             yield Part(kind, line, start, each.native_seconds)
         for part in each.parts:
             if part.native_seconds:
                 yield Part(kind, line, "its backward", part.native_seconds)
-    for module, region in capture.regions.functions.items():
-        yield from _parts(region._capture, source_lines([definition(module)[1:]]), "region")
+        for region in each.regions:
+            yield from _parts(
+                region.capture, source_lines([definition(region.source)[1:]]), "region"
+            )
 
 
 def _timed_lines(steps: list[Timed]) -> list[str]:
@@ -214,9 +217,8 @@ def _programs(capture: Capture, function: Any) -> Iterator[tuple[_core.Variant, 
     for point, segment in capture.segments.items():
         after = source_lines((place.file, place.line) for place in point.callers[:1])
         yield from _programs(segment._capture, _Named(f"{capture.name}, after {after}"))
-    for module, region in capture.regions.functions.items():
-        name = f"region {type(module).__name__}"
-        yield from _programs(region._capture, _Named(name, type(module).forward))
+    for name, source, region in capture.regions:
+        yield from _programs(region, _Named(f"region {name}", source if callable(source) else None))
     for part in capture.parts:
         yield from _programs(part, _Named("backward"))
 
@@ -260,12 +262,12 @@ def explain(fn: Callable[..., Any], **options: Any) -> Callable[..., Explanation
             if capture.eager_calls > known and not fresh:
                 counted = sum(part.seconds for part in _parts(capture, start)) - counted
                 eager_seconds.append(seconds - counted)
-            regions = capture.regions.functions.items()
+            regions = [region for each in capture.every_segment() for region in each.regions]
             rest = [Part("Python", start, f"the rest of {capture.name}", sum(eager_seconds))]
             return Explanation(
                 result,
                 [Graph(*program) for program in programs],
-                [type(module).__name__ for module, region in regions if region._capture.variants],
+                [region.name for region in regions if region.capture.variants],
                 capture.last_fallback,
                 capture.paths.kept_apart(),
                 dict(times),

@@ -68,6 +68,8 @@ def _finished_generator() -> Iterator[None]:
 
 def _generator_again(generator: Any) -> Deferred | None:
     if generator.gi_running:
+        committer = current().committer
+        committer.ask_for(committer.chooser.advance_of(generator))
         return None
     if not generator.gi_frame:
         return Deferred(_finished_generator, ())

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -32,12 +34,15 @@ class Call(NamedTuple):
     def positional(self) -> int:
         return len(self.values) - 1 - len(self.keywords or ())
 
-    def make(self, values: Any = None) -> Any:
-        function, *rest = values or self.values
+    def parts(self, values: Any) -> tuple[Any, list[Any], dict[str, Any]]:
+        function, *rest = values
         if type(function) is Resumer:
-            return _followed.call(function.function_for(rest), (), {})
+            return function.function_for(rest), [], {}
         named = zip(self.keywords or (), rest[self.positional :], strict=True)
-        return _followed.call(function, rest[: self.positional], dict(named))
+        return function, rest[: self.positional], dict(named)
+
+    def make(self, values: Any) -> Any:
+        return _followed.call(*self.parts(values))
 
 
 class Raised(Exception):
@@ -159,7 +164,8 @@ def record(
             session.committer = committer.error = None
 
 
-def run_as_python(call: Call) -> Any:
+def run_as_python(call: Call, through: Callable[..., Any] = operator.call) -> Any:
     call.served.append(None)
+    function, args, kwargs = call.parts(call.values)
     with not_again(call.served):
-        return call.make()
+        return through(functools.partial(function, *args, **kwargs))

@@ -73,6 +73,14 @@ class Chooser:
         named = [each.f_code for each in frames]
         return Site(self.recording.site_of(frame), named, under_c=not are_all)
 
+    def advance_of(self, generator: Any) -> Site | None:
+        """The loop that is running the generator."""
+        frames = self.recording.frames()[0]
+        if generator.gi_frame not in frames[2:]:
+            return None
+        outer = frames[: frames.index(generator.gi_frame)]
+        return Site(self.recording.site_of(outer[-1]), [frame.f_code for frame in outer])
+
     def is_in_library(self) -> bool:
         """Whether the innermost frame could go whole, and is of code that knows no tensors."""
         frames, are_all = self.recording.frames()

@@ -31,6 +31,7 @@ function_apply = getattr(torch.autograd.Function.apply, "__func__", None)
 engine_entry = torch.autograd.graph._engine_run_backward
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
 check = torch._check
+enter_module = torch.nn.Module._wrapped_call_impl
 call_module = torch.nn.Module._call_impl
 saved_tensor_hooks = _C._autograd._top_saved_tensors_default_hooks, False  # a call's parts
 keeps_graph: Callable[[], bool] = _C._autograd._get_current_graph_task_keep_graph

@@ -1,6 +1,7 @@
 /* Sends a thread's calls, returns and instructions to its tracer. */
 #include "binding/cpython/frame.h"
 
+#include "binding/cpython/evaluator.h"
 #include "binding/cpython/threads.h"
 #include "support/memory.h"
 
@@ -86,7 +87,7 @@ static struct {
     int tracers;
     PyObject *followed; /* by address, since code objects compare by value */
     uint64_t switches;  /* when the other threads' frames were last followed, or 0 */
-    _PyFrameEvalFunction evaluate;
+    bool uses_evaluator;
 } monitor;
 
 static int stop_following(void);
@@ -183,23 +184,13 @@ static int set_code_events(PyObject *code, long events) {
         PyObject_CallMethod(monitor.module, "set_local_events", "iOl", monitor.tool, code, events));
 }
 
-static PyObject *evaluate_after_pause(PyThreadState *thread, _PyInterpreterFrame *frame,
-                                      int throws) {
-    rush_wait_while_paused();
-    return monitor.evaluate(thread, frame, throws);
-}
-
 /* A paused thread must not start a frame either. Events would stop it, but switching them
  * instruments all running code anew, which is too slow for a native run. A tracer has them on
  * anyway. */
 static void update_evaluator(void) {
-    PyInterpreterState *interpreter = PyInterpreterState_Get();
-    _PyFrameEvalFunction present = _PyInterpreterState_GetEvalFrameFunc(interpreter);
     bool wanted = rush_threads_are_paused() && !monitor.tracers;
-    if (wanted == (present == evaluate_after_pause)) return;
-    if (wanted) monitor.evaluate = present;
-    _PyInterpreterState_SetEvalFrameFunc(interpreter,
-                                         wanted ? evaluate_after_pause : monitor.evaluate);
+    rush_add_evaluator_users(wanted - monitor.uses_evaluator);
+    monitor.uses_evaluator = wanted;
 }
 
 /* Afterwards every function runs at its full speed again. It waits for an event that nobody needs,

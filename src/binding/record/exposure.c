@@ -187,6 +187,11 @@ static int expose_contents(object_walk *walk, PyObject *container, bool values, 
     return outcome;
 }
 
+static bool holds_integers(const rush_reached *list) {
+    return PyList_CheckExact(list->object) && Py_SIZE(list->object) &&
+           PyLong_CheckExact(PyList_GET_ITEM(list->object, 0));
+}
+
 int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     const rush_probe *probe = &recording->variant->guards.probes.items[list->slot];
     if (list->expected || !(PyList_CheckExact(list->object) ||
@@ -197,9 +202,11 @@ int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     if (!number) return -1;
     bool is_local = recording->resumes && probe->kind == RUSH_AT_ARGUMENT;
     if (!is_local && recording->avoids_python) return 0;
-    return (is_local && length > RUSH_LONGEST_GUARDED_LIST) ||
-                   rush_has_taken_more(recording, rush_hash(probe->source, RUSH_AT_CONTENTS),
-                                       number, is_local ? 1 : RUSH_MOST_GUARDED_LENGTHS)
+    return (is_local && length > (holds_integers(list) ? RUSH_LONGEST_GUARDED_INDICES
+                                                       : RUSH_LONGEST_GUARDED_LIST)) ||
+                   rush_has_taken_more(
+                       recording, rush_hash(probe->source, RUSH_AT_CONTENTS), number,
+                       is_local && !holds_integers(list) ? 1 : RUSH_MOST_GUARDED_LENGTHS)
                ? rush_ask_for_python(
                      recording, "it reads all of a list that is long or keeps changing its length")
                : 0;

@@ -7,10 +7,11 @@
 enum { MOST_STACKS = 1000 };
 
 typedef struct {
-    PyObject *stacks;
+    PyObject *stacks, *calls;
+    PyObject *note;                /* NULL once it has been called */
     const PyFrameObject *outside;  /* which makes the call */
     const PyFrameObject *plumbing; /* NULL, or a frame in which nothing counts */
-    int instructions;
+    int64_t events;
 } watch;
 
 static bool says(PyObject *question, PyObject *object) {
@@ -53,50 +54,76 @@ static void note_stack(watch *state, PyFrameObject *innermost) {
     Py_XDECREF(codes);
 }
 
+static void count_call(PyObject *calls, PyObject *code) {
+    PyObject *known = PyDict_GetItem(calls, code);
+    PyObject *count = PyLong_FromLong(known ? PyLong_AsLong(known) + 1 : 1);
+    if (count) PyDict_SetItem(calls, code, count);
+    Py_XDECREF(count);
+}
+
+static int trace(PyObject *capsule, PyFrameObject *frame, int event, PyObject *value);
+
+/* A debugger or a coverage tool has the better claim to the thread's tracer, whenever it comes. */
+static void stop_tracing(void) {
+    if (rush_tracer_function() == trace) Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
+}
+
+static int report(watch *state) {
+    PyObject *note = state->note;
+    state->note = NULL;
+    PyObject *none = PyObject_CallFunctionObjArgs(note, state->stacks, state->calls, NULL);
+    Py_XDECREF(none);
+    return none ? 0 : -1;
+}
+
 static int trace(PyObject *capsule, PyFrameObject *frame, int event, PyObject *Py_UNUSED(value)) {
     watch *state = PyCapsule_GetContext(capsule);
-    if (!state) return 0;
+    if (!state || !state->note) return 0;
     if (event == PyTrace_RETURN && frame == state->plumbing) state->plumbing = NULL;
-    if (state->plumbing || state->instructions > RUSH_MOST_WATCHED_INSTRUCTIONS) return 0;
-    if (event == PyTrace_CALL) {
+    if (event == PyTrace_CALL && !state->plumbing) {
         PyObject *code = (PyObject *)PyFrame_GetCode(frame);
         if (says(rush_lent.is_plumbing, code))
             state->plumbing = frame;
-        else if (!PyErr_Occurred())
-            rush_follow_frame(frame);
+        else if (!PyErr_Occurred() && !rush_follow_frame(frame))
+            count_call(state->calls, code);
         Py_DECREF(code);
-    } else if (event == PyTrace_OPCODE) {
+    } else if (event == PyTrace_OPCODE && !state->plumbing) {
         rush_instruction next;
         rush_decode(frame, &next);
-        if (PyList_GET_SIZE(state->stacks) < MOST_STACKS && is_work(&next))
-            note_stack(state, frame);
+        if (is_work(&next)) note_stack(state, frame);
         rush_resume(&next);
-        /* The call may go on for hours. */
-        if (++state->instructions > RUSH_MOST_WATCHED_INSTRUCTIONS)
-            Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
     }
-    return PyErr_Occurred() ? -1 : 0;
+    if (PyErr_Occurred()) return -1;
+    state->events++;
+    if (state->plumbing ||
+        (state->events < RUSH_MOST_WATCHED_EVENTS && PyList_GET_SIZE(state->stacks) < MOST_STACKS))
+        return 0;
+    stop_tracing(); /* since the call may go on for hours */
+    return report(state);
 }
 
-/* A debugger or a coverage tool has the better claim to the thread's tracer, also if it comes
- * during the call. */
 PyObject *rush_call_watching(PyObject *function, PyObject *const *arguments, size_t count,
-                             PyObject *stacks) {
-    watch state = {stacks, .outside = PyEval_GetFrame()};
-    PyObject *capsule = PyCapsule_New(stacks, NULL, NULL);
-    if (!capsule) return NULL;
-    PyCapsule_SetContext(capsule, &state);
-    if (!rush_tracer_function() && !PyThreadState_Get()->tracing)
-        Py_XDECREF(rush_swap_tracer((rush_tracer){trace, capsule}).object);
-    PyErr_Clear();
-    PyObject *result = PyObject_Vectorcall(function, arguments, count, NULL);
-    PyObject *type;
-    PyObject *value;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    if (rush_tracer_function() == trace) Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
-    PyCapsule_SetContext(capsule, NULL); /* somebody may have kept the tracer, to put it back */
-    Py_DECREF(capsule);
-    PyErr_Restore(type, value, traceback);
+                             PyObject *note) {
+    watch state = {PyList_New(0), PyDict_New(), note, .outside = PyEval_GetFrame()};
+    PyObject *capsule = state.stacks && state.calls ? PyCapsule_New(note, NULL, NULL) : NULL;
+    PyObject *result = NULL;
+    if (capsule) {
+        PyCapsule_SetContext(capsule, &state);
+        if (!rush_tracer_function() && !PyThreadState_Get()->tracing)
+            Py_XDECREF(rush_swap_tracer((rush_tracer){trace, capsule}).object);
+        PyErr_Clear();
+        result = PyObject_Vectorcall(function, arguments, count, NULL);
+        PyObject *type;
+        PyObject *value;
+        PyObject *traceback;
+        PyErr_Fetch(&type, &value, &traceback);
+        stop_tracing();
+        PyCapsule_SetContext(capsule, NULL); /* somebody may have kept the tracer, to put it back */
+        PyErr_Restore(type, value, traceback);
+    }
+    if (result && state.note && report(&state)) Py_CLEAR(result);
+    Py_XDECREF(capsule);
+    Py_XDECREF(state.stacks);
+    Py_XDECREF(state.calls);
     return result;
 }

@@ -7,9 +7,14 @@ static void add(rush_budget *budget, double amount) {
     budget->balance = RUSH_MIN(budget->balance + amount, budget->dearest + RUSH_MOST_SAVINGS);
 }
 
+static _Thread_local double savings;
+
+double rush_thread_savings(void) { return savings; }
+
 static void settle(rush_budget *budget, rush_worth *worth, double gain, int probes) {
     gain -= RUSH_MAX(probes - RUSH_FREE_PROBES, 0) * RUSH_PROBE_PRICE;
     add(budget, gain);
+    savings += gain;
     if (budget->unlimited) return;
     worth->credit.amount = RUSH_MIN(worth->credit.amount + gain, worth->credit.most);
     budget->credit.amount = RUSH_MIN(budget->credit.amount + gain, budget->credit.most);

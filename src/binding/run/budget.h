@@ -36,6 +36,9 @@ void rush_account_for_served(rush_budget *budget, rush_worth *worth, int64_t nod
 void rush_account_for_vain(rush_budget *budget, rush_worth *worth, int64_t nodes, int probes);
 void rush_account_for_python(rush_budget *budget);
 
+/* What this thread's programs have saved so far, less what they have wasted. */
+double rush_thread_savings(void);
+
 bool rush_budget_is_spent(const rush_budget *budget);
 
 #endif
