@@ -63,7 +63,9 @@ class Flow:
         self.depths = {place: stack.depth for place, stack in self.stacks.items()}
         self.shared = shared
         seen = shared if _SEE_ALL_VARIABLES.isdisjoint(code.co_names) else set(self.names)
-        self.alive = [names | seen for names in self._find_live_locals()]
+        alive = self._find_live_locals()
+        distinct = {names: names | seen for names in alive}
+        self.alive = [distinct[names] for names in alive]
 
     def _place(self, offset: int) -> int:
         return bisect.bisect_right(self.offsets, offset) - 1
