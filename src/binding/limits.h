@@ -38,8 +38,11 @@ enum {
     RUSH_MOST_PLAIN_TURNS = 2000,
     /* A loop's first turns often differ from the rest. */
     RUSH_USUAL_JOIN_COPIES = 8,
-    /* In all of a variant's joins, which keep them for as long as it lives: 128 MiB. */
-    RUSH_MOST_JOIN_WORDS = 1 << 24,
+    /* Of the state keys in all of a variant's joins, which keep them for as long as it lives. */
+    RUSH_MOST_JOIN_BYTES = 64 << 20,
+    /* Of an unrolled loop. A join at which a run can be interrupted takes several times the memory.
+     */
+    RUSH_JOINS_PER_POLL = 16,
     /* Each test walks them all, so a loop over many would take quadratic time to record. */
     RUSH_MOST_LIVE_OBJECTS = 2500,
     /* That walk recurses on the C stack. */

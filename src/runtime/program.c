@@ -108,6 +108,7 @@ static void plan_join(rush_program *program, rush_block *join) {
         if ((*node)->binds) RUSH_PUSH(&owner->arena, plan->symbols, (*node)->binds);
     }
     block_needs *needs = needs_of(program, join);
+    RUSH_RESERVE(&owner->arena, plan->exports, needs->crossings.count);
     RUSH_EACH (value, needs->crossings)
         RUSH_PUSH(&owner->arena, plan->exports,
                   (rush_link){.cell = (int)(*value)->node->attrs[0], .number = (*value)->place});

@@ -7,12 +7,6 @@
 #include "passes/passes.h"
 #include "schedule/loops.h"
 
-/* A plan lives as long as its function, so its long lists grow elsewhere and then move in. */
-#define RUSH_MOVE_LIST(arena, list)                                                                \
-    ((list).capacity = (list).count,                                                               \
-     (list).items =                                                                                \
-         rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count))
-
 enum { RUSH_SMALL_COUNT = 1 << 14 }; /* elements that stay in cache in any order */
 
 typedef enum {

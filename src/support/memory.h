@@ -65,6 +65,17 @@ void *rush_list_grow(rush_arena *arena, void *items, int *capacity, size_t item_
         (list).count++;                                                                            \
     } while (0)
 
+/* Gives an empty list room for `room` items. Growing would leave up to three times that unused. */
+#define RUSH_RESERVE(arena, list, room)                                                            \
+    ((list).capacity = (room),                                                                     \
+     (list).items = RUSH_NEW(arena, __typeof__(*(list).items), (list).capacity))
+
+/* A long list that is to last grows in a passing arena, and then moves into its own. */
+#define RUSH_MOVE_LIST(arena, list)                                                                \
+    ((list).capacity = (list).count,                                                               \
+     (list).items =                                                                                \
+         rush_arena_copy(arena, (list).items, sizeof *(list).items * (size_t)(list).count))
+
 /* `item` points at each element in turn. The body must not push to the list. */
 #define RUSH_EACH(item, list)                                                                      \
     for (__typeof__(&*(list).items) item = (list).items;                                           \

@@ -6,7 +6,10 @@
 enum { DEEPEST_RENAMING = 200 };
 
 void rush_passage_add_word(rush_passage *passage, uint64_t word) {
-    RUSH_PUSH(&passage->arena, passage->words, word);
+    enum { MORE = 0x80 };
+    for (; word >= MORE; word /= MORE)
+        RUSH_PUSH(&passage->arena, passage->words, (uint8_t)(word | MORE));
+    RUSH_PUSH(&passage->arena, passage->words, (uint8_t)word);
 }
 
 static const rush_expr *add_parameter(rush_trace *trace, rush_passage *passage,
@@ -82,7 +85,7 @@ static void describe_dims(rush_passage *passage, const rush_dims *dims) {
 }
 
 static void describe_buffer(rush_trace *trace, rush_passage *passage, rush_buffer *buffer) {
-    rush_passage_add_word(passage, (uint64_t)buffer->input);
+    rush_passage_add_word(passage, (uint64_t)buffer->input + 1);
     if (buffer->input >= 0) return;
     const int *place = rush_table_find(&passage->known_buffers, (uintptr_t)buffer, NULL, NULL);
     rush_passage_add_word(passage, (uint64_t)(place ? *place : passage->buffers.count));
@@ -112,7 +115,7 @@ bool rush_passage_add_tensor(rush_trace *trace, rush_passage *passage, rush_tens
     describe_dims(passage, &renamed.map.start);
     for (int d = 0; d < renamed.map.sizes.rank; d++) {
         int axis = renamed.map.axis[d];
-        rush_passage_add_word(passage, (uint64_t)axis);
+        rush_passage_add_word(passage, (uint64_t)(axis - RUSH_NO_AXIS));
         if (axis != RUSH_NO_AXIS) rush_passage_add_word(passage, (uint64_t)renamed.map.step[d]->id);
     }
     return true;
@@ -143,7 +146,7 @@ rush_block *rush_trace_new_join(rush_trace *trace, rush_passage *passage) {
     return join;
 }
 
-static void end_with_jump(rush_trace *trace, const rush_passage *passage, rush_block *join,
+static void end_with_jump(rush_trace *trace, rush_passage *passage, rush_block *join,
                           void *host_data) {
     rush_handover arguments = {0};
     RUSH_EACH (each, passage->buffers) {
@@ -152,10 +155,11 @@ static void end_with_jump(rush_trace *trace, const rush_passage *passage, rush_b
          * touches what lies abroad. */
         if (!(*each)->abroad && (value->op == RUSH_OP_RESULT || value->op == RUSH_OP_WRITTEN))
             value = rush_tensor_new(trace, value, &(*each)->strides)->buffer->value;
-        RUSH_PUSH(&trace->arena, arguments.tensors,
-                  rush_tensor_window(trace, rush_tensor_adopt(trace, value)));
+        RUSH_PUSH(&passage->arena, arguments.tensors,
+                  (rush_window){value, value->dtype, value->sizes, value->strides,
+                                rush_int(trace->pool, 0), .whole = true});
     }
-    RUSH_EACH (number, passage->arguments) RUSH_PUSH(&trace->arena, arguments.numbers, *number);
+    RUSH_EACH (number, passage->arguments) RUSH_PUSH(&passage->arena, arguments.numbers, *number);
     rush_end_leg(trace, &arguments, host_data)->jump = join;
 }
 

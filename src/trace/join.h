@@ -10,7 +10,7 @@
 /* A zeroed passage is empty. */
 typedef struct {
     rush_arena arena;
-    RUSH_LIST(uint64_t) words;
+    RUSH_LIST(uint8_t) words; /* as LEB128, since most are small and each join keeps them all */
     RUSH_LIST(rush_tensor *) tensors;
     RUSH_LIST(rush_buffer *) buffers; /* that are not inputs */
     RUSH_LIST(const rush_expr *) arguments, parameters;

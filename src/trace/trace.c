@@ -83,8 +83,9 @@ void rush_begin_dropped_leg(rush_trace *trace, rush_block *last) {
 rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data) {
     rush_store_inputs(trace);
     rush_block *last = rush_current_block(trace);
-    RUSH_EACH (window, results->tensors) RUSH_PUSH(&last->arena, last->results.tensors, *window);
-    RUSH_EACH (number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
+    last->results = *results;
+    RUSH_MOVE_LIST(&last->arena, last->results.tensors);
+    RUSH_MOVE_LIST(&last->arena, last->results.numbers);
     last->host_data = host_data;
     RUSH_PUSH(&trace->arena, trace->state->legs, trace->state->leg);
     return last;

@@ -17,9 +17,8 @@ typedef struct {
 
 static bool has_same_words(const merge *work, const rush_join *join) {
     const rush_passage *passage = &work->state_key.passage;
-    return join->hash == work->hash && join->word_count == passage->words.count &&
-           memcmp(join->words, passage->words.items, sizeof(uint64_t) * (size_t)join->word_count) ==
-               0;
+    return join->hash == work->hash && join->word_bytes == passage->words.count &&
+           memcmp(join->words, passage->words.items, (size_t)join->word_bytes) == 0;
 }
 
 static bool covers_number(const merge *work, const rush_join *join, int k) {
@@ -65,9 +64,9 @@ static bool has_differed(const merge *work, int number) {
 /* What each number is at a new join, or NULL for a parameter. */
 static const rush_expr **choose_parameters(merge *work) {
     rush_state_key *state_key = &work->state_key;
-    int64_t words = 0;
-    RUSH_EACH (join, work->recording->variant->joins) words += (*join)->word_count;
-    if (words > RUSH_MOST_JOIN_WORDS) {
+    int64_t bytes = 0;
+    RUSH_EACH (join, work->recording->variant->joins) bytes += (*join)->word_bytes;
+    if (bytes > RUSH_MOST_JOIN_BYTES) {
         rush_obstruct(state_key, "its joins already take too much memory");
         return NULL;
     }
@@ -159,7 +158,7 @@ static rush_join *make_join(merge *work, const rush_expr **numbers) {
                         .hash = work->hash,
                         .position = state_key->position,
                         .words = COPY_LIST(&block->arena, state_key->passage.words),
-                        .word_count = state_key->passage.words.count,
+                        .word_bytes = state_key->passage.words.count,
                         .numbers = (const rush_expr **)rush_arena_copy(
                             &block->arena, (const void *)numbers,
                             sizeof(void *) * (size_t)state_key->numbers.count),
@@ -211,10 +210,15 @@ static bool is_first_time(rush_recording *recording, rush_table *table, uint64_t
     return true;
 }
 
-/* Where a path comes by again, a run may stay for long, and others must be able to interrupt it. */
-static int note_loop(rush_recording *recording, rush_join *join) {
+/* Where a path comes by again, a run may stay for long, and others must be able to interrupt it.
+ * That takes a snapshot of all that is alive, so not every join gets one: each cycle has a jump to
+ * a join that is no younger than the one before, and an unrolled loop needs one now and then. */
+static int note_loop(rush_recording *recording, const rush_join *before, rush_join *join) {
     rush_joining *joining = recording->joining;
-    if (is_first_time(recording, &joining->entered, join->site)) return 0;
+    joining->owes_poll |=
+        before && (join->number <= before->number || join->number % RUSH_JOINS_PER_POLL == 0);
+    if (is_first_time(recording, &joining->entered, join->site) || !joining->owes_poll) return 0;
+    joining->owes_poll = false;
     join->heads_loop = true;
     bool wanted = !join->snapshot && !joining->stages &&
                   is_first_time(recording, &joining->described, (uintptr_t)join);
@@ -242,8 +246,7 @@ static int jump(merge *work, int *made) {
     rush_state_key *state_key = &work->state_key;
     rush_recording *recording = work->recording;
     rush_passage *passage = &state_key->passage;
-    work->hash =
-        rush_hash_bytes(0, passage->words.items, sizeof(uint64_t) * (size_t)passage->words.count);
+    work->hash = rush_hash_bytes(0, passage->words.items, (size_t)passage->words.count);
     work->renamed = RUSH_NEW(&passage->arena, const rush_expr *, state_key->numbers.count);
     for (int k = 0; k < state_key->numbers.count; k++)
         work->renamed[k] =
@@ -258,11 +261,12 @@ static int jump(merge *work, int *made) {
     if (!join && !(join = make_join(work, numbers))) return -1;
     rush_trace_jump(recording->trace, passage, join->block, stretch);
     rush_joining *joining = recording->joining;
+    const rush_join *before = joining->last;
     joining->last = join;
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
     return rush_follow_route(state_key, join) || give_symbols(work, join) ||
-                   note_loop(recording, join) || stop_if_closed(recording, join)
+                   note_loop(recording, before, join) || stop_if_closed(recording, join)
                ? -1
                : 0;
 }

@@ -28,7 +28,7 @@ int rush_obstruct(rush_state_key *state_key, const char *format, ...) {
 
 static uint64_t hash_words_from(const rush_state_key *state_key, int first) {
     return rush_hash_bytes(0, state_key->passage.words.items + first,
-                           sizeof(uint64_t) * (size_t)(state_key->passage.words.count - first));
+                           (size_t)(state_key->passage.words.count - first));
 }
 
 static int begin_part(rush_state_key *state_key, PyObject *label) {

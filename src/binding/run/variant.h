@@ -49,8 +49,8 @@ typedef struct {
     rush_block *block;
     int number; /* among the variant's */
     uint64_t site, hash, position;
-    const uint64_t *words;
-    int word_count, number_count;
+    const uint8_t *words; /* see trace/join.h */
+    int word_bytes, number_count;
     const rush_expr **numbers; /* by held number: what it is here, or NULL for a parameter */
     const rush_part *parts;    /* without their labels */
     int part_count;
