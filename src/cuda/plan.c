@@ -19,10 +19,10 @@ static rush_statement access_to(const adapter *work, rush_op op, const rush_plac
     rush_node *memory = RUSH_NEW(work->arena, rush_node, 1);
     memory->index = place->cell;
     return (rush_statement){.op = op,
-                            .dtype = place->window.dtype,
+                            .dtype = place->window->dtype,
                             .memory = memory,
-                            .offset = place->window.offset,
-                            .strides = place->window.strides};
+                            .offset = place->window->offset,
+                            .strides = place->window->strides};
 }
 
 static int cell_of(const adapter *work, const rush_node *memory) {
@@ -38,7 +38,7 @@ static int append(const adapter *work, rush_kernel *kernel, rush_statement state
 static rush_kernel *move_kernel(const adapter *work, const rush_place *source,
                                 rush_statement write) {
     rush_kernel *kernel = RUSH_NEW(work->arena, rush_kernel, 1);
-    kernel->extents = source->window.sizes;
+    kernel->extents = source->window->sizes;
     write.args[write.arg_count++] = append(work, kernel, access_to(work, RUSH_OP_LOAD, source));
     append(work, kernel, write);
     return kernel;
@@ -65,7 +65,7 @@ static bool scatters_by_mask(const rush_node *node) {
 
 static rush_kernel *scatter_kernel(const adapter *work, const rush_step *step) {
     const rush_node *node = step->node;
-    const rush_dims *strides = &step->result.window.strides;
+    const rush_dims *strides = &step->result.window->strides;
     rush_statement write = access_to(work, RUSH_OP_STORE, &step->result);
     write.offset = rush_add(work->pool, write.offset,
                             rush_map_address(work->pool, node->map, strides, &write.strides));

@@ -169,7 +169,7 @@ static rush_status take_memory_step(gpu_run *run, const rush_step *step) {
     rush_cell *cell = &frame->cells[step->result.cell];
     bool waits = step->kind == RUSH_STEP_SAVE_GENERATOR;
     if (step->kind == RUSH_STEP_ALLOCATE) {
-        const rush_window *shape = &step->result.window;
+        const rush_window *shape = step->result.window;
         run->waiting_bytes +=
             count_of(&shape->sizes, frame->values) * rush_dtype_size(shape->dtype);
         /* While an irrevocable launch waits, running out of memory does no harm. */

@@ -273,13 +273,13 @@ static void put_launch(printer *print, rush_launch *const *each) {
 
 static void put_place(printer *print, const rush_place *place) {
     rush_put(&print->tables, "{.cell = %d", place->cell);
-    if (place->window.offset) {
-        rush_put(&print->tables, ", .window = ");
+    if (place->window) {
+        rush_put(&print->tables, ", .window = &(rush_window)");
         open_struct(print);
-        rush_put(&print->tables, ".dtype = %s, ", rush_dtype_enumerator(place->window.dtype));
-        PUT_DIMS(print, &place->window, sizes);
-        PUT_DIMS(print, &place->window, strides);
-        PUT_EXPR(print, &place->window, offset);
+        rush_put(&print->tables, ".dtype = %s, ", rush_dtype_enumerator(place->window->dtype));
+        PUT_DIMS(print, place->window, sizes);
+        PUT_DIMS(print, place->window, strides);
+        PUT_EXPR(print, place->window, offset);
         close_struct(print);
     }
     rush_put(&print->tables, "}");
@@ -409,7 +409,7 @@ static void put_step(printer *print, const rush_step *step) {
     if (step->node) put_node(print, step->node);
     int input_count = step->node ? step->node->input_count : step->inputs != NULL;
     PUT_ELEMENTS(print, "inputs", "rush_place", step->inputs, input_count, put_place, on_lines);
-    if (step->result.cell || step->result.window.offset) {
+    if (step->result.cell || step->result.window) {
         rush_put(&print->tables, ".result = ");
         put_place(print, &step->result);
     }

@@ -12,7 +12,7 @@ typedef struct {
     rush_arena *arena;
     const rush_schedule *schedule;
     rush_arena scratch;
-    rush_table evaluated;
+    rush_table evaluated, windows;
     rush_expr_list pending;     /* what the next step must evaluate first */
     int last_failure;           /* the last scheduled step after which the run may be undone */
     bool *saved;                /* by cell: undo already has all of this input */
@@ -62,6 +62,24 @@ static rush_storage *storage_of(const assembler *work, rush_node *node) {
     return rush_placement_of(work->schedule, rush_memory_of(node))->storage;
 }
 
+static bool same_window(const void *item, const void *wanted) {
+    const rush_window *a = item, *b = wanted;
+    return a->whole == b->whole && rush_windows_alike(a, b);
+}
+
+/* Windows are large and few, so a plan's places share them. */
+static const rush_window *shared_window(assembler *work, rush_window window) {
+    uint64_t hash = rush_hash_pointer(window.dtype, window.offset);
+    for (int d = 0; d < window.sizes.rank; d++)
+        hash = rush_hash_pointer(rush_hash_pointer(hash, window.sizes.at[d]), window.strides.at[d]);
+    const rush_window *known = rush_table_find(&work->windows, hash, same_window, &window);
+    if (known) return known;
+    window.value = NULL;
+    known = rush_arena_copy(work->arena, &window, sizeof window);
+    rush_table_add(&work->scratch, &work->windows, hash, known);
+    return known;
+}
+
 static rush_place place_in(assembler *work, const rush_storage *storage, rush_window window) {
     const rush_node *shape = storage->shape;
     window.whole = window.whole && shape && shape->dtype == window.dtype &&
@@ -72,7 +90,7 @@ static rush_place place_in(assembler *work, const rush_storage *storage, rush_wi
         need(work, window.strides.at[d]);
     }
     need(work, window.offset);
-    return (rush_place){storage->cell, window};
+    return (rush_place){storage->cell, shared_window(work, window)};
 }
 
 static rush_window window_through(const assembler *work, const rush_node *base,
@@ -169,7 +187,7 @@ static void add_host_call(assembler *work, rush_step *step, int at) {
     RUSH_EACH (made, work->schedule->steps.items[at].made) {
         if ((*made)->op == RUSH_OP_WRITTEN) continue;
         int cell = (*made)->op == RUSH_OP_RESULT ? storage_of(work, *made)->cell : -1;
-        RUSH_PUSH(work->arena, step->host_results, (rush_place){cell, {.value = *made}});
+        RUSH_PUSH(work->arena, step->host_results, (rush_host_result){cell, *made});
     }
 }
 

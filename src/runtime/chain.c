@@ -27,10 +27,10 @@ typedef struct {
 } product_sizes;
 
 static product_sizes sizes_of(const rush_frame *frame, const rush_step *matmul) {
-    const rush_dims *a = &matmul->inputs[0].window.sizes, *c = &matmul->result.window.sizes;
+    const rush_dims *a = &matmul->inputs[0].window->sizes, *c = &matmul->result.window->sizes;
     product_sizes sizes = {1, (double)rush_value(c->at[c->rank - 1], frame->values).i,
                            (double)rush_value(a->at[a->rank - 1], frame->values).i,
-                           (double)rush_dtype_size(matmul->result.window.dtype)};
+                           (double)rush_dtype_size(matmul->result.window->dtype)};
     for (int d = 0; d < c->rank - 1; d++) sizes.m *= (double)rush_value(c->at[d], frame->values).i;
     return sizes;
 }

@@ -93,7 +93,7 @@ typedef struct rush_frame {
 
 static inline void rush_place_array(const rush_frame *frame, const rush_place *place,
                                     rush_array *array) {
-    const rush_window *window = &place->window;
+    const rush_window *window = place->window;
     array->data = rush_advance(frame->cells[place->cell].data,
                                rush_value(window->offset, frame->values).i, window->dtype);
     array->dtype = window->dtype;

@@ -5,10 +5,10 @@
 
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand) {
     operand->handle = frame->cells[place->cell].handle;
-    operand->whole = place->window.whole;
-    operand->conjugated = place->window.conjugated;
-    operand->negated = place->window.negated;
-    operand->offset = rush_value(place->window.offset, frame->values).i;
+    operand->whole = place->window->whole;
+    operand->conjugated = place->window->conjugated;
+    operand->negated = place->window->negated;
+    operand->offset = rush_value(place->window->offset, frame->values).i;
     rush_place_array(frame, place, &operand->array);
 }
 
@@ -47,15 +47,14 @@ static rush_status take_results(rush_frame *frame, const rush_step *step,
                                 const rush_returned *results) {
     rush_status status = RUSH_OK;
     for (int k = 0; k < step->host_results.count; k++) {
-        const rush_place *place = &step->host_results.items[k];
-        const rush_node *node = place->window.value;
-        if (place->cell >= 0)
-            frame->cells[place->cell] =
+        const int cell = step->host_results.items[k].cell;
+        const rush_node *node = step->host_results.items[k].node;
+        if (cell >= 0)
+            frame->cells[cell] =
                 (rush_cell){results[k].array.data, results[k].handle, results[k].handle != NULL};
         else if (results[k].handle)
             frame->host->release(frame->host, results[k].handle);
-        if (status != RUSH_OK ||
-            (place->cell >= 0 ? take_tensor : take_number)(frame, node, &results[k]))
+        if (status != RUSH_OK || (cell >= 0 ? take_tensor : take_number)(frame, node, &results[k]))
             continue;
         frame->wrong_guess = node;
         status = RUSH_WRONG_GUESS;

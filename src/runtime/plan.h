@@ -9,8 +9,14 @@
 /* A strided array inside a cell. */
 typedef struct {
     int cell;
-    rush_window window; /* its `value` is unused; `whole` means the cell's own handle fits it */
+    const rush_window
+        *window; /* shared, and with no `value`; `whole` means the cell's handle fits */
 } rush_place;
+
+typedef struct {
+    int cell;              /* -1 for a number */
+    const rush_node *node; /* a RESULT or a NUMBER */
+} rush_host_result;
 
 typedef struct {
     int cell;
@@ -81,9 +87,9 @@ typedef struct {
     rush_place result;
     int number;
     rush_choice choice;
-    bool undoable;                      /* a SCATTER saves what it overwrites */
-    bool discarded;                     /* a draw that nothing reads */
-    RUSH_LIST(rush_place) host_results; /* the `value` of each is its RESULT or NUMBER node */
+    bool undoable;  /* a SCATTER saves what it overwrites */
+    bool discarded; /* a draw that nothing reads */
+    RUSH_LIST(rush_host_result) host_results;
 } rush_step;
 
 /* How a cell gets its memory as the block is entered, or hands it on as the block ends. */

@@ -87,8 +87,8 @@ static bool describe_routine(subject *work, const rush_step *step) {
     double elements = 0;
     for (int k = 0; k <= node->input_count; k++) {
         const rush_place *place = k < node->input_count ? &step->inputs[k] : &step->result;
-        use_memory(work, place->cell, &place->window);
-        elements += rush_typical_count(&place->window.sizes);
+        use_memory(work, place->cell, place->window);
+        elements += rush_typical_count(&place->window->sizes);
     }
     return elements >= FEWEST_ELEMENTS;
 }

@@ -10,6 +10,7 @@ enum {
 typedef struct {
     rush_schedule *schedule;
     rush_pressure *pressure;
+    rush_arena statements;       /* where kernels grow */
     int first_symbol;            /* the oldest one that this block binds */
     RUSH_LIST(int) symbol_steps; /* which step binds each from there on */
     int after;                   /* the last step that the work in hand must follow */
@@ -163,7 +164,7 @@ static void place_formulas(fuser *fuse, rush_node *node) {
         if (node->op == RUSH_OP_CONCAT)
             start = rush_add(schedule->pool, start, node->inputs[piece]->sizes.at[node->attrs[0]]);
         int step = step_for(fuse, &formula, node);
-        merge(schedule->scratch, schedule->steps.items[step].kernel, &formula);
+        merge(&fuse->statements, schedule->steps.items[step].kernel, &formula);
         note_made(fuse, node, &formula, step);
         rush_arena_free(&arena);
     }
@@ -288,4 +289,5 @@ void rush_fuse(rush_schedule *schedule) {
         rush_kernel_arrange(schedule->pool, step->kernel, schedule->vector_bytes);
         RUSH_MOVE_LIST(schedule->arena, step->kernel->statements);
     }
+    rush_arena_free(&fuse.statements);
 }
