@@ -3,6 +3,7 @@
 
 /* Compile time grows faster than a kernel's length, so a longer formula is cut. */
 enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6, MOST_SPELLED_TERMS = 4 };
+enum { LARGE_KERNEL = 1 << 12 }; /* elements */
 
 /* Where a value is read from: a number that stands for one formula and one position in it. */
 enum { UNREAD = 0, MANY_SITES = -1 };
@@ -13,7 +14,7 @@ typedef struct {
     int length;  /* of its own formula */
     int copies;  /* how often that formula spells it out, inside short reductions */
     int readers;
-    bool thin, broadcast;
+    bool thin, broadcast, in_large_kernel;
     int weight; /* operations to compute it from scratch, if those are few and cheap */
     int depth;  /* the longest chain of nodes above it, since free copies could go on for ever */
 } reading;
@@ -129,6 +130,9 @@ static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
         rush_node *input = node->inputs[k];
         choice->readings[input->index].copies =
             RUSH_MAX(choice->readings[input->index].copies, copies);
+        choice->readings[input->index].in_large_kernel |=
+            own ? rush_typical_count(&node->sizes) >= LARGE_KERNEL
+                : choice->readings[node->index].in_large_kernel;
         choice->readings[input->index].broadcast |= k == 0 && mapped && repeats_base(node);
         if (k == 0 && node->op == RUSH_OP_UPDATE)
             demand(choice, input);
@@ -140,6 +144,13 @@ static void pass_on(chooser *choice, rush_node *node, int site, int formula) {
             read_at(choice, input, node->op == RUSH_OP_CONCAT ? ++choice->site_count : site,
                     formula);
     }
+}
+
+/* A coefficient that is worked out in 64 bits would halve the lanes of the large kernel it is in.
+ */
+static bool would_widen(const rush_node *node, const reading *read) {
+    return read->in_large_kernel && node->op == RUSH_OP_CAST && node->dtype == RUSH_F32 &&
+           node->inputs[0]->dtype == RUSH_F64 && rush_typical_count(&node->sizes) == 1;
 }
 
 static void choose(chooser *choice, rush_node *node) {
@@ -158,7 +169,7 @@ static void choose(chooser *choice, rush_node *node) {
         bool light = read->weight <= HEAVIEST_REPEATED ||
                      (read->thin && read->site == MANY_SITES && !read->broadcast);
         placement->in_memory =
-            placement->demanded || !can_be_inlined(node) ||
+            placement->demanded || !can_be_inlined(node) || would_widen(node, read) ||
             (!light && (read->site == MANY_SITES || (choice->readings[read->formula].length +=
                                                      read->copies) > LONGEST_FORMULA));
         if (placement->in_memory)
