@@ -401,6 +401,7 @@ static void put_step(printer *print, const rush_step *step) {
     rush_put(&print->tables, ".kind = %s, ", step_kind_name(step->kind));
     PUT_NUMBER(print, step, number);
     PUT_NUMBER(print, step, undoable);
+    PUT_NUMBER(print, step, writes_own_memory);
     PUT_NUMBER(print, step, discarded);
     end_line(print);
     PUT_EXPRS(print, step, evaluate);

@@ -26,13 +26,14 @@ typedef struct {
     int64_t index_limits[RUSH_MAX_RANK];
 } rush_scatter_spec;
 
-/* Whether every index is at least 0 and below its limit. The next two require it. */
+/* Whether every index is at least 0 and below its limit. */
 bool rush_scatter_in_range(const rush_scatter_spec *spec);
 
-/* Elements that meet in one place are combined in row-major order of `source`. */
-void rush_scatter(const rush_scatter_spec *spec, rush_scatter_mode mode);
+/* Elements that meet in one place are combined in row-major order of `source`. Returns false
+ * for an index out of range, perhaps after some have been written. */
+bool rush_scatter(const rush_scatter_spec *spec, rush_scatter_mode mode);
 
-/* The reverse: fills `source` from the places that a scatter would write. */
+/* The reverse: fills `source` from the places that a scatter would write. They are in range. */
 void rush_scatter_save(const rush_scatter_spec *spec);
 
 #endif

@@ -19,6 +19,7 @@ RUSH_DECLARE_PER_ISA(rush_plane_copier, rush_copy_plane);
 typedef struct {
     rush_axis sheet, line, run;
     int64_t sheet_index_stride, index_stride, index_step;
+    uint64_t last_index;
     rush_dtype dtype;
     int mode;
 } rush_runs;
@@ -26,7 +27,8 @@ typedef struct {
 /* Beside the modes of a scatter: copies from the target to the source. */
 enum { RUSH_SCATTER_SAVE = RUSH_SCATTER_MIN + 1 };
 
-typedef void rush_run_mover(const rush_runs *runs, char *target, char *source,
+/* Returns false if an index lies beyond the last. The rest of its line is not moved. */
+typedef bool rush_run_mover(const rush_runs *runs, char *target, char *source,
                             const int64_t *indices);
 RUSH_DECLARE_PER_ISA(rush_run_mover, rush_move_runs);
 

@@ -1,5 +1,6 @@
 /* A scatter is walked in row-major order as runs: stretches along which no index changes. */
 #include <assert.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +23,7 @@ typedef struct {
     const rush_scatter_spec *spec;
     rush_run_mover *move;
     rush_runs runs;
+    atomic_bool *failed;
     int rank;
     scatter_axis axes[RUSH_MAX_RANK + 1];
 } scatter_plan;
@@ -118,21 +120,26 @@ static void move_by_offsets(const scatter_plan *plan, char *target, char *source
     }
 }
 
+static void move_sheet(const scatter_plan *plan, const scatter_axis *sheet, char *target,
+                       char *source, const int64_t *indices) {
+    rush_runs runs = plan->runs;
+    runs.sheet = sheet->axis;
+    runs.sheet_index_stride = sheet->index_strides[0];
+    if (!plan->move(&runs, target, source, indices)) *plan->failed = true;
+}
+
 static void move_axes(const scatter_plan *plan, int rank, char *target, char *source,
                       const int64_t *const *indices) {
     if (rank == 2) {
         if (plan->spec->index_count == 1)
-            plan->move(&plan->runs, target, source, indices[0]);
+            move_sheet(plan, &(scatter_axis){.axis.size = 1}, target, source, indices[0]);
         else
             move_by_offsets(plan, target, source, indices);
         return;
     }
     const scatter_axis *outer = &plan->axes[rank - 1];
     if (rank == 3 && plan->spec->index_count == 1) {
-        rush_runs runs = plan->runs;
-        runs.sheet = outer->axis;
-        runs.sheet_index_stride = outer->index_strides[0];
-        plan->move(&runs, target, source, indices[0]);
+        move_sheet(plan, outer, target, source, indices[0]);
         return;
     }
     for (int64_t i = 0; i < outer->axis.size; i++) {
@@ -171,35 +178,47 @@ static void move_share(void *context, int worker, int workers) {
               spec->source->data + first * outer->axis.source_step, indices);
 }
 
-static void move_all(const rush_scatter_spec *spec, int mode) {
+static bool move_all(const rush_scatter_spec *spec, int mode) {
     const int64_t count = rush_array_count(spec->source);
-    if (count == 0) return;
+    if (count == 0) return true;
+    atomic_bool failed = false;
     scatter_plan plan;
+    plan.failed = &failed;
     plan.spec = spec;
     plan.move = RUSH_FOR_THIS_CPU(rush_move_runs);
     list_axes(&plan);
     rush_dtype dtype = spec->target.dtype;
-    plan.runs = (rush_runs){
-        {.size = 1}, plan.axes[1].axis, plan.axes[0].axis, 0, 1, rush_dtype_size(dtype), dtype,
-        mode};
+    plan.runs = (rush_runs){.sheet.size = 1,
+                            .line = plan.axes[1].axis,
+                            .run = plan.axes[0].axis,
+                            .index_stride = 1,
+                            .index_step = rush_dtype_size(dtype),
+                            .last_index = UINT64_MAX,
+                            .dtype = dtype,
+                            .mode = mode};
     if (spec->index_count == 1) {
         plan.runs.index_stride = plan.axes[1].index_strides[0];
         plan.runs.index_step *= spec->index_strides[0];
+        if (spec->index_limits[0] == 0) return false;
+        plan.runs.last_index = (uint64_t)spec->index_limits[0] - 1;
+    } else if (!rush_scatter_in_range(spec)) {
+        return false;
     }
     const int workers =
         rush_workers_for((double)count * (NANOSECONDS_PER_ELEMENT +
                                           NANOSECONDS_PER_RUN / (double)plan.runs.run.size));
     if (workers > 1 && has_separate_slabs(&plan)) {
         rush_parallel(workers, move_share, &plan);
-        return;
+        return !failed;
     }
     const int64_t *indices[RUSH_MAX_RANK] = {0};
     for (int k = 0; k < spec->index_count; k++) indices[k] = (const int64_t *)spec->indices[k].data;
     move_axes(&plan, plan.rank, spec->target.data, spec->source->data, indices);
+    return !failed;
 }
 
-void rush_scatter(const rush_scatter_spec *spec, rush_scatter_mode mode) {
-    move_all(spec, (int)mode);
+bool rush_scatter(const rush_scatter_spec *spec, rush_scatter_mode mode) {
+    return move_all(spec, (int)mode);
 }
 
 void rush_scatter_save(const rush_scatter_spec *spec) { move_all(spec, RUSH_SCATTER_SAVE); }

@@ -217,6 +217,8 @@ static void add_node(assembler *work, rush_node *node, int at) {
         step.inputs[k] = place_of(work, node->inputs[k]);
     if (!rush_op_is(node->op, RUSH_NO_TENSOR)) step.result = place_of(work, node);
     step.undoable = node->op == RUSH_OP_SCATTER && needs_saving(work, placement->storage, at + 1);
+    step.writes_own_memory =
+        node->op == RUSH_OP_SCATTER && !step.undoable && placement->storage->home == RUSH_IN_ARENA;
     step.discarded = rush_op_is(node->op, RUSH_DRAWS) && !node->input_count &&
                      !placement->demanded && placement->last_read < 0;
     rush_node_each_expr(node, need, work);

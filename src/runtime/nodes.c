@@ -62,10 +62,10 @@ static rush_status run_scatter(rush_frame *frame, const rush_step *step, const r
         spec.index_strides[k] = result->strides[node->attrs[k]];
         spec.index_limits[k] = result->sizes[node->attrs[k]];
     }
-    if (!rush_scatter_in_range(&spec)) return RUSH_CHECK_FAILED;
+    if (!step->writes_own_memory && !rush_scatter_in_range(&spec)) return RUSH_CHECK_FAILED;
     if (step->undoable && !rush_journal_save_scatter(&frame->journal, &spec)) return RUSH_NO_MEMORY;
-    rush_scatter(&spec, (rush_scatter_mode)node->attrs[spec.index_count]);
-    return RUSH_OK;
+    const bool in_range = rush_scatter(&spec, (rush_scatter_mode)node->attrs[spec.index_count]);
+    return in_range ? RUSH_OK : RUSH_CHECK_FAILED;
 }
 
 static rush_number draw_number(const rush_frame *frame, const rush_node *node) {

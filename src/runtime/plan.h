@@ -87,8 +87,9 @@ typedef struct {
     rush_place result;
     int number;
     rush_choice choice;
-    bool undoable;  /* a SCATTER saves what it overwrites */
-    bool discarded; /* a draw that nothing reads */
+    bool undoable;          /* a SCATTER saves what it overwrites */
+    bool writes_own_memory; /* a SCATTER may fail halfway, and nobody will see */
+    bool discarded;         /* a draw that nothing reads */
     RUSH_LIST(rush_host_result) host_results;
 } rush_step;
 

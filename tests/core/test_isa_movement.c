@@ -160,7 +160,7 @@ static void scatters_in_row_major_order(void **state) {
         model.target.data = expected.array.data;
         for (int64_t i = 0; i < rush_array_count(model.source); i++)
             combine_model(mode, dtype, place_of(&model, i), element_at(model.source, i));
-        rush_scatter(&made.spec, mode);
+        assert_true(rush_scatter(&made.spec, mode));
         unify_nans(&expected.array);
         unify_nans(&made.whole.array);
         assert_true(memcmp(made.whole.memory, expected.memory, expected.bytes) == 0);
@@ -198,6 +198,7 @@ static void finds_a_single_bad_index(void **state) {
             double bad[] = {-1, (double)made.spec.index_limits[k], 0x1p32, -0x1p63};
             set_element(&made.index_arrays[k], random_below(count), RANDOM_ITEM(bad));
             assert_false(rush_scatter_in_range(&made.spec));
+            assert_false(rush_scatter(&made.spec, RUSH_SCATTER_SET));
         }
         free_scatter(&made);
     }

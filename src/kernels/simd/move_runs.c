@@ -37,11 +37,17 @@ RUSH_TEMPLATE void combine_dense(rush_dtype dtype, int mode, char *restrict targ
         combine_element(dtype, mode, target + done, source + done);
 }
 
+RUSH_TEMPLATE void fill_dense(int64_t bytes, char *restrict target, const char *restrict source,
+                              int64_t count) {
+    for (int64_t i = 0; i < count; i++) memcpy(target + i * bytes, source, (size_t)bytes);
+}
+
 /* The operands of one call. They are passed by value, since a store could alias anything else. */
 typedef struct {
     rush_runs runs;
     char *target, *source;
     const int64_t *indices;
+    bool *failed;
 } operands;
 
 /* SET and SAVE move `bytes` whatever the dtype. */
@@ -54,52 +60,83 @@ RUSH_TEMPLATE void apply(rush_dtype dtype, int64_t bytes, int mode, char *target
         combine_element(dtype, mode, target, source);
 }
 
-RUSH_TEMPLATE char *target_of_run(operands in, int64_t i) {
-    return in.target + i * in.runs.line.target_step +
-           in.indices[i * in.runs.index_stride] * in.runs.index_step;
+/* Returns false for an index out of range. */
+RUSH_TEMPLATE bool find_run(operands in, int64_t i, char **target) {
+    const int64_t index = in.indices[i * in.runs.index_stride];
+    if (__builtin_expect((uint64_t)index > in.runs.last_index, 0)) return false;
+    *target = in.target + i * in.runs.line.target_step + index * in.runs.index_step;
+    return true;
 }
 
 RUSH_TEMPLATE bool is_dense(rush_axis run, int64_t bytes) {
     return run.target_step == bytes && run.source_step == bytes;
 }
 
-RUSH_TEMPLATE void apply_to_line(rush_dtype dtype, int64_t bytes, int mode, operands in) {
-    rush_axis line = in.runs.line, run = in.runs.run;
-    if (run.size == 1) {
-        /* Where loads wait for the address of every earlier store, these are worth having early. */
-        enum { AHEAD = 8 };
-        int64_t i = 0;
-        for (; i + AHEAD <= line.size; i += AHEAD) {
-            char *targets[AHEAD];
-#pragma GCC unroll 8
-            for (int k = 0; k < AHEAD; k++) targets[k] = target_of_run(in, i + k);
-#pragma GCC unroll 8
-            for (int k = 0; k < AHEAD; k++)
-                apply(dtype, bytes, mode, targets[k], in.source + (i + k) * line.source_step);
-        }
-        for (; i < line.size; i++)
-            apply(dtype, bytes, mode, target_of_run(in, i), in.source + i * line.source_step);
-        return;
+RUSH_TEMPLATE bool apply_to_singles(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+    /* Where loads wait for the address of every earlier store, these are worth having early. */
+    enum { AHEAD = 4 };
+    const rush_axis line = in.runs.line;
+    int64_t i = 0;
+    for (; i + AHEAD <= line.size; i += AHEAD) {
+        char *targets[AHEAD];
+#pragma GCC unroll 4
+        for (int k = 0; k < AHEAD; k++)
+            if (!find_run(in, i + k, &targets[k])) return false;
+#pragma GCC unroll 4
+        for (int k = 0; k < AHEAD; k++)
+            apply(dtype, bytes, mode, targets[k], in.source + (i + k) * line.source_step);
     }
+    for (char *target; i < line.size; i++) {
+        if (!find_run(in, i, &target)) return false;
+        apply(dtype, bytes, mode, target, in.source + i * line.source_step);
+    }
+    return true;
+}
+
+RUSH_TEMPLATE bool apply_to_line(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+    rush_axis line = in.runs.line, run = in.runs.run;
     bool combines = mode != RUSH_SCATTER_SET && mode != RUSH_SCATTER_SAVE;
     for (int64_t i = 0; i < line.size; i++) {
-        char *target = target_of_run(in, i), *source = in.source + i * line.source_step;
+        char *target, *source = in.source + i * line.source_step;
+        if (!find_run(in, i, &target)) return false;
         if (combines && is_dense(run, bytes))
             combine_dense(dtype, mode, target, source, run.size * bytes);
+        else if (mode == RUSH_SCATTER_SET && run.source_step == 0 && run.target_step == bytes)
+            fill_dense(bytes, target, source, run.size);
         else
             for (int64_t j = 0; j < run.size; j++)
                 apply(dtype, bytes, mode, target + j * run.target_step,
                       source + j * run.source_step);
     }
+    return true;
 }
 
-RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+RUSH_TEMPLATE void apply_to_sheet(rush_dtype dtype, int64_t bytes, int mode, operands in,
+                                  bool singles) {
     for (int64_t i = 0; i < in.runs.sheet.size; i++) {
         operands line = in;
         line.target += i * in.runs.sheet.target_step;
         line.source += i * in.runs.sheet.source_step;
         line.indices += i * in.runs.sheet_index_stride;
-        apply_to_line(dtype, bytes, mode, line);
+        if (!(singles ? apply_to_singles(dtype, bytes, mode, line)
+                      : apply_to_line(dtype, bytes, mode, line)))
+            *in.failed = true;
+    }
+}
+
+RUSH_TEMPLATE void apply_to_runs(rush_dtype dtype, int64_t bytes, int mode, operands in) {
+    const rush_runs *runs = &in.runs;
+    if (runs->run.size > 1) {
+        apply_to_sheet(dtype, bytes, mode, in, false);
+    } else if (runs->line.target_step == 0 && runs->line.source_step == bytes &&
+               runs->index_stride == 1 && runs->index_step == bytes) {
+        /* Along the rows of dense tensors. As constants, the steps need no registers. */
+        in.runs.line = (rush_axis){runs->line.size, 0, bytes};
+        in.runs.index_stride = 1;
+        in.runs.index_step = bytes;
+        apply_to_sheet(dtype, bytes, mode, in, true);
+    } else {
+        apply_to_sheet(dtype, bytes, mode, in, true);
     }
 }
 
@@ -125,9 +162,10 @@ RUSH_TEMPLATE void combine(int mode, operands in) {
     RUSH_FOR_DTYPE(in.runs.dtype, combine_elements, mode, in);
 }
 
-void RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, char *target, char *source,
+bool RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, char *target, char *source,
                                   const int64_t *indices) {
-    operands in = {*runs, target, source, indices};
+    bool failed = false;
+    operands in = {*runs, target, source, indices, &failed};
     switch (runs->mode) {
     case RUSH_SCATTER_SET: move(RUSH_SCATTER_SET, in); break;
     case RUSH_SCATTER_SAVE: move(RUSH_SCATTER_SAVE, in); break;
@@ -137,6 +175,7 @@ void RUSH_PER_ISA(rush_move_runs)(const rush_runs *runs, char *target, char *sou
     case RUSH_SCATTER_MIN: combine(RUSH_SCATTER_MIN, in); break;
     default: assert(!"unknown scatter mode");
     }
+    return !failed;
 }
 
 /* With no branch, so that it is vectorised: an index outside has the sign in one of two terms. */
