@@ -114,11 +114,25 @@ static void print_fill(printer *print, const rush_statement *fill) {
                  .text);
 }
 
+static const char *comparison_sign(rush_op op) {
+    return op == RUSH_OP_EQ ? "==" : op == RUSH_OP_NE ? "!=" : op == RUSH_OP_LT ? "<" : "<=";
+}
+
 static void print_operation(printer *print, const rush_statement *statement) {
     const rush_statement *last = &print->statements[statement->args[statement->arg_count - 1]];
     rush_dtype operand = last->dtype;
     if (statement->op == RUSH_OP_CAST && last->op == RUSH_OP_CAST && rush_is_narrow(operand)) {
         rush_put(&print->out, "v_round_as_%s(v%d)", rush_dtype_name(operand), last->args[0]);
+        return;
+    }
+    const rush_statement *first = &print->statements[statement->args[0]];
+    if (statement->op == RUSH_OP_SELECT && rush_dtype_size(operand) == 8 &&
+        rush_op_is(first->op, RUSH_COMPARES) &&
+        rush_dtype_size(print->statements[first->args[0]].dtype) == 8) {
+        /* Truths have 32 bits, so the comparison's own mask saves narrowing and widening it. */
+        rush_put(&print->out, "v_select_where_%s(v%d %s v%d, v%d, v%d)", rush_dtype_name(operand),
+                 first->args[0], comparison_sign(first->op), first->args[1], statement->args[1],
+                 statement->args[2]);
         return;
     }
     rush_put(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
@@ -191,6 +205,30 @@ void rush_begin_store(printer *print, const rush_statement *store, bool one_lane
              single ? "1" : "n");
 }
 
+/* Whether the store is all that the kernel does with narrow elements that it reads side by side. */
+static bool only_moves(const printer *print, const rush_statement *store) {
+    const rush_statement *load = &print->statements[store->args[0]];
+    const int lanes = print->kernel->vector_loop;
+    RUSH_EACH (other, print->kernel->statements) {
+        if (other != store && rush_statement_writes(other)) return false;
+    }
+    return load->op == RUSH_OP_LOAD && rush_dtype_size(load->dtype) < 4 &&
+           load->dtype != RUSH_BOOL && rush_is(load->strides.at[lanes], 1) &&
+           rush_is(store->strides.at[lanes], 1) &&
+           !(load->arg_count && varies_by_lane(print, &print->statements[load->args[0]]));
+}
+
+/* Saves widening each element to its lane and packing it again. A store follows, for a tail. */
+static void begin_move(printer *print, const rush_statement *store) {
+    const rush_statement *load = &print->statements[store->args[0]];
+    rush_put(&print->out, "if (n == RUSH_LANES) __builtin_memmove(");
+    print_address(print, store, "0");
+    rush_put(&print->out, ", ");
+    print_address(print, load, index_of(print, load).text);
+    rush_put_line(&print->out, ", RUSH_LANES * %" PRId64 ");", rush_dtype_size(load->dtype));
+    rush_put(&print->out, "else ");
+}
+
 void rush_print_store(printer *print, const rush_statement *store) {
     const short_row whole = row_around(print, store);
     if (store->bypasses) {
@@ -198,6 +236,7 @@ void rush_print_store(printer *print, const rush_statement *store) {
         print_address(print, store, "0");
         rush_put_line(&print->out, ", n, v%d);", store->args[0]);
     } else if (!whole.length) {
+        if (only_moves(print, store)) begin_move(print, store);
         rush_begin_store(print, store, false);
         rush_put_line(&print->out, "v%d);", store->args[0]);
     } else if (whole.column == 0) {

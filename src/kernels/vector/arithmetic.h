@@ -110,6 +110,9 @@ RUSH_INLINE v_f64 v_select_f64(v_bool condition, v_f64 yes, v_f64 no) {
     return (v_f64)v_select_i64(condition, (v_i64)yes, (v_i64)no);
 }
 
+#define v_select_where_i64(mask, yes, no) RUSH_BLEND(v_i64, v_i64, mask, yes, no)
+#define v_select_where_f64(mask, yes, no) RUSH_BLEND(v_f64, v_i64, mask, yes, no)
+
 RUSH_DEFINE_FLOAT_ARITHMETIC(f64, i64, 0x7FFFFFFFFFFFFFFF, v_cast_i64_i32)
 RUSH_DEFINE_INTEGER_ARITHMETIC(i64, u64, 63, v_cast_i64_i32)
 #endif

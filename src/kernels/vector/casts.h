@@ -154,8 +154,10 @@ RUSH_INLINE v_f16 v_cast_f32_f16(v_f32 x) {
 }
 
 RUSH_DEFINE_CAST(bf16, f32, (v_f32)((v_u32)x << 16))
-RUSH_DEFINE_CAST(f32, bf16,
-                 v_select_i32(rush_is_nan(x), v_splat_i32(0xFFFF), rush_round_off((v_u32)x, 16)))
+RUSH_INLINE v_bf16 v_cast_f32_bf16(v_f32 x) {
+    const v_u32 bits = (v_u32)x, rounded = bits + 0x7FFF + (bits >> 16 & 1);
+    return (v_bf16)((rounded | (v_u32)rush_is_nan(x)) >> 16);
+}
 
 RUSH_INLINE v_f32 v_cast_e4m3fn_f32(v_e4m3fn x) {
     v_i32 code = x & 0x7F;

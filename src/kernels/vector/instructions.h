@@ -170,8 +170,16 @@ RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {
 }
 #else
 RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {
+#if RUSH_LANES == 8
+    typedef char bytes RUSH_VECTOR(32);
+    typedef long long quarters RUSH_VECTOR(32);
+    const v_i32 low_halves = {0x05040100, 0x0D0C0908, 0, 0, 0x05040100, 0x0D0C0908, 0, 0};
+    const quarters packed = (quarters)__builtin_ia32_pshufb256((bytes)x, (bytes)low_halves);
+    return (rush_packed_16)__builtin_shufflevector(packed, packed, 0, 2);
+#else
     x &= 0xFFFF;
-    return __builtin_ia32_packusdw128(RUSH_LOW(x), RUSH_HIGH(x));
+    return __builtin_ia32_packusdw128(x, x);
+#endif
 }
 RUSH_INLINE rush_packed_8 rush_pack_8(v_i32 x) {
     rush_packed_16 words = rush_pack_16(x & 0xFF);
