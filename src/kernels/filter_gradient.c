@@ -98,6 +98,30 @@ static void add_partials(const gradient_job *job) {
     }
 }
 
+/* With one tap that meets every pixel, the two inputs may change places. That gives the lanes to
+ * the channels where those are last, and more than the filters. */
+static bool is_better_turned(const rush_routine_call *call) {
+    const rush_array *input = &call->inputs[0], *gradient = &call->inputs[1];
+    for (int k = 0, d = RUSH_Y; d <= RUSH_X; k++, d++)
+        if (call->result->sizes[d] != 1 || call->attrs[k] != 1 || call->attrs[2 + k] != 0 ||
+            input->sizes[d] != gradient->sizes[d])
+            return false;
+    return call->attrs[6] == 1 && input->strides[RUSH_CHANNEL] == 1 &&
+           gradient->sizes[RUSH_CHANNEL] < RUSH_MIN(RUSH_THIN + 1, input->sizes[RUSH_CHANNEL]);
+}
+
+static rush_status sum_turned(const rush_routine_call *call) {
+    const int64_t *sizes = call->result->sizes, *strides = call->result->strides;
+    rush_routine_call turned = *call;
+    turned.inputs = (const rush_array[]){call->inputs[1], call->inputs[0]};
+    turned.result = &(rush_array){call->result->data,
+                                  RUSH_F32,
+                                  RUSH_IMAGE_RANK,
+                                  {sizes[1], sizes[0], 1, 1},
+                                  {strides[1], strides[0], 1, 1}};
+    return rush_filter_gradient(&turned);
+}
+
 rush_status rush_filter_gradient(const rush_routine_call *call) {
     const rush_array *input = &call->inputs[0], *gradient = &call->inputs[1];
     const int64_t count = rush_array_count(call->result);
@@ -106,6 +130,7 @@ rush_status rush_filter_gradient(const rush_routine_call *call) {
         memset(call->result->data, 0, sizeof(float) * (size_t)count);
         return RUSH_OK;
     }
+    if (is_better_turned(call)) return sum_turned(call);
     gradient_job job = {.plan = rush_plan_convolution(call, call->result, gradient),
                         .boxes = rush_cut_pixels(gradient, BOX_PIXELS),
                         .total = call->result};

@@ -232,6 +232,18 @@ static bool lower_convolution(lowering *ctx) {
     return give_image(ctx, &given, result);
 }
 
+/* Each phase of a stride copies its window, and then its results. In small groups that is most of
+ * the work, and eager's kernels for 3 x 3 filters need neither if their lanes hold channels. */
+static bool phases_are_slower(lowering *ctx, const rush_node *weights, const settings *given) {
+    enum { MOST_COPIED = 1 << 18 };
+    const rush_tensor *x = tensor_at(ctx, 1);
+    return given->groups > 1 && !given->is_transposed &&
+           given->axes[0].stride * given->axes[1].stride > 1 && rush_is(weights->sizes.at[Y], 3) &&
+           rush_is(weights->sizes.at[X], 3) &&
+           (rush_has_channels_last(x) || rush_typical(weights->sizes.at[1]) >= 16) &&
+           rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_COPIED);
+}
+
 /* For a transposed convolution, the image and the gradient of its result change places. */
 static bool lower_convolution_backward(lowering *ctx) {
     if (!takes(ctx, 1)) return false;
@@ -241,6 +253,7 @@ static bool lower_convolution_backward(lowering *ctx) {
     rush_node *image = given.is_transposed ? gradient : x;
     rush_node *convolved = given.is_transposed ? x : gradient;
     if (!decide(ctx, positive(ctx, x->sizes.at[IMAGE])) ||
+        phases_are_slower(ctx, weights, &given) ||
         !weights_fit(ctx, image->sizes.at[CHANNEL], &weights->sizes, given.groups))
         return false;
     const rush_dims sizes = convolved_sizes(ctx, &image->sizes, &weights->sizes, given.axes);

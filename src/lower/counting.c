@@ -3,7 +3,7 @@
 #include "kernels/routines.h"
 #include "lower/lowering.h"
 
-enum { MOST_BINNED = 1 << 15, MOST_RUNS = 1 << 9, MOST_COMPARED = 1 << 12 };
+enum { MOST_BINNED = 1 << 14, MOST_RUNS = 1 << 9, MOST_COMPARED = 1 << 12 };
 
 static rush_node *one_index(lowering *ctx) { return index_of(ctx, integer(ctx, 1)); }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 static bool lower_unary(lowering *ctx) {
     return give(ctx, rush_unary(ctx->trace, ctx->variant, operand(ctx, 0)));
@@ -15,6 +16,7 @@ static bool lower_binary(lowering *ctx) {
 static bool lower_sign_change(lowering *ctx) {
     const bool is_binary = ctx->variant == RUSH_OP_COPYSIGN;
     if (!rush_is_narrow(ctx->dtype)) return is_binary ? lower_binary(ctx) : lower_unary(ctx);
+    if (rush_current_isa() != RUSH_ISA_AVX512 && rush_is_too_narrow(ctx, 2)) return false;
     rush_node *bits[2], *sign = constant_of(ctx, RUSH_I16, INT16_MIN);
     for (int k = 0; k <= is_binary; k++)
         bits[k] =
@@ -47,6 +49,9 @@ static bool lower_frac(lowering *ctx) {
 
 /* NaN has the sign 0. */
 rush_node *rush_sign_of(lowering *ctx, rush_node *x) {
+    if (rush_is_floating(x->dtype))
+        return where(ctx, is_positive(ctx, x), constant_of(ctx, x->dtype, 1),
+                     zero_unless(ctx, is_negative(ctx, x), constant_of(ctx, x->dtype, -1)));
     return sub(ctx, cast(ctx, is_positive(ctx, x), x->dtype),
                cast(ctx, is_negative(ctx, x), x->dtype));
 }

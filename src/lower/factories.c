@@ -96,7 +96,13 @@ static bool lower_arange(lowering *ctx) {
             ? quotient(ctx, plus(ctx, span, minus(ctx, stride, integer(ctx, 1))), stride)
             : rush_expr1(ctx->pool, RUSH_EXPR_CEIL, ratio(ctx, span, stride));
     rush_dtype wide = start->kind == RUSH_REAL || step->kind == RUSH_REAL ? RUSH_F64 : RUSH_I64;
-    rush_node *values = cast(ctx, rush_iota(ctx->trace, count), wide);
+    rush_node *values = rush_iota(ctx->trace, count);
+    /* AVX2 has no instruction that makes floats of i64. */
+    if (rush_is_floating(ctx->dtype) && rush_position_dtype(&values->sizes, count) == RUSH_I32) {
+        values = cast(ctx, values, RUSH_I32);
+        wide = RUSH_F64;
+    }
+    values = cast(ctx, values, wide);
     if (!rush_is(step, 1)) values = mul(ctx, values, rush_fill(ctx->trace, wide, step));
     if (!rush_is(start, 0) || wide == RUSH_F64)
         values = add(ctx, values, rush_fill(ctx->trace, wide, start));
@@ -110,9 +116,11 @@ static bool lower_linspace(lowering *ctx) {
     if (!decide(ctx, below(ctx, one, count))) return false;
     rush_node *start = unrounded(ctx, 0), *end = unrounded(ctx, 1);
     rush_node *step = divide(ctx, sub(ctx, end, start), value_of(ctx, minus(ctx, count, one)));
-    rush_node *place = rush_iota(ctx->trace, count);
-    rush_node *is_early = lt(ctx, place, index_of(ctx, quotient(ctx, count, integer(ctx, 2))));
-    rush_node *from_end = sub(ctx, place, index_of(ctx, minus(ctx, count, one)));
+    const rush_dtype dtype = rush_position_dtype(&(rush_dims){1, {count}}, count);
+    rush_node *place = cast(ctx, rush_iota(ctx->trace, count), dtype);
+    rush_node *is_early =
+        lt(ctx, place, rush_fill(ctx->trace, dtype, quotient(ctx, count, integer(ctx, 2))));
+    rush_node *from_end = sub(ctx, place, rush_fill(ctx->trace, dtype, minus(ctx, count, one)));
     rush_node *steps = cast(ctx, where(ctx, is_early, place, from_end), ctx->math);
     return give(ctx, mul_add(ctx, step, steps, where(ctx, is_early, start, end)));
 }

@@ -292,9 +292,18 @@ static bool read_slices(lowering *ctx, int counting, selection *chosen) {
     return true;
 }
 
+/* Lanes that each need an index of their own are loaded one by one, after a pass of checks. */
+static bool picks_slowly(lowering *ctx, const selection *chosen, double longest_row) {
+    enum { MOST_PICKED = 1 << 15 };
+    const rush_dims *sizes = &chosen->map.sizes;
+    return sizes->rank > 1 && chosen->indices[sizes->rank - 1] &&
+           rush_typical(sizes->at[sizes->rank - 1]) <= longest_row &&
+           rush_host_is_quicker(ctx, element_count(ctx, sizes), MOST_PICKED);
+}
+
 static bool lower_index_select(lowering *ctx) {
     selection chosen;
-    return read_slices(ctx, FROM_FRONT, &chosen) &&
+    return read_slices(ctx, FROM_FRONT, &chosen) && !picks_slowly(ctx, &chosen, __builtin_inf()) &&
            give(ctx, gathered(ctx, input(ctx, 0), &chosen));
 }
 
@@ -364,8 +373,10 @@ static bool read_elements(lowering *ctx, selection *chosen) {
 }
 
 static bool lower_gather(lowering *ctx) {
+    enum { SHORT_ROW = 15 };
     selection chosen;
-    return read_elements(ctx, &chosen) && give(ctx, gathered(ctx, input(ctx, 0), &chosen));
+    return read_elements(ctx, &chosen) && !picks_slowly(ctx, &chosen, SHORT_ROW) &&
+           give(ctx, gathered(ctx, input(ctx, 0), &chosen));
 }
 
 /* A source may be larger than the index; the rest of it is ignored. */

@@ -21,13 +21,11 @@ static bool lower_mirrored(lowering *ctx) {
 }
 
 static bool lower_bitwise(lowering *ctx) {
-    if (rush_is_floating(ctx->dtype) || rush_logic_is_slower(ctx)) return false;
+    if (rush_is_floating(ctx->dtype)) return false;
     return give(ctx, binary(ctx, converted(ctx, 0, ctx->dtype), converted(ctx, 1, ctx->dtype)));
 }
 
-static bool lower_bitwise_not(lowering *ctx) {
-    return !rush_logic_is_slower(ctx) && give(ctx, not_of(ctx, input(ctx, 0)));
-}
+static bool lower_bitwise_not(lowering *ctx) { return give(ctx, not_of(ctx, input(ctx, 0))); }
 
 static bool lower_shift(lowering *ctx) {
     return rush_class_of(ctx->dtype) == RUSH_CLASS_INTEGER && lower_binary(ctx);
@@ -38,12 +36,10 @@ static rush_node *truth_of(lowering *ctx, int position) {
 }
 
 static bool lower_logical(lowering *ctx) {
-    return !rush_logic_is_slower(ctx) && give(ctx, binary(ctx, truth_of(ctx, 0), truth_of(ctx, 1)));
+    return give(ctx, binary(ctx, truth_of(ctx, 0), truth_of(ctx, 1)));
 }
 
-static bool lower_logical_not(lowering *ctx) {
-    return !rush_logic_is_slower(ctx) && give(ctx, not_of(ctx, truth_of(ctx, 0)));
-}
+static bool lower_logical_not(lowering *ctx) { return give(ctx, not_of(ctx, truth_of(ctx, 0))); }
 
 /* Classifying ---------------------------------------------------------------------------------- */
 

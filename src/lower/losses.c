@@ -59,7 +59,8 @@ static bool lower_knee_backward(lowering *ctx) {
     if (!decide(ctx, positive(ctx, number_at(ctx, 4)))) return false;
     rush_node *knee = unrounded(ctx, 4);
     rush_node *slope = min_of(ctx, max_of(ctx, error_at(ctx, 1), neg(ctx, knee)), knee);
-    return give_gradient(ctx, ctx->variant == HUBER ? slope : divide(ctx, slope, knee), 1);
+    const bool is_final = ctx->variant == HUBER || is_always(number_at(ctx, 4), 1);
+    return give_gradient(ctx, is_final ? slope : divide(ctx, slope, knee), 1);
 }
 
 /* Binary cross entropy ------------------------------------------------------------------------- */

@@ -261,6 +261,12 @@ void rush_map_unfold(lowering *ctx, rush_map *map, int dim, const rush_expr *len
 
 bool rush_array_is_gapless(const rush_array *array);
 
+/* For a choice between equal results, so it adds no condition. */
+static inline bool rush_has_channels_last(const rush_tensor *image) {
+    return image->sizes.rank > 3 && rush_is(image->strides.at[1], 1) &&
+           !rush_is(image->sizes.at[1], 1);
+}
+
 /* Whether the strides of each tensor among these arguments fall from left to right. */
 bool rush_all_row_major_ordered(rush_trace *trace, const rush_arg *args, int count);
 
@@ -291,8 +297,9 @@ bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first);
 /* For a gradient that we would scatter. Eager needs no indices in memory, and checks none. */
 bool rush_scatter_is_slower(lowering *ctx, const rush_node *source);
 
-/* For logic on masks that are all inputs. A kernel spends 32 bits of a vector on each truth. */
-bool rush_logic_is_slower(lowering *ctx);
+/* For a pointwise operator that only reads inputs, and has nothing wider than this. A kernel spends
+ * 32 bits of a vector on each element. */
+bool rush_is_too_narrow(lowering *ctx, int64_t bytes);
 
 /* Pieces that several families share ----------------------------------------------------------- */
 

@@ -135,19 +135,26 @@ static bool give_gradients(lowering *ctx, const scope *over, statistics saved, i
     rush_node *gradient = unrounded(ctx, 0);
     if (ctx->declined || !rush_decide_same_sizes(ctx, &gradient->sizes, &over->sizes)) return false;
     gradient = expand(ctx, gradient, &over->sizes);
-    rush_node *standard =
-        mul(ctx, sub(ctx, unrounded(ctx, 1), saved.mean), saved.inverse_deviation);
-    rush_node *products = sum_over(ctx, mul(ctx, gradient, standard), pixel_dims(over));
+    rush_node *centered = sub(ctx, unrounded(ctx, 1), saved.mean), *scale = saved.inverse_deviation;
+    rush_node *inner = weighted(ctx, over, gradient, weight), *products, *slope, *tilt;
     rush_node *totals = sum_over(ctx, gradient, pixel_dims(over));
-    rush_node *inner = weighted(ctx, over, gradient, weight);
+    if (pixel_dims(over)) {
+        /* The weight and the scale are applied to sums, which the parameters need as well. */
+        products = mul(ctx, sum_over(ctx, mul(ctx, gradient, centered), pixel_dims(over)), scale);
+        slope = per_channel(ctx, over, mean_from(ctx, over, weighted(ctx, over, products, weight)));
+        tilt = mul(ctx, centered, mul(ctx, slope, scale));
+    } else {
+        rush_node *standard = mul(ctx, centered, scale);
+        products = mul(ctx, gradient, standard);
+        slope = mean_from(ctx, over, mul(ctx, inner, standard));
+        tilt = mul(ctx, standard, slope);
+    }
     if (!saved.is_fixed) {
-        rush_node *slope = mean_from(ctx, over, weighted(ctx, over, products, weight));
         rush_node *level = mean_from(ctx, over, weighted(ctx, over, totals, weight));
-        inner = sub(ctx, sub(ctx, inner, per_channel(ctx, over, level)),
-                    mul(ctx, standard, per_channel(ctx, over, slope)));
+        inner = sub(ctx, sub(ctx, inner, per_channel(ctx, over, level)), tilt);
     }
     uint32_t others = other_than_parameter_dims(over);
-    return give(ctx, mul(ctx, inner, saved.inverse_deviation)) &&
+    return give(ctx, mul(ctx, inner, scale)) &&
            give(ctx, parameter_shaped(ctx, over, sum_over(ctx, products, others))) &&
            give(ctx, parameter_shaped(ctx, over, sum_over(ctx, totals, others)));
 }

@@ -98,8 +98,25 @@ static rush_node *seen_in_windows(lowering *ctx, const windows *grid, rush_node 
     return rush_view(ctx->trace, x, &map);
 }
 
+/* Term by term, so that a kernel sums a small window in f32 and with no loop, as eager may. */
+static rush_node *summed_along(lowering *ctx, rush_node *x, int dim) {
+    const rush_expr *one = integer(ctx, 1);
+    rush_node *sum = rush_narrow(ctx, x, dim, integer(ctx, 0), one);
+    for (int64_t k = 1; k < x->sizes.at[dim]->value.i; k++)
+        sum = add(ctx, sum, rush_narrow(ctx, x, dim, integer(ctx, k), one));
+    return sum;
+}
+
 static rush_node *per_window(lowering *ctx, const windows *grid, rush_op op, rush_node *x) {
-    uint32_t dims = within_window(ctx, grid);
+    enum { SPELLED_ANYWAY = 4, LONGEST_SIDE = 5 };
+    const uint32_t dims = within_window(ctx, grid);
+    const int first = grid->image.rank;
+    bool is_spelled = op == RUSH_OP_SUM && x->op == RUSH_OP_VIEW && ctx->variant == 2 &&
+                      rush_count_over(ctx, &x->sizes, dims)->low > SPELLED_ANYWAY;
+    for (int d = first; is_spelled && d < first + 2; d++)
+        is_spelled = rush_is_constant(x->sizes.at[d]) && x->sizes.at[d]->value.i <= LONGEST_SIDE;
+    if (is_spelled)
+        x = add(ctx, summed_along(ctx, summed_along(ctx, x, first + 1), first), zero_like(ctx, x));
     return rush_drop_dims(ctx, reduce(ctx, op, x, dims), dims);
 }
 
@@ -210,19 +227,26 @@ static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_n
 }
 
 static bool give_maxima(lowering *ctx, windows grid) {
+    enum { LARGEST_WINDOW = 9, MOST_READ_TWICE = 1 << 13 };
     /* A dilated window can step over a small image, and then has no position to give. */
     for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++)
         if (!decide(ctx, at_most(ctx, grid.dilation[d], grid.image.at[d]))) return false;
     if (ctx->declined) return false;
     rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), -INFINITY);
+    /* With the channels last, eager finds maxima and positions in one pass, and pads nothing. */
+    if (rush_has_channels_last(tensor_at(ctx, 0)) &&
+        rush_typical(rush_count_over(ctx, &values->sizes, within_window(ctx, &grid))) >
+            LARGEST_WINDOW &&
+        rush_host_is_quicker(ctx, element_count(ctx, &grid.image), MOST_READ_TWICE))
+        return false;
     return give(ctx, per_window(ctx, &grid, RUSH_OP_GREATEST, values)) &&
            give(ctx, position_of_maximum(ctx, &grid, values));
 }
 
 /* Whether each position lies in its own window, as those that pooling gives do. */
-static rush_node *lies_in_window(lowering *ctx, const windows *grid, rush_node *positions,
-                                 rush_dtype dtype) {
-    rush_node *rest = cast(ctx, positions, dtype);
+static rush_node *lies_in_window(lowering *ctx, const windows *grid, rush_node *positions) {
+    const rush_dtype dtype = positions->dtype;
+    rush_node *rest = positions;
     rush_node *inside =
         rush_in_range(ctx, positions, rush_count_over(ctx, &grid->image, ~all_dims(grid->first)));
     for (int d = grid->image.rank - 1; d >= grid->first; d--) {
@@ -241,10 +265,9 @@ static rush_node *lies_in_window(lowering *ctx, const windows *grid, rush_node *
 static rush_node *gathered_from_maxima(lowering *ctx, const covering *cover, rush_node *gradient,
                                        rush_node *positions) {
     const windows *grid = cover->grid;
-    const rush_dtype dtype = rush_position_dtype(
-        &grid->image, rush_count_over(ctx, &cover->tiled, ~all_dims(grid->first)));
-    rush_check(ctx->trace, lies_in_window(ctx, grid, positions, dtype));
-    positions = seen_from_tiles(ctx, cover, cast(ctx, positions, dtype));
+    const rush_dtype dtype = positions->dtype;
+    rush_check(ctx->trace, lies_in_window(ctx, grid, positions));
+    positions = seen_from_tiles(ctx, cover, positions);
     rush_node *own = constant_of(ctx, dtype, 0);
     for (int d = grid->first; d < grid->image.rank; d++)
         own = add(ctx, mul(ctx, own, rush_fill(ctx->trace, dtype, grid->image.at[d])),
@@ -253,28 +276,43 @@ static rush_node *gathered_from_maxima(lowering *ctx, const covering *cover, rus
     return image_of(ctx, cover, zero_unless(ctx, eq(ctx, positions, own), gradient));
 }
 
-/* Gathering compares each element with every window that meets it, which pays if the lanes hold
- * channels. They do if those are last, or will be put last between convolutions. */
-static bool is_worth_gathering(lowering *ctx, const covering *cover, const rush_tensor *positions) {
+/* The 32-bit form of positions that this block has found itself, or NULL. */
+static rush_node *narrow_positions(lowering *ctx, rush_node *positions) {
+    if (positions->block != rush_trace_block(ctx->trace)) return NULL;
+    if (positions->op == RUSH_OP_COPY) positions = positions->inputs[0];
+    const bool widens = positions->op == RUSH_OP_CAST && positions->inputs[0]->dtype == RUSH_I32;
+    return widens ? positions->inputs[0] : NULL;
+}
+
+/* Gathering compares each element with every window that meets it. That pays with a channel in
+ * each lane, where it also lets the convolutions around it keep their channels last. */
+static bool is_worth_gathering(lowering *ctx, const covering *cover) {
     enum { CHANNELS = 1, FEWEST_CHANNELS = 16, MOST_WINDOWS = 4 };
     const windows *grid = cover->grid;
+    const uint32_t spatial = ~all_dims(grid->first);
     for (int d = grid->first; d < grid->image.rank; d++)
         if (!rush_is(grid->dilation[d], 1)) return false;
     return grid->first > CHANNELS && rush_typical(grid->image.at[CHANNELS]) >= FEWEST_CHANNELS &&
-           rush_count_over(ctx, &cover->count, ~all_dims(grid->first))->value.i <= MOST_WINDOWS &&
-           (rush_is(tensor_at(ctx, 1)->strides.at[CHANNELS], 1) || positions->buffer->input < 0);
+           rush_count_over(ctx, &cover->count, spatial)->high <= MOST_WINDOWS &&
+           rush_count_over(ctx, &cover->tiled, spatial)->high < INT32_MAX / 2;
 }
 
 static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) {
+    enum { MOST_TURNED = 1 << 12 };
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     if (ctx->declined || rush_is_narrow(ctx->dtype) ||
         !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
         !rush_decide_same_sizes(ctx, &tensor_at(ctx, positions)->sizes, &grid.pooled))
         return false;
     const covering cover = covering_of(ctx, &grid);
-    if (is_worth_gathering(ctx, &cover, tensor_at(ctx, positions)))
-        return give(ctx, gathered_from_maxima(ctx, &cover, gradient, input(ctx, positions)));
-    if (rush_scatter_is_slower(ctx, gradient)) return false;
+    rush_node *narrow = narrow_positions(ctx, input(ctx, positions));
+    if (narrow && is_worth_gathering(ctx, &cover))
+        return give(ctx, gathered_from_maxima(ctx, &cover, gradient, narrow));
+    /* A scatter fills planes, which may then have to be turned. */
+    if (rush_scatter_is_slower(ctx, gradient) ||
+        (rush_has_channels_last(tensor_at(ctx, 1)) &&
+         rush_host_is_quicker(ctx, element_count(ctx, &grid.image), MOST_TURNED)))
+        return false;
     rush_dims flat = grid.image;
     flat.rank = grid.first + 1;
     flat.at[grid.first] = rush_count_over(ctx, &grid.image, ~all_dims(grid.first));

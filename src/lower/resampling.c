@@ -52,6 +52,15 @@ static readers readers_of(lowering *ctx, rush_node *sources, const rush_expr *si
     return found;
 }
 
+/* With the channels last, eager takes one pass where we take one for each dimension. That is
+ * quicker once the gradient has left the cache. */
+static bool passes_are_slower(lowering *ctx) {
+    enum { MOST_CACHED = 1 << 19 };
+    const rush_tensor *gradient = tensor_at(ctx, 0);
+    return rush_has_channels_last(gradient) &&
+           rush_host_is_quicker(ctx, element_count(ctx, &gradient->sizes), MOST_CACHED);
+}
+
 /* Some columns of a table, placed to broadcast along `dim` and after the image's last dimension. */
 static rush_node *columns_along(lowering *ctx, rush_node *table, int64_t first, int64_t count,
                                 int dim, int rank) {
@@ -163,6 +172,7 @@ static bool lower_upsample_backward(lowering *ctx) {
         gradient = sum_over(ctx, rush_view(ctx->trace, gradient, &windows), within);
         return give(ctx, rush_drop_dims(ctx, gradient, within));
     }
+    if (passes_are_slower(ctx)) return false;
     for (int d = FIRST_SPATIAL; gradient && d < image.rank; d++) {
         const readers found =
             readers_of(ctx, as_vector(ctx, indices[d], d), image.at[d], 0, growths[d] + SLACK + 1);
@@ -240,7 +250,7 @@ static bool lower_interpolate(lowering *ctx) {
         resized.at[d] = wanted.at[k];
         mixes[d] = blend_of(ctx, &resized, d, x->sizes.at[d], number_at(ctx, FACTORS + k));
     }
-    if (rush_is(tensor_at(ctx, 0)->strides.at[1], 1) ||
+    if (rush_has_channels_last(tensor_at(ctx, 0)) ||
         rush_typical_count(&resized) < rush_typical_count(&x->sizes))
         return give(ctx, blended(ctx, x, &resized, mixes, (rush_node *[RUSH_MAX_RANK]){0},
                                  FIRST_SPATIAL, rank));
@@ -283,7 +293,8 @@ static bool lower_interpolate_backward(lowering *ctx) {
         return false;
     rush_dims resized = image;
     for (int k = 0; k < wanted.rank; k++) resized.at[FIRST_SPATIAL + k] = wanted.at[k];
-    if (!rush_decide_same_sizes(ctx, &gradient->sizes, &resized)) return false;
+    if (!rush_decide_same_sizes(ctx, &gradient->sizes, &resized) || passes_are_slower(ctx))
+        return false;
     for (int k = 0, d = FIRST_SPATIAL; gradient && k < wanted.rank; k++, d++)
         gradient = interpolated_back(ctx, gradient, d, image.at[d], number_at(ctx, FACTORS + k));
     return give(ctx, gradient);

@@ -45,11 +45,17 @@ bool rush_scatter_is_slower(lowering *ctx, const rush_node *source) {
     return rush_host_is_quicker(ctx, element_count(ctx, &source->sizes), MOST_SCATTERED);
 }
 
-bool rush_logic_is_slower(lowering *ctx) {
-    enum { MOST_TRUTHS = 1 << 16 };
-    for (int k = 0; k < ctx->call->arg_count; k++)
-        if (!tensor_at(ctx, k) || tensor_at(ctx, k)->dtype != RUSH_BOOL ||
-            tensor_at(ctx, k)->buffer->input < 0 || tensor_at(ctx, k)->buffer->dirty)
+bool rush_is_too_narrow(lowering *ctx, int64_t bytes) {
+    enum { MOST_NARROW_ELEMENTS = 1 << 15 };
+    const rush_aten_call *call = ctx->call;
+    for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++) {
+        if (arg->kind != RUSH_ARG_TENSOR) continue;
+        const rush_buffer *buffer = arg->tensor->buffer;
+        if (rush_dtype_size(arg->tensor->dtype) > bytes || buffer->input < 0 || buffer->dirty ||
+            arg->written)
             return false;
-    return rush_host_is_quicker(ctx, element_count(ctx, &tensor_at(ctx, 0)->sizes), MOST_TRUTHS);
+    }
+    return tensor_at(ctx, 0) && rush_dtype_size(call->results[0].example.dtype) <= bytes &&
+           rush_host_is_quicker(ctx, element_count(ctx, &tensor_at(ctx, 0)->sizes),
+                                MOST_NARROW_ELEMENTS);
 }

@@ -2,7 +2,7 @@
 #include "passes/prepare.h"
 
 enum { WORTH_TRANSPOSING = 1 << 14, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
-enum { WORTH_QUARTERING = 1 << 15, SHORTEST_QUARTERED = 512 };
+enum { WORTH_QUARTERING = 1 << 15, FEWEST_QUARTERED = 256, LONG_COLUMN = 32 };
 
 /* The long dimension along which its elements are neighbours, or -1. */
 static int contiguous_dim(const rush_node *node) {
@@ -87,7 +87,7 @@ static int quartered_dim(const rush_node *reduction) {
     for (int d = 0; d < x->sizes.rank; d++) {
         if (!(reduction->attrs[0] >> d & 1) || x->sizes.at[d]->value.i % 4) continue;
         const double stride = rush_typical(x->strides.at[d]);
-        if (x->sizes.at[d]->value.i >= (stride == 1 ? SHORTEST_QUARTERED : 8) &&
+        if (x->sizes.at[d]->value.i >= (stride == 1 ? FEWEST_QUARTERED : 8) &&
             (found < 0 || stride > rush_typical(x->strides.at[found])))
             found = d;
     }
@@ -100,10 +100,15 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     rush_node *x = reduction->inputs[0];
     const int rank = x->sizes.rank;
     if (rank == RUSH_MAX_RANK || !rush_dims_constant(&x->sizes) ||
-        rush_typical_count(&x->sizes) < WORTH_QUARTERING || !is_barely_computed(x, 2))
+        rush_typical_count(&x->sizes) < WORTH_QUARTERING || !is_barely_computed(x, 3))
         return;
     const int dim = quartered_dim(reduction);
-    if (dim < 0) return;
+    const double terms = rush_typical_count(&x->sizes) / rush_typical_count(&reduction->sizes);
+    const int along = contiguous_dim(x);
+    /* Columns are reduced by blocks only if they are long, which a quarter would not be. */
+    const bool loses_blocks = along >= 0 && !(reduction->attrs[0] >> along & 1) &&
+                              terms >= LONG_COLUMN && terms < 4 * LONG_COLUMN;
+    if (dim < 0 || loses_blocks) return;
     rush_map quarters = rush_map_identity(pool, &x->sizes);
     quarters.sizes.at[dim] = rush_int(pool, x->sizes.at[dim]->value.i / 4);
     rush_map_repeat(pool, &quarters, rank, rush_int(pool, 4));
@@ -120,12 +125,30 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     reduction->inputs[0] = append_view(pool, rush_block_append(x->block, &fours), flat);
 }
 
+/* Reductions over the same loops share a kernel, and there hide each other's waiting. */
+static uint64_t key_of_loops(const rush_node *reduction) {
+    const rush_dims *sizes = &reduction->inputs[0]->sizes;
+    return rush_hash_bytes((uint64_t)reduction->attrs[0], (const void *)sizes->at,
+                           sizeof(void *) * (size_t)sizes->rank);
+}
+
 void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
+    rush_arena arena = {0};
+    rush_table seen = {0}, shared = {0};
+    RUSH_EACH (node, body->block->nodes) {
+        if (!rush_op_is((*node)->op, RUSH_REDUCES)) continue;
+        const uint64_t key = key_of_loops(*node);
+        rush_table *table = rush_table_find(&seen, key, NULL, NULL) ? &shared : &seen;
+        if (!rush_table_find(table, key, NULL, NULL)) rush_table_add(&arena, table, key, *node);
+    }
     rush_nodes nodes = rush_take_nodes(body->block);
     RUSH_EACH (node, nodes) {
         if (rush_op_is((*node)->op, RUSH_POINTWISE)) transpose_inputs(*node);
         if ((*node)->op == RUSH_OP_SUM) narrow_count(*node);
-        if (rush_op_is((*node)->op, RUSH_REDUCES)) reduce_by_fours(pool, *node);
+        if (rush_op_is((*node)->op, RUSH_REDUCES) &&
+            !rush_table_find(&shared, key_of_loops(*node), NULL, NULL))
+            reduce_by_fours(pool, *node);
         rush_put_back(*node);
     }
+    rush_arena_free(&arena);
 }

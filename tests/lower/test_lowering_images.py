@@ -100,7 +100,7 @@ WINDOWS = [(2, 2, 0), (2, 2, 1), (3, 2, 1), (3, 2, 0), (3, 1, 1), (2, 3, 0), (5,
 @pytest.mark.parametrize("kind", ["avg", "max"])
 def test_pooling(kind: str, window: tuple[int, int, int], rounds_up: bool) -> None:
     options = {"count_include_pad": not rounds_up} if kind == "avg" else {}
-    for sizes in (1, 16, 9), (1, 16, 5, 6), (3, 6, 9), (1, 16, 5, 6, 5):
+    for sizes in (48, 16, 9), (32, 16, 5, 6), (3, 6, 9), (8, 16, 5, 6, 5):
         rank = 2 if sizes == (3, 6, 9) else len(sizes) - 2
         pool = getattr(functional, f"{kind}_pool{rank}d")
         x = small(*sizes)
@@ -109,7 +109,9 @@ def test_pooling(kind: str, window: tuple[int, int, int], rounds_up: bool) -> No
             [x],
             *[[channels_last(x)]] * (len(sizes) > 3),
             compare=close,
-            host_ops=None if kind == "max" and (window[1] == 1 or rank == 3) else (),
+            host_ops=None
+            if kind == "max" and (window[0] > 3 or window[1] == 1 or rank == 3)
+            else (),
         )
 
 
@@ -119,7 +121,9 @@ def test_pooling(kind: str, window: tuple[int, int, int], rounds_up: bool) -> No
     ids=str,
 )
 def test_pooling_of_large_images_that_vary(pool: nn.Module) -> None:
-    calls = [[small(2, 16, size, 2 * size)] for size in (12, 14, 20)]
+    calls = [[small(batch, 16, 12, 24)] for batch in (2, 3, 5)]
+    if not isinstance(pool, nn.MaxPool2d):
+        calls += [[small(2, 16, size, 2 * size)] for size in (14, 20)]
     check_layer(pool, *calls, [channels_last(*calls[0])], compare=close, backend="native")
 
 
@@ -134,17 +138,15 @@ def test_infinite_gradient_stays_in_its_window() -> None:
 
 
 def test_maximum_outside_its_window_gets_its_gradient() -> None:
-    def gradient(given, x, places):
+    def gradient(given, x):
+        places = functional.max_pool2d(x, 3, 2, 1, return_indices=True)[1]
         settings = [2, 2], [2, 2], [0, 0], [1, 1], False
         return aten.max_pool2d_with_indices_backward(given, x, *settings, places)
 
-    given, x = small(1, 16, 2, 2) + 5, channels_last(small(1, 16, 4, 4))
-    check(gradient, [given, x, torch.tensor([[0, 3], [12, 11]]).repeat(1, 16, 1, 1)])
-    for places in [[0, 4], [12, 11]], [[15, 3], [12, 11]]:
-        arguments = given, x, torch.tensor(places).repeat(1, 16, 1, 1)
-        with pytest.warns(rushlight.FallbackWarning):
-            assert torch.equal(rushlight.compile(gradient)(*arguments), gradient(*arguments))
-        rushlight.reset()
+    given, rising = small(2, 16, 4, 4) + 5, torch.arange(2048.0).view(2, 16, 8, 8)
+    check(gradient, [given, rising])
+    with pytest.warns(rushlight.FallbackWarning):
+        assert torch.equal(rushlight.compile(gradient)(given, -rising), gradient(given, -rising))
 
 
 @pytest.mark.parametrize("factor", [2, 3, 4, 1.01, 1.5, 1.999, 2.6, 7.3])

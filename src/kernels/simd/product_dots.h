@@ -32,7 +32,7 @@ TEMPLATE void add_dot_run(vec *totals, const real *const *a, const real *const *
     vec sums[MOST_DOTS];
     UNROLLED for (int i = 0; i < rows * columns; i++) sums[i] = (vec){0};
     for (; step + LANES <= end; step += LANES) {
-        if (ahead) {
+        if (ahead && (LANES == LINE || step % LINE == 0)) {
             UNROLLED for (int j = 0; j < columns; j++) prefetch(b[j], step + ahead);
         }
         add_dot_terms(sums, a, b, opaque(step), rows, columns, LANES);
