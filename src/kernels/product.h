@@ -42,7 +42,8 @@ typedef struct {
     rush_product_method *by_groups;
     /* As by_rows, for a b that `pack` has made. Its `across` leads from panel to panel. */
     rush_product_method *by_panels;
-    /* Lays b out as one panel after another, each `panel` wide and k long. */
+    /* Lays b out as one panel after another, each `panel` wide and k long. Zeros fill up its
+     * last vector. */
     void (*pack)(void *panels, const rush_matrix *b, int64_t k, int64_t n);
     /* One of the target's strides must be 1 for this to be quick, and one of the source's. */
     void (*copy)(const rush_matrix *target, const rush_matrix *source, int64_t rows,

@@ -233,14 +233,15 @@ static bool lower_convolution(lowering *ctx) {
 }
 
 /* Each phase of a stride copies its window, and then its results. In small groups that is most of
- * the work, and eager's kernels for 3 x 3 filters need neither if their lanes hold channels. */
+ * the work, and eager's kernels for 3 x 3 filters need neither. Ours still pay in planes that
+ * this block has computed, since they let it put the channels last. */
 static bool phases_are_slower(lowering *ctx, const rush_node *weights, const settings *given) {
     enum { MOST_COPIED = 1 << 18 };
     const rush_tensor *x = tensor_at(ctx, 1);
     return given->groups > 1 && !given->is_transposed &&
            given->axes[0].stride * given->axes[1].stride > 1 && rush_is(weights->sizes.at[Y], 3) &&
            rush_is(weights->sizes.at[X], 3) &&
-           (rush_has_channels_last(x) || rush_typical(weights->sizes.at[1]) >= 16) &&
+           (rush_has_channels_last(x) || x->buffer->input >= 0) &&
            rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_COPIED);
 }
 

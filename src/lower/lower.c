@@ -1,7 +1,6 @@
 /* The driver: finds an operator's row, and derives its in-place, out= and foreach forms. */
 #include "lower/gpu.h"
 #include "lower/overlap.h"
-#include "support/isa.h"
 
 #define AS_TABLE(family) rush_##family##_lowerings,
 static const lowering_row *const families[] = {LOWERING_FAMILIES(AS_TABLE)};
@@ -193,11 +192,8 @@ static bool compute(rush_trace *trace, application *app) {
     if (!accepts(trace, app) || !choose_dtype(app)) return false;
     for (int k = 0; app->targets && k < call->result_count; k++)
         need_independent_target(app, app->targets[k].tensor);
-    /* Bytes fill a quarter of our lanes, which only AVX-512 makes up for, and only in integers. */
-    const bool has_lanes = rush_current_isa() == RUSH_ISA_AVX512 && ctx->dtype != RUSH_BOOL;
-    if (ctx->declined || ((app->row->traits & OPERAND_COUNT) && !(app->row->traits & MOVES) &&
-                          !has_lanes && rush_is_too_narrow(ctx, 1)))
-        return false;
+    const bool calculates = (app->row->traits & OPERAND_COUNT) && !(app->row->traits & MOVES);
+    if (ctx->declined || (calculates && rush_is_too_narrow(ctx, 1))) return false;
     const rush_block *block = rush_trace_block(trace);
     const int first = block->nodes.count;
     if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined ||

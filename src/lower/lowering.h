@@ -286,7 +286,7 @@ static inline rush_node *rush_blank(lowering *ctx, rush_dtype dtype, const rush_
     return rush_lay_out_as_result(ctx, rush_empty(ctx->trace, dtype, sizes));
 }
 
-/* What eager does quicker (slower.c) ----------------------------------------------------------- */
+/* What eager does quicker (host_rules.c) ------------------------------------------------------- */
 
 /* Decides whether the size is beyond a limit, unless the graph may have no host calls. */
 bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit);

@@ -7,6 +7,8 @@ enum { FIRST_SPATIAL = 2 };
 
 /* Gradients ------------------------------------------------------------------------------------ */
 
+static const double SLACK = 0.125;
+
 /* How much a dimension grows, or 0 if no bound on the elements that read one element is known. */
 static double growth_of(lowering *ctx, const rush_expr *size, const rush_expr *count,
                         const rush_expr *factor) {
@@ -19,8 +21,6 @@ static double growth_of(lowering *ctx, const rush_expr *size, const rush_expr *c
     if (given <= 0) return plain;
     return given * (1 + 0x1p-40) >= plain && given <= 2 * plain ? given : 0;
 }
-
-static const double SLACK = 0.125;
 
 /* A gradient is gathered rather than scattered. Each resized element has a source, and those rise,
  * so the elements that read an old one are a run of at most `most`, which a search finds. */
@@ -143,6 +143,17 @@ static bool is_power_of_two(double growth) {
     return growth >= 1 && frexp(growth, &(int){0}) == 0.5;
 }
 
+static rush_node *summed_over_windows(lowering *ctx, rush_node *gradient, const rush_dims *image) {
+    rush_map windows = rush_map_identity(ctx->pool, &gradient->sizes);
+    for (int d = FIRST_SPATIAL; d < image->rank; d++) {
+        const rush_expr *length = quotient(ctx, windows.sizes.at[d], image->at[d]);
+        rush_map_windows(ctx, &windows, d, image->at[d], length, length, integer(ctx, 1));
+    }
+    const uint32_t within = all_dims(ctx->variant) << image->rank;
+    return rush_drop_dims(ctx, sum_over(ctx, rush_view(ctx->trace, gradient, &windows), within),
+                          within);
+}
+
 static bool lower_upsample_backward(lowering *ctx) {
     enum { FACTORS = 3 };
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
@@ -162,16 +173,7 @@ static bool lower_upsample_backward(lowering *ctx) {
     if (!grows)
         return !rush_scatter_is_slower(ctx, gradient) &&
                give(ctx, rush_unpick(ctx, gradient, &image, indices));
-    if (by_windows) {
-        rush_map windows = rush_map_identity(ctx->pool, &resized);
-        for (int d = FIRST_SPATIAL; d < image.rank; d++) {
-            const rush_expr *length = integer(ctx, (int64_t)growths[d]);
-            rush_map_windows(ctx, &windows, d, image.at[d], length, length, integer(ctx, 1));
-        }
-        const uint32_t within = all_dims(ctx->variant) << image.rank;
-        gradient = sum_over(ctx, rush_view(ctx->trace, gradient, &windows), within);
-        return give(ctx, rush_drop_dims(ctx, gradient, within));
-    }
+    if (by_windows) return give(ctx, summed_over_windows(ctx, gradient, &image));
     if (passes_are_slower(ctx)) return false;
     for (int d = FIRST_SPATIAL; gradient && d < image.rank; d++) {
         const readers found =

@@ -298,6 +298,18 @@ def training_step():
     return step, vectors()
 
 
+@case(ROUTINES)
+def gradients_of_convolutions():
+    model = nn.Sequential(
+        nn.Conv2d(3, 16, 3, 2), nn.Conv2d(16, 16, 3, groups=16), nn.ConvTranspose2d(16, 2, 4, 2)
+    )
+
+    def step(x):
+        return torch.autograd.grad(model(x).square().mean(), list(model.parameters()))
+
+    return step, [(torch.randn(2, 3, 13, 13),) for _ in range(CALLS)]
+
+
 def together(builds):
     """One function that makes a call of each, so that one run of the C compiler serves them all."""
     steps, calls = zip(*(build() for build in builds), strict=True)

@@ -6,6 +6,8 @@
 #include "kernels/simd/product_tile.h"
 #include "support/scratch.h"
 
+enum { FILLED_DEPTH = 64 };
+
 static int64_t run_of(const rush_convolution_plan *plan) {
     /* Eager also splits a shallow sum, which one long run would take whole. */
     bool is_short = plan->filters <= RUSH_THIN || plan->depth <= RUSH_LONGEST_RUN / 2;
@@ -43,7 +45,13 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
         rush_box part = *box;
         part.first[RUSH_CHANNEL] = filter;
         part.count[RUSH_CHANNEL] = filters;
-        rush_matrix sums = rush_pixel_rows(plan, &part, spare);
+        /* A part of a vector would be a tile of its own, which waits for its loads. A deep sum
+         * fills it up with zeros instead, and pays for that with a copy. */
+        const bool fills_up = filters > LANES && filters % LANES && plan->depth >= FILLED_DEPTH;
+        const int64_t columns = fills_up ? rush_round_up(filters, LANES) : filters;
+        rush_matrix sums =
+            fills_up ? (rush_matrix){spare, columns, 1} : rush_pixel_rows(plan, &part, spare);
+        if (fills_up && !plan->panels) memset(packed, 0, sizeof(float) * PANEL * RUSH_LONGEST_RUN);
         for (int64_t step = 0; step < plan->depth; step += run_of(plan)) {
             int64_t depth = RUSH_MIN(run_of(plan), plan->depth - step);
             rush_matrix weights = rush_transposed(corner(&plan->weights, filter, step));
@@ -60,7 +68,7 @@ bool RUSH_PER_ISA(rush_convolve_dense)(const rush_convolution_plan *plan, const 
                                     .b_down = pitch,
                                     .c_down = sums.down,
                                     .rows = pixels,
-                                    .columns = filters,
+                                    .columns = columns,
                                     .depth = depth,
                                     .accumulates = step > 0,
                                     .ahead = weights_after(plan, filter, step, end, pixels)});
@@ -94,7 +102,7 @@ bool RUSH_PER_ISA(rush_add_dense_gradient)(const rush_convolution_plan *plan, co
                                     .b_down = given.down,
                                     .c_down = sums.down,
                                     .rows = plan->depth,
-                                    .columns = part.count[RUSH_CHANNEL],
+                                    .columns = rush_round_up(part.count[RUSH_CHANNEL], LANES),
                                     .depth = RUSH_MIN(PIXEL_RUN, pixels - pixel),
                                     .accumulates = true});
         rush_scratch_restore(mark);

@@ -8,6 +8,8 @@
 enum { DEEPEST_BLOCK = 2 * RUSH_LONGEST_RUN };
 
 static void pack_panels(void *panels, const rush_matrix *b, int64_t k, int64_t n) {
+    if (n % LANES)
+        memset((real *)panels + n / PANEL * PANEL * k, 0, sizeof(real) * PANEL * (size_t)k);
     for (int64_t column = 0; column < n; column += PANEL)
         copy_into_rows((rush_matrix){(real *)panels + column * k, PANEL, 1}, corner(b, 0, column),
                        k, RUSH_MIN(PANEL, n - column));

@@ -1,6 +1,7 @@
 /* Rules that leave an operator to the host because eager's kernel is quicker than ours. They were
  * found with benchmarks/sweep. A small operator always stays, since it may fuse. */
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
     return !ctx->trace->graph->standalone && !ctx->call->gpu &&
@@ -48,6 +49,8 @@ bool rush_scatter_is_slower(lowering *ctx, const rush_node *source) {
 bool rush_is_too_narrow(lowering *ctx, int64_t bytes) {
     enum { MOST_NARROW_ELEMENTS = 1 << 15 };
     const rush_aten_call *call = ctx->call;
+    /* AVX-512 widens and packs in one instruction each, which is quick enough for all but bool. */
+    if (rush_current_isa() == RUSH_ISA_AVX512 && ctx->dtype != RUSH_BOOL) return false;
     for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++) {
         if (arg->kind != RUSH_ARG_TENSOR) continue;
         const rush_buffer *buffer = arg->tensor->buffer;
