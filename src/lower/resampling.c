@@ -36,6 +36,7 @@ static rush_node *at_places(lowering *ctx, rush_node *vector, rush_node *places)
 }
 
 static rush_node *as_vector(lowering *ctx, rush_node *x, int dim) {
+    assert(x);
     return rush_drop_dims(ctx, x, all_dims(x->sizes.rank) & ~(1U << dim));
 }
 
@@ -226,6 +227,7 @@ static blend blend_of(lowering *ctx, const rush_dims *resized, int dim, const ru
 static rush_node *blended(lowering *ctx, rush_node *x, const rush_dims *sizes, const blend *mixes,
                           rush_node **indices, int dim, int end) {
     if (dim == end) return rush_pick(ctx, x, sizes, indices);
+    assert(mixes[dim].before && mixes[dim].weight);
     indices[dim] = mixes[dim].before;
     rush_node *first = blended(ctx, x, sizes, mixes, indices, dim + 1, end);
     indices[dim] = one_plus(ctx, mixes[dim].before);
