@@ -94,13 +94,15 @@ static PyObject *frame_slot(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return Py_NewRef(value ? value : empty);
 }
 
-/* call_handling(exception, function, *args, **kwargs): as from inside an `except` block. */
-static PyObject *call_handling(PyObject *Py_UNUSED(module), PyObject *const *arguments,
-                               Py_ssize_t count, PyObject *keywords) {
-    if (count < 2) return PyErr_Format(PyExc_TypeError, "expected an exception and a function");
-    PyObject *outer = rush_swap_handled_exception(Py_NewRef(arguments[0]));
-    PyObject *result =
-        PyObject_Vectorcall(arguments[1], arguments + 2, (size_t)count - 2, keywords);
+/* call_handling(exception, function, args, **kwargs): as from inside an `except` block. */
+static PyObject *call_handling(PyObject *Py_UNUSED(module), PyObject *arguments,
+                               PyObject *keywords) {
+    PyObject *parts[3];
+    if (!PyArg_ParseTuple(arguments, "OOO", &parts[0], &parts[1], &parts[2])) return NULL;
+    PyObject *outer = rush_swap_handled_exception(Py_NewRef(parts[0]));
+    PyObject *given = PySequence_Tuple(parts[2]);
+    PyObject *result = given ? PyObject_Call(parts[1], given, keywords) : NULL;
+    Py_XDECREF(given);
     Py_XDECREF(rush_swap_handled_exception(outer));
     return result;
 }
@@ -149,7 +151,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"source_of_argument", source_of_argument, METH_O, NULL},
                                   {"frame_slot", frame_slot, METH_VARARGS, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
-                                   METH_FASTCALL | METH_KEYWORDS, NULL},
+                                   METH_VARARGS | METH_KEYWORDS, NULL},
                                   {"blank_frame", blank_frame, METH_VARARGS, NULL},
                                   {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},

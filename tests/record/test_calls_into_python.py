@@ -1,7 +1,9 @@
 """What no program can hold becomes a call into Python by itself, and the rest stays native."""
 
 import collections
+import contextlib
 import copy
+import datetime
 import inspect
 import io
 import itertools
@@ -122,6 +124,7 @@ INSTRUCTIONS = {
     "stores": lambda a: exec_stores(a),
     "attributes": lambda a: (a.shape, a.T.sum(), a.dtype.name),
     "unpacking": lambda a: [(p, rest) for p, *rest in [a]] + [*a],
+    "as arguments": lambda a: (max(*a), list(zip(*[a, a], strict=True))),
     "too many": lambda a: [p + q for p, q in [a]],
     "loop": lambda a: [float(value) * X for value in a],
     "text": lambda a: f"{a} {a!r:>40} {a[0]:.2f}",
@@ -246,6 +249,7 @@ LOOKUPS = {
     "objects": lambda k: NAMES[k],
     "membership": lambda k: X * (MILESTONES[k] * 2 if k in MILESTONES else 5),
     "formatting": lambda k: f"{k:03} {(X * k).sum().item():.2f}",
+    "a new date": lambda k: (X + 1, repr([X.dim(), datetime.date(2000, 1, 1)])),
     "NumPy": lambda k: X * np.exp(-k / 9),
     "a sample": lambda k: random.sample(LONG, 3) + random.sample(range(500), 2),
 }
@@ -349,6 +353,13 @@ def linked(x):
     return y.back() + y
 
 
+def writes_in_vain(x, bounds=slice(2)):
+    for owner, name in (collections.OrderedDict, "label"), (bounds, "stop"):
+        with contextlib.suppress(TypeError, AttributeError):
+            setattr(owner, name, 3)
+    return x[bounds] + 1
+
+
 PROGRAMS = {
     "sparse and subclassed": sparse_and_subclassed,
     "locks, files and counters": locked_log,
@@ -360,6 +371,8 @@ PROGRAMS = {
     "variables that a text names": lambda: by_name,
     "a weak reference": lambda: linked,
     "deepcopy": lambda: lambda x: copy.deepcopy([x, x[1:]])[0].add_(1),
+    "a copy of a module": lambda: lambda x, net=nn.Linear(4, 2): copy.deepcopy(net)(x).detach(),  # noqa: B008
+    "a write that fails": lambda: writes_in_vain,
     "pickle": lambda: lambda x: (pickle.loads(pickle.dumps(x + 1)) * 2, pickle.dumps({"a": 1})),
     "Variable": lambda: lambda x: torch.autograd.Variable(x.exp(), requires_grad=True) * x,
     "Parameter": lambda: lambda x: nn.Parameter(x + 1) * x,
@@ -410,6 +423,26 @@ def test_a_hook_on_a_new_tensor_takes_no_recording_for_each_handle(compile):
         return weight.grad
 
     yield [step() for _ in range(20)]
+
+
+@same_as_eager(recordings=6)
+def test_a_method_of_a_c_object_that_waits_for_its_arguments(compile):
+    file, steps = io.StringIO(), itertools.count()
+    compiled = compile(lambda x: (file.write("ab"[next(steps) > 5]), x + 1))
+    yield [compiled(X) for _ in range(20)], file.getvalue()
+
+
+@same_as_eager
+def test_a_data_frame(compile):
+    """Its index is a descriptor in C, and its queries look at their caller's variables."""
+    frame = pytest.importorskip("pandas").DataFrame({"age": np.arange(9.0)})
+
+    @compile
+    def count(x):
+        limit = x.sum().item()  # noqa: F841
+        return x * len(frame.query("age > @limit"))
+
+    yield [count(X.abs() * 0 + k / 4) for k in range(6)]
 
 
 def test_an_error_of_ours_leaves_a_block_that_python_has_entered():

@@ -13,9 +13,11 @@ import torch
 
 from rushlight import _core
 from rushlight._calls._text import guard_template, guard_text
+from rushlight._torch import _private
 from rushlight._trace import _followed
+from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import current
-from rushlight._trace._wrapped import call_once
+from rushlight._trace._wrapped import call_once, call_once_on
 
 __all__ = ["guard_template", "guard_text"]
 
@@ -48,6 +50,10 @@ def special_method(cls: type, name: str) -> Any:
 
 def full_name(function: Any) -> str:
     """With its module or its class, as a user would write it."""
+    if type(function) is Opaque:
+        return "a method"
+    if operator := _private.custom_operator_name(function):
+        return operator
     owner = function.__self__ if type(function) is types.BuiltinFunctionType else None
     if isinstance(owner, type):
         return f"{full_name(owner)}.{function.__name__}"
@@ -94,6 +100,10 @@ def followed(function: Any) -> Function:
 
 def in_python(function: Any) -> Function:
     return types.MethodType(call_once, function)
+
+
+def unpacked_in_python(function: Any) -> Function:
+    return types.MethodType(call_once_on, function)
 
 
 def _call_held(function: Any, /, *args: Any, **kwargs: Any) -> Any:

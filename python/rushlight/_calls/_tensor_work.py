@@ -17,7 +17,7 @@ from rushlight._trace._frames import is_own
 _NO_WORK = frozenset(
     "tensor as_tensor asarray from_numpy numpy item tolist detach cpu to float long double clone "
     "size dim numel stride element_size storage_offset set_ empty new_empty data "
-    "Tensor FloatTensor LongTensor device no_grad".split()
+    "_to_copy _local_scalar_dense lift_fresh alias device".split()
 )
 _PLUMBING = tuple(
     os.path.join(os.path.dirname(torch.__file__), name)
@@ -25,7 +25,7 @@ _PLUMBING = tuple(
 )
 _TRANSFORMS = os.path.join(os.path.dirname(torch.__file__), "_functorch")
 _PLUMBING_METHODS = frozenset(
-    f"Tensor.{name}" for name in "__deepcopy__ __reduce_ex__ __format__".split()
+    "Tensor.__deepcopy__ Tensor.__reduce_ex__ Tensor.__format__ Parameter.__deepcopy__".split()
 )
 
 
@@ -36,7 +36,8 @@ def _is_work(name: str) -> bool:
 
 
 def is_tensor_work(function: Any) -> bool:
-    name = _private.c_function_name(function)
+    """For a function, or the name of an operator."""
+    name = function if type(function) is str else _private.c_function_name(function)
     return name is not None and _is_work(name)
 
 

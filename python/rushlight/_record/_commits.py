@@ -44,7 +44,8 @@ def _varies(value: Any) -> bool:
 def _variables_named(frame: types.FrameType, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """A function that evaluates a text, as `df.query("a > @limit")` does, looks these up in its
     caller's frame."""
-    texts = " ".join(x for x in (*args, *kwargs.values()) if type(x) is str)
+    given = *(args if type(args) is tuple else ()), *kwargs.values()
+    texts = " ".join(x for x in given if type(x) is str)
     return variables_of(frame, set(re.findall(r"\w+", texts)))
 
 
@@ -124,7 +125,7 @@ class Committer:
         ):
             kwargs = {**kwargs, VARIABLES: variables}
         if any(position.handling for position, _ in states):
-            function, args = _core.call_handling, (sys.exception(), function, *args)
+            function, args = _core.call_handling, (sys.exception(), function, args)
         kept_whole: set[int] = set()
         while True:
             describer = Describer(session, kept_whole)
@@ -169,8 +170,7 @@ class Committer:
             recording.refuse(
                 f"it calls {full_name(function)} as Python from code that C has called"
             )
-        name = full_name(function) if recording.site else None
-        name = _private.custom_operator_name(function) or name
+        name = full_name(function) if recording.site else _private.custom_operator_name(function)
         self._commit(None, 0, (function, args, kwargs), name)
 
     def at_instruction(self) -> NoReturn:

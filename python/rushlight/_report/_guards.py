@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import reprlib
+import textwrap
 from typing import Any, NamedTuple
 
 import torch
@@ -238,5 +239,5 @@ def open_side_of(variant: _core.Variant, function: Any) -> tuple[str, Origin]:
     ways = [blocks[number] for number in blocks[variant.open_block].successors]
     way = next(way for way in reversed(ways) if not way.is_join)
     test = Guards(variant, function).named(" and ".join(way.conditions[-2:]))
-    test = re.sub(r"\bs\d+\b", "<a value from data>", test)
+    test = textwrap.shorten(re.sub(r"\bs\d+\b", "<a value from data>", test), 100)
     return f"calls keep leaving its known paths, as where it had recorded {test}", way.origin

@@ -12,9 +12,12 @@ from rushlight._trace._tensors import real
 
 def call_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A recording ends here, and the call is made once its program has run."""
-    session = active()
-    if not session:
-        return function(*args, **kwargs)
+    return call_once_on(function, args, **kwargs) if active() else function(*args, **kwargs)
+
+
+def call_once_on(function: Any, args: Any, /, **kwargs: Any) -> Any:
+    """In a recording. `args` is any iterable, which only the call itself looks into."""
+    session = current()
     session.recording.unhooked(session.committer.at_call, function, args, kwargs)
 
 

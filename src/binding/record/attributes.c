@@ -76,9 +76,18 @@ static bool has_c_accessor(PyObject *descriptor, rush_access access) {
     return accessor && accessor != Py_None && !PyFunction_Check(accessor);
 }
 
+/* As Cython makes them. One that can be called only binds, and it is the call that is vetted. */
+static bool is_foreign_descriptor(PyObject *descriptor) {
+    if (!descriptor || PyCallable_Check(descriptor) || is_native_descriptor(descriptor))
+        return false;
+    const PyTypeObject *base = rush_native_base(Py_TYPE(descriptor));
+    return (base->tp_descr_get || base->tp_descr_set) && base != &PyProperty_Type &&
+           base != &PyClassMethod_Type && !strstr(base->tp_name, "._tuplegetter");
+}
+
 static int vet_accessor(rush_recording *recording, PyObject *descriptor, PyObject *name,
                         rush_access access) {
-    if (!has_c_accessor(descriptor, access)) return 0;
+    if (!has_c_accessor(descriptor, access) && !is_foreign_descriptor(descriptor)) return 0;
     return rush_ask_for_python(
         recording, "the property %U calls C code that no guard can see into; define it with def",
         name);
@@ -193,6 +202,13 @@ int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *n
     return access_own(recording, rush_read_place, owner, name);
 }
 
+static bool is_read_only(PyObject *object, PyObject *descriptor) {
+    if (PyType_Check(object) && PyType_HasFeature((PyTypeObject *)object, Py_TPFLAGS_IMMUTABLETYPE))
+        return true;
+    return descriptor && Py_IS_TYPE(descriptor, &PyMemberDescr_Type) &&
+           ((PyMemberDescrObject *)descriptor)->d_member->flags & READONLY;
+}
+
 int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *name,
                          rush_access access) {
     rush_reached *owner;
@@ -207,6 +223,7 @@ int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *
         rush_read_attribute(recording, object, name))
         return -1;
     if (!owner) return intercepted ? 0 : access_shared(recording, rush_write_place, object, name);
+    if (is_read_only(object, descriptor)) return 0; /* the instruction is about to raise */
     if (descriptor && is_native_descriptor(descriptor)) {
         bool gradient =
             rush_is_tensor(object) && (is_named(name, "grad") || is_named(name, "_grad"));

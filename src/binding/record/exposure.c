@@ -58,6 +58,13 @@ static bool has_data_slots(const PyTypeObject *type) {
            (number && (number->nb_add || number->nb_bool || number->nb_index || number->nb_float));
 }
 
+static bool is_often_replaced(rush_recording *recording, const rush_reached *reached) {
+    uint64_t source = recording->variant->guards.probes.items[reached->slot].source;
+    PyObject *address = rush_keep(recording, PyLong_FromVoidPtr(reached->object));
+    return address && !recording->avoids_python &&
+           rush_has_taken_more(recording, source, address, RUSH_MOST_GUARDED_TEXTS);
+}
+
 /* One inside a container may only be along for the ride, as a lock among settings is. */
 static int vet_item(rush_recording *recording, PyObject *object) {
     if (!is_opaque(recording, object)) return 0;
@@ -69,7 +76,8 @@ static int vet_item(rush_recording *recording, PyObject *object) {
     bool holds_data = PyObject_CheckBuffer(object) || PyIter_Check(object) ||
                       rush_is_tensor(object) || base->tp_iter;
     /* What is hashed by value, such as a date or a Decimal, never changes. */
-    if (compares && !holds_data && base->tp_hash != PyObject_HashNotImplemented)
+    if (compares && !holds_data && base->tp_hash != PyObject_HashNotImplemented &&
+        !is_often_replaced(recording, rush_reached_of(recording, object)))
         return rush_pin_identity(recording, rush_reached_of(recording, object));
     return compares || holds_data || has_data_slots(base) ? rush_vet(recording, object) : 0;
 }

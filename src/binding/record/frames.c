@@ -34,7 +34,7 @@ void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool follo
     Py_XDECREF(caller);
     *rush_note_of_frame(recording, frame) = (rush_frame_note){
         .context = context,
-        .operators = recording->counts.operators,
+        .operators = recording->counts.working_operators,
         .followed = followed,
         .plain = followed && (code == recording->expected_code || frame == recording->first_frame),
         .returns_to_c = recording->c_reads_results};
@@ -112,7 +112,7 @@ PyObject *rush_method_site_of(rush_recording *recording, PyObject *arguments) {
 
 /* operators_in(frame): how many have run since it was entered. */
 PyObject *rush_method_operators_in(rush_recording *recording, PyObject *frame) {
-    return PyLong_FromLongLong(recording->counts.operators -
+    return PyLong_FromLongLong(recording->counts.working_operators -
                                rush_note_of_frame(recording, (PyFrameObject *)frame)->operators);
 }
 

@@ -322,8 +322,12 @@ static int leave_to_python(rush_recording *recording, PyFrameObject *frame,
     PyObject *site = rush_listed_site(recording, frame, next);
     if (!site) return 0;
     recording->site = rush_keep(recording, Py_NewRef(site));
-    if (next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED)
-        return replace(next->operands, "in_python");
+    if (next->action == RUSH_CALLS) return replace(next->operands, "in_python");
+    if (next->action == RUSH_CALLS_UNPACKED) { /* Python unpacks them too */
+        PyObject *packed = PyTuple_Pack(1, next->operands[1]);
+        if (packed) Py_SETREF(next->operands[1], packed);
+        return packed ? replace(next->operands, "unpacked_in_python") : -1;
+    }
     return commit(recording, "at_instruction");
 }
 

@@ -73,6 +73,7 @@ typedef struct {
     int dynamic;       /* 1: sizes are symbolic at once; 0: never; -1: once they have changed */
     int node_limit;
     struct {
+        long long working_operators; /* which do more than convert or copy */
         long long instructions, operators, host_calls, commits, nodes, probes;
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
         long long objects;      /* in all its state keys */

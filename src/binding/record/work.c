@@ -28,6 +28,10 @@ static int64_t terms_of(const char *name, PyObject *operands) {
 void rush_count_work(rush_recording *recording, const char *name, PyObject *operands,
                      PyObject *results) {
     recording->counts.operators++;
+    PyObject *works = PyObject_CallFunction(rush_lent.is_tensor_work, "s", name);
+    recording->counts.working_operators += works != Py_False;
+    Py_XDECREF(works);
+    PyErr_Clear();
     const void *first = PyList_GET_SIZE(operands)
                             ? rush_tensor_storage(rush_real_tensor(PyList_GET_ITEM(operands, 0)))
                             : NULL;
