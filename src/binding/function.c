@@ -82,16 +82,17 @@ static bool is_commit(PyObject *result) {
 }
 
 /* Lets Python raise the pending exception at the start of the segment, and run on from there. */
-static PyObject *throw(const rush_function *segment, PyObject *const *values, Py_ssize_t count) {
+static PyObject *throw(const rush_function *segment, PyObject *const *values, Py_ssize_t count,
+                       PyObject *outcome) {
     PyObject *error = rush_take_exception();
-    return PyObject_CallMethod(segment->capture, "throw", "NN",
-                               rush_tuple_of_type(&PyTuple_Type, values, count), error);
+    return PyObject_CallMethod(segment->capture, "throw", outcome ? "NNO" : "NN",
+                               rush_tuple_of_type(&PyTuple_Type, values, count), error, outcome);
 }
 
 static PyObject *throw_after(PyObject *commit) {
     return throw((rush_function *)PyTuple_GET_ITEM(commit, RUSH_COMMIT_SEGMENT),
                  PySequence_Fast_ITEMS(commit) + RUSH_COMMIT_VALUES,
-                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES);
+                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL);
 }
 
 /* Runs one segment, on the arguments and then on `last` if there is one. Gives the function's
@@ -129,7 +130,7 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
                                ? PyList_GET_ITEM(attempt.served, 0)
                                : NULL;
         if (is_commit(served)) result = throw_after(served);
-        if (!served && last) result = throw(function, arguments, count);
+        if (!served && last) result = throw(function, arguments, count, last);
     }
     Py_XDECREF(attempt.served);
     if (values != few) free((void *)values);

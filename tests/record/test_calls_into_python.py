@@ -100,7 +100,7 @@ def test_a_helper_is_python_only_where_it_has_to_be():
     assert "aten::mul" not in {event.name for event in profile.events()}
 
 
-def test_tensor_work_that_cannot_be_freed_from_python_is_a_fallback():
+def test_tensor_work_under_c_code_is_a_region():
     class Timed:
         def __init__(self, x):
             time.monotonic()
@@ -108,11 +108,21 @@ def test_tensor_work_that_cannot_be_freed_from_python_is_a_fallback():
                 x = x.sin()
             self.x = x
 
-    compiled = rushlight.compile(lambda x: Timed(x + 1).x, backend="reference")
+    compiled = whole(lambda x: Timed(x + 1).x)
+    for _ in range(10):
+        torch.testing.assert_close(compiled(X), Timed(X + 1).x)
+    assert rushlight.stats(compiled).regions == 1
+
+
+def test_tensor_work_that_cannot_be_freed_from_python_is_a_fallback():
+    def total(x):
+        return sum(x * k + (time.monotonic() < 0) for k in range(10))
+
+    compiled = rushlight.compile(total, backend="reference")
     with fallbacks() as found:
         for _ in range(10):
-            assert compiled(X).equal(Timed(X + 1).x)
-    assert ["Timed needs Python" in str(each.message) for each in found] == [True]
+            assert compiled(X).equal(total(X))
+    assert ["sum needs Python" in str(each.message) for each in found] == [True]
 
 
 ARRAY = np.arange(4.0)
@@ -501,3 +511,19 @@ def test_a_loader_behind_a_generator_is_a_region():
         results = [(torch.manual_seed(seed), run())[1] for run in (compiled, epoch)]
         torch.testing.assert_close(*results)
     assert rushlight.stats(compiled).regions == 1
+
+
+def test_a_profiler_between_two_recordings_hides_no_instruction():
+    state = {"scale": 2}
+
+    def function(x):
+        return x * state["scale"]
+
+    whole(function)(X)
+    sys.setprofile(lambda *_: None)
+    function(X)
+    sys.setprofile(None)
+    compiled = whole(function)
+    compiled(X)
+    state["scale"] = 3
+    assert compiled(X).equal(X * 3)

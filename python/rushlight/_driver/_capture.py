@@ -10,7 +10,7 @@ import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
@@ -26,7 +26,6 @@ from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Paths, limits
 from rushlight._record._recording import Call, run_as_python
-from rushlight._record._resume_code import Step
 from rushlight._record._sites import Site
 from rushlight._record._snapshots import Point, Resumer, rebuild
 from rushlight._report._guards import open_side_of, why_unguarded
@@ -197,12 +196,13 @@ class Capture(_core.Capture):
                     capture.look_deeper()
             self.site, self.calls_to_watch = None, 0
         elif len(stacks) >= MANY_OPERATORS and self.watches > SET_UP_CALLS:
-            self.calls_to_watch = int(self.site.under_c and self.options.fullgraph)
-            self.regions.add_functions(stacks, calls, len(self.point.callers), self.site.under_c)
-            if not self.site.under_c:
+            self.regions.add_functions(stacks, calls, len(self.point.callers), only_parts=False)
+            is_fallback = self.site.under_c and not self.regions.functions
+            self.calls_to_watch = int(is_fallback and self.options.fullgraph)
+            if not is_fallback:
                 return
-            place = self.point.callers[0]
-            reason = f"{self.point.call} needs Python in code that C calls, and has tensor work too"
+            place, name = self.point.callers[0], self.point.call or "next"
+            reason = f"{name} needs Python in code that C calls, and has tensor work too"
             problem = self._describe((place.file, place.line), reason)
             if self.options.fullgraph:
                 raise CaptureError(problem)
@@ -222,14 +222,16 @@ class Capture(_core.Capture):
         for place in places:
             self.hints.profile.setdefault(_core.source_of_argument(place + 1), None)
 
-    def throw(self, values: tuple[Any, ...], error: BaseException) -> Any:
-        """The call before this segment has raised, or something else has before it could run."""
+    def throw(self, values: tuple[Any, ...], error: BaseException, *outcome: Any) -> Any:
+        """The call before this segment has raised. Or it has had its `outcome`, and something else
+        has raised before the segment could run."""
         assert self.point
-        point, error = self.point._replace(raises=True), _segments.without_callers(error)
+        point = self.point.after(*outcome) if outcome else self.point
+        point, error = point._replace(raises=True), _segments.without_callers(error)
         is_ours = isinstance(error, (CaptureError, FallbackWarning, VerificationError))
         if (
             isinstance(error, Exception)
-            and not is_ours
+            and not (is_ours or outcome)
             and point != self.point
             and point.has_handler
         ):
@@ -282,24 +284,13 @@ class Capture(_core.Capture):
             return self._in_python(call, self._find_regions if is_news else self._run_regions)
         self.is_new = self.is_first = False
         if exit == Exit.REFUSED:
-            with self._leaving_block(call):
-                self._note_fallback(_place(call, data[1]), data[0])
+            self._note_fallback(_place(call, data[1]), data[0])
             return self._in_python(call, self._find_regions)
         place = _place(call, None)
         if exit == Exit.DISTURBED:  # which depends on timing, and so is never an error
             self._warn(self._describe(place, "threads or signals keep interrupting it"), place)
             return self._in_python(call, self._run_regions)
         return self._in_python(call, functools.partial(self._run_to_error, place, data))
-
-    @contextlib.contextmanager
-    def _leaving_block(self, call: Call) -> Iterator[None]:
-        """An error here is raised as if by the call before, which may have entered a `with`."""
-        try:
-            yield
-        except (CaptureError, FallbackWarning) as error:
-            if self.point and self.point.frames[0][0].step is Step.UNPACK and not self.point.raises:
-                call.values[-1][1](type(error), error, error.__traceback__)
-            raise
 
     def _has_only_set_up(self, call: Call) -> bool:
         """Whether the call has broken its own guards, as by filling an optimizer's state."""

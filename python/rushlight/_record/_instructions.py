@@ -42,10 +42,21 @@ def _enter(manager: Any) -> tuple[Any, Any]:
     return enter(), leave
 
 
-def _items(source: Any, most: int | None) -> Any:
+def _special(owner: Any, name: str) -> Any:
+    if special_method(type(owner), name) is None:
+        _enter(owner)  # which raises
+    return special_method(type(owner), name).__get__(owner, type(owner))
+
+
+def _items(source: Any, count: int | None) -> Any:
     """Anything that is not iterable is left for the instruction to object to."""
-    is_iterable = any(special_method(type(source), name) for name in ("__iter__", "__getitem__"))
-    return tuple(itertools.islice(source, most)) if is_iterable else source
+    if not any(special_method(type(source), name) for name in ("__iter__", "__getitem__")):
+        return source
+    if count is None or type(source) is list:
+        return tuple(source)
+    if len(items := tuple(itertools.islice(source, count + 1))) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    return items
 
 
 def as_call(frame: types.FrameType) -> AsCall | None:
@@ -63,8 +74,10 @@ def as_call(frame: types.FrameType) -> AsCall | None:
     if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
         return AsCall("bool", bool, 1, (), Step.RETRY)
     if name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"):
-        most = argument + 1 if name == "UNPACK_SEQUENCE" else None
-        return AsCall("unpacking", _items, 1, (most,), Step.RETRY)
+        count = argument if name == "UNPACK_SEQUENCE" else None
+        return AsCall("unpacking", _items, 1, (count,), Step.RETRY)
+    if name == "LOAD_SPECIAL":
+        return AsCall("with", _special, 1, (instruction.argrepr,), Step.BIND)
     return {
         "BEFORE_WITH": AsCall("with", _enter, 1, (), Step.UNPACK),
         "FOR_ITER": AsCall(None, next, 0, (Exhausted,), Step.PUSH),

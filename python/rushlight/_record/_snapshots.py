@@ -74,6 +74,21 @@ class Point(NamedTuple):
     def only_returns(self) -> bool:
         return all(only_returns(position) for position, _ in self.frames)
 
+    def after(self, outcome: Any) -> Point:
+        """At the next instruction, if the call has entered a `with`, which an error must leave."""
+        if self.raises or not self.frames:
+            return self
+        (position, forms), *outer = self.frames
+        flow = flow_of(position.code)
+        calls = position.step is Step.PUSH and flow.decode(position.offset).opname == "CALL"
+        offset = flow.offset_after(position.offset)
+        if not ((calls or position.step is Step.UNPACK) and flow.handler_at(offset)):
+            return self
+        pushed = [outcome] if calls else outcome[::-1]
+        stack = (*position.stack, *[True] * len(pushed))
+        position = dataclasses.replace(position, offset=offset, step=Step.INTERRUPT, stack=stack)
+        return self._replace(frames=((position, (*forms, *map(Fixed, pushed))), *outer))
+
     @property
     def has_handler(self) -> bool:
         return any(flow_of(each.code).handler_at(each.offset) for each, _ in self.frames)

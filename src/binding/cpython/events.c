@@ -87,7 +87,7 @@ static struct {
     int tracers;
     PyObject *followed; /* by address, since code objects compare by value */
     uint64_t switches;  /* when the other threads' frames were last followed, or 0 */
-    bool uses_evaluator;
+    bool uses_evaluator, has_traced;
 } monitor;
 
 static int stop_following(void);
@@ -193,18 +193,34 @@ static void update_evaluator(void) {
     monitor.uses_evaluator = wanted;
 }
 
-/* Afterwards every function runs at its full speed again. It waits for an event that nobody needs,
- * so the frame of a sleeping thread is followed only once. */
-static int stop_following(void) {
-    if (monitor.tracers || rush_threads_are_paused()) return 0;
+static int set_followed_events(long events) {
     int outcome = 0;
     PyObject *code;
     for (Py_ssize_t position = 0;
          !outcome && PyDict_Next(monitor.followed, &position, NULL, &code);)
-        outcome = set_code_events(code, 0);
+        outcome = set_code_events(code, events);
+    return outcome;
+}
+
+/* Afterwards every function runs at its full speed again. After a run's pause this waits for an
+ * event that nobody needs, so the frame of a sleeping thread is followed only once. */
+static int stop_following(void) {
+    if (monitor.tracers || rush_threads_are_paused() || !monitor.module) return 0;
+    int outcome = set_followed_events(0);
     PyDict_Clear(monitor.followed);
     monitor.switches = 0;
+    monitor.has_traced = false;
     return outcome;
+}
+
+/* CPython loses a code's instruction events when a second tool, such as a profiler, begins on it.
+ */
+static int start_tracing(void) {
+    monitor.has_traced = true;
+    return become_tool() || set_followed_events(0) || set_frame_events(monitor.frame_events) ||
+                   set_followed_events(monitor.instruction_events)
+               ? -1
+               : 0;
 }
 
 int rush_follow_frame(PyFrameObject *frame) {
@@ -222,9 +238,9 @@ rush_tracer rush_swap_tracer(rush_tracer tracer) {
     rush_tracer previous = this_tracer;
     this_tracer = (rush_tracer){tracer.function, Py_XNewRef(tracer.object)};
     monitor.tracers += (tracer.function != NULL) - (previous.function != NULL);
-    if (tracer.function && !check_events_can_come() && !become_tool())
-        set_frame_events(monitor.frame_events);
-    if (previous.function && !monitor.tracers && monitor.module && set_frame_events(0))
+    if (tracer.function && !check_events_can_come()) start_tracing();
+    if (previous.function && !monitor.tracers && monitor.module &&
+        (set_frame_events(0) || stop_following()))
         PyErr_WriteUnraisable(NULL);
     update_evaluator();
     return previous;
@@ -245,6 +261,9 @@ void rush_intercept_threads(void) {
     PyErr_Clear(); /* rush_swap_tracer meets the same error */
 }
 
-void rush_stop_intercepting(void) { update_evaluator(); }
+void rush_stop_intercepting(void) {
+    update_evaluator();
+    if (monitor.has_traced && stop_following()) PyErr_WriteUnraisable(NULL);
+}
 
 #endif
