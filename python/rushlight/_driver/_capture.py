@@ -21,6 +21,7 @@ from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions, Stack
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
+from rushlight._driver._watches import Watch
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
@@ -33,9 +34,6 @@ from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._weak import WeakTable
 
-# In one call into Python: enough to look deeper, and enough for a fallback where that cannot be.
-FEW_OPERATORS, MANY_OPERATORS = 2, 8
-SET_UP_CALLS = 2
 MANY_NODES = 4000  # of a program that has only set something up, and is not worth its memory
 MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do not pay
 
@@ -76,7 +74,7 @@ class Capture(_core.Capture):
     """Of one segment: the function's first, or one that starts at a commit point."""
 
     budget: Budget
-    is_first: bool
+    is_new: bool
 
     def __init__(
         self,
@@ -88,10 +86,10 @@ class Capture(_core.Capture):
         """A `payer` is recording now, and shares its budget."""
         self.options, self.start, self.allowance = options, start, allowance
         self.point: Point | None = None
-        self.site: Site | None = None
-        self.watches = 0
+        self.watch: Watch | None = None
         self.most_nodes: int = payer.most_nodes if payer else sys.maxsize
-        self.was_first = not payer or payer.is_first
+        # It belongs to the function's first program, which the budget does not limit.
+        self.is_original: bool = not payer or payer.records_first_program
         self.name = ""  # of the function
         self._first: Capture | None = None
         self.forward: Callable[[], _core.Variant | None] = lambda: None  # of a backward pass
@@ -101,13 +99,16 @@ class Capture(_core.Capture):
         self.forget()
         if payer:
             self.restart(payer.budget, self.regions.installs, self.regions.diversions)
-            self.is_first = payer.is_first
         every_capture[self] = None
 
     @property
     def first(self) -> Capture:
         """It holds the other segments, and counts and warns for them."""
         return self._first or self
+
+    @property
+    def records_first_program(self) -> bool:
+        return self.is_new and self.is_original
 
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}
@@ -124,13 +125,14 @@ class Capture(_core.Capture):
         self.last_fallback: str | None = None
         self.failures = self.attempts = 0  # in a row; and at recording, kept or not
         self.is_new = True  # it has had no program and no refusal, so it may record on any budget
-        self.is_first = True  # what it records next is a part of the function's first program
         budget = Budget(self.allowance, self.options.fullgraph)
         self.restart(budget, self.regions.installs, self.regions.diversions)
 
-    def _compile_part(self, original: Callable[..., Any], *payment: Any) -> _core.Function:
+    def _compile_part(
+        self, original: Callable[..., Any], payer: Capture | None, allowance: float
+    ) -> _core.Function:
         options = dataclasses.replace(self.options, fullgraph=False, quiet=True)
-        capture = Capture(options, self.start, *payment)
+        capture = Capture(options, self.start, payer, allowance)
         return _core.Function(original, capture, capture.variants)
 
     def compile_quietly(self, original: Callable[..., Any]) -> _core.Function:
@@ -140,7 +142,7 @@ class Capture(_core.Capture):
     def compile_backward(
         self, forward: _core.Variant, original: Callable[..., Any]
     ) -> _core.Function:
-        function = self._compile_part(original, self)
+        function = self._compile_part(original, self, self.allowance)
         function._capture.forward = weakref.ref(forward)
         self.parts = [part for part in self.parts if part.forward()]
         self.parts.append(function._capture)
@@ -164,9 +166,9 @@ class Capture(_core.Capture):
         if point not in segments:
             if len(segments) >= limits.paths:
                 raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
-            capture = type(self)(self.options, self.start, self)
+            capture = type(self)(self.options, self.start, self, self.allowance)
             capture.point, capture._first = point, self.first
-            capture.is_new = capture.is_first and not self.options.quiet
+            capture.is_new = capture.is_original and not self.options.quiet
             caller = _segments.caller_for(point, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
@@ -178,44 +180,12 @@ class Capture(_core.Capture):
 
     def note_site(self, site: Site | None) -> None:
         """Of the call into Python before this segment, if the user has not asked for that."""
-        if site and not self.site:
-            self.site, self.watches = site, 0
-            self.calls_to_watch = 1
+        if site and self.point and not self.watch:
+            self.watch, self.calls_to_watch = Watch(site, self.point), 1
 
     def note_watched(self, stacks: list[Stack], calls: dict[types.CodeType, int]) -> None:
-        """That call has run a tensor operator from each of these. Later ones are watched ever more
-        rarely, and not just at the powers of two, since work often comes on every n-th step."""
-        assert self.site
-        assert self.point
-        self.watches += 1
-        self.calls_to_watch = int(1.5**self.watches)
-        if self.site.callee and len(stacks) >= FEW_OPERATORS:
-            with _session.recording_lock:
-                self.first.tensor_code.update(*stacks)
-                for capture in self.first.every_segment():
-                    capture.look_deeper()
-            self.site, self.calls_to_watch = None, 0
-        elif len(stacks) >= MANY_OPERATORS and self.watches > SET_UP_CALLS:
-            self.regions.add_functions(stacks, calls, len(self.point.callers), only_parts=False)
-            is_fallback = self.site.under_c and not self.regions.functions
-            self.calls_to_watch = int(is_fallback and self.options.fullgraph)
-            if not is_fallback:
-                return
-            place, name = self.point.callers[0], self.point.call or "next"
-            reason = f"{name} needs Python in code that C calls, and has tensor work too"
-            problem = self._describe((place.file, place.line), reason)
-            if self.options.fullgraph:
-                raise CaptureError(problem)
-            self._warn(problem, (place.file, place.line))
-
-    def look_deeper(self) -> None:
-        """Takes back the calls into Python that have turned out to hide tensor work."""
-        sites = self.hints.python_sites
-        if hiding := [key for key, site in sites.items() if site.callee in self.first.tensor_code]:
-            for key in hiding:
-                del sites[key]
-            self.variants.clear()
-            self.is_new, self.is_first = True, self.was_first
+        if self.watch:  # unless another thread has just ended it
+            self.watch.note(self, stacks, calls)
 
     def expect_to_vary(self, places: list[int]) -> None:
         """Numbers among these arguments are symbols from the first recording on."""
@@ -276,13 +246,13 @@ class Capture(_core.Capture):
         if exit == Exit.DONE:
             self.failures = 0
             if was_new and self.recordings == 1 and self._has_only_set_up(call):
-                self.is_new, self.is_first = True, self.was_first
+                self.is_new = True
                 self.variants[:] = [each for each in self.variants if each.nodes < MANY_NODES]
             return data
         if exit == Exit.OVERDRAWN:
             is_news = self.note_overdraft(call, variant)
             return self._in_python(call, self._find_regions if is_news else self._run_regions)
-        self.is_new = self.is_first = False
+        self.is_new = False
         if exit == Exit.REFUSED:
             self._note_fallback(_place(call, data[1]), data[0])
             return self._in_python(call, self._find_regions)
@@ -336,9 +306,8 @@ class Capture(_core.Capture):
         regions, only_parts = self.first.regions, self.budget.is_spent()
 
         def note(stacks: list[Stack], calls: dict[types.CodeType, int]) -> None:
-            is_running = (
-                sys._getframe(1).f_code in calls
-            )  # so what has been called once is too late
+            # In a call that is still running, a region comes too late for what is called once.
+            is_running = sys._getframe(1).f_code in calls
             regions.add_functions(stacks, calls, 1, only_parts or is_running)
 
         with regions.discovering(call.values):
@@ -395,10 +364,10 @@ class Capture(_core.Capture):
     def pay_for(self, recording: _core.Recording, variant: _core.Variant, known: int) -> None:
         """`known` is the count of recordings before this one."""
         budget = self.budget
-        budget.note_recording(recording, variant, self.attempts, self.is_first)
+        budget.note_recording(recording, variant, self.attempts, self.records_first_program)
         self.attempts += 1
         if self.recordings > known:
-            self.is_new = self.is_first = False
+            self.is_new = False
         if budget.is_spent() and not budget.unlimited:
             self.variants[:] = [each for each in self.variants if not budget.is_idle(each)]
 
@@ -447,11 +416,14 @@ class Capture(_core.Capture):
             self.first.warned = True
             warnings.warn_explicit(f"{problem}. It runs as Python.", FallbackWarning, *place)
 
-    def _note_fallback(self, place: tuple[str, int], reason: str) -> None:
+    def report_fallback(self, place: tuple[str, int], reason: str) -> None:
         problem = self._describe(place, reason)
         if self.options.fullgraph:
             raise CaptureError(problem)
         self._warn(problem, place)
+
+    def _note_fallback(self, place: tuple[str, int], reason: str) -> None:
+        self.report_fallback(place, reason)
         # It may have been setting itself up, so try again: at once, and then ever more rarely.
         self.skips = 2**self.failures - 1
         self.failures += 1

@@ -210,7 +210,7 @@ class Driver:
             guard = failed_guard(self.capture.variants.pop(), self.call.values)
             self.capture.recordings -= 1
             self.recordings -= 1
-            self.capture.is_new = not self.recordings
+            self.capture.is_new |= not self.recordings
             if self.has_settled:
                 raise Refusal(f"{guard} changes by being read or recorded")
             self.has_settled = True

@@ -156,8 +156,8 @@ def _parts(capture: Capture, line: str, kind: str = "native") -> Iterator[Part]:
     for each in capture.every_segment():
         if each.point:
             line = source_lines((place.file, place.line) for place in each.point.callers[:1])
-            why = f": {each.site.reason}" if each.site else ""
-            name = each.point.call or ("next" if each.site else "a wrapped call")
+            why = f": {each.watch.site.reason}" if each.watch else ""
+            name = each.point.call or ("next" if each.watch else "a wrapped call")
             inside = sum(x.seconds for r in each.regions for x in _parts(r.capture, ""))
             if each.python_seconds:
                 yield Part("Python", line, name + why, max(each.python_seconds - inside, 0))

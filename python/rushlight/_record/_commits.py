@@ -87,13 +87,12 @@ class Committer:
 
     def _leave_outer_call(self) -> None:
         """For a call into Python under C code. The user has asked for it, so it is no fallback."""
-        if site := self.chooser.instruction():
-            self.ask_for(site._replace(under_c=False))
+        self.ask_for(self.chooser.instruction(may_hide=True))
 
     def note_maker(self, cls: type) -> None:
         """For an object that is about to be made, and that no recipe could make again."""
-        if site := self.chooser.instruction():
-            self.makers.setdefault(cls, {})[site.key] = site._replace(under_c=False)
+        if site := self.chooser.instruction(may_hide=True):
+            self.makers.setdefault(cls, {})[site.key] = site
 
     def leave_making_to_python(self, cls: type) -> None:
         for site in self.makers.get(cls, {}).values():

@@ -61,7 +61,7 @@ class Chooser:
                 found = Site(key, [frame.f_code for frame in frames], callee)
         return found
 
-    def instruction(self) -> Site | None:
+    def instruction(self, may_hide: bool = False) -> Site | None:
         """The one that has led here, if Python can run it alone."""
         frames, are_all = self.recording.frames()
         if len(frames) < 2 or frames[-1].f_lasti < prologue_length(frames[-1].f_code):
@@ -71,7 +71,7 @@ class Chooser:
         if not (name in ("CALL", "CALL_KW", "CALL_FUNCTION_EX") or as_call(frame)):
             return None
         named = [each.f_code for each in frames]
-        return Site(self.recording.site_of(frame), named, under_c=not are_all)
+        return Site(self.recording.site_of(frame), named, under_c=not (are_all or may_hide))
 
     def advance_of(self, generator: Any) -> Site | None:
         """The loop that is running the generator."""
