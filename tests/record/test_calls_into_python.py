@@ -455,6 +455,19 @@ def test_a_data_frame(compile):
     yield [count(X.abs() * 0 + k / 4) for k in range(6)]
 
 
+@same_as_eager(exact=False)
+def test_a_view_from_no_grad_stays_one_across_a_call(compile):
+    @compile
+    def write(x):
+        y = x * 2
+        with torch.no_grad():
+            view = y[1:]
+        time.monotonic()
+        return view.add_(1)
+
+    yield attempt(write, X.clone().requires_grad_())
+
+
 def test_an_error_of_ours_leaves_a_block_that_python_has_entered():
     lock = threading.Lock()
 

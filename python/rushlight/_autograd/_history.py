@@ -79,6 +79,12 @@ def _new_leaf(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().requires_grad_()
 
 
+def _cut_off_view(tensor: torch.Tensor) -> torch.Tensor:
+    """As one that was made under `no_grad`: it says that it needs gradients, but gets none."""
+    with torch.no_grad():
+        return _new_leaf(tensor)[...]
+
+
 def _as_view(tensor: torch.Tensor) -> torch.Tensor:
     """A write to a view drops its hooks, where one to another tensor keeps them."""
     if torch.is_grad_enabled():
@@ -386,7 +392,9 @@ def _as_leaf(session: Session, tensor: torch.Tensor) -> Any:
     if _private.has_hooks(tensor):
         session.committer.ask_for(session.hook_site)
         session.recording.refuse("it hands on a new tensor with a hook that it has registered")
-    rebuilt = Deferred(_new_leaf, (tensor,))
+    base = _private.base_of(tensor)
+    is_cut_off = base is not None and base.requires_grad
+    rebuilt = Deferred(_cut_off_view if is_cut_off else _new_leaf, (tensor,))
     return session.substitutes.setdefault(id(tensor), rebuilt)
 
 
@@ -451,6 +459,7 @@ WITHOUT_AUTOGRAD: dict[Any, Callable[..., Any]] = {
     torch.Tensor.view_as: lambda tensor, _: tensor,
     torch.Tensor.detach: lambda tensor: tensor,
     _new_leaf: lambda tensor: tensor,
+    _cut_off_view: lambda tensor: tensor,
     _as_view: lambda tensor: tensor,
     blank: lambda *_: None,
     _set_gradient: lambda *_: None,
