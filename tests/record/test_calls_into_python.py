@@ -356,6 +356,16 @@ def by_name(x):
     return evaluate("hidden * 2")
 
 
+def listing():
+    time.monotonic()
+    return {name: value for name, value in variables(1).items() if name in ("x", "dead")}
+
+
+def all_listed(x):
+    dead = x * 3  # noqa: F841
+    return listing()
+
+
 def linked(x):
     y = x * 2
     y.back = weakref.ref(x)
@@ -379,6 +389,7 @@ PROGRAMS = {
     "a match": lambda: matched,
     "locals": lambda: shows_its_variables,
     "variables that a text names": lambda: by_name,
+    "variables that a callee lists": lambda: all_listed,
     "a weak reference": lambda: linked,
     "deepcopy": lambda: lambda x: copy.deepcopy([x, x[1:]])[0].add_(1),
     "a copy of a module": lambda: lambda x, net=nn.Linear(4, 2): copy.deepcopy(net)(x).detach(),  # noqa: B008

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import types
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NoReturn
 
 from rushlight import _core
@@ -12,6 +13,7 @@ from rushlight._trace import _followed
 from rushlight._trace._frames import is_own, variable_names
 from rushlight._trace._session import current
 
+READ_OTHER_FRAMES = frozenset(("f_locals", "getargvalues"))
 _MISSING = object()
 
 
@@ -24,6 +26,33 @@ def variables_of(frame: types.FrameType, names: Container[str]) -> dict[str, Any
         if value is not _MISSING:
             found[name] = value
     return found
+
+
+def _functions_in(namespace: dict[str, Any]) -> Iterator[types.FunctionType]:
+    for value in list(namespace.values()):
+        members = vars(value).values() if issubclass(type(value), type) else [value]
+        yield from (member for member in members if type(member) is types.FunctionType)
+
+
+def _may_read_its_caller(function: Any) -> bool:
+    """Whether any function that its module has or imports does so."""
+    function = function.__func__ if type(function) is types.MethodType else function
+    return type(function) is types.FunctionType and any(
+        not READ_OTHER_FRAMES.isdisjoint(other.__code__.co_names)
+        for other in _functions_in(function.__globals__)
+    )
+
+
+def variables_for_call(
+    frame: types.FrameType, function: Any, args: Any, kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """Those that a call into Python may look up in its caller's frame, as `df.query("a > @limit")`
+    does. Keeping all for every call would keep each value in memory."""
+    if _may_read_its_caller(function):
+        return variables_of(frame, variable_names(frame.f_code))
+    given = *(args if type(args) is tuple else ()), *kwargs.values()
+    texts = " ".join(x for x in given if type(x) is str)
+    return variables_of(frame, set(re.findall(r"\w+", texts)))
 
 
 def local_variables() -> dict[str, Any]:

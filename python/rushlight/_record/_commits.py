@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core
-from rushlight._calls._introspection import variables_of
+from rushlight._calls._introspection import variables_for_call
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
 from rushlight._record import _endings
@@ -39,14 +38,6 @@ def _nothing() -> None:
 
 def _varies(value: Any) -> bool:
     return is_symbol(value) or type(value) is Opaque
-
-
-def _variables_named(frame: types.FrameType, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    """A function that evaluates a text, as `df.query("a > @limit")` does, looks these up in its
-    caller's frame."""
-    given = *(args if type(args) is tuple else ()), *kwargs.values()
-    texts = " ".join(x for x in given if type(x) is str)
-    return variables_of(frame, set(re.findall(r"\w+", texts)))
 
 
 def _place_of(frame: types.FrameType) -> Place:
@@ -120,7 +111,7 @@ class Committer:
             not step
             and session.recording.site
             and shown
-            and _variables_named(shown[0], args, kwargs)
+            and variables_for_call(shown[0], function, args, kwargs)
         ):
             kwargs = {**kwargs, VARIABLES: variables}
         if any(position.handling for position, _ in states):

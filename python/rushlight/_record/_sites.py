@@ -12,13 +12,12 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from rushlight import _core
+from rushlight._calls._introspection import READ_OTHER_FRAMES
 from rushlight._calls._tensor_work import imports_torch, suggests_tensor_work
 from rushlight._record._bytecode import flow_of
 from rushlight._record._instructions import as_call
 from rushlight._record._resume_code import origin_of, prologue_length
 from rushlight._trace._frames import is_own
-
-_READ_OTHER_FRAMES = frozenset(("f_locals", "getargvalues"))
 
 
 class Site(NamedTuple):
@@ -50,7 +49,7 @@ class Chooser:
 
     def enclosing_call(self) -> Site | None:
         frames, found = self.recording.frames()[0], None
-        if any(not _READ_OTHER_FRAMES.isdisjoint(frame.f_code.co_names) for frame in frames):
+        if any(not READ_OTHER_FRAMES.isdisjoint(frame.f_code.co_names) for frame in frames):
             return None
         # The first two are the call of the compiled function, and that function.
         for depth in range(len(frames) - 1, 1, -1):
