@@ -209,7 +209,7 @@ static bool keep_number(rush_instance *instance, const rush_expr *number,
 
 /* The new results follow the old ones in the list until all of them are there. */
 static rush_status keep_results(rush_instance *instance, const rush_frame *frame) {
-    const rush_handover *results = &frame->block->results;
+    const rush_results *results = &frame->block->results;
     int old = instance->results.count;
     bool kept = true;
     for (int k = 0; kept && k < results->tensors.count; k++) {

@@ -75,11 +75,11 @@ static rush_status refuse_block(const rush_block *block, rush_purpose purpose, r
             return rush_fail(error, RUSH_UNSUPPORTED, "%s: %s runs only on a GPU",
                              rush_origin_text(node->origin).message, rush_ops[node->op].name);
     }
-    RUSH_EACH (window, block->results.tensors) {
-        if (purpose == RUSH_TO_RUN && (window->conjugated || window->negated))
+    RUSH_EACH (result, block->results.tensors) {
+        if (purpose == RUSH_TO_RUN && (result->window->conjugated || result->window->negated))
             return rush_fail(error, RUSH_UNSUPPORTED,
                              "%s: a result that is conjugated or negated needs PyTorch",
-                             rush_origin_text(window->value->origin).message);
+                             rush_origin_text(result->value->origin).message);
     }
     return RUSH_OK;
 }
@@ -102,6 +102,7 @@ rush_status rush_module_plan(const rush_module *module, const rush_options *opti
     if (status != RUSH_OK) return status;
     if (purpose == RUSH_TO_RUN) rush_require_assumptions(graph, annotations);
     program->native = !options->interpret;
+    program->keeps_bodies = purpose == RUSH_TO_INSPECT;
 
     /* All programs share one table of loaded kernels. */
     static pthread_mutex_t planning = PTHREAD_MUTEX_INITIALIZER;

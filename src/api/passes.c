@@ -8,20 +8,19 @@
 
 /* A body exports each of the block's results once, in their order. */
 static const rush_block *body_of(void *arena, const rush_block *block) {
+    if (block->is_join) return block;
     const rush_body *body = &block->plan->body;
     rush_block *shown = rush_arena_copy(arena, block, sizeof *block);
     shown->nodes = body->block->nodes;
-    shown->results.tensors.items =
-        rush_arena_copy(arena, block->results.tensors.items,
-                        sizeof(rush_window) * (size_t)block->results.tensors.count);
+    RUSH_MOVE_LIST(arena, shown->results.tensors);
     rush_table exported = {0};
-    RUSH_EACH (window, shown->results.tensors) {
-        rush_node *export = rush_table_find(&exported, (uintptr_t)window->value, NULL, NULL);
+    RUSH_EACH (result, shown->results.tensors) {
+        rush_node *export = rush_table_find(&exported, (uintptr_t)result->value, NULL, NULL);
         if (!export) {
             export = body->exports.items[exported.count];
-            rush_table_add(arena, &exported, (uintptr_t)window->value, export);
+            rush_table_add(arena, &exported, (uintptr_t)result->value, export);
         }
-        window->value = export;
+        result->value = export;
     }
     return shown;
 }

@@ -44,8 +44,8 @@ rush_status rush_check_standalone(const rush_program *program, rush_error *error
             if ((*node)->host || rush_op_is((*node)->op, RUSH_GPU_ONLY))
                 return refuse_node(*node, error);
         }
-        RUSH_EACH (window, block->results.tensors) {
-            if (window->conjugated || window->negated)
+        RUSH_EACH (result, block->results.tensors) {
+            if (result->window->conjugated || result->window->negated)
                 return rush_fail(error, RUSH_UNSUPPORTED,
                                  "a result is a lazily conjugated or negated view");
         }
@@ -105,7 +105,7 @@ static rush_content assigned_type(const rush_interface *interface,
     if (assignment->kind == RUSH_TIE_NUMBER)
         return (rush_content){
             .holds = rush_holding_of(block->results.numbers.items[assignment->number]->kind)};
-    const rush_window *window = &block->results.tensors.items[assignment->number];
+    const rush_window *window = block->results.tensors.items[assignment->number].window;
     return tensor_type(window->dtype, &window->sizes);
 }
 

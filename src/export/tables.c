@@ -20,7 +20,6 @@ typedef struct {
     rush_needs *needs;
     rush_writer kernels, numbers, tables; /* in the order in which they are written out */
     rush_table known_kernels, known_integers;
-    rush_table constants; /* the nodes of the plan that is being printed, by their data */
     int constant_count;
     /* Of the variant that is being printed: */
     const char *suffix; /* of its names */
@@ -419,13 +418,13 @@ static void put_step(printer *print, const rush_step *step) {
 
 /* Blocks --------------------------------------------------------------------------------------- */
 
-static void define_constant(printer *print, const rush_node *constant) {
+static void define_constant(printer *print, const rush_link *link) {
     enum { ROW = 16 };
     rush_writer *out = &print->numbers;
     rush_put(out, "static _Alignas(64) const uint8_t constant_%d[] = {", print->constant_count++);
-    for (size_t i = 0; i < constant->data_size; i++)
-        rush_put(out, "%s%d,", i % ROW ? " " : "\n    ", ((const uint8_t *)constant->data)[i]);
-    rush_put_line(out, "%s};", constant->data_size ? "" : "0");
+    for (size_t i = 0; i < link->constant_bytes; i++)
+        rush_put(out, "%s%d,", i % ROW ? " " : "\n    ", ((const uint8_t *)link->constant)[i]);
+    rush_put_line(out, "%s};", link->constant_bytes ? "" : "0");
 }
 
 static void put_link(printer *print, const rush_link *link) {
@@ -433,8 +432,7 @@ static void put_link(printer *print, const rush_link *link) {
              home_name(link->home), link->number);
     if (link->constant) {
         rush_put(&print->tables, ", .constant = constant_%d", print->constant_count);
-        define_constant(print,
-                        rush_table_find(&print->constants, (uintptr_t)link->constant, NULL, NULL));
+        define_constant(print, link);
     }
     rush_put(&print->tables, "}");
 }
@@ -461,18 +459,7 @@ static void put_expr_list(printer *print, const rush_expr_list *list) {
     close_struct(print);
 }
 
-/* A link does not say how long its constant is. */
-static void note_constants(printer *print, const rush_block *body) {
-    print->constants = (rush_table){0};
-    for (int k = 0; body && k < body->nodes.count; k++) {
-        const rush_node *node = body->nodes.items[k];
-        if (node->op == RUSH_OP_CONSTANT && node->data)
-            rush_table_add(&print->arena, &print->constants, (uintptr_t)node->data, node);
-    }
-}
-
 static void put_plan(printer *print, const rush_plan *plan) {
-    note_constants(print, plan->body.block);
     rush_put(&print->tables, ".plan = &(rush_plan)");
     open_struct(print);
     PUT_NUMBER(print, plan, cell_count);

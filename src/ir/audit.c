@@ -212,7 +212,7 @@ static void audit_passed_tensor(rush_audit *audit, const rush_block *block,
                                 const rush_node *parameter) {
     static const char UNLIKE[] = "a tensor does not have its parameter's dtype, sizes and strides";
     rush_exprs *pool = &audit->graph->exprs;
-    const rush_window *window = &block->results.tensors.items[parameter->attrs[0]];
+    const rush_window *window = block->results.tensors.items[parameter->attrs[0]].window;
     rush_insist(audit, window->whole, "it passes whole tensors, without `as`");
     if (!rush_insist(
             audit, window->dtype == parameter->dtype && window->sizes.rank == parameter->sizes.rank,
@@ -229,7 +229,7 @@ static void audit_passed_tensor(rush_audit *audit, const rush_block *block,
 }
 
 static void audit_jump(rush_audit *audit, const rush_block *block) {
-    const rush_handover *passed = &block->results;
+    const rush_results *passed = &block->results;
     int numbers = 0;
     RUSH_EACH (parameter, block->jump->nodes) numbers += (*parameter)->binds != NULL;
     if (!rush_insist(audit,
@@ -250,10 +250,10 @@ static void audit_jump(rush_audit *audit, const rush_block *block) {
 }
 
 void rush_audit_ending(rush_audit *audit, const rush_block *block) {
-    RUSH_EACH (window, block->results.tensors) {
-        rush_insist(audit, !window->value->host, "a host call is no tensor; take its `result`");
-        audit_reading(audit, block, window->value, false);
-        rush_audit_window(audit, window->value, window);
+    RUSH_EACH (result, block->results.tensors) {
+        rush_insist(audit, !result->value->host, "a host call is no tensor; take its `result`");
+        audit_reading(audit, block, result->value, false);
+        rush_audit_window(audit, result->value, result->window);
     }
     if (block->jump) audit_jump(audit, block);
 }

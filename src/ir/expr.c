@@ -73,7 +73,7 @@ static const rush_expr *intern(rush_exprs *pool, const rush_expr *wanted) {
     if (expr) return expr;
     expr = rush_arena_copy(&pool->arena, wanted, sizeof *wanted);
     expr->id = pool->all.count;
-    RUSH_PUSH(&pool->arena, pool->all, expr);
+    RUSH_PUSH_FREEING(&pool->arena, pool->all, expr);
     rush_table_add(&pool->arena, &pool->interned, hash, expr);
     return expr;
 }

@@ -77,23 +77,11 @@ rush_block *rush_block_next(const rush_block *block) {
 #define COPY_ARRAY(arena, array, count)                                                            \
     rush_arena_copy(arena, (const void *)(array), sizeof(__typeof__(*(array))) * (size_t)(count))
 
-/* Dimensions of size 1 count here, since the text form shows how they are mapped. */
-static bool same_map(const void *item, const void *wanted) {
-    const rush_map *a = item, *b = wanted;
-    if (!rush_map_equal(a, b)) return false;
-    for (int d = 0; d < a->sizes.rank; d++)
-        if (a->axis[d] != b->axis[d] || (a->axis[d] != RUSH_NO_AXIS && a->step[d] != b->step[d]))
-            return false;
-    return true;
-}
-
-static const rush_map *shared_map(rush_block *block, const rush_map *map) {
-    uint64_t hash = rush_map_hash(0, map);
-    const rush_map *known = rush_table_find(&block->maps, hash, same_map, map);
-    if (known) return known;
-    known = COPY_ARRAY(&block->arena, map, 1);
-    rush_table_add(&block->arena, &block->maps, hash, known);
-    return known;
+/* A body, which has no parent, never outlives the graph's blocks that it is made from. */
+static bool may_borrow_map(const rush_block *block, const rush_node *node) {
+    const rush_block *source = node->block;
+    return !block->parent && source && source->parent &&
+           source->nodes.items[node->index]->map == node->map;
 }
 
 rush_node *rush_block_append(rush_block *block, const rush_node *node) {
@@ -104,7 +92,8 @@ rush_node *rush_block_append(rush_block *block, const rush_node *node) {
     copy->inputs = (rush_node **)COPY_ARRAY(arena, node->inputs, node->input_count);
     copy->exprs = (const rush_expr **)COPY_ARRAY(arena, node->exprs, node->expr_count);
     copy->attrs = COPY_ARRAY(arena, node->attrs, node->attr_count);
-    if (node->map) copy->map = shared_map(block, node->map);
+    if (node->map && !may_borrow_map(block, node))
+        copy->map = rush_map_share(arena, &block->maps, node->map);
     if (node->data) copy->data = rush_arena_copy(arena, node->data, node->data_size);
     if (node->host) {
         rush_host_call *host = COPY_ARRAY(arena, node->host, 1);
@@ -114,6 +103,29 @@ rush_node *rush_block_append(rush_block *block, const rush_node *node) {
     }
     RUSH_PUSH(arena, block->nodes, copy);
     return copy;
+}
+
+static bool same_window(const void *item, const void *wanted) {
+    const rush_window *a = item, *b = wanted;
+    return a->whole == b->whole && rush_windows_alike(a, b);
+}
+
+const rush_window *rush_block_window(rush_block *block, const rush_window *window) {
+    uint64_t hash = rush_hash_pointer(window->dtype, window->offset);
+    for (int d = 0; d < window->sizes.rank; d++)
+        hash =
+            rush_hash_pointer(rush_hash_pointer(hash, window->sizes.at[d]), window->strides.at[d]);
+    rush_window *known = rush_table_find(&block->windows, hash, same_window, window);
+    if (known) return known;
+    known = COPY_ARRAY(&block->arena, window, 1);
+    known->value = NULL;
+    rush_table_add(&block->arena, &block->windows, hash, known);
+    return known;
+}
+
+void rush_block_add_result(rush_block *block, const rush_window *window) {
+    RUSH_PUSH(&block->arena, block->results.tensors,
+              (rush_handed){window->value, rush_block_window(block, window)});
 }
 
 static bool same_bytes(const void *a, const void *b, size_t count) {

@@ -15,11 +15,11 @@ typedef struct rush_node {
     rush_op op;
     rush_dtype dtype;
     int index; /* its place in its block */
+    int input_count, expr_count, attr_count;
     struct rush_block *block;
     rush_dims sizes;
     rush_dims
         strides; /* its layout, should it come to lie in memory; gapless unless the host made it */
-    int input_count, expr_count, attr_count;
     struct rush_node **inputs;
     const rush_expr **exprs;
     int64_t *attrs;
@@ -50,6 +50,17 @@ typedef struct {
     RUSH_LIST(const rush_expr *) numbers;
 } rush_handover;
 
+typedef struct {
+    rush_node *value;
+    const rush_window *window; /* shared */
+} rush_handed;
+
+/* The same as a block keeps it. */
+typedef struct {
+    RUSH_LIST(rush_handed) tensors;
+    RUSH_LIST(const rush_expr *) numbers;
+} rush_results;
+
 /* A run enters the first successor whose conditions all hold; if there is none, that is an open
  * exit. A block may instead end by returning `results`, or by jumping to a join with them.
  *
@@ -64,11 +75,11 @@ typedef struct rush_block {
     RUSH_LIST(const rush_expr *) conditions;  /* on symbols that earlier blocks bind */
     RUSH_LIST(rush_origin) condition_origins; /* one for each, if it was recorded */
     RUSH_LIST(rush_node *) nodes;
-    rush_table maps; /* which are large and few, so its nodes share them */
+    rush_table maps, windows; /* which are large and few, so they are shared */
     RUSH_LIST(struct rush_block *) successors;
     bool returns, is_join;
     struct rush_block *jump;
-    rush_handover results;
+    rush_results results;
     void *host_data; /* the host's note on how this path ends */
     struct rush_plan *plan;
     rush_origin origin; /* of the decision that leads here */
@@ -112,6 +123,10 @@ rush_block *rush_block_next(const rush_block *block);
 
 /* Appends a copy of `node` and of everything that it owns. */
 rush_node *rush_block_append(rush_block *block, const rush_node *node);
+
+/* The block's one copy of that window, without its `value`. */
+const rush_window *rush_block_window(rush_block *block, const rush_window *window);
+void rush_block_add_result(rush_block *block, const rush_window *window);
 
 /* Whether two nodes do the same, if their inputs are the same. */
 bool rush_nodes_alike(const rush_node *a, const rush_node *b);

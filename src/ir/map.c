@@ -103,8 +103,28 @@ bool rush_map_equal(const rush_map *a, const rush_map *b) {
 uint64_t rush_map_hash(uint64_t hash, const rush_map *map) {
     for (int d = 0; d < map->start.rank; d++) hash = rush_hash_pointer(hash, map->start.at[d]);
     for (int d = 0; d < map->sizes.rank; d++)
-        if (!rush_is(map->sizes.at[d], 1)) hash = rush_hash(hash, (uint64_t)map->axis[d]);
+        if (!rush_is(map->sizes.at[d], 1))
+            hash = rush_hash_pointer(rush_hash(hash, (uint64_t)map->axis[d]), map->sizes.at[d]);
     return hash;
+}
+
+/* Dimensions of size 1 count here, since the text form shows how they are mapped. */
+static bool same_map(const void *item, const void *wanted) {
+    const rush_map *a = item, *b = wanted;
+    if (!rush_map_equal(a, b)) return false;
+    for (int d = 0; d < a->sizes.rank; d++)
+        if (a->axis[d] != b->axis[d] || (a->axis[d] != RUSH_NO_AXIS && a->step[d] != b->step[d]))
+            return false;
+    return true;
+}
+
+const rush_map *rush_map_share(rush_arena *arena, rush_table *maps, const rush_map *map) {
+    uint64_t hash = rush_map_hash(0, map);
+    const rush_map *known = rush_table_find(maps, hash, same_map, map);
+    if (known) return known;
+    known = rush_arena_copy(arena, map, sizeof *map);
+    rush_table_add(arena, maps, hash, known);
+    return known;
 }
 
 /* Joins neighbouring dimensions that walk along one axis without a jump. */

@@ -28,6 +28,9 @@ bool rush_map_is_identity(const rush_map *map, const rush_dims *base_sizes);
 bool rush_map_equal(const rush_map *a, const rush_map *b);
 uint64_t rush_map_hash(uint64_t hash, const rush_map *map);
 
+/* The one copy of `map` in that table. */
+const rush_map *rush_map_share(rush_arena *arena, rush_table *maps, const rush_map *map);
+
 /* A map onto a base of one dimension, from strides. */
 rush_map rush_map_of_memory(const rush_dims *sizes, const rush_dims *strides,
                             const rush_expr *offset);

@@ -109,10 +109,10 @@ static void put_window(printer *print, rush_node *value, const rush_window *wind
              window->negated ? " negated" : "");
 }
 
-static void put_windows(printer *print, const char *opening, const rush_handover *results) {
-    RUSH_EACH (window, results->tensors) {
+static void put_windows(printer *print, const char *opening, const rush_results *results) {
+    RUSH_EACH (result, results->tensors) {
         begin_item(print, opening);
-        put_window(print, window->value, window);
+        put_window(print, result->value, result->window);
     }
 }
 
@@ -260,7 +260,7 @@ static void make_heading(printer *print, const void *subject) {
 
 static void make_ending(printer *print, const void *subject) {
     const rush_block *block = subject;
-    const rush_handover *results = &block->results;
+    const rush_results *results = &block->results;
     if (block->jump) {
         rush_put(&print->line, "jump b%d(", block->jump->id);
         put_numbers(print, "", results->numbers.items, results->numbers.count);

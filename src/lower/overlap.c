@@ -158,7 +158,7 @@ static bool decide_nested(lowering *ctx, const rush_dims *sizes, const rush_dims
 static bool keeps_axes_apart(const rush_tensor *view) {
     uint32_t taken = 0;
     for (int d = 0; !view->flat && d < view->sizes.rank; d++) {
-        const int axis = view->map.axis[d];
+        const int axis = view->map->axis[d];
         if (rush_is(view->sizes.at[d], 1)) continue;
         if (axis == RUSH_NO_AXIS || taken >> axis & 1 || rush_is(view->strides.at[d], 0))
             return false;

@@ -12,7 +12,7 @@ typedef struct {
     rush_arena *arena;
     const rush_schedule *schedule;
     rush_arena scratch;
-    rush_table evaluated, windows;
+    rush_table evaluated;
     rush_expr_list pending;     /* what the next step must evaluate first */
     int last_failure;           /* the last scheduled step after which the run may be undone */
     bool *saved;                /* by cell: undo already has all of this input */
@@ -54,30 +54,12 @@ static rush_expr_list take_pending(assembler *work) {
 
 static rush_step *add_step(assembler *work, rush_step step) {
     if (!work->in_group) step.evaluate = take_pending(work);
-    RUSH_PUSH(&work->scratch, work->plan->steps, step);
+    RUSH_PUSH_FREEING(&work->scratch, work->plan->steps, step);
     return &work->plan->steps.items[work->plan->steps.count - 1];
 }
 
 static rush_storage *storage_of(const assembler *work, rush_node *node) {
     return rush_placement_of(work->schedule, rush_memory_of(node))->storage;
-}
-
-static bool same_window(const void *item, const void *wanted) {
-    const rush_window *a = item, *b = wanted;
-    return a->whole == b->whole && rush_windows_alike(a, b);
-}
-
-/* Windows are large and few, so a plan's places share them. */
-static const rush_window *shared_window(assembler *work, rush_window window) {
-    uint64_t hash = rush_hash_pointer(window.dtype, window.offset);
-    for (int d = 0; d < window.sizes.rank; d++)
-        hash = rush_hash_pointer(rush_hash_pointer(hash, window.sizes.at[d]), window.strides.at[d]);
-    const rush_window *known = rush_table_find(&work->windows, hash, same_window, &window);
-    if (known) return known;
-    window.value = NULL;
-    known = rush_arena_copy(work->arena, &window, sizeof window);
-    rush_table_add(&work->scratch, &work->windows, hash, known);
-    return known;
 }
 
 static rush_place place_in(assembler *work, const rush_storage *storage, rush_window window) {
@@ -90,7 +72,7 @@ static rush_place place_in(assembler *work, const rush_storage *storage, rush_wi
         need(work, window.strides.at[d]);
     }
     need(work, window.offset);
-    return (rush_place){storage->cell, shared_window(work, window)};
+    return (rush_place){storage->cell, rush_block_window(work->plan->owner, &window)};
 }
 
 static rush_window window_through(const assembler *work, const rush_node *base,
@@ -161,7 +143,7 @@ static void prepare_write(assembler *work, rush_node *node, int at) {
 }
 
 static void add_band(assembler *work, int at, int count) {
-    const rush_band *band =
+    rush_band *band =
         rush_band_assemble(work->plan, work->schedule, &work->schedule->steps.items[at], count);
     need(work, band->units);
     if (band->draw.node) rush_node_each_expr(band->draw.node, need, work);
@@ -325,7 +307,10 @@ static void link_storage(assembler *work, const rush_storage *storage) {
         return;
     }
     if (storage->home == RUSH_IN_TILE) return;
-    if (storage->home == RUSH_IN_CONSTANT) link.constant = storage->shape->data;
+    if (storage->home == RUSH_IN_CONSTANT) {
+        link.constant = storage->shape->data;
+        link.constant_bytes = storage->shape->data_size;
+    }
     if (storage->home == RUSH_IN_ARENA) {
         rush_slot *slot = &work->plan->slots.items[link.number = storage->slot];
         const rush_expr *bytes = rush_bytes_of(pool, storage->shape);
@@ -410,7 +395,7 @@ static void plan_exit(assembler *work, const rush_block *block, const int *resul
     for (int k = 0; k < block->results.tensors.count; k++)
         RUSH_PUSH(&work->scratch, plan->results,
                   place_in(work, storage_of(work, exports[result_exports[k]]),
-                           block->results.tensors.items[k]));
+                           *block->results.tensors.items[k].window));
     RUSH_EACH (number, block->results.numbers) need(work, *number);
     plan->on_exit = take_pending(work);
 }

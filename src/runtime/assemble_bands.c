@@ -6,7 +6,7 @@ static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
     rush_exprs *pool = schedule->pool;
     const rush_storage *storage = rush_placement_of(schedule, access->memory)->storage;
     const rush_expr *size = rush_int(pool, rush_dtype_size(access->dtype));
-    rush_pointer pointer = {storage->cell, rush_mul(pool, access->offset, size), -1, NULL};
+    rush_pointer pointer = {storage->cell, rush_mul(pool, access->offset, size), .tile = -1};
     if (storage->home != RUSH_IN_TILE) return pointer;
     const int *tile = rush_table_find(tiles, (uintptr_t)storage, NULL, NULL);
     pointer.tile = tile ? *tile : band->tile_bytes.count;
@@ -17,36 +17,57 @@ static rush_pointer pointer_for(rush_band *band, const rush_schedule *schedule,
     return pointer;
 }
 
+static const rush_window *window_of(rush_plan *plan, rush_exprs *pool, const rush_node *value) {
+    return rush_block_window(plan->owner, &(rush_window){.dtype = value->dtype,
+                                                         .sizes = value->sizes,
+                                                         .strides = value->strides,
+                                                         .offset = rush_int(pool, 0)});
+}
+
+static rush_source source_of(const rush_schedule *schedule, const rush_kernel *kernel) {
+    rush_arena arena = {0};
+    rush_source source = rush_print_c(&arena, kernel);
+    source.body = rush_graph_text(schedule->graph, source.body);
+    RUSH_MOVE_LIST(&schedule->body->block->arena, source.pointers);
+    RUSH_MOVE_LIST(schedule->arena, source.numbers);
+    rush_arena_free(&arena);
+    return source;
+}
+
+static void add_launch(rush_plan *plan, rush_band *band, const rush_schedule *schedule,
+                       rush_kernel *kernel, rush_table *tiles) {
+    rush_arena *arena = schedule->arena;
+    rush_launch *launch = RUSH_NEW(arena, rush_launch, 1);
+    *launch = (rush_launch){.kernel = kernel,
+                            .summary = rush_summarize(schedule, kernel),
+                            .source = source_of(schedule, kernel),
+                            .rows = rush_kernel_rows(schedule->pool, kernel),
+                            .elements = rush_dims_product(schedule->pool, &kernel->extents),
+                            .is_static = rush_dims_constant(&kernel->extents)};
+    launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
+    for (int k = 0; k < launch->source.pointers.count; k++) {
+        const rush_statement *access = launch->source.pointers.items[k];
+        launch->pointers[k] = pointer_for(band, schedule, access, tiles);
+        launch->pointers[k].memory = window_of(plan, schedule->pool, access->memory);
+        launch->is_static &=
+            rush_is_constant(access->offset) && rush_dims_constant(&access->strides);
+        if (access->varies == (1U << kernel->extents.rank) - 1 &&
+            !rush_op_is(access->op, RUSH_REDUCES))
+            launch->bytes_per_element += (int)rush_dtype_size(access->dtype);
+        if (!rush_kernel_is_total(kernel) || !rush_op_is(access->op, RUSH_REDUCES)) continue;
+        launch->pointers[k].partial = access;
+        band->partial_count++;
+    }
+    RUSH_PUSH(arena, band->launches, launch);
+    RUSH_PUSH(arena, plan->sources, &launch->source);
+}
+
 rush_band *rush_band_assemble(rush_plan *plan, const rush_schedule *schedule,
                               const rush_scheduled *steps, int count) {
-    rush_arena *arena = schedule->arena;
-    rush_band *band = RUSH_NEW(arena, rush_band, 1);
+    rush_band *band = RUSH_NEW(schedule->arena, rush_band, 1);
     rush_table tiles = {0};
     band->units = rush_band_units(schedule->pool, steps, count);
-    for (int i = 0; i < count; i++) {
-        const rush_kernel *kernel = steps[i].kernel;
-        rush_launch *launch = RUSH_NEW(arena, rush_launch, 1);
-        *launch = (rush_launch){.kernel = kernel,
-                                .source = rush_print_c(schedule->scratch, kernel),
-                                .rows = rush_kernel_rows(schedule->pool, kernel),
-                                .elements = rush_dims_product(schedule->pool, &kernel->extents)};
-        launch->source.body = rush_graph_text(schedule->graph, launch->source.body);
-        RUSH_MOVE_LIST(arena, launch->source.pointers);
-        RUSH_MOVE_LIST(arena, launch->source.numbers);
-        launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
-        for (int k = 0; k < launch->source.pointers.count; k++) {
-            const rush_statement *access = launch->source.pointers.items[k];
-            launch->pointers[k] = pointer_for(band, schedule, access, &tiles);
-            if (access->varies == (1U << kernel->extents.rank) - 1 &&
-                !rush_op_is(access->op, RUSH_REDUCES))
-                launch->bytes_per_element += (int)rush_dtype_size(access->dtype);
-            if (!rush_kernel_is_total(kernel) || !rush_op_is(access->op, RUSH_REDUCES)) continue;
-            launch->pointers[k].partial = access;
-            band->partial_count++;
-        }
-        RUSH_PUSH(arena, band->launches, launch);
-        RUSH_PUSH(arena, plan->sources, &launch->source);
-    }
+    for (int i = 0; i < count; i++) add_launch(plan, band, schedule, steps[i].kernel, &tiles);
     if (steps->draw) {
         const rush_statement store = {.dtype = steps->draw->dtype,
                                       .memory = steps->draw,

@@ -42,7 +42,7 @@ static place_list *live_in(const analysis *work, const rush_block *block) {
 }
 
 static void add_drop(rush_plan *plan, int step, int place) {
-    RUSH_PUSH(&plan->body.block->arena, plan->drops, (rush_event){step, place, NULL});
+    RUSH_PUSH(&plan->owner->arena, plan->drops, (rush_event){step, place, NULL});
 }
 
 static int by_step(const void *a, const void *b) {

@@ -4,6 +4,7 @@
 
 #include "codegen/print_c.h"
 #include "kernels/choice.h"
+#include "runtime/summary.h"
 #include "schedule/schedule.h"
 
 /* A strided array inside a cell. */
@@ -23,14 +24,17 @@ typedef struct {
     const rush_expr *offset;       /* in bytes */
     int tile;                      /* which of the band's tile buffers, or -1 */
     const rush_statement *partial; /* a reduction over the rows, which each tile does a part of */
+    const rush_window *memory;     /* all of the value that it points into */
 } rush_pointer;
 
 typedef struct {
-    const rush_kernel *kernel;
+    rush_kernel *kernel;
+    rush_summary summary;
     rush_source source;
     rush_pointer *pointers;
     const rush_expr *rows, *elements;
     int bytes_per_element;
+    bool is_static; /* its extents, offsets and strides are constants */
 } rush_launch;
 
 typedef struct {
@@ -80,7 +84,7 @@ typedef enum {
 typedef struct {
     rush_step_kind kind;
     rush_expr_list evaluate; /* first, in this order */
-    const rush_band *band;
+    rush_band *band;
     const rush_chain *chain;
     const rush_node *node;
     rush_place *inputs;
@@ -99,6 +103,7 @@ typedef struct {
     rush_home home;
     int number; /* the input, the slot, or the place among the values kept between blocks */
     const void *constant;
+    size_t constant_bytes;
     int source;       /* the place of the parameter, for an export that lies in one */
     int needed_until; /* the step after a large parameter's last use; 0 for a small one */
 } rush_link;
@@ -123,7 +128,8 @@ typedef struct {
 
 /* A join's plan has only `symbols`, and `exports` whose cells count the jump's tensors. */
 typedef struct rush_plan {
-    rush_body body;                       /* its block's arena holds the plan */
+    rush_block *owner; /* its arena holds the plan */
+    rush_body body;    /* zeroed once the plan is detached: see runtime/detach.h */
     RUSH_LIST(rush_expr_list) conditions; /* what to evaluate before each of the block's */
     rush_expr_list on_entry, on_exit, symbols;
     int cell_count;

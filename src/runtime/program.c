@@ -3,6 +3,7 @@
 
 #include "codegen/loader.h"
 #include "ir/verify.h"
+#include "runtime/detach.h"
 #include "runtime/drops.h"
 #include "support/isa.h"
 #include "support/text.h"
@@ -95,15 +96,23 @@ static wanted_values wanted_of(rush_program *program, rush_arena *arena, const r
 }
 
 static void free_plan(rush_block *block) {
-    if (block->plan) rush_block_free(block->plan->body.block);
+    if (!block->plan) return;
+    if (block->plan->body.block) rush_block_free(block->plan->body.block);
+    rush_block_free(block->plan->owner);
     block->plan = NULL;
 }
 
-static void plan_join(rush_program *program, rush_block *join) {
+static rush_plan *renew_plan(rush_block *block) {
+    free_plan(block);
     rush_block *owner = rush_block_new(NULL);
-    free_plan(join);
-    rush_plan *plan = join->plan = RUSH_NEW(&owner->arena, rush_plan, 1);
-    plan->body.block = owner;
+    block->plan = RUSH_NEW(&owner->arena, rush_plan, 1);
+    block->plan->owner = owner;
+    return block->plan;
+}
+
+static void plan_join(rush_program *program, rush_block *join) {
+    rush_plan *plan = renew_plan(join);
+    rush_block *owner = plan->owner;
     RUSH_EACH (node, join->nodes) {
         if ((*node)->binds) RUSH_PUSH(&owner->arena, plan->symbols, (*node)->binds);
     }
@@ -130,24 +139,23 @@ static void note_saved_inputs(rush_program *program, const rush_plan *plan,
 static void plan_block(rush_program *program, rush_block *block) {
     rush_arena scratch = {0};
     wanted_values wanted = wanted_of(program, &scratch, block);
-    rush_body body = rush_simplify(block, &wanted.nodes);
+    rush_plan *plan = renew_plan(block);
+    rush_body *body = &plan->body;
+    *body = rush_simplify(block, &wanted.nodes);
     if (program->native && !program->device)
-        rush_prepare_body(&body, &program->graph.exprs, &program->frozen);
-    free_plan(block);
-    rush_plan *plan = block->plan = RUSH_NEW(&body.block->arena, rush_plan, 1);
-    plan->body = body;
+        rush_prepare_body(body, &program->graph.exprs, &program->frozen);
 
-    crossing **parameters = RUSH_NEW(&scratch, crossing *, body.parameters.count);
-    bool *dead_after = RUSH_NEW(&scratch, bool, body.parameters.count);
-    for (int k = 0; k < body.parameters.count; k++) {
-        parameters[k] = read_in(program, body.parameters.items[k], block);
+    crossing **parameters = RUSH_NEW(&scratch, crossing *, body->parameters.count);
+    bool *dead_after = RUSH_NEW(&scratch, bool, body->parameters.count);
+    for (int k = 0; k < body->parameters.count; k++) {
+        parameters[k] = read_in(program, body->parameters.items[k], block);
         dead_after[k] = may_overwrite(parameters[k], block);
     }
-    rush_schedule schedule = {.arena = &body.block->arena,
+    rush_schedule schedule = {.arena = &plan->owner->arena,
                               .scratch = &scratch,
                               .pool = &program->graph.exprs,
                               .graph = &program->graph,
-                              .body = &plan->body,
+                              .body = body,
                               .vector_bytes =
                                   program->native ? rush_isa_vector_bytes(rush_current_isa()) : 0,
                               .may_overwrite = dead_after,
@@ -181,6 +189,7 @@ static void plan_block(rush_program *program, rush_block *block) {
     needs->stale = false;
     program->most_cells = RUSH_MAX(program->most_cells, plan->cell_count);
     rush_arena_free(&scratch);
+    if (!program->device && !program->keeps_bodies) rush_plan_detach(plan);
 }
 
 typedef struct {

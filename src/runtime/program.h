@@ -10,6 +10,7 @@
 typedef struct rush_program {
     rush_graph graph;
     bool native;
+    bool keeps_bodies;   /* to print them; one with a device always does */
     rush_device *device; /* its own; NULL for the CPU */
     int compiler_runs;
     rush_frozen frozen;

@@ -50,7 +50,7 @@ static void use_memory(subject *work, int cell, const rush_window *window) {
     work->bytes[cell] = RUSH_MAX(work->bytes[cell], (size_t)(end * rush_dtype_size(window->dtype)));
 }
 
-static bool describe_band(subject *work, rush_exprs *pool, const rush_band *band) {
+static bool describe_band(subject *work, const rush_band *band) {
     double elements = 0;
     const rush_node *draw = band->draw.node;
     if (draw) {
@@ -61,20 +61,12 @@ static bool describe_band(subject *work, rush_exprs *pool, const rush_band *band
     RUSH_EACH (each, band->launches) {
         const rush_launch *launch = *each;
         work->key = rush_hash_bytes(work->key, launch->source.body, strlen(launch->source.body));
-        work->is_static &= rush_dims_constant(&launch->kernel->extents);
+        work->is_static &= launch->is_static;
         describe(work, launch->elements);
         elements += rush_typical(launch->elements);
         for (int k = 0; k < launch->source.pointers.count; k++) {
-            const rush_statement *access = launch->source.pointers.items[k];
-            const rush_node *memory = access->memory;
-            work->is_static &=
-                rush_is_constant(access->offset) && rush_dims_constant(&access->strides);
-            if (launch->pointers[k].tile >= 0) continue;
-            use_memory(work, launch->pointers[k].cell,
-                       &(rush_window){.dtype = memory->dtype,
-                                      .sizes = memory->sizes,
-                                      .strides = memory->strides,
-                                      .offset = rush_int(pool, 0)});
+            const rush_pointer *pointer = &launch->pointers[k];
+            if (pointer->tile < 0) use_memory(work, pointer->cell, pointer->memory);
         }
     }
     return elements >= FEWEST_ELEMENTS;
@@ -96,16 +88,14 @@ static bool describe_routine(subject *work, const rush_step *step) {
 static int thread_limit(void) { return rush_workers_for(INFINITY); }
 
 /* False for a step that has no choices, or too little work for them to matter. */
-static bool describe_step(subject *work, rush_exprs *pool) {
+static bool describe_step(subject *work) {
     rush_step *step = work->step;
     const uint64_t machine[] = {FORMAT, rush_current_isa(), (uint64_t)thread_limit(),
                                 (uint64_t)sysconf(_SC_LEVEL2_CACHE_SIZE)};
     work->key = rush_hash_bytes(0, machine, sizeof machine);
     work->is_static = true;
-    work->choice =
-        step->kind == RUSH_STEP_BAND ? &((rush_band *)step->band)->choice : &step->choice;
-    if (step->kind == RUSH_STEP_BAND)
-        return describe_band(work, pool, step->band) && work->is_static;
+    work->choice = step->kind == RUSH_STEP_BAND ? &step->band->choice : &step->choice;
+    if (step->kind == RUSH_STEP_BAND) return describe_band(work, step->band) && work->is_static;
     rush_op op = step->kind == RUSH_STEP_NODE ? step->node->op : RUSH_OP_COPY;
     return (op == RUSH_OP_MATMUL || op == RUSH_OP_CONVOLUTION || op == RUSH_OP_ATTENTION) &&
            describe_routine(work, step) && work->is_static;
@@ -237,7 +227,7 @@ void rush_tune(rush_graph *graph, rush_tuning_progress *progress, void *context)
         size_t *bytes = RUSH_NEW(&arena, size_t, cells);
         RUSH_EACH (step, block->plan->steps) {
             subject work = {.step = step, .bytes = bytes, .cell_count = cells};
-            if (!describe_step(&work, pool) || recall(&work, cache)) continue;
+            if (!describe_step(&work) || recall(&work, cache)) continue;
             RUSH_PUSH(&arena, unknown, work);
             if (!rush_table_find(&distinct, work.key, NULL, NULL))
                 rush_table_add(&arena, &distinct, work.key, step);
@@ -248,7 +238,7 @@ void rush_tune(rush_graph *graph, rush_tuning_progress *progress, void *context)
         if (recall(work, NULL)) continue;
         if (!progress(context, done++, (int)distinct.count)) break;
         memset(work->bytes, 0, sizeof *work->bytes * (size_t)work->cell_count);
-        describe_step(work, pool);
+        describe_step(work);
         if (tune_step(work, pool)) store(work, cache);
     }
     rush_arena_free(&arena);

@@ -117,7 +117,7 @@ static void finish_band(const rush_schedule *schedule, int first, int end) {
     const rush_expr *units = rush_band_units(schedule->pool, &steps[first], end - first);
     for (int i = first; i < end; i++) {
         rush_kernel *kernel = steps[i].kernel;
-        rush_kernel_unroll(schedule->arena, schedule->pool, kernel);
+        rush_kernel_unroll(&schedule->body->block->arena, schedule->pool, kernel);
         const rush_expr *rows = rush_kernel_rows(schedule->pool, kernel);
         /* The runtime cuts a lone kernel's rows between vectors. */
         kernel->whole_vectors = kernel->vector_loop == 0 && rush_is_whole_vectors(rows) &&

@@ -18,7 +18,8 @@ typedef struct {
 
 static int add_step(fuser *fuse, rush_kernel *kernel, rush_node *node) {
     rush_schedule *schedule = fuse->schedule;
-    RUSH_PUSH(schedule->scratch, schedule->steps, (rush_scheduled){.kernel = kernel, .node = node});
+    RUSH_PUSH_FREEING(schedule->scratch, schedule->steps,
+                      (rush_scheduled){.kernel = kernel, .node = node});
     return schedule->steps.count - 1;
 }
 
@@ -287,7 +288,7 @@ void rush_fuse(rush_schedule *schedule) {
         if (!step->kernel) continue;
         drop_unread_stores(schedule, step->kernel);
         rush_kernel_arrange(schedule->pool, step->kernel, schedule->vector_bytes);
-        RUSH_MOVE_LIST(schedule->arena, step->kernel->statements);
+        RUSH_MOVE_LIST(&schedule->body->block->arena, step->kernel->statements);
     }
     rush_arena_free(&fuse.statements);
 }

@@ -67,7 +67,7 @@ typedef struct {
 } rush_scheduled;
 
 typedef struct {
-    rush_arena *arena;   /* the plan's, for the kernels */
+    rush_arena *arena;   /* the plan's, for the kernels; their statements lie in the body's */
     rush_arena *scratch; /* for all that only planning reads */
     rush_exprs *pool;
     rush_graph *graph;

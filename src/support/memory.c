@@ -93,11 +93,32 @@ char *rush_arena_text(rush_arena *arena, const char *text) {
     return rush_arena_copy(arena, text, strlen(text) + 1);
 }
 
+bool rush_arena_holds(const rush_arena *arena, const void *memory) {
+    for (const struct rush_chunk *chunk = arena->last; chunk; chunk = chunk->previous)
+        if ((uintptr_t)memory - (uintptr_t)chunk->data < chunk->size) return true;
+    return false;
+}
+
+static void free_chunk(struct rush_chunk *chunk) {
+    if (chunk->in_trial.le_prev) LIST_REMOVE(chunk, in_trial);
+    free(chunk);
+}
+
+void rush_arena_give(rush_arena *arena, const void *memory, size_t bytes) {
+    if (bytes <= LARGEST_CHUNK) return;
+    for (struct rush_chunk *later = arena->last; later; later = later->previous) {
+        struct rush_chunk *chunk = later->previous;
+        if (!chunk || chunk->data != memory) continue;
+        later->previous = chunk->previous;
+        free_chunk(chunk);
+        return;
+    }
+}
+
 void rush_arena_free(rush_arena *arena) {
     for (struct rush_chunk *chunk = arena->last, *previous; chunk; chunk = previous) {
         previous = chunk->previous;
-        if (chunk->in_trial.le_prev) LIST_REMOVE(chunk, in_trial);
-        free(chunk);
+        free_chunk(chunk);
     }
     *arena = (rush_arena){0};
 }

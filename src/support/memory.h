@@ -42,6 +42,10 @@ typedef struct {
 void *rush_arena_take(rush_arena *arena, size_t bytes); /* zeroed */
 void *rush_arena_copy(rush_arena *arena, const void *source, size_t bytes);
 char *rush_arena_text(rush_arena *arena, const char *text);
+bool rush_arena_holds(const rush_arena *arena, const void *memory);
+
+/* Frees what has been taken ahead of the rest, if it is so large as to have a chunk to itself. */
+void rush_arena_give(rush_arena *arena, const void *memory, size_t bytes);
 void rush_arena_free(rush_arena *arena);
 
 #define RUSH_NEW(arena, type, count)                                                               \
@@ -63,6 +67,16 @@ void *rush_list_grow(rush_arena *arena, void *items, int *capacity, size_t item_
                                           sizeof(__typeof__(*(list).items)));                      \
         (list).items[(list).count] = __VA_ARGS__;                                                  \
         (list).count++;                                                                            \
+    } while (0)
+
+/* The same for a long list whose items nothing points to, so that it need not leave copies behind.
+ */
+#define RUSH_PUSH_FREEING(arena, list, ...)                                                        \
+    do {                                                                                           \
+        const void *old_ = (const void *)(list).items;                                             \
+        const size_t bytes_ = sizeof(__typeof__(*(list).items)) * (size_t)(list).count;            \
+        RUSH_PUSH(arena, list, __VA_ARGS__);                                                       \
+        if ((const void *)(list).items != old_) rush_arena_give(arena, old_, bytes_);              \
     } while (0)
 
 /* Gives an empty list room for `room` items. Growing would leave up to three times that unused. */

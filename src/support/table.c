@@ -28,12 +28,13 @@ static void place(rush_table *table, struct rush_table_slot slot) {
 }
 
 void rush_table_add(rush_arena *arena, rush_table *table, uint64_t hash, const void *item) {
-    if (2 * table->count >= table->capacity) {
+    if (4 * table->count >= 3 * table->capacity) {
         rush_table old = *table;
         table->capacity = old.capacity ? 2 * old.capacity : 16;
         table->slots = RUSH_NEW(arena, struct rush_table_slot, table->capacity);
         for (size_t i = 0; i < old.capacity; i++)
             if (old.slots[i].item) place(table, old.slots[i]);
+        rush_arena_give(arena, old.slots, sizeof *old.slots * old.capacity);
     }
     place(table, (struct rush_table_slot){hash, item});
     table->count++;

@@ -214,7 +214,7 @@ static void parse_handed(rush_parser *parser, rush_table *passed) {
         window.value = copy;
     }
     if (passed) rush_table_add(&parser->line_arena, passed, (uintptr_t)window.value, window.value);
-    RUSH_PUSH(&block->arena, block->results.tensors, window);
+    rush_block_add_result(block, &window);
 }
 
 static void parse_return(rush_parser *parser) {

@@ -22,8 +22,8 @@ static bool is_closed(const grafting *work, const rush_block *block) {
         for (int k = 0; k < (*node)->input_count; k++)
             if (!twin_of(work, (*node)->inputs[k])) return false;
     }
-    RUSH_EACH (window, block->results.tensors) {
-        if (!twin_of(work, window->value)) return false;
+    RUSH_EACH (result, block->results.tensors) {
+        if (!twin_of(work, result->value)) return false;
     }
     return true;
 }
@@ -102,7 +102,7 @@ static void attach_rest(grafting *work, rush_block *parent) {
             for (int k = 0; k < (*node)->input_count; k++)
                 (*node)->inputs[k] = twin_of(work, (*node)->inputs[k]);
         }
-        RUSH_EACH (window, block->results.tensors) window->value = twin_of(work, window->value);
+        RUSH_EACH (result, block->results.tensors) result->value = twin_of(work, result->value);
         attach(work, parent, block);
         give_precedence(work->trace, block);
         if (block->jump && !block->jump->id) attach(work, &work->trace->graph->root, block->jump);

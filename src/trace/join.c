@@ -70,12 +70,14 @@ static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, rush
 static rush_tensor renamed_tensor(rush_trace *trace, rush_passage *passage, rush_tensor tensor) {
     rename_dims(trace, passage, &tensor.sizes);
     rename_dims(trace, passage, &tensor.strides);
-    rename_dims(trace, passage, &tensor.map.sizes);
-    rename_dims(trace, passage, &tensor.map.start);
+    rush_map map = *tensor.map;
+    rename_dims(trace, passage, &map.sizes);
+    rename_dims(trace, passage, &map.start);
     tensor.offset = rename_expr(trace, passage, tensor.offset, true, 0);
-    for (int d = 0; d < tensor.map.sizes.rank; d++)
-        if (tensor.map.axis[d] != RUSH_NO_AXIS)
-            tensor.map.step[d] = rename_expr(trace, passage, tensor.map.step[d], true, 0);
+    for (int d = 0; d < map.sizes.rank; d++)
+        if (map.axis[d] != RUSH_NO_AXIS)
+            map.step[d] = rename_expr(trace, passage, map.step[d], true, 0);
+    tensor.map = rush_trace_map(trace, map);
     return tensor;
 }
 
@@ -112,11 +114,12 @@ bool rush_passage_add_tensor(rush_trace *trace, rush_passage *passage, rush_tens
     rush_passage_add_word(passage, (uint64_t)renamed.offset->id);
     describe_dims(passage, &renamed.sizes);
     describe_dims(passage, &renamed.strides);
-    describe_dims(passage, &renamed.map.start);
-    for (int d = 0; d < renamed.map.sizes.rank; d++) {
-        int axis = renamed.map.axis[d];
+    describe_dims(passage, &renamed.map->start);
+    for (int d = 0; d < renamed.map->sizes.rank; d++) {
+        int axis = renamed.map->axis[d];
         rush_passage_add_word(passage, (uint64_t)(axis - RUSH_NO_AXIS));
-        if (axis != RUSH_NO_AXIS) rush_passage_add_word(passage, (uint64_t)renamed.map.step[d]->id);
+        if (axis != RUSH_NO_AXIS)
+            rush_passage_add_word(passage, (uint64_t)renamed.map->step[d]->id);
     }
     return true;
 }
@@ -126,6 +129,7 @@ rush_block *rush_trace_new_join(rush_trace *trace, rush_passage *passage) {
     join->is_join = true;
     join->origin = trace->origin;
     RUSH_PUSH(&trace->arena, trace->state->joins, join);
+    RUSH_RESERVE(&join->arena, join->nodes, passage->parameters.count + passage->buffers.count);
     for (int64_t k = 0; k < passage->parameters.count; k++)
         rush_block_append(join, &(rush_node){.op = RUSH_OP_NUMBER_ARGUMENT,
                                              .binds = passage->parameters.items[k],

@@ -30,6 +30,9 @@ struct rush_trace_state {
     rush_table counts;               /* by join: `node_count` when the path first entered it */
     RUSH_LIST(rush_fact) facts;      /* by expression id */
     RUSH_LIST(rush_buffer *) loaded; /* the inputs that have a value in this block */
+    rush_table maps;                 /* of the tensors */
+    rush_arena block_arena;
+    rush_table views_and_fills; /* of this block, in that arena */
     int symbol_count;
     int first_bound_here; /* the oldest symbol that this block binds */
     int effect_count, node_count;
@@ -45,6 +48,10 @@ void rush_begin_dropped_leg(rush_trace *trace, rush_block *last);
 rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data);
 
 void rush_restore_examples(rush_trace *trace, const rush_leg *leg);
+
+static inline const rush_map *rush_trace_map(rush_trace *trace, rush_map map) {
+    return rush_map_share(&trace->arena, &trace->state->maps, &map);
+}
 
 static inline rush_block *rush_current_block(const rush_trace *trace) {
     return trace->state->path.items[trace->state->path.count - 1];

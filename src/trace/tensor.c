@@ -4,12 +4,13 @@
 
 static rush_tensor *tensor_of_buffer(rush_trace *trace, const rush_buffer *buffer) {
     rush_tensor *tensor = RUSH_NEW(&trace->arena, rush_tensor, 1);
-    *tensor = (rush_tensor){.buffer = rush_arena_copy(&trace->arena, buffer, sizeof *buffer),
-                            .dtype = buffer->dtype,
-                            .sizes = buffer->sizes,
-                            .strides = buffer->strides,
-                            .offset = rush_int(trace->pool, 0),
-                            .map = rush_map_identity(trace->pool, &buffer->sizes)};
+    *tensor =
+        (rush_tensor){.buffer = rush_arena_copy(&trace->arena, buffer, sizeof *buffer),
+                      .dtype = buffer->dtype,
+                      .sizes = buffer->sizes,
+                      .strides = buffer->strides,
+                      .offset = rush_int(trace->pool, 0),
+                      .map = rush_trace_map(trace, rush_map_identity(trace->pool, &buffer->sizes))};
     return tensor;
 }
 
@@ -87,10 +88,10 @@ static rush_tensor *copy_tensor(rush_trace *trace, const rush_tensor *tensor) {
 }
 
 /* A dimension of size 1 has the stride that eager gives it: the extent of what follows. */
-static void settle_unit_strides(rush_exprs *pool, rush_tensor *tensor) {
+static void settle_unit_strides(rush_exprs *pool, rush_tensor *tensor, const rush_map *map) {
     const rush_expr *extent = rush_int(pool, 1);
     for (int d = tensor->sizes.rank - 1; d >= 0; d--) {
-        if (rush_is(tensor->sizes.at[d], 1) && tensor->map.axis[d] == RUSH_NO_AXIS)
+        if (rush_is(tensor->sizes.at[d], 1) && map->axis[d] == RUSH_NO_AXIS)
             tensor->strides.at[d] = extent;
         extent = rush_mul(pool, tensor->sizes.at[d], tensor->strides.at[d]);
     }
@@ -102,9 +103,8 @@ rush_tensor *rush_tensor_view(rush_trace *trace, const rush_tensor *base, const 
     view->sizes = map->sizes;
     view->offset =
         rush_add(pool, base->offset, rush_map_address(pool, map, &base->strides, &view->strides));
-    view->map = *map;
-    settle_unit_strides(pool, view);
-    view->map = rush_map_compose(pool, &base->map, map);
+    settle_unit_strides(pool, view, map);
+    view->map = rush_trace_map(trace, rush_map_compose(pool, base->map, map));
     return view;
 }
 
@@ -116,7 +116,7 @@ rush_tensor *rush_tensor_strided(rush_trace *trace, const rush_tensor *base, rus
     view->sizes = *sizes;
     view->strides = *strides;
     view->offset = offset;
-    view->map = rush_map_of_memory(sizes, strides, offset);
+    view->map = rush_trace_map(trace, rush_map_of_memory(sizes, strides, offset));
     view->flat = true;
     return view;
 }
@@ -169,9 +169,13 @@ rush_tensor *rush_tensor_reshape(rush_trace *trace, const rush_tensor *base,
     }
     rush_tensor *view =
         rush_tensor_strided(trace, base, base->dtype, sizes, &strides, base->offset);
-    settle_unit_strides(pool, view);
+    settle_unit_strides(pool, view, view->map);
     /* A map onto the buffer's own dimensions lets readers fuse with what computes it. */
-    if (rush_map_reshape(pool, &base->map, sizes, &view->map)) view->flat = base->flat;
+    rush_map map;
+    if (rush_map_reshape(pool, base->map, sizes, &map)) {
+        view->map = rush_trace_map(trace, map);
+        view->flat = base->flat;
+    }
     return view;
 }
 
@@ -191,7 +195,7 @@ static rush_node *base_of(rush_trace *trace, const rush_tensor *tensor) {
 }
 
 rush_node *rush_read(rush_trace *trace, const rush_tensor *tensor) {
-    return rush_view(trace, base_of(trace, tensor), &tensor->map);
+    return rush_view(trace, base_of(trace, tensor), tensor->map);
 }
 
 /* The map that undoes `map`, if that only reorders the base's dimensions and adds or drops 1s. */
@@ -219,7 +223,7 @@ static rush_node *write_to_memory(rush_trace *trace, const rush_tensor *tensor, 
     rush_buffer *buffer = tensor->buffer;
     rush_node *old = value_in_memory(trace, buffer);
     rush_node *memory =
-        rush_update(trace, rush_flatten(trace, old, tensor->dtype), &tensor->map, value);
+        rush_update(trace, rush_flatten(trace, old, tensor->dtype), tensor->map, value);
     memory = rush_flatten(trace, memory, buffer->dtype);
     if (rush_dtype_size(tensor->dtype) > rush_dtype_size(buffer->dtype)) {
         /* The buffer may end in bytes that make no whole element of the wider dtype. */
@@ -235,15 +239,15 @@ void rush_write(rush_trace *trace, const rush_tensor *tensor, rush_node *value) 
     value = rush_expand(trace, value, &tensor->sizes);
     /* `x[a:b] += y` ends by assigning the slice to itself. */
     if (!tensor->flat && value->op == RUSH_OP_VIEW && value->inputs[0] == buffer->value &&
-        rush_map_equal(value->map, &tensor->map))
+        rush_map_equal(value->map, tensor->map))
         return;
     rush_map inverse;
     if (tensor->flat)
         value = write_to_memory(trace, tensor, value);
-    else if (invert(trace->pool, &tensor->map, &buffer->sizes, &inverse))
+    else if (invert(trace->pool, tensor->map, &buffer->sizes, &inverse))
         value = rush_view(trace, value, &inverse);
     else
-        value = rush_update(trace, rush_buffer_value(trace, buffer), &tensor->map, value);
+        value = rush_update(trace, rush_buffer_value(trace, buffer), tensor->map, value);
     rush_dims strides = rush_gapless_like(trace, &buffer->sizes, &buffer->strides);
     set_value(trace, buffer, own_copy(trace, value, &strides));
     buffer->dirty = buffer->input >= 0;

@@ -10,6 +10,8 @@ static void begin_block(rush_trace *trace, rush_block *parent) {
     RUSH_PUSH(&trace->arena, trace->state->path, block);
     trace->state->first_bound_here = INT_MAX;
     trace->state->leg.length++;
+    trace->state->views_and_fills = (rush_table){0};
+    rush_arena_free(&trace->state->block_arena);
 }
 
 rush_trace *rush_trace_new(rush_graph *graph) {
@@ -28,6 +30,7 @@ void rush_trace_free(rush_trace *trace) {
     RUSH_EACH (join, trace->state->joins) {
         if (!(*join)->id) rush_block_free(*join);
     }
+    rush_arena_free(&trace->state->block_arena);
     rush_arena_free(&trace->arena);
     free(trace);
 }
@@ -83,9 +86,9 @@ void rush_begin_dropped_leg(rush_trace *trace, rush_block *last) {
 rush_block *rush_end_leg(rush_trace *trace, const rush_handover *results, void *host_data) {
     rush_store_inputs(trace);
     rush_block *last = rush_current_block(trace);
-    last->results = *results;
-    RUSH_MOVE_LIST(&last->arena, last->results.tensors);
-    RUSH_MOVE_LIST(&last->arena, last->results.numbers);
+    RUSH_RESERVE(&last->arena, last->results.tensors, results->tensors.count);
+    RUSH_EACH (window, results->tensors) rush_block_add_result(last, window);
+    RUSH_EACH (number, results->numbers) RUSH_PUSH(&last->arena, last->results.numbers, *number);
     last->host_data = host_data;
     RUSH_PUSH(&trace->arena, trace->state->legs, trace->state->leg);
     return last;
@@ -183,9 +186,7 @@ static bool shape_is_bound_here(const rush_trace *trace, const rush_node *node) 
     return false;
 }
 
-rush_node *rush_emit(rush_trace *trace, const rush_node *node) {
-    /* A block's memory is planned as it is entered, so its sizes must be known by then. */
-    if (node->op != RUSH_OP_RESULT && shape_is_bound_here(trace, node)) rush_fence(trace);
+static rush_node *append(rush_trace *trace, const rush_node *node) {
     rush_node *copy = rush_block_append(rush_current_block(trace), node);
     copy->origin = trace->origin;
     if (copy->strides.rank != copy->sizes.rank)
@@ -196,6 +197,23 @@ rush_node *rush_emit(rush_trace *trace, const rush_node *node) {
     trace->state->effect_count += rush_op_is(copy->op, RUSH_EFFECT) && copy->op != RUSH_OP_STORE;
     trace->state->node_count++;
     return copy;
+}
+
+static bool same_view_or_fill(const void *item, const void *wanted) {
+    const rush_node *a = item, *b = wanted;
+    return rush_nodes_alike(a, b) && (!a->input_count || a->inputs[0] == b->inputs[0]);
+}
+
+rush_node *rush_emit(rush_trace *trace, const rush_node *node) {
+    /* A block's memory is planned as it is entered, so its sizes must be known by then. */
+    if (node->op != RUSH_OP_RESULT && shape_is_bound_here(trace, node)) rush_fence(trace);
+    if (node->op != RUSH_OP_VIEW && node->op != RUSH_OP_FILL) return append(trace, node);
+    /* Each read of a tensor makes its view again, and each number its fill. */
+    rush_table *known = &trace->state->views_and_fills;
+    const uint64_t hash = rush_node_hash(node);
+    rush_node *made = rush_table_find(known, hash, same_view_or_fill, node);
+    if (!made) rush_table_add(&trace->state->block_arena, known, hash, made = append(trace, node));
+    return made;
 }
 
 const rush_block *rush_trace_block(const rush_trace *trace) { return rush_current_block(trace); }

@@ -24,7 +24,7 @@ typedef struct {
     rush_dtype dtype;
     rush_dims sizes, strides; /* eager's */
     const rush_expr *offset;  /* from the buffer's first element */
-    rush_map map;             /* onto the buffer, or onto its memory if `flat` */
+    const rush_map *map;      /* onto the buffer, or onto its memory if `flat` */
     bool flat;
     bool conjugated, negated; /* such tensors are only handed to the host */
 } rush_tensor;
@@ -67,7 +67,8 @@ const rush_expr *rush_new_symbol(rush_trace *trace, rush_kind kind, bool is_size
 
 /* Nodes and blocks ----------------------------------------------------------------------------- */
 
-/* Appends a copy of `node`, row-major if it has no strides. trace/build.h has the usual forms. */
+/* Appends a copy of `node`, row-major if it has no strides; trace/build.h has the usual forms. A
+ * view or a fill that the block already has is returned instead. */
 rush_node *rush_emit(rush_trace *trace, const rush_node *node);
 
 /* Stores the inputs that this block has written. The block must then end, or read them only to

@@ -1,4 +1,4 @@
-/* Spans, and what happens when an allocation fails. */
+/* Spans, arenas, and what happens when an allocation fails. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -31,6 +31,21 @@ static void spans_find_every_overlap_and_no_other(void **state) {
         }
         rush_arena_free(&arena);
     }
+}
+
+static void an_arena_frees_only_large_pieces_early(void **state) {
+    (void)state;
+    enum { SMALL = 100, LARGE = 100000 };
+    rush_arena arena = {0};
+    char *small = rush_arena_take(&arena, SMALL), *neighbour = rush_arena_take(&arena, SMALL);
+    char *large = rush_arena_take(&arena, LARGE), *last = rush_arena_take(&arena, SMALL);
+    assert_true(rush_arena_holds(&arena, large + LARGE - 1));
+    assert_false(rush_arena_holds(&arena, &arena));
+    rush_arena_give(&arena, small, SMALL);
+    rush_arena_give(&arena, large, LARGE);
+    assert_false(rush_arena_holds(&arena, large));
+    assert_true(rush_arena_holds(&arena, neighbour) && rush_arena_holds(&arena, last));
+    rush_arena_free(&arena);
 }
 
 typedef struct {
@@ -80,6 +95,7 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spans_find_every_overlap_and_no_other),
+        cmocka_unit_test(an_arena_frees_only_large_pieces_early),
         cmocka_unit_test(a_trial_that_runs_out_is_abandoned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

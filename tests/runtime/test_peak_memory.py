@@ -189,6 +189,34 @@ def a_loop_fills_a_large_buffer(compile):
     return compile(fill)
 
 
+@job
+def each_turn_of_a_loop_has_a_join_that_carries_a_longer_list(compile):
+    def walk(x):
+        trail = []
+        for _ in range(180):
+            x = x * 0.5 + 1 if x.sum() > 0 else -x
+            trail.append((x, x.max()))
+        return trail
+
+    compiled = compile(walk)
+    return lambda: compiled(torch.ones(4))
+
+
+@job
+def thousands_of_small_operators_lie_between_branches(compile):
+    layers = [nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.GELU()) for _ in range(4)] * 560
+
+    def deep(x):
+        for place, layer in enumerate(layers):
+            x = layer(x)
+            if place % 40 == 0 and x.isnan().any():
+                break
+        return x
+
+    compiled = compile(deep)
+    return torch.no_grad()(lambda: compiled(torch.ones(3, 8)))
+
+
 def megabytes(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))

@@ -12,7 +12,7 @@ import torch
 
 from rushlight import _core
 from rushlight._core import Expect, Place
-from rushlight._report._facts import Origin, blocks_of, inputs_of
+from rushlight._report._facts import Origin, inputs_of
 
 
 class Probe(NamedTuple):
@@ -235,9 +235,7 @@ def why_unguarded(
 
 def open_side_of(variant: _core.Variant, function: Any) -> tuple[str, Origin]:
     """The decision at which the variant's last run has left the known paths."""
-    blocks = {block.id: block for block in blocks_of(variant)}
-    ways = [blocks[number] for number in blocks[variant.open_block].successors]
-    way = next(way for way in reversed(ways) if not way.is_join)
-    test = Guards(variant, function).named(" and ".join(way.conditions[-2:]))
+    conditions, origin = variant.known_side()
+    test = Guards(variant, function).named(" and ".join(conditions[-2:]))
     test = textwrap.shorten(re.sub(r"\bs\d+\b", "<a value from data>", test), 100)
-    return f"calls keep leaving its known paths, as where it had recorded {test}", way.origin
+    return f"calls keep leaving its known paths, as where it had recorded {test}", origin

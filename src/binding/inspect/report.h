@@ -21,6 +21,7 @@ PyObject *rush_type_text(rush_dtype dtype, const rush_dims *sizes);
 
 /* report_graph.c */
 PyObject *rush_method_inputs(rush_variant *variant, PyObject *nothing);
+PyObject *rush_method_known_side(rush_variant *variant, PyObject *nothing);
 PyObject *rush_method_blocks(rush_variant *variant, PyObject *nothing);
 
 /* report_steps.c */

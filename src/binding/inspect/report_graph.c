@@ -70,7 +70,7 @@ static PyObject *block_row(const rush_block *block) {
     PyObject *successors = PyList_New(0);
     RUSH_EACH (next, block->successors) rush_add_row(&successors, PyLong_FromLong((*next)->id));
     PyObject *results = PyList_New(0);
-    RUSH_EACH (window, block->results.tensors) rush_add_row(&results, name_of(window->value));
+    RUSH_EACH (result, block->results.tensors) rush_add_row(&results, name_of(result->value));
     bool open = rush_each_open_side(block, NULL, NULL);
     return Py_BuildValue("iiNNNNNNNNNi", block->id, block->parent ? block->parent->id : -1,
                          expr_texts(block->conditions.items, block->conditions.count),
@@ -78,6 +78,17 @@ static PyObject *block_row(const rush_block *block) {
                          successors, PyBool_FromLong(open), results,
                          expr_texts(block->results.numbers.items, block->results.numbers.count),
                          PyBool_FromLong(block->is_join), block->jump ? block->jump->id : 0);
+}
+
+PyObject *rush_method_known_side(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {
+    const rush_block *side = NULL;
+    EACH_BLOCK (block, variant) {
+        if (block->parent && block->parent->id == variant->open_block && !block->is_join)
+            side = block;
+    }
+    if (!side) return PyErr_Format(PyExc_LookupError, "no run has left the known paths");
+    return Py_BuildValue("NN", expr_texts(side->conditions.items, side->conditions.count),
+                         rush_origin_row(side->origin));
 }
 
 PyObject *rush_method_blocks(rush_variant *variant, PyObject *Py_UNUSED(nothing)) {

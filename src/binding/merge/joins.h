@@ -38,7 +38,6 @@ typedef struct rush_joining {
     rush_table tallies;      /* by join and by RangeIterator */
     rush_table turn_tallies; /* by the site of a `while` */
     rush_table entered;      /* the sites of the joins so far */
-    bool owes_poll;          /* the next join at one of those must let others interrupt a run */
     rush_table described;    /* the joins whose snapshots have been tried */
     uint64_t *sites;         /* by parameter of the last join: the guess behind it, or 0 */
     int parameter_count;

@@ -215,10 +215,11 @@ static bool is_first_time(rush_recording *recording, rush_table *table, uint64_t
  * a join that is no younger than the one before, and an unrolled loop needs one now and then. */
 static int note_loop(rush_recording *recording, const rush_join *before, rush_join *join) {
     rush_joining *joining = recording->joining;
-    joining->owes_poll |=
-        before && (join->number <= before->number || join->number % RUSH_JOINS_PER_POLL == 0);
-    if (is_first_time(recording, &joining->entered, join->site) || !joining->owes_poll) return 0;
-    joining->owes_poll = false;
+    const bool repeats = !is_first_time(recording, &joining->entered, join->site);
+    recording->variant->has_loops |= repeats;
+    const bool goes_back =
+        recording->variant->has_loops && before && join->number <= before->number;
+    if (!goes_back && !(repeats && join->number % RUSH_JOINS_PER_POLL == 0)) return 0;
     join->heads_loop = true;
     bool wanted = !join->snapshot && !joining->stages &&
                   is_first_time(recording, &joining->described, (uintptr_t)join);

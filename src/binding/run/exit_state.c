@@ -40,7 +40,7 @@ static bool lies_on_cpu(const rush_frame *frame) {
 
 static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame,
                             const rush_join *join) {
-    const rush_handover *results = &frame->block->results;
+    const rush_results *results = &frame->block->results;
     const rush_graph *graph = &frame->program->graph;
     PyObject *state = Py_BuildValue("iL{}{}{}{}", join->number, (long long)exit_state->jumps);
     if (!state) return NULL;

@@ -40,7 +40,7 @@ static int bump_versions(const rush_frame *frame, const rush_callee *ending, boo
 
 static PyObject *build_result(const rush_frame *frame, const rush_exit_state *exit_state) {
     const rush_callee *ending = frame->block->host_data;
-    const rush_handover *results = &frame->block->results;
+    const rush_results *results = &frame->block->results;
     rush_number *numbers = rush_scratch_take(
         sizeof *numbers * (size_t)(results->numbers.count + results->tensors.count));
     if (!numbers) return PyErr_NoMemory();
@@ -67,7 +67,7 @@ static PyObject *build_result(const rush_frame *frame, const rush_exit_state *ex
 
 /* What a finished validation run gives in place of the call's result. Takes over `generators`. */
 static PyObject *validation_result(const rush_frame *frame, PyObject *generators) {
-    const rush_handover *results = &frame->block->results;
+    const rush_results *results = &frame->block->results;
     PyObject *values = PyList_New(0);
     for (int k = 0; values && k < results->tensors.count; k++) {
         rush_operand operand;

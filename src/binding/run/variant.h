@@ -66,6 +66,7 @@ typedef struct {
     RUSH_LIST(rush_join *) joins;
     rush_table widened;    /* the sites of the numbers that have differed at one */
     rush_table input_uses; /* by input: its rush_input_use bits */
+    bool has_loops;        /* some path has met two joins at one site */
     bool writes_saved_input;
     bool updates_state; /* some ending does, so no other thread may come between guards and end */
     PyObject *named;    /* a list of the objects whose addresses those hold */
