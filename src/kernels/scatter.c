@@ -9,7 +9,7 @@
 #include "support/memory.h"
 #include "support/threads.h"
 
-enum { CHUNK = 256 };
+enum { CHUNK = 256, FEWEST_COLUMNS = 64 };
 
 static const double NANOSECONDS_PER_RUN = 1, NANOSECONDS_PER_ELEMENT = 0.1;
 
@@ -25,6 +25,7 @@ typedef struct {
     rush_runs runs;
     atomic_bool *failed;
     int rank;
+    int shared; /* the axis that threads divide */
     scatter_axis axes[RUSH_MAX_RANK + 1];
 } scatter_plan;
 
@@ -165,12 +166,25 @@ static bool has_separate_slabs(const scatter_plan *plan) {
     return plan->rank > 2 && llabs(plan->axes[plan->rank - 1].axis.target_step) > reach;
 }
 
+/* Whether runs are whole rows of the target, so that their columns never meet. */
+static bool has_separate_columns(const scatter_plan *plan) {
+    const rush_scatter_spec *spec = plan->spec;
+    const int64_t row = plan->axes[0].axis.size * plan->axes[0].axis.target_step;
+    bool separate = row != 0;
+    for (int k = 0; separate && k < spec->index_count; k++)
+        separate = spec->index_strides[k] * rush_dtype_size(spec->target.dtype) % row == 0;
+    for (int d = 1; separate && d < plan->rank; d++)
+        separate = plan->axes[d].axis.size == 1 || plan->axes[d].axis.target_step % row == 0;
+    return separate;
+}
+
 static void move_share(void *context, int worker, int workers) {
     scatter_plan plan = *(const scatter_plan *)context;
     const rush_scatter_spec *spec = plan.spec;
-    scatter_axis *outer = &plan.axes[plan.rank - 1];
+    scatter_axis *outer = &plan.axes[plan.shared];
     const int64_t first = rush_share(outer->axis.size, worker, workers);
     outer->axis.size = rush_share(outer->axis.size, worker + 1, workers) - first;
+    plan.runs.run = plan.axes[0].axis;
     const int64_t *indices[RUSH_MAX_RANK] = {0};
     for (int k = 0; k < spec->index_count; k++)
         indices[k] = (const int64_t *)spec->indices[k].data + first * outer->index_strides[k];
@@ -204,10 +218,15 @@ static bool move_all(const rush_scatter_spec *spec, int mode) {
     } else if (!rush_scatter_in_range(spec)) {
         return false;
     }
-    const int workers =
+    int workers =
         rush_workers_for((double)count * (NANOSECONDS_PER_ELEMENT +
                                           NANOSECONDS_PER_RUN / (double)plan.runs.run.size));
-    if (workers > 1 && has_separate_slabs(&plan)) {
+    plan.shared = workers > 1 && has_separate_slabs(&plan) ? plan.rank - 1 : 0;
+    if (plan.shared == 0)
+        workers = has_separate_columns(&plan)
+                      ? (int)RUSH_MIN(workers, plan.runs.run.size / FEWEST_COLUMNS)
+                      : 1;
+    if (workers > 1) {
         rush_parallel(workers, move_share, &plan);
         return !failed;
     }

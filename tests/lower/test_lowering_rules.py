@@ -75,3 +75,14 @@ def test_thin_products() -> None:
     check(lambda a, b: a @ b, [ramp(50, 1), ramp(1, 60)], compare=same_values)
     check(lambda a, b: a @ b, [ramp(500, 3), ramp(3)], compare=same_values)
     check(lambda a, b: a.t() @ b, [ramp(500, 3), ramp(500)], compare=same_values)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_rows_that_meet_are_added_in_order_by_any_threads(threads: int) -> None:
+    x, rows, terms = randn(20, 333), torch.randint(20, (3000,)), randn(3000, 333)
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        check(lambda x, *rest: x.index_add(0, *rest), [x, rows, terms], backend="native")
+    finally:
+        torch.set_num_threads(usual)
