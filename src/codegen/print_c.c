@@ -22,7 +22,8 @@ static bool lanes_are_reduced(const printer *print) {
 /* Eager sums products and exponentials in f32, and a few at a time may be here. Other terms may be
  * on their way to a norm's mean, which must be exact when they are all equal. */
 static bool may_sum_narrow(const printer *print, const rush_statement *reduction) {
-    if (reduction->op != RUSH_OP_SUM || reduction->dtype != RUSH_F32) return false;
+    if (reduction->op != RUSH_OP_SUM || reduction->dtype != RUSH_F32 || print->kernel->may_regroup)
+        return false;
     const rush_statement *all = print->statements, *term = &all[reduction->args[0]];
     if (term->op != RUSH_OP_MUL) return term->op == RUSH_OP_EXP;
     RUSH_EACH (store, print->kernel->statements) {

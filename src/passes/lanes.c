@@ -132,6 +132,11 @@ static uint64_t key_of_loops(const rush_node *reduction) {
                            sizeof(void *) * (size_t)sizes->rank);
 }
 
+static bool depends_on_order(const rush_node *reduction) {
+    return rush_is_floating(reduction->dtype) &&
+           (reduction->op == RUSH_OP_SUM || reduction->op == RUSH_OP_PRODUCT);
+}
+
 void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
     rush_arena arena = {0};
     rush_table seen = {0}, shared = {0};
@@ -145,7 +150,7 @@ void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
     RUSH_EACH (node, nodes) {
         if (rush_op_is((*node)->op, RUSH_POINTWISE)) transpose_inputs(*node);
         if ((*node)->op == RUSH_OP_SUM) narrow_count(*node);
-        if (rush_op_is((*node)->op, RUSH_REDUCES) &&
+        if (rush_op_is((*node)->op, RUSH_REDUCES) && !(body->may_grow && depends_on_order(*node)) &&
             !rush_table_find(&shared, key_of_loops(*node), NULL, NULL))
             reduce_by_fours(pool, *node);
         rush_put_back(*node);

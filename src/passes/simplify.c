@@ -150,9 +150,16 @@ static rush_node *counterpart(simplifier *pass, rush_node *node) {
     return made;
 }
 
+static bool has_branch_below(const rush_block *block) {
+    while (block->successors.count == 1 && !block->successors.items[0]->conditions.count)
+        block = block->successors.items[0];
+    return !block->returns && !block->jump;
+}
+
 rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted) {
     simplifier pass = {.recorded = recorded, .body.block = rush_block_new(NULL)};
     pass.body.block->id = recorded->id;
+    pass.body.may_grow = has_branch_below(recorded);
     pass.notes = RUSH_NEW(&pass.arena, node_note, recorded->nodes.count);
     note_uses(&pass, wanted);
     RUSH_EACH (each, recorded->nodes) {

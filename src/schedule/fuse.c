@@ -152,7 +152,9 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
     for (int step = earliest; step < schedule->steps.count; step++)
         if (should_join(fuse, node, formula, step)) return step;
     rush_kernel *kernel = RUSH_NEW(schedule->arena, rush_kernel, 1);
-    *kernel = (rush_kernel){.extents = formula->extents, .origin = formula->origin};
+    *kernel = (rush_kernel){.extents = formula->extents,
+                            .may_regroup = schedule->body->may_grow,
+                            .origin = formula->origin};
     return add_step(fuse, kernel, NULL);
 }
 

@@ -38,7 +38,8 @@ typedef struct {
     bool whole_vectors; /* every range of rows is a multiple of RUSH_MOST_LANES */
     bool by_columns;    /* a hint: its one reduced loop is long, and goes across the lanes' rows */
     bool wide;          /* some value has 64 bits, other than an index that all lanes share */
-    double cost;        /* of one element, in nanoseconds */
+    bool may_regroup; /* a later plan may fuse its sums otherwise, so none is rounded on the way */
+    double cost;      /* of one element, in nanoseconds */
     rush_origin origin;
 } rush_kernel;
 

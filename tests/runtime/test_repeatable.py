@@ -72,6 +72,28 @@ def test_other_calls_in_between_do_not_change_bits(function):
     assert [digest(compiled, rows) for rows in (57, 100, 333)] == first[::-1]
 
 
+@pytest.mark.parametrize("sizes", [(256, 1024), (16, 100)])
+@pytest.mark.parametrize(
+    "both",
+    [
+        lambda x: (x.sum(1), x.amax(1)),
+        lambda x: ((products := x * x.flip(0)).sum(1), products[:, 0]),
+        lambda x: ((x * x).sum(1), x.double().sum(1)),
+        lambda x: (x.exp().sum(1), x.long().sum(1)),
+    ],
+)
+def test_a_new_path_that_needs_more_does_not_change_a_sum(both, sizes):
+    def branch(x, sign):
+        total, other = both(x)
+        return total if sign.sum() > 0 else total + other
+
+    compiled, sign = rushlight.compile(branch, fullgraph=True), torch.ones(2)
+    x = torch.randn(sizes, generator=torch.Generator().manual_seed(0))
+    first = compiled(x, sign)
+    torch.testing.assert_close(compiled(x, -sign), branch(x, -sign), atol=1e-3, rtol=1e-5)
+    assert torch.equal(compiled(x, sign), first)
+
+
 def test_a_warm_start_gives_the_same_bits_without_a_compiler(tmp_path):
     cold, warm = (json.loads(run_python(__file__, RUSHLIGHT_CACHE_DIR=tmp_path)) for _ in range(2))
     assert cold["compiler runs"] > 0
