@@ -393,3 +393,19 @@ def convolutions(*layer: Any) -> Results:
 @over(*(layer for layer in (*LAYERS, *SIGNALS) if layer[3] > 1))
 def transposed_convolutions(*layer: Any) -> Results:
     yield convolved(True, *layer)
+
+
+SYSTEMS = ((1, 3, 1), (1, 8, 256), (256, 8, 1), (4096, 3, 3), (16, 40, 40), (1, 128, 128))
+LARGEST_SYSTEMS = ((1, 192, 192), (1, 384, 1), (1, 384, 384))
+
+
+@over(*((*sizes, dtype) for sizes in SYSTEMS + LARGEST_SYSTEMS for dtype in (float32, float64)))
+def linear_algebra(batch: int, n: int, m: int, dtype: torch.dtype) -> Results:
+    with unobserved():
+        x = torch.randn(batch, n, 2 * n, dtype=dtype)
+        a = (x @ x.mT / n + torch.eye(n)).requires_grad_()
+    b, factor = values((batch, n, m), dtype=dtype), torch.linalg.cholesky(a)
+    yield torch.linalg.solve_triangular(factor, b, upper=False) + b.cholesky_solve(factor)
+    yield torch.linalg.solve(a, b), torch.linalg.inv(a), a.det(), a.logdet()
+    yield a.diagonal(0, 1, 2)
+    yield factor.detach().cholesky_inverse(), torch.linalg.lu_factor(a.detach())

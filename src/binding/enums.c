@@ -37,7 +37,7 @@ static const enumeration ENUMS[] = {
              M(RUSH_PATH_, MISJOINED), {0})},
     {"Quirk", "IntFlag",
      MEMBERS(M(RUSH_QUIRK_, NO_FMA), M(RUSH_QUIRK_, OTHER_DRAWS), M(RUSH_QUIRK_, FP8_OVERFLOW),
-             M(RUSH_QUIRK_, OTHER_TIES), {0})},
+             M(RUSH_QUIRK_, OTHER_TIES), M(RUSH_QUIRK_, OTHER_FACTORS), {0})},
     {"Place", "IntEnum",
      MEMBERS(M(RUSH_AT_, ARGUMENT), M(RUSH_AT_, CONSTANT), M(RUSH_AT_, OWNER),
              M(RUSH_AT_, ATTRIBUTE), M(RUSH_AT_, ITEM), M(RUSH_AT_, INDEX), M(RUSH_AT_, CELL),

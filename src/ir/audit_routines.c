@@ -2,6 +2,7 @@
 #include "ir/audit.h"
 #include "ir/forms.h"
 #include "kernels/movement.h"
+#include "kernels/routines.h"
 
 #define DTYPE(name) (1U << RUSH_##name)
 
@@ -32,6 +33,14 @@ static const signature SIGNATURES[RUSH_OP_COUNT] = {
     [RUSH_OP_ATTENTION] = {DTYPE(F32), 4, 4, true,
                            "it takes f32 [b, h, m, d], [b, g, n, d], [b, g, n, e] and perhaps "
                            "[b, h, m, n] with h a multiple of g, and gives [b, h, m, e]"},
+    [RUSH_OP_CHOLESKY] = {REALS, 2, RUSH_MAX_RANK, true,
+                          "it takes f32 or f64 [batch..., n, n], and gives the same"},
+    [RUSH_OP_LU] = {REALS, 2, RUSH_MAX_RANK, true,
+                    "it takes f32 or f64 [batch..., n, n], and gives [batch..., n + 1, n]"},
+    [RUSH_OP_SOLVE] =
+        {REALS, 2, RUSH_MAX_RANK, true,
+         "it takes f32 or f64 [batch..., n, n], [batch..., n, m] and with LU's factors "
+         "[batch..., 1, n], and gives [batch..., n, m]"},
     [RUSH_OP_SCAN] = {REALS | DTYPE(I64), 1, RUSH_MAX_RANK, false,
                       "it takes f32, f64 or i64 [rows..., n], and gives the same"},
     [RUSH_OP_RANK] = {NUMBERS | DTYPE(BOOL), 1, RUSH_MAX_RANK, false,
@@ -118,6 +127,17 @@ static void audit_attention(rush_audit *audit, const rush_node *node, const char
                           &(rush_dims){4, {query[0], query[1], query[2], key[2]}}, usage);
 }
 
+static void audit_solve(rush_audit *audit, const rush_node *node, const char *usage) {
+    const int rows = node->sizes.rank - 2;
+    const bool has_pivots = node->attrs[0] >= RUSH_SOLVE_LU;
+    if (!rush_insist(audit, node->input_count == 2 + has_pivots, usage)) return;
+    rush_dims sizes = node->sizes;
+    sizes.at[rows + 1] = sizes.at[rows];
+    rush_assume_sizes(audit, &node->inputs[0]->sizes, &sizes, usage);
+    sizes.at[rows] = rush_int(&audit->graph->exprs, 1);
+    if (has_pivots) rush_assume_sizes(audit, &node->inputs[2]->sizes, &sizes, usage);
+}
+
 static void audit_operands(rush_audit *audit, const rush_node *node) {
     rush_exprs *pool = &audit->graph->exprs;
     const char *usage = SIGNATURES[node->op].usage;
@@ -129,6 +149,9 @@ static void audit_operands(rush_audit *audit, const rush_node *node) {
     case RUSH_OP_CONVOLUTION: audit_convolution(audit, node, node->inputs[1], node); return;
     case RUSH_OP_FILTER_GRADIENT: audit_convolution(audit, node, node, node->inputs[1]); return;
     case RUSH_OP_ATTENTION: audit_attention(audit, node, usage); break;
+    case RUSH_OP_SOLVE: audit_solve(audit, node, usage); break;
+    case RUSH_OP_CHOLESKY:
+    case RUSH_OP_LU: rush_assume_equal(audit, first->at[last - 1], first->at[last], usage); break;
     case RUSH_OP_MATMUL:
         second.at[last - 1] = first->at[last];
         /* fallthrough */

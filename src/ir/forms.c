@@ -3,7 +3,9 @@
 static const char *const FLAG[] = {"false", "true", NULL};
 static const char *const SCATTER_MODES[] = {"set", "add", "multiply", "max", "min", NULL};
 static const char *const SCAN_MODES[] = {"sum", "product", "greatest", "least", NULL};
-static const double ZERO_AND_ONE[] = {0, 1}, ONE[] = {1};
+static const char *const SOLVE_FORMS[] = {"lower",    "upper", "unit_lower",    "unit_upper",
+                                          "cholesky", "lu",    "transposed_lu", NULL};
+static const double ZERO_AND_ONE[] = {0, 1}, ZERO[] = {0}, ONE[] = {1};
 
 /* clang-format off */
 #define INTEGER(name, usual, least, most) {RUSH_SETTING_INTEGER, name, usual, least, most, NULL}
@@ -33,6 +35,7 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_SCATTER]         = {.settings = {CHOICE("mode", SCATTER_MODES)}},
     [RUSH_OP_CONVOLUTION]     = {.settings = {SLIDING}},
     [RUSH_OP_FILTER_GRADIENT] = {.settings = {SLIDING}},
+    [RUSH_OP_SOLVE]           = {.settings = {CHOICE("form", SOLVE_FORMS)}},
     [RUSH_OP_SCAN]            = {.settings = {CHOICE("mode", SCAN_MODES)}},
     [RUSH_OP_RANK]            = {.settings = {CHOICE("descending", FLAG), CHOICE("unstable", FLAG),
                                               CHOICE("topk", FLAG)}},
@@ -45,6 +48,8 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_NUMBER]          = {.settings = {HIDDEN}},
 
     [RUSH_OP_ATTENTION]   = {{CHOICE("causal", FLAG)},              1, RUSH_REAL_NUMBERS, NULL},
+    [RUSH_OP_CHOLESKY]    = {{{0}},                                 1, RUSH_REAL_NUMBERS, ZERO},
+    [RUSH_OP_LU]          = {{{0}},                                 1, RUSH_REAL_NUMBERS, ZERO},
     [RUSH_OP_UNIFORM]     = {{GENERATOR, HIDDEN},                   2, RUSH_REAL_NUMBERS, ZERO_AND_ONE},
     [RUSH_OP_NORMAL]      = {{GENERATOR, CHOICE("serial", FLAG)},   2, RUSH_REAL_NUMBERS, ZERO_AND_ONE},
     [RUSH_OP_INTEGER]     = {{GENERATOR, INTEGER("words", 0, 0, 2)}, 2, RUSH_INT_NUMBERS, NULL},
@@ -132,12 +137,19 @@ bool rush_usual_sizes(rush_graph *graph, const rush_node *node, rush_dims *sizes
                                  {sizes->at[0], inputs[1]->sizes.at[0],
                                   convolved_size(pool, node, 0), convolved_size(pool, node, 1)}};
         return true;
+    case RUSH_OP_LU:
+        if (sizes->rank >= 2)
+            sizes->at[sizes->rank - 2] =
+                rush_add(pool, sizes->at[sizes->rank - 2], rush_int(pool, 1));
+        return true;
     case RUSH_OP_GATHER:
+    case RUSH_OP_SOLVE:
     case RUSH_OP_SEARCH:
     case RUSH_OP_WRITTEN: *sizes = inputs[1]->sizes; return true;
     case RUSH_OP_FILL:
     case RUSH_OP_UPDATE:
     case RUSH_OP_SCATTER:
+    case RUSH_OP_CHOLESKY:
     case RUSH_OP_SCAN:
     case RUSH_OP_RANK: return true;
     default: return rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES);

@@ -144,6 +144,9 @@ enum {
     /* In bodies alone, for a MATMUL that has an attribute. The text form leaves that out. */      \
     X(MATMUL_BF16, "matmul_bf16", 2,             RUSH_ROUTINE)                                     \
     X(ATTENTION,   "attention",   RUSH_VARIADIC, RUSH_ROUTINE)                                     \
+    X(CHOLESKY,    "cholesky",    1,             RUSH_ROUTINE)                                     \
+    X(LU,          "lu",          1,             RUSH_ROUTINE)                                     \
+    X(SOLVE,       "solve",       RUSH_VARIADIC, RUSH_ROUTINE)                                     \
     X(SCAN,        "scan",        1,             RUSH_ROUTINE)                                     \
     X(RANK,        "rank",        1,             RUSH_ROUTINE)                                     \
     X(SEARCH,      "search",      2,             RUSH_ROUTINE)                                     \

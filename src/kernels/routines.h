@@ -56,6 +56,29 @@ rush_routine rush_pack;
  * A row that is wholly masked gives zeros. The result [b, h, m, e] has any dense layout. */
 rush_routine rush_attention;
 
+/* Both factor f32 or f64 [batch..., n, n], into a result of any dense layout. A matrix gives NaN
+ * throughout unless each pivot is finite and above numbers[0].f times the scale named below. */
+
+/* The lower triangular l of a = l l^T, from a's lower triangle. The scale is a's diagonal. */
+rush_routine rush_cholesky;
+/* [batch..., n + 1, n]: the two triangles and then the pivots, counted from 1, as LAPACK's getrf
+ * leaves them. The scale is the greatest magnitude in the pivot's column of a. */
+rush_routine rush_lu;
+
+/* The x [batch..., n, m] of a x = b in f32 or f64, in any dense layout. attrs[0] says how the first
+ * input [batch..., n, n] holds a. The last two forms take LU's pivots [batch..., 1, n] as a third
+ * input, and skip any that is out of range. */
+typedef enum {
+    RUSH_SOLVE_LOWER,
+    RUSH_SOLVE_UPPER,
+    RUSH_SOLVE_UNIT_LOWER, /* the diagonal counts as ones */
+    RUSH_SOLVE_UNIT_UPPER,
+    RUSH_SOLVE_CHOLESKY,
+    RUSH_SOLVE_LU,
+    RUSH_SOLVE_TRANSPOSED_LU, /* the factors are those of a^T */
+} rush_solve_form;
+rush_routine rush_solve;
+
 /* The running sum, product or extreme (attrs[0]) along the last dimension, in f32, f64 or i64.
  * As in eager, f32 accumulates in f64. */
 enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT, RUSH_SCAN_GREATEST, RUSH_SCAN_LEAST };

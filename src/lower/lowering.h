@@ -82,6 +82,7 @@ struct lowering {
     X(counting)                                                                                    \
     X(sorting)                                                                                     \
     X(product)                                                                                     \
+    X(linear_algebra)                                                                              \
     X(convolution)                                                                                 \
     X(layer)                                                                                       \
     X(normalization)                                                                               \

@@ -136,22 +136,48 @@ static bool lower_triangle(lowering *ctx) {
     return give(ctx, zero_unless(ctx, inside, x));
 }
 
+/* The vectors along x's last dimension, on one diagonal of zeros of these sizes. */
+static bool give_diagonal(lowering *ctx, rush_node *x, const rush_dims *sizes, int64_t offset,
+                          int rows, int columns) {
+    /* Above the main diagonal a value's place is its row, and below it its column. */
+    const int along = offset >= 0 ? rows : columns, across = offset >= 0 ? columns : rows;
+    const int last = x->sizes.rank - 1;
+    rush_dims longer = x->sizes, before = rush_map_identity(ctx->pool, &longer).start;
+    longer.at[last] = sizes->at[along];
+    x = rush_surround(ctx, x, zero_like(ctx, x), &before, &longer);
+    x = rush_move_dim(ctx, x, last, along - (across < along));
+    x = rush_insert_dim(ctx, x, across, sizes->at[across]);
+    rush_node *numbers = rush_diagonal_numbers(ctx, &x->sizes, rows, columns);
+    rush_node *chosen = rush_fill(ctx->trace, numbers->dtype, integer(ctx, offset));
+    return give(ctx, zero_unless(ctx, eq(ctx, numbers, chosen), x));
+}
+
 static bool lower_diag_embed(lowering *ctx) {
     rush_node *x = input(ctx, 0);
     int last = x->sizes.rank - 1, rows = dim_at(ctx, 2, last + 2),
         columns = dim_at(ctx, 3, last + 2);
     if (last < 0) return false;
     int64_t offset = pinned(ctx, rush_arg_at(ctx, 1));
-    /* Above the main diagonal a value's place is its row, and below it its column. */
-    int along = offset >= 0 ? rows : columns, across = offset >= 0 ? columns : rows;
-    rush_dims longer = x->sizes, before = rush_map_identity(ctx->pool, &longer).start;
-    longer.at[last] = plus(ctx, longer.at[last], integer(ctx, offset >= 0 ? offset : -offset));
-    x = rush_surround(ctx, x, zero_like(ctx, x), &before, &longer);
-    x = rush_move_dim(ctx, x, last, along - (across < along));
-    x = rush_insert_dim(ctx, x, across, longer.at[last]);
-    rush_node *numbers = rush_diagonal_numbers(ctx, &x->sizes, rows, columns);
-    rush_node *chosen = rush_fill(ctx->trace, numbers->dtype, integer(ctx, offset));
-    return give(ctx, zero_unless(ctx, eq(ctx, numbers, chosen), x));
+    rush_dims sizes = {.rank = last + 2};
+    sizes.at[rows] = sizes.at[columns] =
+        plus(ctx, x->sizes.at[last], integer(ctx, offset >= 0 ? offset : -offset));
+    return give_diagonal(ctx, x, &sizes, offset, rows, columns);
+}
+
+static bool lower_diagonal_backward(lowering *ctx) {
+    const rush_dims sizes = rush_arg_sizes(ctx, rush_arg_at(ctx, 1));
+    const int64_t offset = pinned(ctx, rush_arg_at(ctx, 2));
+    const int rows = dim_at(ctx, 3, sizes.rank), columns = dim_at(ctx, 4, sizes.rank);
+    rush_dims vectors = {0};
+    for (int d = 0; d < sizes.rank; d++)
+        if (d != rows && d != columns) vectors.at[vectors.rank++] = sizes.at[d];
+    const rush_expr *length =
+        lesser(ctx, plus(ctx, sizes.at[rows], integer(ctx, RUSH_MIN(offset, 0))),
+               minus(ctx, sizes.at[columns], integer(ctx, RUSH_MAX(offset, 0))));
+    vectors.at[vectors.rank++] = length;
+    rush_node *x = input(ctx, 0);
+    return decide(ctx, positive(ctx, length)) && rush_decide_same_sizes(ctx, &x->sizes, &vectors) &&
+           give_diagonal(ctx, x, &sizes, offset, rows, columns);
 }
 
 static bool lower_trace(lowering *ctx) {
@@ -242,6 +268,7 @@ const lowering_row rush_movement_lowerings[] = {
     {"tril", lower_triangle, 0, LOWER},
     {"triu", lower_triangle, 0, UPPER},
     {"diag_embed", lower_diag_embed, 0, 0},
+    {"diagonal_backward", lower_diagonal_backward, 0, 0},
     {"trace", lower_trace, 0, 0},
     {"slice_backward", lower_into_slice, 0, INTO_ZEROS},
     {"select_backward", lower_into_selection, 0, INTO_ZEROS},

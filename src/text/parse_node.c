@@ -237,6 +237,7 @@ static void gather_tensors(rush_parser *parser, draft *line) {
     case RUSH_OP_GATHER: least = most = 1; break;
     case RUSH_OP_SCATTER: least = most = 2; break;
     case RUSH_OP_ATTENTION: least = 3, most = 4; break;
+    case RUSH_OP_SOLVE: least = 2, most = 3; break;
     case RUSH_OP_CONCAT: least = 1, most = RUSH_MOST_OPERANDS; break;
     default: break;
     }

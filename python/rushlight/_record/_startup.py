@@ -197,6 +197,11 @@ def probe_quirks() -> Quirk:
     top = row.topk(20).indices.tolist() + row[:128].topk(2).indices.tolist()
     if (bytes(order.tolist()).hex(), bytes(top).hex()) != (_ORDER_OF_TIES, _TIES_OF_TOPK):
         quirks |= Quirk.OTHER_TIES
+    # The upper triangle of the factors shows whether they are those of the transpose.
+    shear = torch.tensor([[2, 1], [0, 2]], dtype=torch.float32)
+    factors = torch.ops.aten._linalg_det(shear)[1], torch.ops.aten._linalg_solve_ex(shear, shear)[1]
+    if [lu[0, 1].item() for lu in factors] != [0, 1]:
+        quirks |= Quirk.OTHER_FACTORS
     return quirks
 
 
