@@ -79,6 +79,10 @@ static void print_accumulator(printer *print, const rush_statement *reduction, i
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
+    if (print->in_four) {
+        rush_put_line(&print->out, "f%d[k] = v%d;", id, reduction->args[0]);
+        return;
+    }
     if (print->in_run && sums_in_runs(print, reduction))
         rush_put(&print->out, "r%d = v_add_f32(r%d, ", id, id);
     else if (sums_wide(print, reduction))
@@ -117,8 +121,7 @@ static void each_reduction(printer *print, void (*emit)(printer *, const rush_st
 static void print_effects(printer *print) {
     each_reduction(print, print_accumulation);
     RUSH_EACH (statement, print->kernel->statements) {
-        if (statement->op == RUSH_OP_CHECK)
-            rush_put_line(&print->out, "ok &= v_all(v%d, n);", statement->args[0]);
+        if (statement->op == RUSH_OP_CHECK) rush_print_check(print, statement, "n");
         if (statement->op == RUSH_OP_STORE) rush_print_store(print, statement);
     }
 }
@@ -160,15 +163,16 @@ static bool has_at_least(const rush_kernel *kernel, double elements) {
 typedef struct {
     token begin, end;
     const char *step;
-    bool whole;
+    bool whole, is_short;
 } stretch;
 
 static void print_steps(printer *print, int loop, stretch range) {
     const rush_kernel *kernel = print->kernel;
     rush_writer *out = &print->out;
     const char *end = range.end.text;
-    if (range.whole && loop == kernel->extents.rank - 1 && has_at_least(kernel, WORTH_UNROLLING) &&
-        kernel->statements.count <= LONGEST_UNROLLED && !rush_kernel_is_costly(kernel))
+    if (range.whole && !range.is_short && loop == kernel->extents.rank - 1 &&
+        has_at_least(kernel, WORTH_UNROLLING) && kernel->statements.count <= LONGEST_UNROLLED &&
+        !rush_kernel_is_costly(kernel))
         rush_put_line(out, "RUSH_PARTLY_UNROLLED");
     rush_open_block(out, "for (rush_i64 i%d = %s; i%d < %s; i%d += %s)", loop, range.begin.text,
                     loop, end, loop, range.step);
@@ -189,7 +193,53 @@ static void end_run(printer *print, const rush_statement *reduction, int id) {
         rush_put_line(&print->out, "a%d = v_total_add(a%d, r%d);", id, id, id);
 }
 
+/* Whether it has little to do but widen the terms of its sums, which lie side by side. */
+static bool sums_by_fours(const printer *print) {
+    const rush_kernel *kernel = print->kernel;
+    RUSH_EACH (statement, kernel->statements) {
+        if (rush_op_is(statement->op, RUSH_REDUCES) &&
+            (!sums_wide(print, statement) || sums_in_runs(print, statement)))
+            return false;
+    }
+    return lanes_are_reduced(print) && !kernel->may_regroup && !rush_kernel_is_costly(kernel) &&
+           kernel->statements.count <= LONGEST_UNROLLED && has_at_least(kernel, WORTH_UNROLLING) &&
+           rush_typical(kernel->extents.at[kernel->vector_loop]) >= 4 * RUSH_MOST_LANES;
+}
+
+static void begin_four(printer *print, const rush_statement *reduction, int id) {
+    (void)reduction;
+    rush_put_line(&print->out, "v_f32 f%d[4];", id);
+}
+
+static void end_four(printer *print, const rush_statement *reduction, int id) {
+    (void)reduction;
+    rush_put_line(&print->out, "a%d = v_total_add_four(a%d, f%d);", id, id, id);
+}
+
+/* Returns where the last few vectors begin. */
+static token print_fours(printer *print, int loop, stretch range) {
+    rush_writer *out = &print->out;
+    rush_put_line(out, "rush_i64 four = %s;", range.begin.text);
+    rush_open_block(out, "for (; four + 4 * RUSH_LANES <= %s; four += 4 * RUSH_LANES)",
+                    range.end.text);
+    each_reduction(print, begin_four);
+    rush_open_block(out, "RUSH_UNROLLED for (int k = 0; k < 4; k++)");
+    rush_put_line(out, "const rush_i64 i%d = four + k * RUSH_LANES;", loop);
+    rush_put_line(out, "const int n = RUSH_LANES;");
+    print->in_four = true;
+    print_body(print, loop, loop + 1);
+    print->in_four = false;
+    each_reduction(print, end_four);
+    rush_close_block(out);
+    return (token){"four"};
+}
+
 static void print_stretch(printer *print, int loop, stretch range) {
+    if (range.whole && loop == print->kernel->vector_loop &&
+        loop == print->kernel->extents.rank - 1 && sums_by_fours(print)) {
+        range.begin = print_fours(print, loop, range);
+        range.is_short = true;
+    }
     bool runs = false;
     RUSH_EACH (statement, print->kernel->statements) runs |= sums_in_runs(print, statement);
     if (!runs || !range.whole || loop < print->kernel->extents.rank - 1) {
@@ -203,7 +253,7 @@ static void print_stretch(printer *print, int loop, stretch range) {
                   end, RUN, range.step, end, RUN, range.step);
     each_reduction(print, begin_run);
     print->in_run = true;
-    print_steps(print, loop, (stretch){{"run"}, {"stop"}, range.step, true});
+    print_steps(print, loop, (stretch){{"run"}, {"stop"}, range.step, true, false});
     print->in_run = false;
     each_reduction(print, end_run);
     rush_close_block(&print->out);
@@ -216,7 +266,7 @@ static void print_with_tail(printer *print, int loop, stretch range) {
     }
     rush_put_line(&print->out, "const rush_i64 tail = %s - ((%s - %s) & (RUSH_LANES - 1));",
                   range.end.text, range.end.text, range.begin.text);
-    print_stretch(print, loop, (stretch){range.begin, {"tail"}, range.step, true});
+    print_stretch(print, loop, (stretch){range.begin, {"tail"}, range.step, true, false});
     rush_open_block(&print->out, "if (tail < %s)", range.end.text);
     rush_put_line(&print->out, "const rush_i64 i%d = tail;", loop);
     rush_put_line(&print->out, "const int n = (int)(%s - tail);", range.end.text);
@@ -247,7 +297,7 @@ static void print_column_blocks(printer *print, int loop, stretch range) {
                     ROWS_AT_ONCE);
     rush_put_line(out, "const rush_i64 bottom = %s - top < %d ? %s : top + %d;", rows.text,
                   ROWS_AT_ONCE, rows.text, ROWS_AT_ONCE);
-    print_with_tail(print, loop, (stretch){{"left"}, {"right"}, range.step, range.whole});
+    print_with_tail(print, loop, (stretch){{"left"}, {"right"}, range.step, range.whole, false});
     rush_close_block(out);
     rush_close_block(out);
 }
@@ -255,7 +305,7 @@ static void print_column_blocks(printer *print, int loop, stretch range) {
 static void print_column(printer *print, int loop) {
     rush_put_line(&print->out, "const rush_i64 column = (i%d - left) / RUSH_LANES;", loop - 1);
     each_reduction(print, print_accumulator);
-    print_stretch(print, loop, (stretch){{"top"}, {"bottom"}, "1", true});
+    print_stretch(print, loop, (stretch){{"top"}, {"bottom"}, "1", true, false});
     each_reduction(print, keep_column_total);
     rush_open_block(&print->out, "if (bottom == %s)",
                     rush_c_size(print, print->kernel->extents.at[loop]).text);
@@ -266,10 +316,11 @@ static void print_column(printer *print, int loop) {
 static void print_loop(printer *print, int loop) {
     const rush_kernel *kernel = print->kernel;
     const rush_expr *extent = kernel->extents.at[loop];
-    stretch range = {{"begin"}, {"end"}, "1", true};
-    if (loop) range = (stretch){{"0"}, rush_c_size(print, extent), "1", true};
+    stretch range = {{"begin"}, {"end"}, "1", true, false};
+    if (loop) range = (stretch){{"0"}, rush_c_size(print, extent), "1", true, false};
     if (loop == kernel->vector_loop) {
         range.step = "RUSH_LANES";
+        range.is_short = rush_print_packed_loop(print, &range.begin, range.end);
         range.whole = loop ? rush_is_whole_vectors(extent) : kernel->whole_vectors;
     }
     if (loop == kernel->vector_loop && kernel->by_columns)
@@ -300,8 +351,8 @@ static void print_nest(printer *print, int loop) {
 }
 
 rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
-    printer print = {arena,        kernel, kernel->statements.items, {.wide = kernel->wide},
-                     {.depth = 1}, false};
+    printer print = {arena, kernel, kernel->statements.items, {.wide = kernel->wide}, {.depth = 1},
+                     false, false};
     print_values(&print, 0, 0);
     print_nest(&print, 0);
     bool bypasses = false;

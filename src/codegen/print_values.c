@@ -28,10 +28,6 @@ static token lane_stride(printer *print, const rush_statement *access) {
     return rush_c_size(print, access->strides.at[print->kernel->vector_loop]);
 }
 
-static bool varies_by_lane(const printer *print, const rush_statement *statement) {
-    return statement->varies >> print->kernel->vector_loop & 1;
-}
-
 /* The same kind of access to the same rows, `distance` elements further on; or NULL. */
 static const rush_statement *access_beside(const printer *print, const rush_statement *access,
                                            int64_t distance) {
@@ -72,9 +68,13 @@ static token index_of(const printer *print, const rush_statement *load) {
     return start;
 }
 
+void rush_print_first_address(printer *print, const rush_statement *access) {
+    print_address(print, access, access->op == RUSH_OP_LOAD ? index_of(print, access).text : "0");
+}
+
 static void print_load(printer *print, const rush_statement *load) {
     const char *type = rush_dtype_name(load->dtype);
-    if (load->arg_count && varies_by_lane(print, &print->statements[load->args[0]])) {
+    if (load->arg_count && rush_varies_by_lane(print, &print->statements[load->args[0]])) {
         rush_put(&print->out, "v_gather_%s(", type);
         print_address(print, load, "0");
         rush_put(&print->out, ", v%d + v_iota_i64(0, %s), n)", load->args[0],
@@ -91,7 +91,7 @@ static void print_load(printer *print, const rush_statement *load) {
     rush_put(&print->out, "v_load_%s(", type);
     print_address(print, load, index_of(print, load).text);
     rush_put(&print->out, ", %s, %s)", lane_stride(print, load).text,
-             varies_by_lane(print, load) ? "n" : "RUSH_LANES");
+             rush_varies_by_lane(print, load) ? "n" : "RUSH_LANES");
 }
 
 /* The C compiler turns these into multiplications and fixed shifts when it can see the number. */
@@ -104,10 +104,21 @@ static bool is_divisor(const printer *print, int value) {
     return false;
 }
 
+/* A choice between a value and zero is then a single AND. */
+static bool is_chosen(const printer *print, int value) {
+    RUSH_EACH (user, print->kernel->statements) {
+        if (user->op == RUSH_OP_SELECT && (user->args[1] == value || user->args[2] == value))
+            return true;
+    }
+    return false;
+}
+
 static void print_fill(printer *print, const rush_statement *fill) {
     const rush_expr *number = fill->number;
-    bool fixed = rush_is_constant(number) && number->kind != RUSH_REAL &&
-                 is_divisor(print, (int)(fill - print->statements));
+    const int id = (int)(fill - print->statements);
+    bool fixed =
+        rush_is_constant(number) && ((number->kind != RUSH_REAL && is_divisor(print, id)) ||
+                                     (number->value.i == 0 && is_chosen(print, id)));
     rush_put(&print->out, "v_splat_%s(%s)", rush_dtype_name(fill->dtype),
              (fixed ? rush_c_literal(number->value.i)
                     : rush_number_argument(print->arena, &print->source.numbers, number))
@@ -118,21 +129,65 @@ static const char *comparison_sign(rush_op op) {
     return op == RUSH_OP_EQ ? "==" : op == RUSH_OP_NE ? "!=" : op == RUSH_OP_LT ? "<" : "<=";
 }
 
+/* Whether the truth comes from comparing 64-bit values, by at most `depth` steps of logic. */
+static bool has_wide_mask(const printer *print, const rush_statement *truth, int depth) {
+    const rush_statement *all = print->statements;
+    if (rush_op_is(truth->op, RUSH_COMPARES))
+        return rush_dtype_size(all[truth->args[0]].dtype) == 8;
+    const bool is_logic =
+        truth->op == RUSH_OP_AND || truth->op == RUSH_OP_OR || truth->op == RUSH_OP_XOR;
+    return is_logic && depth > 0 && has_wide_mask(print, &all[truth->args[0]], depth - 1) &&
+           has_wide_mask(print, &all[truth->args[1]], depth - 1);
+}
+
+static void print_wide_mask(printer *print, const rush_statement *truth) {
+    if (rush_op_is(truth->op, RUSH_COMPARES)) {
+        rush_put(&print->out, "(v_i64)(v%d %s v%d)", truth->args[0], comparison_sign(truth->op),
+                 truth->args[1]);
+        return;
+    }
+    rush_put(&print->out, "v_%s_i64(", rush_ops[truth->op].name);
+    for (int k = 0; k < 2; k++) {
+        print_wide_mask(print, &print->statements[truth->args[k]]);
+        rush_put(&print->out, k ? ")" : ", ");
+    }
+}
+
+static bool is_half(rush_dtype dtype) { return dtype == RUSH_F16 || dtype == RUSH_BF16; }
+
+static bool load_casts(const printer *print, const rush_statement *cast) {
+    const rush_statement *load = &print->statements[cast->args[0]];
+    return cast->op == RUSH_OP_CAST && load->op == RUSH_OP_LOAD && is_half(load->dtype) &&
+           !load->arg_count && rush_is(load->strides.at[print->kernel->vector_loop], 1);
+}
+
 static void print_operation(printer *print, const rush_statement *statement) {
     const rush_statement *last = &print->statements[statement->args[statement->arg_count - 1]];
     rush_dtype operand = last->dtype;
+    if (load_casts(print, statement)) {
+        rush_put(&print->out, "v_load_from_%s(", rush_dtype_name(operand));
+        print_address(print, last, "0");
+        rush_put(&print->out, ", n)");
+        return;
+    }
     if (statement->op == RUSH_OP_CAST && last->op == RUSH_OP_CAST && rush_is_narrow(operand)) {
         rush_put(&print->out, "v_round_as_%s(v%d)", rush_dtype_name(operand), last->args[0]);
         return;
     }
     const rush_statement *first = &print->statements[statement->args[0]];
-    if (statement->op == RUSH_OP_SELECT && rush_dtype_size(operand) == 8 &&
-        rush_op_is(first->op, RUSH_COMPARES) &&
-        rush_dtype_size(print->statements[first->args[0]].dtype) == 8) {
+    const bool selects = statement->op == RUSH_OP_SELECT && rush_dtype_size(operand) == 8;
+    const bool counts =
+        statement->op == RUSH_OP_CAST && operand == RUSH_BOOL && statement->dtype == RUSH_I64;
+    if ((selects || counts) && has_wide_mask(print, first, 2)) {
         /* Truths have 32 bits, so the comparison's own mask saves narrowing and widening it. */
-        rush_put(&print->out, "v_select_where_%s(v%d %s v%d, v%d, v%d)", rush_dtype_name(operand),
-                 first->args[0], comparison_sign(first->op), first->args[1], statement->args[1],
-                 statement->args[2]);
+        if (selects)
+            rush_put(&print->out, "v_select_where_%s(", rush_dtype_name(operand));
+        else
+            rush_put(&print->out, "v_neg_i64(");
+        print_wide_mask(print, first);
+        for (int k = 1; k < statement->arg_count; k++)
+            rush_put(&print->out, ", v%d", statement->args[k]);
+        rush_put(&print->out, ")");
         return;
     }
     rush_put(&print->out, "v_%s_%s", rush_ops[statement->op].name, rush_dtype_name(operand));
@@ -175,7 +230,7 @@ static void print_scalar(printer *print, const rush_statement *statement) {
 
 void rush_print_value(printer *print, const rush_statement *statement) {
     if (!print->kernel->wide && rush_is_index(print->kernel, statement)) {
-        print_scalar(print, statement);
+        if (!rush_widens_for_store(print->kernel, statement)) print_scalar(print, statement);
         return;
     }
     if (statement->prefetches) print_prefetch(print, statement);
@@ -197,6 +252,17 @@ void rush_print_value(printer *print, const rush_statement *statement) {
     rush_put_line(&print->out, ";");
 }
 
+void rush_print_check(printer *print, const rush_statement *check, const char *lanes) {
+    const rush_statement *truth = &print->statements[check->args[0]];
+    if (has_wide_mask(print, truth, 2)) {
+        rush_put(&print->out, "ok &= v_all_where(");
+        print_wide_mask(print, truth);
+    } else {
+        rush_put(&print->out, "ok &= v_all(v%d", check->args[0]);
+    }
+    rush_put_line(&print->out, ", %s);", lanes);
+}
+
 void rush_begin_store(printer *print, const rush_statement *store, bool one_lane) {
     rush_put(&print->out, "v_store_%s(", rush_dtype_name(store->dtype));
     print_address(print, store, "0");
@@ -205,38 +271,24 @@ void rush_begin_store(printer *print, const rush_statement *store, bool one_lane
              single ? "1" : "n");
 }
 
-/* Whether the store is all that the kernel does with narrow elements that it reads side by side. */
-static bool only_moves(const printer *print, const rush_statement *store) {
-    const rush_statement *load = &print->statements[store->args[0]];
-    const int lanes = print->kernel->vector_loop;
-    RUSH_EACH (other, print->kernel->statements) {
-        if (other != store && rush_statement_writes(other)) return false;
-    }
-    return load->op == RUSH_OP_LOAD && rush_dtype_size(load->dtype) < 4 &&
-           load->dtype != RUSH_BOOL && rush_is(load->strides.at[lanes], 1) &&
-           rush_is(store->strides.at[lanes], 1) &&
-           !(load->arg_count && varies_by_lane(print, &print->statements[load->args[0]]));
-}
-
-/* Saves widening each element to its lane and packing it again. A store follows, for a tail. */
-static void begin_move(printer *print, const rush_statement *store) {
-    const rush_statement *load = &print->statements[store->args[0]];
-    rush_put(&print->out, "if (n == RUSH_LANES) __builtin_memmove(");
-    print_address(print, store, "0");
-    rush_put(&print->out, ", ");
-    print_address(print, load, index_of(print, load).text);
-    rush_put_line(&print->out, ", RUSH_LANES * %" PRId64 ");", rush_dtype_size(load->dtype));
-    rush_put(&print->out, "else ");
+static bool store_casts(const printer *print, const rush_statement *store) {
+    const rush_statement *cast = &print->statements[store->args[0]];
+    if (!print->kernel->wide && rush_widens_for_store(print->kernel, cast)) return true;
+    return cast->op == RUSH_OP_CAST && is_half(cast->dtype) &&
+           rush_is(store->strides.at[print->kernel->vector_loop], 1);
 }
 
 void rush_print_store(printer *print, const rush_statement *store) {
     const short_row whole = row_around(print, store);
-    if (store->bypasses) {
+    if (store_casts(print, store)) {
+        rush_put(&print->out, "v_store_as_%s(", rush_dtype_name(store->dtype));
+        print_address(print, store, "0");
+        rush_put_line(&print->out, ", n, v%d);", print->statements[store->args[0]].args[0]);
+    } else if (store->bypasses) {
         rush_put(&print->out, "v_bypass_f32(");
         print_address(print, store, "0");
         rush_put_line(&print->out, ", n, v%d);", store->args[0]);
     } else if (!whole.length) {
-        if (only_moves(print, store)) begin_move(print, store);
         rush_begin_store(print, store, false);
         rush_put_line(&print->out, "v%d);", store->args[0]);
     } else if (whole.column == 0) {

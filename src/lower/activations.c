@@ -59,7 +59,8 @@ static bool lower_prelu_backward(lowering *ctx) {
 static bool lower_hardshrink(lowering *ctx) {
     rush_node *size = abs_of(ctx, operand(ctx, ctx->variant));
     rush_node *limit = widen(ctx, scalar_at(ctx, ctx->variant + 1));
-    return give(ctx, zero_where(ctx, le(ctx, size, limit), operand(ctx, 0)));
+    return give(ctx, zero_where(ctx, le(ctx, size, limit),
+                                rush_arg_as(ctx, rush_arg_at(ctx, 0), ctx->dtype)));
 }
 
 static bool lower_softshrink(lowering *ctx) {

@@ -59,10 +59,14 @@ static bool lower_repeat_interleave(lowering *ctx) {
     return give(ctx, cast(ctx, rush_narrow(ctx, runs, 0, integer(ctx, 0), length), ctx->dtype));
 }
 
-/* A gather clamps, so the first element comes twice. */
-static rush_node *previous(lowering *ctx, rush_node *vector) {
-    rush_node *places = sub(ctx, rush_coordinate(ctx, &vector->sizes, 0), one_index(ctx));
-    return rush_pick(ctx, vector, &vector->sizes, &places);
+/* Whether each element differs from the one before it, as the first does. */
+static rush_node *begins_run(lowering *ctx, rush_node *keys) {
+    const rush_expr *one = integer(ctx, 1), *rest = minus(ctx, keys->sizes.at[0], one);
+    const rush_dims first = vector_of(one);
+    rush_node *parts[] = {expand(ctx, constant_of(ctx, RUSH_BOOL, 1), &first),
+                          ne(ctx, rush_narrow(ctx, keys, 0, one, rest),
+                             rush_narrow(ctx, keys, 0, integer(ctx, 0), rest))};
+    return rush_concat(ctx->trace, parts, 2, 0);
 }
 
 static rush_node *lengths_of_runs(lowering *ctx, rush_node *starts, const rush_expr *total) {
@@ -90,9 +94,7 @@ static bool lower_unique(lowering *ctx) {
                            ? rush_sorted_positions(ctx, x, flat.at[0], false, RUSH_TIES_STABLE)
                            : NULL;
     if (order) x = rush_pick(ctx, x, &flat, &order);
-    rush_node *keys = widen(ctx, x);
-    rush_node *begins = or_of(ctx, ne(ctx, keys, previous(ctx, keys)),
-                              is_zero(ctx, rush_coordinate(ctx, &flat, 0)));
+    rush_node *begins = begins_run(ctx, widen(ctx, x));
     rush_node *starts = rush_true_coordinates(ctx, begins, ctx->call->results[0].example.sizes[0]);
     starts = rush_drop_dims(ctx, starts, 1U << 1);
 

@@ -102,6 +102,12 @@ rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,
     return scattered(ctx, zeros(ctx, source->dtype, sizes), &chosen, source, RUSH_SCATTER_ADD);
 }
 
+rush_node *rush_put_among_zeros(lowering *ctx, rush_node *source, const rush_dims *sizes,
+                                rush_node *const *indices) {
+    selection chosen = in_place_of(ctx, &source->sizes, sizes->rank, indices);
+    return scattered(ctx, zeros(ctx, source->dtype, sizes), &chosen, source, RUSH_SCATTER_SET);
+}
+
 static rush_node *index_at(lowering *ctx, int position) {
     return cast(ctx, input(ctx, position), RUSH_I64);
 }
@@ -154,10 +160,20 @@ static bool lower_masked_select(lowering *ctx) {
     rush_node *x = input(ctx, 0), *mask = input(ctx, 1), *indices[RUSH_MAX_RANK] = {0};
     rush_dims sizes = rush_broadcast_sizes(ctx->trace, &x->sizes, &mask->sizes);
     if (sizes.rank == 0) return false;
-    index_by_mask(ctx, expand(ctx, mask, &sizes), ctx->call->results[0].example.sizes[0], indices);
+    x = expand(ctx, x, &sizes);
+    mask = expand(ctx, mask, &sizes);
+    /* Positions in one dimension need no division into coordinates. */
+    const rush_dims dense = rush_dense_strides(ctx->pool, &sizes, NULL);
+    if (rush_strides_agree(&sizes, &x->strides, &dense) &&
+        rush_strides_agree(&sizes, &mask->strides, &dense)) {
+        sizes = (rush_dims){1, {element_count(ctx, &sizes)}};
+        x = rush_reshape(ctx->trace, x, &sizes);
+        mask = rush_reshape(ctx->trace, mask, &sizes);
+    }
+    index_by_mask(ctx, mask, ctx->call->results[0].example.sizes[0], indices);
     selection chosen = around_block(ctx, &sizes, indices, &indices[0]->sizes, 0);
     chosen.trusted = all_dims(sizes.rank);
-    return give(ctx, gathered(ctx, expand(ctx, x, &sizes), &chosen));
+    return give(ctx, gathered(ctx, x, &chosen));
 }
 
 /* x[i, :, mask] -------------------------------------------------------------------------------- */

@@ -50,7 +50,7 @@ static bool lower_knee(lowering *ctx) {
               *far = sub(ctx, size, mul(ctx, half, knee));
     if (ctx->variant == HUBER)
         far = mul(ctx, knee, far);
-    else
+    else if (!is_always(number_at(ctx, 3), 1))
         near = divide(ctx, near, knee);
     return give_loss(ctx, where(ctx, lt(ctx, size, knee), near, far));
 }
@@ -167,6 +167,14 @@ static bool lower_nll_backward(lowering *ctx) {
     const rush_dims *sizes = &tensor_at(ctx, 1)->sizes;
     rush_node *at_target =
         zero_unless(ctx, known.counts, mul(ctx, neg(ctx, gradient), known.weight));
+    /* Comparing each class costs little only in f32, where it fuses with softmax's gradient. */
+    enum { MANY_CLASSES = 128 };
+    if (ctx->dtype != RUSH_F32 && !ctx->call->gpu && sizes->rank == 2 &&
+        sizes->at[known.class_dim]->low >= MANY_CLASSES) {
+        rush_node *indices[RUSH_MAX_RANK] = {NULL, zero_unless(ctx, known.counts, known.target)};
+        return give(ctx,
+                    rush_put_among_zeros(ctx, cast(ctx, at_target, ctx->dtype), sizes, indices));
+    }
     /* An ignored target may wrap onto a class, but what it puts there is zero. */
     const rush_dtype dtype = rush_position_dtype(sizes, sizes->at[known.class_dim]);
     rush_node *is_target = eq(ctx, cast(ctx, rush_coordinate(ctx, sizes, known.class_dim), dtype),

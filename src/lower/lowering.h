@@ -327,6 +327,10 @@ rush_node *rush_pick(lowering *ctx, rush_node *x, const rush_dims *sizes,
 rush_node *rush_unpick(lowering *ctx, rush_node *source, const rush_dims *sizes,
                        rush_node *const *indices);
 
+/* The same for indices that do not repeat, and for any dtype. */
+rush_node *rush_put_among_zeros(lowering *ctx, rush_node *source, const rush_dims *sizes,
+                                rush_node *const *indices);
+
 /* Which diagonal each element lies on, counted upwards from the main one, as i32 or i64. */
 rush_node *rush_diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows, int columns);
 

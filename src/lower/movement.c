@@ -124,8 +124,25 @@ rush_node *rush_diagonal_numbers(lowering *ctx, const rush_dims *sizes, int rows
 
 enum { LOWER, UPPER };
 
+/* Leaves out the columns of a wide matrix, or the rows of a tall one, that become all zeros. */
+static rush_node *part_with_triangle(lowering *ctx, rush_node *x) {
+    enum { WORTH_MORE_KERNELS = 1 << 13 };
+    const int cut = x->sizes.rank - (ctx->variant == LOWER ? 1 : 2);
+    const int other = x->sizes.rank - (ctx->variant == LOWER ? 2 : 1);
+    const rush_expr *diagonal = number_at(ctx, 1);
+    if (!rush_dims_constant(&x->sizes) || !rush_is_constant(diagonal) ||
+        rush_typical_count(&x->sizes) < WORTH_MORE_KERNELS)
+        return x;
+    const double kept = (double)x->sizes.at[other]->value.i +
+                        (ctx->variant == LOWER ? 1 : -1) * (double)diagonal->value.i;
+    if (kept < 1 || 4 * kept > (double)x->sizes.at[cut]->value.i) return x;
+    return rush_narrow(ctx, x, cut, integer(ctx, 0), integer(ctx, (int64_t)kept));
+}
+
 static bool lower_triangle(lowering *ctx) {
-    rush_node *x = input(ctx, 0);
+    const rush_dims *sizes = &tensor_at(ctx, 0)->sizes;
+    const rush_dims corner = rush_map_identity(ctx->pool, sizes).start;
+    rush_node *x = part_with_triangle(ctx, input(ctx, 0));
     rush_node *numbers =
         rush_diagonal_numbers(ctx, &x->sizes, x->sizes.rank - 2, x->sizes.rank - 1);
     const int64_t furthest = greatest_integer(numbers->dtype);
@@ -133,7 +150,21 @@ static bool lower_triangle(lowering *ctx) {
     rush_node *edge =
         rush_fill(ctx->trace, numbers->dtype, greater(ctx, diagonal, integer(ctx, -furthest)));
     rush_node *inside = ctx->variant == LOWER ? le(ctx, numbers, edge) : le(ctx, edge, numbers);
-    return give(ctx, zero_unless(ctx, inside, x));
+    x = zero_unless(ctx, inside, x);
+    return give(ctx, rush_surround(ctx, x, zero_like(ctx, x), &corner, sizes));
+}
+
+/* Zeros, and then a store for each row, where a kernel would compare at each element. */
+static rush_node *on_main_diagonal(lowering *ctx, rush_node *x) {
+    const int last = x->sizes.rank - 1;
+    const rush_expr *side = x->sizes.at[last];
+    rush_dims flat = x->sizes;
+    flat.at[last] = times(ctx, side, side);
+    rush_map diagonal = rush_map_identity(ctx->pool, &flat);
+    rush_map_slice(ctx->pool, &diagonal, last, integer(ctx, 0), side,
+                   plus(ctx, side, integer(ctx, 1)));
+    x = rush_update(ctx->trace, zeros(ctx, x->dtype, &flat), &diagonal, x);
+    return rush_split_dim(ctx, x, last, side, side);
 }
 
 /* The vectors along x's last dimension, on one diagonal of zeros of these sizes. */
@@ -158,6 +189,9 @@ static bool lower_diag_embed(lowering *ctx) {
         columns = dim_at(ctx, 3, last + 2);
     if (last < 0) return false;
     int64_t offset = pinned(ctx, rush_arg_at(ctx, 1));
+    enum { LONG_DIAGONAL = 32 };
+    if (offset == 0 && RUSH_MIN(rows, columns) == last && x->sizes.at[last]->low >= LONG_DIAGONAL)
+        return give(ctx, on_main_diagonal(ctx, x));
     rush_dims sizes = {.rank = last + 2};
     sizes.at[rows] = sizes.at[columns] =
         plus(ctx, x->sizes.at[last], integer(ctx, offset >= 0 ? offset : -offset));

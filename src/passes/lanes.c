@@ -2,7 +2,7 @@
 #include "passes/prepare.h"
 
 enum { WORTH_TRANSPOSING = 1 << 14, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
-enum { WORTH_QUARTERING = 1 << 15, FEWEST_QUARTERED = 256, LONG_COLUMN = 32 };
+enum { WORTH_QUARTERING = 1 << 13, FEWEST_QUARTERED = 256, LONG_COLUMN = 32 };
 
 /* The long dimension along which its elements are neighbours, or -1. */
 static int contiguous_dim(const rush_node *node) {
@@ -14,14 +14,28 @@ static int contiguous_dim(const rush_node *node) {
 
 static bool reads_across(const rush_node *node, rush_node *input) {
     int along = contiguous_dim(node), other = contiguous_dim(input);
-    double count = rush_typical_count(&node->sizes);
+    double count = rush_typical_count(&input->sizes);
     return along >= 0 && other >= 0 && along != other && count >= WORTH_TRANSPOSING &&
            rush_typical(input->strides.at[along]) > SHORTEST_SIDE &&
            rush_dtype_size(input->dtype) > 1 && rush_memory_of(input)->op != RUSH_OP_CONSTANT;
 }
 
+/* Strides without gaps for a part of the node, in the node's own order. */
+static rush_dims strides_of_part(rush_exprs *pool, const rush_node *node, const rush_dims *sizes) {
+    int order[RUSH_MAX_RANK];
+    for (int d = 0; d < sizes->rank; d++) {
+        int place = d;
+        for (; place &&
+               rush_typical(node->strides.at[order[place - 1]]) < rush_typical(node->strides.at[d]);
+             place--)
+            order[place] = order[place - 1];
+        order[place] = d;
+    }
+    return rush_dense_strides(pool, sizes, order);
+}
+
 /* A kernel would fetch each lane from a cache line of its own, where rush_copy goes by blocks. */
-static void transpose_inputs(rush_node *node) {
+static void transpose_inputs(rush_exprs *pool, rush_node *node) {
     static const int64_t by_blocks = 1;
     for (int k = 0; k < node->input_count; k++) {
         rush_node *input = node->inputs[k];
@@ -31,7 +45,9 @@ static void transpose_inputs(rush_node *node) {
             node->attr_count = 1;
             return;
         }
-        node->inputs[k] = rush_copy_apart(input, &node->strides, node);
+        const rush_dims strides =
+            node->op == RUSH_OP_CONCAT ? strides_of_part(pool, node, &input->sizes) : node->strides;
+        node->inputs[k] = rush_copy_apart(input, &strides, node);
     }
 }
 
@@ -108,7 +124,11 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     /* Columns are reduced by blocks only if they are long, which a quarter would not be. */
     const bool loses_blocks = along >= 0 && !(reduction->attrs[0] >> along & 1) &&
                               terms >= LONG_COLUMN && terms < 4 * LONG_COLUMN;
-    if (dim < 0 || loses_blocks) return;
+    /* The printer adds up neighbouring vectors, which keeps to one stream. */
+    const bool is_printed_so = reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32 &&
+                               along >= 0 && reduction->attrs[0] >> along & 1 &&
+                               x->sizes.at[along]->value.i >= FEWEST_QUARTERED;
+    if (dim < 0 || loses_blocks || is_printed_so) return;
     rush_map quarters = rush_map_identity(pool, &x->sizes);
     quarters.sizes.at[dim] = rush_int(pool, x->sizes.at[dim]->value.i / 4);
     rush_map_repeat(pool, &quarters, rank, rush_int(pool, 4));
@@ -125,7 +145,7 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     reduction->inputs[0] = append_view(pool, rush_block_append(x->block, &fours), flat);
 }
 
-/* Reductions over the same loops share a kernel, and there hide each other's waiting. */
+/* Sums over the same loops share a kernel, and there hide each other's waiting. */
 static uint64_t key_of_loops(const rush_node *reduction) {
     const rush_dims *sizes = &reduction->inputs[0]->sizes;
     return rush_hash_bytes((uint64_t)reduction->attrs[0], (const void *)sizes->at,
@@ -148,10 +168,12 @@ void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
     }
     rush_nodes nodes = rush_take_nodes(body->block);
     RUSH_EACH (node, nodes) {
-        if (rush_op_is((*node)->op, RUSH_POINTWISE)) transpose_inputs(*node);
+        if (rush_op_is((*node)->op, RUSH_POINTWISE) || (*node)->op == RUSH_OP_CONCAT)
+            transpose_inputs(pool, *node);
         if ((*node)->op == RUSH_OP_SUM) narrow_count(*node);
-        if (rush_op_is((*node)->op, RUSH_REDUCES) && !(body->may_grow && depends_on_order(*node)) &&
-            !rush_table_find(&shared, key_of_loops(*node), NULL, NULL))
+        if (rush_op_is((*node)->op, RUSH_REDUCES) &&
+            !(depends_on_order(*node) &&
+              (body->may_grow || rush_table_find(&shared, key_of_loops(*node), NULL, NULL))))
             reduce_by_fours(pool, *node);
         rush_put_back(*node);
     }

@@ -240,9 +240,26 @@ static bool has_scalar_form(rush_op op) {
     }
 }
 
+bool rush_widens_for_store(const rush_kernel *kernel, const rush_statement *cast) {
+    const rush_statement *all = kernel->statements.items;
+    if (cast->op != RUSH_OP_CAST || cast->dtype != RUSH_I64 || all[cast->args[0]].dtype != RUSH_I32)
+        return false;
+    RUSH_EACH (user, kernel->statements) {
+        for (int k = 0; k < user->arg_count; k++)
+            if (&all[user->args[k]] == cast &&
+                (user->op != RUSH_OP_STORE || !rush_is(user->strides.at[kernel->vector_loop], 1)))
+                return false;
+    }
+    return true;
+}
+
 /* Picking whole rows, as an embedding does, need not halve the lanes. */
 static bool needs_wide_lanes(const rush_kernel *kernel) {
     RUSH_EACH (statement, kernel->statements) {
+        const bool stores = statement->op == RUSH_OP_STORE;
+        if (rush_widens_for_store(kernel, stores ? &kernel->statements.items[statement->args[0]]
+                                                 : statement))
+            continue;
         bool index = rush_is_index(kernel, statement);
         if (index ? !has_scalar_form(statement->op) || statement->varies >> kernel->vector_loop & 1
                   : rush_dtype_size(statement->dtype) == 8)
@@ -278,32 +295,64 @@ void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes
     kernel->by_columns = goes_by_columns(kernel);
 }
 
-void rush_kernel_unroll(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel) {
-    const int last = kernel->extents.rank - 1, count = kernel->statements.count;
-    const rush_expr *extent = kernel->extents.at[last];
-    if (kernel->reduced || kernel->vector_loop != last - 1 || !rush_is_constant(extent) ||
-        extent->value.i < 2 || extent->value.i > LONGEST_UNROLLED ||
-        extent->value.i * count > MOST_UNROLLED_STATEMENTS ||
-        (rush_dims_constant(&kernel->extents) &&
-         rush_typical_count(&kernel->extents) < WORTH_UNROLLING))
-        return;
+/* Whether the loop picks a column of the short rows that the lanes read, as a pixel shuffle's do.
+ */
+static bool picks_column(const rush_kernel *kernel, int loop) {
+    if (loop < kernel->row_loops || kernel->vector_loop != kernel->extents.rank - 1) return false;
+    RUSH_EACH (load, kernel->statements) {
+        if (load->op != RUSH_OP_LOAD) continue;
+        const rush_expr *row = load->strides.at[kernel->vector_loop],
+                        *step = load->strides.at[loop];
+        if (rush_is_constant(row) && rush_is_constant(step) && step->value.i > 0 &&
+            step->value.i * kernel->extents.at[loop]->value.i <= row->value.i &&
+            row->value.i <= LONGEST_UNROLLED)
+            return true;
+    }
+    return false;
+}
+
+static void unroll_loop(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel, int loop) {
+    const int count = kernel->statements.count;
+    const int64_t steps = kernel->extents.at[loop]->value.i;
     const rush_statement *body = kernel->statements.items;
+    int place[count + 1], others[RUSH_MAX_RANK];
+    for (int d = 0; d < RUSH_MAX_RANK; d++) others[d] = d + (d >= loop);
     kernel->statements.items = NULL;
     kernel->statements.count = kernel->statements.capacity = 0;
-    kernel->extents.rank--;
-    kernel->cost *= (double)extent->value.i;
-    int place[count + 1];
-    for (int step = 0; step < extent->value.i; step++) {
+    pick_dims(&kernel->extents, others, kernel->extents.rank - 1);
+    kernel->vector_loop -= loop < kernel->vector_loop;
+    kernel->cost *= (double)steps;
+    const uint32_t outer = (1U << loop) - 1;
+    for (int step = 0; step < steps; step++) {
         for (int i = 0; i < count; i++) {
             rush_statement copy = body[i];
             for (int k = 0; k < copy.arg_count; k++) copy.args[k] = place[copy.args[k]];
-            copy.varies &= ~(1U << last);
-            if (copy.offset)
-                copy.offset = rush_add(
-                    pool, copy.offset,
-                    rush_mul(pool, rush_int(pool, step), copy.strides.at[--copy.strides.rank]));
+            copy.varies = (copy.varies & outer) | (copy.varies >> 1 & ~outer);
+            if (copy.offset) {
+                copy.offset = rush_add(pool, copy.offset,
+                                       rush_mul(pool, rush_int(pool, step), copy.strides.at[loop]));
+                pick_dims(&copy.strides, others, kernel->extents.rank);
+            }
             place[i] = rush_kernel_add(arena, kernel, &copy);
         }
+    }
+}
+
+void rush_kernel_unroll(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel) {
+    if (kernel->reduced || kernel->vector_loop < kernel->extents.rank - 2 ||
+        (rush_dims_constant(&kernel->extents) &&
+         rush_typical_count(&kernel->extents) < WORTH_UNROLLING))
+        return;
+    for (int d = kernel->extents.rank - 1; d > 0; d--) {
+        const rush_expr *extent = kernel->extents.at[d];
+        if (!rush_is_constant(extent) || extent->value.i < 2 ||
+            extent->value.i > LONGEST_UNROLLED ||
+            extent->value.i * kernel->statements.count > MOST_UNROLLED_STATEMENTS)
+            continue;
+        const bool is_inside = d == kernel->vector_loop + 1 && d == kernel->extents.rank - 1;
+        if (is_inside || (d < kernel->vector_loop && picks_column(kernel, d)))
+            unroll_loop(arena, pool, kernel, d);
+        if (is_inside) return;
     }
 }
 

@@ -76,7 +76,11 @@ void rush_kernel_arrange(rush_exprs *pool, rush_kernel *kernel, int vector_bytes
 /* Whether it is an i64, or a comparison of two. A kernel that is not wide has them as scalars. */
 bool rush_is_index(const rush_kernel *kernel, const rush_statement *statement);
 
-/* Spells out a short loop inside the vector loop, so that its stores can be interleaved. */
+/* Whether it casts i32 to i64 only to be stored side by side, which needs no wide lanes. */
+bool rush_widens_for_store(const rush_kernel *kernel, const rush_statement *cast);
+
+/* Spells out a short loop inside the vector loop, so that its stores can be interleaved, and
+ * those around it that pick columns, so that their loads can be. */
 void rush_kernel_unroll(rush_arena *arena, rush_exprs *pool, rush_kernel *kernel);
 
 const rush_expr *rush_kernel_rows(rush_exprs *pool, const rush_kernel *kernel);

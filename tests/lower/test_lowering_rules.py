@@ -86,3 +86,62 @@ def test_rows_that_meet_are_added_in_order_by_any_threads(threads: int) -> None:
         check(lambda x, *rest: x.index_add(0, *rest), [x, rows, terms], backend="native")
     finally:
         torch.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int16])
+@pytest.mark.parametrize("columns", [64, 203])
+def test_narrow_integers_fill_whole_registers(dtype: torch.dtype, columns: int) -> None:
+    x, y = (torch.randint(-300, 300, (30, columns)).to(dtype) for _ in range(2))
+    a, b = (torch.randint(3, (30, columns), dtype=torch.uint8) for _ in range(2))
+    for function in (
+        lambda x, y, a, b: ((x + y) ^ ~x, (x - 3 | y[:, :1]) & 77, torch.full_like(x, 5)),
+        lambda x, y, a, b: (x << 3, y >> 7),
+        lambda x, y, a, b: (x << 9, y >> 8),
+        lambda x, y, a, b: (torch.where(a.bool(), x, y), torch.where(b[:, :1].bool(), x, 2)),
+        lambda x, y, a, b: ((a == b) ^ a.logical_not(), (a != 1).to(torch.uint8), a.logical_or(b)),
+    ):
+        check(function, [x, y, a, b], backend="native")
+
+
+@pytest.mark.parametrize("bits", [4, 31, 51, 52, 53, 62])
+def test_division_of_long_integers(bits: int) -> None:
+    a = torch.randint(-(2**bits), 2**bits, (2000,))
+    a[:8] = torch.tensor([-(2**bits), 2**bits - 1]).repeat(4)
+    b = torch.randint(-(2**bits), 2**bits, (2000,)) >> torch.randint(bits, (2000,)) | 1
+    b[:4] = -1
+    check(lambda a, b: (a // b, a % b, a.fmod(b)), [a, b], backend="native")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_halves_convert_as_they_move(dtype: torch.dtype) -> None:
+    every = torch.arange(-(2**15), 2**15 - 3, dtype=torch.int16).view(dtype)
+    check(lambda x, y: (x.float(), y.to(dtype)), [every, randn(5003) ** 9], backend="native")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_results_that_are_mostly_zeros(dtype: torch.dtype) -> None:
+    def function(x):
+        triangles = [(x.tril(k), x.mT.triu(-k)) for k in (-9, -2, 0, 7)]
+        return triangles, x[:, :, :40].diag_embed(), x[0, :, :33].diag_embed(0, -1, -2)
+
+    check(function, [ramp(2, 9, 700).to(dtype)], backend="native")
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("ignored", [-100, 7])
+def test_gradient_of_likelihood_among_many_classes(dtype: torch.dtype, ignored: int) -> None:
+    def function(given, x, target, weight):
+        total = weight.new_ones(())
+        return torch.ops.aten.nll_loss_backward(given, x, target, weight, 0, ignored, total)
+
+    given, x, weight = (ramp(*sizes).to(dtype) for sizes in ((5,), (5, 130), (130,)))
+    check(function, [given, x, torch.tensor([0, ignored, 129, 3, 3]), weight], backend="native")
+
+
+def test_large_layouts_are_turned_and_shuffled() -> None:
+    def function(x, y, image):
+        joined = [join([x, y, x], dim) for join in (torch.cat, torch.stack) for dim in (0, 1)]
+        return joined, functional.pixel_shuffle(image, 2), x.argmax(0)
+
+    image = ramp(3, 5, 4, 148).movedim(-1, 1)
+    check(function, [ramp(130, 150).t(), ramp(150, 130), image], backend="native")

@@ -142,11 +142,15 @@ RUSH_INLINE v_f32 v_cast_f16_f32(v_f16 x) {
 #endif
 }
 
+#if RUSH_AVX
+RUSH_INLINE rush_packed_16 rush_halves_of(v_f32 x) {
+    RUSH_RETURN_UNARY(rush_packed_16, "vcvtps2ph $0,", x);
+}
+#endif
+
 RUSH_INLINE v_f16 v_cast_f32_f16(v_f32 x) {
 #if RUSH_AVX
-    rush_packed_16 packed;
-    __asm__("vcvtps2ph $0, %1, %0" : "=v"(packed) : "v"(x));
-    return rush_unpack_16(packed);
+    return rush_unpack_16(rush_halves_of(x));
 #else
     v_i32 nan = ((v_i32)x >> 13 & 0x3FF) | 0x7E00;
     return v_select_i32(rush_is_nan(x), nan, rush_encode(x, 10, 15, 0x7C00)) | rush_sign_bit(x, 16);
@@ -154,10 +158,14 @@ RUSH_INLINE v_f16 v_cast_f32_f16(v_f32 x) {
 }
 
 RUSH_DEFINE_CAST(bf16, f32, (v_f32)((v_u32)x << 16))
-RUSH_INLINE v_bf16 v_cast_f32_bf16(v_f32 x) {
-    const v_u32 bits = (v_u32)x, rounded = bits + 0x7FFF + (bits >> 16 & 1);
-    return (v_bf16)((rounded | (v_u32)rush_is_nan(x)) >> 16);
+
+/* The high half of each lane is the nearest bf16. */
+RUSH_INLINE v_u32 rush_rounded_bits(v_f32 x) {
+    const v_u32 bits = (v_u32)x;
+    return (bits + 0x7FFF + (bits >> 16 & 1)) | (v_u32)rush_is_nan(x);
 }
+
+RUSH_DEFINE_CAST(f32, bf16, (v_bf16)(rush_rounded_bits(x) >> 16))
 
 RUSH_INLINE v_f32 v_cast_e4m3fn_f32(v_e4m3fn x) {
     v_i32 code = x & 0x7F;
@@ -206,16 +214,11 @@ RUSH_INLINE v_f32 v_round_as_e4m3fn(v_f32 x) {
     return (v_f32)((v_u32)(magnitude + offset - offset) | ((v_u32)x & 0x80000000));
 }
 
-RUSH_INLINE v_f32 v_round_as_bf16(v_f32 x) {
-    v_u32 bits = (v_u32)x;
-    return (v_f32)(((bits + 0x7FFF + (bits >> 16 & 1)) | (v_u32)rush_is_nan(x)) & 0xFFFF0000);
-}
+RUSH_INLINE v_f32 v_round_as_bf16(v_f32 x) { return (v_f32)(rush_rounded_bits(x) & 0xFFFF0000); }
 
 RUSH_INLINE v_f32 v_round_as_f16(v_f32 x) {
 #if RUSH_AVX
-    rush_packed_16 packed;
-    __asm__("vcvtps2ph $0, %1, %0" : "=v"(packed) : "v"(x));
-    RUSH_RETURN_UNARY(v_f32, "vcvtph2ps", packed);
+    RUSH_RETURN_UNARY(v_f32, "vcvtph2ps", rush_halves_of(x));
 #else
     return v_cast_f16_f32(v_cast_f32_f16(x));
 #endif

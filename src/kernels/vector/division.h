@@ -61,14 +61,44 @@ RUSH_OUTLINE v_i64 rush_divide_lanes(v_i64 a, v_i64 b) {
     return quotient;
 }
 
+/* Only AVX-512 converts i64 vectors quickly. Elsewhere an integer of 52 bits, its sign included, is
+ * added to the bits of an f64 whose last place is 1. */
+#define RUSH_UNIT_SPACED v_splat_f64(0x1.8p52)
+
+RUSH_INLINE int rush_fit_doubles(v_i64 a, v_i64 b) {
+    const v_i64 excess = (v_i64)((((v_u64)a + (1ull << 51)) | ((v_u64)b + (1ull << 51))) >> 52);
+#if RUSH_PREFERS_32
+    return __builtin_ia32_ptestz256(excess, excess);
+#else
+    return !rush_truth_bits(v_cast_i64_bool(excess));
+#endif
+}
+
+RUSH_INLINE v_f64 rush_as_doubles(v_i64 x) {
+    return (v_f64)(x + (v_i64)RUSH_UNIT_SPACED) - RUSH_UNIT_SPACED;
+}
+
+RUSH_INLINE v_i64 rush_as_integers(v_f64 whole) {
+    return v_sub_i64((v_i64)(whole + RUSH_UNIT_SPACED), (v_i64)RUSH_UNIT_SPACED);
+}
+
+RUSH_INLINE v_f64 rush_whole_quotient(v_i64 a, v_i64 b) {
+    return v_trunc_f64(rush_as_doubles(a) / rush_as_doubles(b));
+}
+
 RUSH_INLINE v_i64 v_div_i64(v_i64 a, v_i64 b) {
-    /* Only AVX-512 converts i64 vectors quickly. */
-    if (RUSH_PREFERS_32 && !RUSH_RARELY(!rush_all_small(v_abs_i64(a) | v_abs_i64(b))))
-        return v_cast_i32_i64(v_div_i32(v_cast_i64_i32(a), v_cast_i64_i32(b)));
+    if (RUSH_PREFERS_32 && !RUSH_RARELY(!rush_fit_doubles(a, b)))
+        return rush_as_integers(rush_whole_quotient(a, b)) & (v_i64)(b != 0);
     if (!RUSH_AVX512 || RUSH_RARELY(rush_truth_bits(v_cast_i64_bool(v_abs_i64(a) >> 53))))
         return rush_divide_lanes(a, b);
     return v_cast_f64_i64(v_cast_i64_f64(a) / v_cast_i64_f64(b)) & (v_i64)(b != 0);
 }
 
-RUSH_DEFINE_INTEGER_REMAINDER(i64)
+RUSH_INLINE v_i64 v_rem_i64(v_i64 a, v_i64 b) {
+    const v_i64 rest =
+        RUSH_PREFERS_32 && !RUSH_RARELY(!rush_fit_doubles(a, b))
+            ? rush_as_integers(rush_as_doubles(a) - rush_whole_quotient(a, b) * rush_as_doubles(b))
+            : v_sub_i64(a, v_mul_i64(v_div_i64(a, b), b));
+    return rest & (v_i64)(b != 0);
+}
 #endif

@@ -169,13 +169,19 @@ RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {
     RUSH_RETURN_UNARY(rush_packed_16, "vpmovdw", x);
 }
 #else
-RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {
 #if RUSH_LANES == 8
+RUSH_INLINE rush_packed_16 rush_pack_halves(v_i32 x, int high) {
     typedef char bytes RUSH_VECTOR(32);
     typedef long long quarters RUSH_VECTOR(32);
     const v_i32 low_halves = {0x05040100, 0x0D0C0908, 0, 0, 0x05040100, 0x0D0C0908, 0, 0};
-    const quarters packed = (quarters)__builtin_ia32_pshufb256((bytes)x, (bytes)low_halves);
+    const bytes chosen = (bytes)(low_halves + high * 0x02020202);
+    const quarters packed = (quarters)__builtin_ia32_pshufb256((bytes)x, chosen);
     return (rush_packed_16)__builtin_shufflevector(packed, packed, 0, 2);
+}
+#endif
+RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {
+#if RUSH_LANES == 8
+    return rush_pack_halves(x, 0);
 #else
     x &= 0xFFFF;
     return __builtin_ia32_packusdw128(x, x);

@@ -286,6 +286,68 @@ RUSH_DEFINE_SPACED(64, i64)
 #define v_store_e5m2fnuz v_store_u8
 #define v_store_e8m0fnu v_store_u8
 
+RUSH_INLINE void v_store_as_f16(void *p, int n, v_f32 x) {
+#if RUSH_AVX
+    if (n == RUSH_LANES) {
+        const rush_packed_16 packed = rush_halves_of(x);
+        __builtin_memcpy(p, &packed, 2 * RUSH_LANES);
+        return;
+    }
+#endif
+    v_store_f16(p, 1, n, v_cast_f32_f16(x));
+}
+
+RUSH_INLINE v_f32 v_load_from_f16(const void *p, int n) {
+#if RUSH_AVX && !RUSH_HAS_64
+    typedef rush_packed_16 unaligned __attribute__((aligned(1)));
+    if (n == RUSH_LANES) {
+        RUSH_RETURN_UNARY(v_f32, "vcvtph2ps", *(const unaligned *)p);
+    }
+#endif
+    return v_cast_f16_f32(v_load_f16(p, 1, n));
+}
+
+/* On AVX2 one shuffle of bytes both spreads and shifts the elements, in either direction. */
+#define RUSH_SHUFFLES_BF16 (RUSH_VECTOR_BYTES == 32 && !RUSH_HAS_64)
+
+RUSH_INLINE v_f32 v_load_from_bf16(const void *p, int n) {
+#if RUSH_SHUFFLES_BF16
+    typedef char bytes RUSH_VECTOR(32);
+    if (n == RUSH_LANES) {
+        const v_i32 high_halves = rush_lanes_i32 * 0x02020000 + 0x01008080;
+        bytes twice;
+        __asm__("vbroadcasti128 %1, %0" : "=x"(twice) : "m"(*(const char (*)[16])p));
+        return (v_f32)__builtin_ia32_pshufb256(twice, (bytes)high_halves);
+    }
+#endif
+    return v_cast_bf16_f32(v_load_bf16(p, 1, n));
+}
+
+RUSH_INLINE void v_store_as_bf16(void *p, int n, v_f32 x) {
+#if RUSH_SHUFFLES_BF16
+    if (n == RUSH_LANES) {
+        const rush_packed_16 packed = rush_pack_halves((v_i32)rush_rounded_bits(x), 1);
+        __builtin_memcpy(p, &packed, sizeof packed);
+        return;
+    }
+#endif
+    v_store_bf16(p, 1, n, v_cast_f32_bf16(x));
+}
+
+#if !RUSH_HAS_64
+typedef long long rush_longs RUSH_VECTOR(RUSH_VECTOR_BYTES) __attribute__((aligned(1)));
+RUSH_DEFINE_WIDENING(rush_longs_of_i32, rush_half_i32, rush_longs, "vpmovsxdq")
+
+RUSH_INLINE void v_store_as_i64(void *p, int n, v_i32 x) {
+    if (RUSH_RARELY(n != RUSH_LANES)) {
+        for (int i = 0; i < n; i++) ((long long *)p)[i] = x[i];
+        return;
+    }
+    ((rush_longs *)p)[0] = rush_longs_of_i32(RUSH_LOW(x));
+    ((rush_longs *)p)[1] = rush_longs_of_i32(RUSH_HIGH(x));
+}
+#endif
+
 /* Writes to memory without first reading the line into the cache. */
 RUSH_INLINE void v_bypass_f32(void *p, int n, v_f32 x) {
 #if RUSH_AVX && !RUSH_HAS_64

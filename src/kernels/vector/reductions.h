@@ -63,6 +63,15 @@ RUSH_INLINE v_i64 v_live_i64(v_i64 x, v_i64 identity, int n) {
     return RUSH_BLEND(v_i64, v_i64, rush_lanes_i64 < n, x, identity);
 }
 
+/* For the mask that a comparison of 64-bit values gives. */
+RUSH_INLINE int v_all_where(v_i64 mask, int n) {
+#if RUSH_PREFERS_32
+    return (~__builtin_ia32_movmskpd256((v_f64)mask) & ((1 << n) - 1)) == 0;
+#else
+    return v_all(v_cast_i64_i32(mask), n);
+#endif
+}
+
 #define v_live_f64(x, identity, n) ((v_f64)v_live_i64((v_i64)(x), (v_i64)(identity), n))
 
 RUSH_DEFINE_REDUCTIONS(f64, i64)
@@ -79,6 +88,11 @@ RUSH_INLINE v_total v_total_add(v_total total, v_f32 x) {
     total.low += rush_doubles_of_f32(RUSH_LOW(x));
     if (!RUSH_HAS_64) total.high += rush_doubles_of_f32(RUSH_HIGH(x));
     return total;
+}
+
+/* In pairs, which keeps a sum of equal terms exact. */
+RUSH_INLINE v_total v_total_add_four(v_total total, const v_f32 *terms) {
+    return v_total_add(total, (terms[0] + terms[1]) + (terms[2] + terms[3]));
 }
 
 RUSH_INLINE v_f32 rush_round_to_f32(rush_doubles low, rush_doubles high) {

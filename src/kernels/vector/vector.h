@@ -13,6 +13,8 @@
  *   v_iota_T(first, step)             for i32 and i64; v_first_i64(vector) gives lane 0
  *   v_load_T(p, stride, n)            reads nothing outside the span of the n elements
  *   v_store_T(p, stride, n, vector)   writes nothing but the n elements
+ *   v_store_as_T(p, n, vector)        casts on the way, f32 to f16 or bf16, or i32 to i64; stride 1
+ *   v_load_from_T(p, n)               the reverse, for f16 and bf16
  *   v_store_rows_of_K(p, n, v_i32...) n rows of K words, from K columns; K is 2, 3 or 4
  *   v_load_column_of_K(p, n, k)       column k of such rows, as v_i32
  *   v_gather_T(p, offsets, n)         ignores the offsets of dead lanes
@@ -39,6 +41,7 @@
 #include "kernels/vector/casts.h"
 #include "kernels/vector/reductions.h"
 #include "kernels/vector/memory.h"
+#include "kernels/vector/packed.h"
 #include "kernels/vector/libm.h"
 #include "kernels/vector/division.h"
 #include "kernels/vector/elementary.h"
