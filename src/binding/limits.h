@@ -32,8 +32,12 @@ enum {
     RUSH_MOST_UNJOINED_TESTS = 3,
     /* A loop that has not closed by then is better unrolled. */
     RUSH_MOST_UNLIKE_TURNS = 16,
-    /* Enough to meet the likely sides of a loop's branches. */
-    RUSH_TURNS_BEFORE_STOPPING = 32,
+    /* Without news: enough to meet the likely sides of a loop's branches, or a list's growth. */
+    RUSH_TURNS_BEFORE_STOPPING = 24,
+    RUSH_STRAIGHT_TURNS_BEFORE_STOPPING = 6,
+    /* What another recording costs at the least, with its compiler, and what an operator does. */
+    RUSH_OPERATORS_PER_RECORDING = 1000,
+    RUSH_ELEMENTS_PER_OPERATOR = 50000,
     /* Of a loop that only Python's state ends. It may be waiting for a flag, so it is rolled. */
     RUSH_MOST_PLAIN_TURNS = 2000,
     /* A loop's first turns often differ from the rest. */
@@ -53,8 +57,11 @@ enum {
 
     /* Native runs. ----------------------------------------------------------------------------- */
 
-    /* In jumps. A recording repeats fewer, rather than have the live tensors copied for it. */
+    /* In jumps, or nodes. A recording repeats fewer, rather than have the live tensors copied. */
     RUSH_SHORTEST_SKIP = 16,
+    RUSH_FEWEST_SKIPPED_NODES = 400,
+    /* In nominal nanoseconds. A longer run commits at a loop, so that an exit undoes no more. */
+    RUSH_MOST_UNCOMMITTED_COST = 2000000000,
     /* In bytes. A checkpoint keeps the copy of so large an input in a file. */
     RUSH_SMALLEST_FILED = 256 << 10,
     /* In segments whose numbers are noted for a recording. Each takes a dict. */

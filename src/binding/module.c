@@ -1,6 +1,8 @@
 /* The extension module rushlight._core. Its stub lists what it offers. */
 #include "binding/module.h"
 
+#include "binding/merge/joins.h"
+
 #include "binding/capture.h"
 #include "binding/inspect/export.h"
 #include "binding/inspect/report.h"
@@ -149,6 +151,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"has_accumulator_hooks", has_accumulator_hooks, METH_O, NULL},
                                   {"native_base", native_base, METH_O, NULL},
                                   {"source_of_argument", source_of_argument, METH_O, NULL},
+                                  {"unrolling_site", rush_function_unrolling_site, METH_O, NULL},
                                   {"frame_slot", frame_slot, METH_VARARGS, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
                                    METH_VARARGS | METH_KEYWORDS, NULL},

@@ -279,7 +279,7 @@ static PyObject *undo(rush_recording *recording, PyObject *Py_UNUSED(nothing)) {
         recording->variant->closed = !graph->path_count;
     }
     if (recording->trace) {
-        recording->counts.nodes = rush_trace_node_count(recording->trace);
+        recording->counts.nodes = recording->trace->emitted;
         recording->counts.probes = recording->slots.count;
         rush_trace_free(recording->trace);
     }
@@ -367,7 +367,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("log_stage", rush_method_log_stage, METH_VARARGS),
                                 METHOD("is_forbidden", rush_method_is_forbidden, METH_O),
                                 METHOD("blame", rush_method_blame, METH_O),
-                                METHOD("blame_number", rush_method_blame_number, METH_O),
+                                METHOD("guess_behind", rush_method_guess_behind, METH_O),
                                 METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
                                 METHOD("weights", rush_method_weights, METH_NOARGS),

@@ -103,11 +103,28 @@ static const rush_expr *by_sign(lowering *ctx, const rush_expr *number,
     return rush_expr_if(ctx->pool, below(ctx, number, integer(ctx, 0)), if_negative, otherwise);
 }
 
+/* For x[i : i + n]. Where it lies inside, its size stays a constant. */
+static const rush_expr *width_of_window(lowering *ctx, const rush_arg *start, const rush_arg *end,
+                                        const rush_expr *size) {
+    if (start->kind != RUSH_ARG_NUMBER || end->kind != RUSH_ARG_NUMBER ||
+        rush_is_constant(start->number) || rush_is_constant(end->number))
+        return NULL;
+    const rush_expr *width = minus(ctx, end->number, start->number);
+    if (!rush_is_constant(width) || width->value.i < 0) return NULL;
+    const rush_expr *fits = both(ctx, not_negative(ctx, start->number), not_negative(ctx, minus(ctx, size, end->number)));
+    return decide(ctx, fits) ? width : NULL;
+}
+
 /* Each bound is clamped on one side only, so that x[1:] and x[:-1] get the same length. */
 void rush_map_python_slice(lowering *ctx, rush_map *map, int dim, const rush_arg *start,
                            const rush_arg *end, const rush_expr *step) {
     const rush_expr *zero = integer(ctx, 0), *size = map->sizes.at[dim];
     const rush_expr *first = zero, *last = size;
+    const rush_expr *width = rush_is(step, 1) ? width_of_window(ctx, start, end, size) : NULL;
+    if (width) {
+        rush_map_slice(ctx->pool, map, dim, start->number, width, step);
+        return;
+    }
     if (start->kind == RUSH_ARG_NUMBER) {
         const rush_expr *bound = tamed(ctx, start->number);
         first = by_sign(ctx, bound, greater(ctx, plus(ctx, bound, size), zero), bound);

@@ -179,6 +179,7 @@ void rush_trace_jump(rush_trace *trace, rush_passage *passage, rush_block *join,
         buffer->value = join->nodes.items[count + k];
     }
     rush_begin_leg(trace, join, count);
+    trace->emitted += join->nodes.count + 1;
     for (int k = 0; k < count; k++)
         rush_set_example(trace, passage->parameters.items[k], examples[k]);
 }

@@ -196,6 +196,7 @@ static rush_node *append(rush_trace *trace, const rush_node *node) {
         if (copy->attrs[1] >> d & 1) note_binding(trace, copy->sizes.at[d]);
     trace->state->effect_count += rush_op_is(copy->op, RUSH_EFFECT) && copy->op != RUSH_OP_STORE;
     trace->state->node_count++;
+    trace->emitted++;
     return copy;
 }
 

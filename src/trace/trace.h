@@ -36,6 +36,7 @@ typedef struct rush_trace {
     rush_origin origin;          /* given to new nodes */
     rush_table compactions;      /* by mask: its NONZERO, so that all of its uses share one size */
     const rush_block *misjoined; /* after RUSH_PATH_MISJOINED: the join */
+    int64_t emitted;             /* nodes, on all the turns of loops */
     struct rush_trace_state *state;
 } rush_trace;
 

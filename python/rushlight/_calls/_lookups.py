@@ -52,8 +52,8 @@ def for_index(container: Any, index: Any) -> Any:
         recording.expose(container)
         return _Table(container)
     if not recording.avoids_python:
-        if not recording.resumes:
-            recording.blame_number(index.node.id)
+        if not recording.resumes and (guess := recording.guess_behind(index.node.id)):
+            recording.blame(guess)
         recording.ask_for_python("it looks a number that varies up in a long container")
     return container
 

@@ -35,6 +35,7 @@ from rushlight._trace import _session
 from rushlight._weak import WeakTable
 
 MANY_NODES = 4000  # of a program that has only set something up, and is not worth its memory
+MOST_FIRST_RECORDINGS = 24  # that count as the first program
 MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do not pay
 
 Miss = tuple[int, Any, Any]
@@ -241,12 +242,12 @@ class Capture(_core.Capture):
         if self.skips:
             self.skips -= 1
             return self._in_python(call, self._run_regions)
-        was_new = self.is_new
+        is_first = self.is_new and not self.recordings
         exit, variant, data = self.drive(function, call, miss)
         if exit == Exit.DONE:
             self.failures = 0
-            if was_new and self.recordings == 1 and self._has_only_set_up(call):
-                self.is_new = True
+            self.is_new = is_first and self._has_only_set_up(call)
+            if self.is_new:
                 self.variants[:] = [each for each in self.variants if each.nodes < MANY_NODES]
             return data
         if exit == Exit.OVERDRAWN:
@@ -367,7 +368,8 @@ class Capture(_core.Capture):
         budget.note_recording(recording, variant, self.attempts, self.records_first_program)
         self.attempts += 1
         if self.recordings > known:
-            self.is_new = False
+            # A path that ends in a loop has yet to be recorded from there to its end.
+            self.is_new &= self.paths.stopped and self.recordings < MOST_FIRST_RECORDINGS
         if budget.is_spent() and not budget.unlimited:
             self.variants[:] = [each for each in self.variants if not budget.is_idle(each)]
 

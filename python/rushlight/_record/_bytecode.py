@@ -204,6 +204,12 @@ class Flow:
                 return Test.LOOP
         return Test.BRANCH
 
+    def loops_around(self, offset: int) -> list[int]:
+        """Where the heads of the `for` loops begin that the instruction is part of."""
+        heads = [each for each in self.instructions if each.opname == "FOR_ITER"]
+        starts = [(self.instruction_at(head.offset)[0], head.argval) for head in heads]
+        return [start for start, end in starts if start <= offset < end]
+
     def feeds_loop(self, offset: int) -> bool:
         """Whether the call's result is only iterated over."""
         return self.instructions[self._at(offset) + 1].opname == "GET_ITER"

@@ -11,7 +11,7 @@ import torch
 from rushlight import _core
 from rushlight._autograd import _stages
 from rushlight._core import Role
-from rushlight._record import _loops
+from rushlight._record import _counters, _rolling, _tapes
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import Paths
 from rushlight._torch import _user_modes
@@ -20,13 +20,15 @@ from rushlight._trace._tensors import SymbolicTensor
 
 
 class Joiner:
-    Counter, RangeIterator, Tape = _loops.Counter, _loops.RangeIterator, _loops.Tape
-    rolled = staticmethod(_loops.rolled)
-    unwind, extend = staticmethod(_loops.unwind), staticmethod(_loops.extend)
+    Counter, Tape, iterator_kinds = _counters.Counter, _tapes.Tape, _rolling.KINDS
+    counter_of, sources_of = staticmethod(_counters.counter_of), staticmethod(_counters.sources_of)
+    rows_of = staticmethod(_counters.rows_of)
+    unwind, extend = staticmethod(_tapes.unwind), staticmethod(_tapes.extend)
 
     def __init__(self, session: Session, paths: Paths, stages: bool) -> None:
         self.session, self.apart, self.stages = session, paths.apart, stages
         self.nodes = session.nodes
+        self.roller = _rolling.Roller(session, paths.forbidden_now())
 
     def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
         flow = flow_of(code)
@@ -40,14 +42,14 @@ class Joiner:
 
     def range_at(self, code: types.CodeType, offset: int, site: int) -> Callable[..., Any] | None:
         feeds_loop = flow_of(code).feeds_loop(offset)
-        return types.MethodType(_loops.symbolic_range, site) if feeds_loop else None
+        return types.MethodType(_counters.symbolic_range, site) if feeds_loop else None
 
     def reader_of(self, function: Any, site: int) -> Callable[..., Any] | None:
-        reader = _loops.reader_of(function)
+        reader = _tapes.reader_of(function)
         return reader and (lambda *args, **kwargs: self.or_blame(site, reader, *args, **kwargs))
 
     def wind(self, items: list[Any], place: int, site: int, exact: bool) -> None:
-        self.or_blame(site, _loops.wind, items, place, site, exact)
+        self.or_blame(site, _tapes.wind, items, place, site, exact)
 
     def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
         try:

@@ -19,7 +19,7 @@ from typing import Any
 from rushlight import _core
 from rushlight._calls._addresses import Address
 from rushlight._core import Role
-from rushlight._record import _loops
+from rushlight._record import _counters
 from rushlight._record._frames import NoSnapshot, read_frame
 from rushlight._record._resume_code import Position, resume_function
 from rushlight._torch import _private
@@ -90,7 +90,7 @@ def _guard_items(source: Any) -> None:
 def count_from(step: int, start: Any, stop: Any) -> Iterator[Any]:
     session = active()
     if session and not session.recording.is_forbidden(_RESUMED_RANGE):
-        return _loops.RangeIterator(_RESUMED_RANGE, start, stop, step)
+        return _counters.RangeIterator(_RESUMED_RANGE, start, stop, step)
     return iter(range(start, stop, step))
 
 
@@ -140,8 +140,10 @@ def _dict_iterator_again(iterator: Any, rest: list[Any]) -> Deferred | None:
 
 
 def iterator_again(iterator: Any) -> Deferred | None:
-    if type(iterator) is _loops.RangeIterator:
+    if type(iterator) is _counters.RangeIterator:
         return Deferred(count_from, (iterator.step, iterator.position, iterator.stop))
+    if type(iterator) is _counters.RowIterator:
+        return Deferred(_counters.rows_at, (iterator.rows, iterator.places))
     if type(iterator).__module__ not in ("builtins", "collections", "_collections"):
         return None
     try:
@@ -202,7 +204,7 @@ def _bind(method: Any, owner: Any) -> Any:
 def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     """By a call, as an empty instance (True), or not at all."""
     cls = type(value)
-    if cls in (base, _loops.RangeIterator) and hasattr(cls, "__next__"):
+    if cls in (base, _counters.RangeIterator, _counters.RowIterator) and hasattr(cls, "__next__"):
         current().iterators_met.add(id(value))
         current().committer.leave_making_to_python(cls)
         return (_generator_again if cls is types.GeneratorType else iterator_again)(value)

@@ -161,7 +161,8 @@ def record(
             _private.set_versions(recording.undo())
             session.let_go_of_symbols()
             _history.let_go_of_tensors(session)
-            session.committer = committer.error = None
+            # An exception holds these frames, and they the call's arguments.
+            session.committer = session.unrepeatable = committer.error = None
 
 
 def run_as_python(call: Call, through: Callable[..., Any] = operator.call) -> Any:

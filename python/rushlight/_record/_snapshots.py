@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rushlight._record import _loops
+from rushlight._record import _counters
 from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
@@ -21,7 +21,6 @@ from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
 VARIABLES = "<variables>"
-_RANGE_ITERATOR = type(iter(range(0)))
 _FIXED = (
     int,
     bool,
@@ -107,6 +106,7 @@ class Describer:
         self.values: list[Any] = []
         self.counters: list[int] = []  # the places of those among the values
         self.taken_apart: set[int] = set()
+        self.rolled: list[Any] = []  # which keeps their addresses from being used again
         self.room = MOST_SEPARATE_TURNS  # each turn over a sequence is a point of its own
 
     def _parts(self, value: Any) -> Deferred | None:
@@ -130,6 +130,10 @@ class Describer:
     def _form(self, value: Any) -> Form:
         if type(value) in _FIXED:
             return Fixed(value)
+        if type(value) is _counters.RangeIterator:
+            self.counters.append(len(self.values))
+            self.values += value.position, value.stop
+            return Made(count_from, (Fixed(value.step), None, None))
         if parts := self._parts(value):
             self.taken_apart.add(id(value))
             return Made(parts.function, tuple(map(self._form, parts.args)))
@@ -139,14 +143,11 @@ class Describer:
     def of_entry(self, value: Any) -> Form:
         """For an entry of a stack."""
         if self._parts(value):
-            counter = value
-            if type(value) is _RANGE_ITERATOR:
-                counter = _loops.rolled(0, value, longest_unrolled=-1)
-            if type(counter) is _loops.RangeIterator:
-                self.taken_apart.add(id(value))
-                self.counters.append(len(self.values))
-                self.values += counter.position, counter.stop
-                return Made(count_from, (Fixed(counter.step), None, None))
+            parts = _counters.parts_of(value)
+            if all(map(self._parts, parts)) and _counters.turns_left(value) is not None:
+                self.taken_apart.update(map(id, parts))
+                self.rolled.append(_counters.rolled(0, value))
+                return self._form(self.rolled[-1])
             if (turns := self._turns(value)) is not None and turns <= self.room:
                 self.room //= turns or 1
                 return self._form(value)

@@ -6,7 +6,7 @@ What these functions read from their arguments and closures is therefore guarded
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -172,3 +172,9 @@ def clear_module(usual: Any, module: Any, set_to_none: bool = True) -> None:
 def check(usual: Any, cond: Any, message: Any = None) -> None:
     if cond is not True:
         usual(cond, message)
+
+
+def counted(items: Iterable[Any], number: int) -> Iterator[tuple[int, Any]]:
+    for item in items:
+        yield number, item
+        number += 1

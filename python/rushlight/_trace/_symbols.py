@@ -50,6 +50,9 @@ class Node:
         recording = session.recording
         values = session.pins.setdefault((recording.origin(), self.id), set())
         count = len(values | {repr(self.example)})
+        guess = recording.guess_behind(self.id)
+        if guess and recording.is_forbidden(_core.unrolling_site(guess)) and count > 1:
+            recording.blame(guess)  # a path for each turn is worse than unrolling
         if count > FEW_PINNED_VALUES and not (recording.avoids_python or session.torch_depth):
             is_in_library = session.committer.chooser.is_in_library
             if shows or self.is_float() or recording.unrecorded(is_in_library):
@@ -60,7 +63,8 @@ class Node:
         if count <= most:
             values.add(repr(self.example))
             return
-        recording.blame_number(self.id)
+        if guess:
+            recording.blame(guess)
         session.refuse_unless_it_raises(
             f"it needs the plain value of a number that has taken more than {most} values; "
             "keep it in a tensor"

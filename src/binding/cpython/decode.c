@@ -285,11 +285,15 @@ PyObject *rush_operand_now(const rush_instruction *next, int number) {
     return Py_NewRef(rush_slot_object(*(rush_frame_slot *)next->places[number]));
 }
 
-void rush_resume(rush_instruction *next) {
+void rush_write_operands(const rush_instruction *next) {
     for (int k = 0; k < next->count; k++) {
         rush_frame_slot *place = next->places[k];
         if (next->operands[k] != rush_slot_object(*place)) rush_set_slot(place, next->operands[k]);
-        Py_DECREF(next->operands[k]);
     }
+}
+
+void rush_resume(rush_instruction *next) {
+    rush_write_operands(next);
+    for (int k = 0; k < next->count; k++) Py_DECREF(next->operands[k]);
     Py_XDECREF(next->name);
 }

@@ -42,7 +42,7 @@ uint64_t rush_guess_behind(const rush_recording *recording, const rush_expr *exp
     return recording->joining ? search(recording->joining, expr, RUSH_DEEPEST_SEARCH) : 0;
 }
 
-static PyObject *class_of(rush_recording *recording, PyObject *joiner, const char *name) {
+static PyObject *part_of(rush_recording *recording, PyObject *joiner, const char *name) {
     return rush_keep(recording, PyObject_GetAttrString(joiner, name));
 }
 
@@ -59,9 +59,10 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
     if (!variant->forbidden) variant->forbidden = PyFrozenSet_New(forbidden);
     if (!variant->named) variant->named = PyList_New(0);
     rush_joining joining = {rush_keep(recording, Py_NewRef(joiner)),
-                            class_of(recording, joiner, "Counter"),
-                            class_of(recording, joiner, "RangeIterator"),
-                            class_of(recording, joiner, "Tape"),
+                            part_of(recording, joiner, "Counter"),
+                            part_of(recording, joiner, "Tape"),
+                            part_of(recording, joiner, "iterator_kinds"),
+                            part_of(recording, joiner, "roller"),
                             .route = recording->forced,
                             .may_stop = may_stop,
                             .stages = stages};
@@ -83,9 +84,12 @@ PyObject *rush_method_blame(rush_recording *recording, PyObject *site) {
     return NULL;
 }
 
-/* blame_number(id): blames the guess that made this number a symbol, if one did. */
-PyObject *rush_method_blame_number(rush_recording *recording, PyObject *id) {
+/* guess_behind(id): the site of the guess that made this number a symbol, or 0. */
+PyObject *rush_method_guess_behind(rush_recording *recording, PyObject *id) {
     const rush_expr *expr = rush_expr_with_id(recording, id);
-    uint64_t site = expr ? rush_guess_behind(recording, expr) : 0;
-    return !expr || (site && rush_blame(recording, site)) ? NULL : Py_NewRef(Py_None);
+    return expr ? PyLong_FromUnsignedLongLong(rush_guess_behind(recording, expr)) : NULL;
+}
+
+PyObject *rush_function_unrolling_site(PyObject *Py_UNUSED(module), PyObject *site) {
+    return PyLong_FromUnsignedLongLong(rush_unrolling_site(PyLong_AsUnsignedLongLongMask(site)));
 }

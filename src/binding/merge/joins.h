@@ -24,7 +24,9 @@ typedef struct {
 
 typedef struct rush_joining {
     PyObject *joiner;                         /* the Python layer's side */
-    PyObject *Counter, *RangeIterator, *Tape; /* its classes */
+    PyObject *Counter, *Tape; /* its classes */
+    PyObject *iterator_kinds; /* a tuple of the classes that it may roll a loop over */
+    PyObject *roller;         /* which chooses those loops */
     PyObject *route;     /* of the native run before: see binding/run/exit_state.h */
     bool may_stop;       /* once a loop has closed */
     bool stages;         /* autograd history is cut at joins */
@@ -33,9 +35,13 @@ typedef struct rush_joining {
 
     const rush_join *last;
     int64_t jumps, known_jumps;
+    int64_t branches;         /* on numbers that may differ from turn to turn */
+    int64_t emitted, work;    /* nodes and operators, as of the last jump */
+    int64_t useful_work, useful_jumps; /* of the stretches that were new, and the last of those */
+    rush_table stretches;
     int tests;               /* since the last join */
     rush_table test_sites;   /* of those */
-    rush_table tallies;      /* by join and by RangeIterator */
+    rush_table tallies;      /* by join and by counter */
     rush_table turn_tallies; /* by the site of a `while` */
     rush_table entered;      /* the sites of the joins so far */
     rush_table described;    /* the joins whose snapshots have been tried */
@@ -49,6 +55,34 @@ typedef struct rush_joining {
 
 /* joins.c */
 extern const rush_observer rush_joining_observer;
+bool rush_can_join(const rush_recording *recording);
+
+/* loops.c. Each may replace an operand, and gives -1 on failure. */
+int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **operand);
+int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, rush_instruction *next,
+                      bool turns);
+int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame);
+
+/* Returns 1 if it has replaced the callable. */
+int rush_divert_iteration(rush_recording *recording, PyFrameObject *frame,
+                          const rush_instruction *next);
+
+static inline PyObject *rush_code_of(PyFrameObject *frame) { /* borrowed */
+    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    return code;
+}
+
+/* Takes over the reference; None leaves the operand as it is. Returns 1 if it has replaced it. */
+static inline int rush_replace_operand(PyObject **operand, PyObject *replacement) {
+    if (!replacement) return -1;
+    if (replacement != Py_None) Py_SETREF(*operand, Py_NewRef(replacement));
+    Py_DECREF(replacement);
+    return replacement != Py_None;
+}
+
+/* Whether the site has been met since the last join. From now on it has. */
+bool rush_is_repeated(rush_recording *recording, uint64_t site);
 
 /* merge.c */
 
@@ -65,7 +99,11 @@ uint64_t rush_guess_behind(const rush_recording *recording, const rush_expr *exp
 PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_is_forbidden(rush_recording *recording, PyObject *site);
 PyObject *rush_method_blame(rush_recording *recording, PyObject *site);
-PyObject *rush_method_blame_number(rush_recording *recording, PyObject *id);
+PyObject *rush_method_guess_behind(rush_recording *recording, PyObject *id);
+
+/* Of the guess that the loop at that site is best unrolled, or its first turn. */
+static inline uint64_t rush_unrolling_site(uint64_t site) { return site ^ 1; }
+PyObject *rush_function_unrolling_site(PyObject *module, PyObject *site);
 
 /* list_buffers.c. Each accepts any object. */
 typedef struct {

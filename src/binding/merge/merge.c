@@ -226,16 +226,45 @@ static int note_loop(rush_recording *recording, const rush_join *before, rush_jo
     return wanted ? rush_record_snapshot(recording, join) : 0;
 }
 
-/* Native runs can go round a loop that has closed, and will say what else there is to record. */
-static int stop_if_closed(rush_recording *recording, const rush_join *join) {
+/* Counts the stretch that has led to the join as useful, unless this recording has had its like. */
+static void account_for_stretch(rush_recording *recording, const rush_join *before, const rush_join *join) {
     rush_joining *joining = recording->joining;
-    if (!joining->may_stop || joining->jumps <= joining->known_jumps) return 0;
-    int *arrivals = rush_table_find(&joining->tallies, (uintptr_t)join, NULL, NULL);
-    if (!arrivals) {
-        arrivals = RUSH_NEW(&recording->arena, int, 1);
-        rush_table_add(&recording->arena, &joining->tallies, (uintptr_t)join, arrivals);
+    const int64_t work = recording->counts.operators + recording->counts.elements / RUSH_ELEMENTS_PER_OPERATOR;
+    const uint64_t nodes = (uint64_t)(recording->trace->emitted - joining->emitted);
+    const uint64_t stretch = rush_hash_pointer(rush_hash_pointer(nodes, before), join);
+    if (is_first_time(recording, &joining->stretches, stretch) || joining->jumps <= joining->known_jumps) {
+        joining->useful_work += work - joining->work;
+        joining->useful_jumps = joining->jumps;
     }
-    if (++*arrivals < RUSH_TURNS_BEFORE_STOPPING) return 0;
+    joining->work = work;
+    joining->emitted = recording->trace->emitted;
+}
+
+typedef struct {
+    int count;
+    int64_t first_jump; /* since the last useful one */
+    int64_t branches;   /* of the recording, by then */
+} arrivals;
+
+/* A native run can go round a loop that has closed, and will say what else there is to record. That
+ * takes another recording, so this one goes on until it has wasted about as much. */
+static bool has_seen_enough(rush_recording *recording, const rush_join *join) {
+    rush_joining *joining = recording->joining;
+    arrivals *seen = rush_table_find(&joining->tallies, (uintptr_t)join, NULL, NULL);
+    if (!seen) {
+        seen = RUSH_NEW(&recording->arena, arrivals, 1);
+        rush_table_add(&recording->arena, &joining->tallies, (uintptr_t)join, seen);
+    }
+    if (seen->first_jump <= joining->useful_jumps)
+        *seen = (arrivals){0, joining->jumps, joining->branches};
+    const int64_t wasted = joining->work - joining->useful_work;
+    return ++seen->count >= (seen->branches == joining->branches ? RUSH_STRAIGHT_TURNS_BEFORE_STOPPING : RUSH_TURNS_BEFORE_STOPPING) ||
+           (joining->jumps > joining->useful_jumps && wasted >= joining->useful_work / 2 + RUSH_OPERATORS_PER_RECORDING);
+}
+
+static int stop_if_closed(rush_recording *recording, const rush_join *before, const rush_join *join) {
+    account_for_stretch(recording, before, join);
+    if (!recording->joining->may_stop || !has_seen_enough(recording, join)) return 0;
     /* A loop takes several recordings, which the next call would need all over again. */
     uint64_t changing = rush_foresee_changes(recording);
     if (changing) return rush_blame(recording, changing);
@@ -267,7 +296,7 @@ static int jump(merge *work, int *made) {
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
     return rush_follow_route(state_key, join) || give_symbols(work, join) ||
-                   note_loop(recording, before, join) || stop_if_closed(recording, join)
+                   note_loop(recording, before, join) || stop_if_closed(recording, before, join)
                ? -1
                : 0;
 }

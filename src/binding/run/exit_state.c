@@ -79,7 +79,8 @@ static bool note_route(rush_exit_state *exit_state, rush_frame *frame, const rus
     if (exit_state->jumps == exit_state->skips_to)
         return !lies_on_cpu(frame) || put(exit_state->checkpoints, exit_state->skips_from,
                                           checkpoint(exit_state, frame, join));
-    if (exit_state->last_arrivals[join->number] - exit_state->jumps >= RUSH_SHORTEST_SKIP) {
+    const int64_t ahead = exit_state->last_arrivals[join->number] - exit_state->jumps;
+    if (ahead >= RUSH_SHORTEST_SKIP || ahead * rush_nodes_run(frame) >= RUSH_FEWEST_SKIPPED_NODES) {
         exit_state->skips_from = exit_state->jumps;
         exit_state->skips_to = exit_state->last_arrivals[join->number];
     }
@@ -149,8 +150,13 @@ static bool jumped(rush_host *services, rush_frame *frame) {
     exit_state->nodes += rush_nodes_run(frame);
     exit_state->arrivals[join->number] = ++exit_state->jumps;
     if (exit_state->last_arrivals && !note_route(exit_state, frame, join)) return false;
-    return !join->heads_loop || exit_state->host.attempt->validates ||
-           !is_time_to_poll(exit_state) || poll(exit_state, join);
+    if (!join->heads_loop || exit_state->host.attempt->validates) return true;
+    const double cost = (double)exit_state->nodes * exit_state->host.variant->worth.cost;
+    if (cost < RUSH_MOST_UNCOMMITTED_COST || !join->snapshot)
+        return !is_time_to_poll(exit_state) || poll(exit_state, join);
+    rush_host_return(&exit_state->host);
+    commit(exit_state, join);
+    return false;
 }
 
 bool rush_exit_state_begin(rush_exit_state *exit_state) {

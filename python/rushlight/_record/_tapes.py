@@ -1,75 +1,15 @@
-"""What a recording puts in the place of a long range and of a growing list, so that loops close."""
+"""What a recording puts in the place of a growing list's items, so that a loop can close."""
 
 from __future__ import annotations
 
-import itertools
-import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from rushlight._record._counters import Counter
 from rushlight._trace._session import current
 from rushlight._trace._symbols import is_symbol
-
-LONGEST_UNROLLED = 32
-_FURTHEST = 1 << 62  # so that no sum of two bounds leaves 64 bits
-
-
-class Counter:
-    """A join always makes `position` a parameter. `site` is what is blamed if that goes wrong."""
-
-    __slots__ = ("position", "site")
-    position: Any
-    site: int
-
-
-class RangeIterator(Counter):
-    __slots__ = ("step", "stop")
-
-    def __init__(self, site: int, start: Any, stop: Any, step: int) -> None:
-        self.site, self.position, self.stop, self.step = site, start, stop, step
-
-    def __iter__(self) -> RangeIterator:
-        return self
-
-    def __next__(self) -> Any:
-        value = self.position
-        if not (value < self.stop if self.step > 0 else value > self.stop):
-            raise StopIteration
-        self.position = value + self.step
-        return value
-
-
-def rolled(
-    site: int, source: Any, longest_unrolled: int = LONGEST_UNROLLED
-) -> RangeIterator | None:
-    """For a range, or for an iterator over one or an `itertools.count` that nothing else holds."""
-    if type(source) is itertools.count:
-        if not (found := re.fullmatch(r"count\((-?\d+)(?:, (-?[1-9]\d*))?\)", repr(source))):
-            return None
-        start, step = int(found[1]), int(found[2] or 1)
-        source = range(start, (_FURTHEST - 1) * (1 if step > 0 else -1), step)
-    elif type(source) is not range:
-        _, (whole,), done = source.__reduce__()
-        source = whole[done:]
-    fits = max(abs(source.start), abs(source.stop), abs(source.step)) < _FURTHEST
-    if not fits or len(source) <= longest_unrolled:
-        return None
-    return RangeIterator(site, source.start, source.stop, source.step)
-
-
-def _as_number(bound: Any) -> Any:
-    is_tensor = isinstance(bound, torch.Tensor)
-    return bound.item() if is_tensor and bound.dtype == torch.int64 and not bound.ndim else bound
-
-
-def symbolic_range(site: int, *bounds: Any) -> Any:
-    bounds = tuple(map(_as_number, bounds))
-    if not 1 <= len(bounds) <= 3 or any(bound.__class__ is not int for bound in bounds):
-        return range(*bounds)
-    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return RangeIterator(site, start, stop, range(0, 0, step).step)
 
 
 def _fresh(number: Any) -> Any:
