@@ -27,6 +27,7 @@ endif()
 # Generated kernels begin with the vector headers, so the library carries their text.
 include(cmake/embed.cmake)
 rush_embed_prelude(src/kernels/vector/vector.h ${PROJECT_BINARY_DIR}/generated/prelude.inc)
+rush_embed_prelude(src/runtime/prelude/prelude.h ${PROJECT_BINARY_DIR}/generated/hot_prelude.inc)
 rush_embed_prelude(src/cuda/device/prelude.h ${PROJECT_BINARY_DIR}/generated/cuda_prelude.inc)
 
 file(GLOB core_sources CONFIGURE_DEPENDS src/*/*.c)

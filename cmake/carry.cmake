@@ -2,7 +2,7 @@
 # The build runs this file again as a script, whenever one of them has changed.
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   set(patterns include/rushlight.h src/standalone/* src/codegen/print_c.h src/passes/*.h
-               src/schedule/*.h)
+               src/schedule/*.h src/runtime/prelude/state.h src/runtime/prelude/scalars.h)
   foreach(folder support ir kernels kernels/simd kernels/vector reference runtime weights)
     list(APPEND patterns src/${folder}/*.[ch])
   endforeach()

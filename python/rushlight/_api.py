@@ -183,7 +183,8 @@ def stats(compiled: Any) -> Stats:
             recordings=sum(segment.recordings for segment in capture.every_segment()),
             eager_calls=capture.eager_calls,
             regions=sum(bool(region.variants) for region in regions),
-            compiler_runs=sum(part.compiler_runs for part in captures),
+            compiler_runs=sum(part.compiler_runs for part in captures)
+            + sum(variant.hot_compiler_runs for variant in variants),
             kernels=len({body for variant in variants for body in variant.kernels()}),
             host_ops=sorted(calls.union(*(variant.host_operators() for variant in variants))),
         )

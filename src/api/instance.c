@@ -65,6 +65,18 @@ static bool jumped(rush_host *host, rush_frame *frame) {
     return !instance->options.most_jumps || ++instance->jumps <= instance->options.most_jumps;
 }
 
+static int64_t unseen_jumps(rush_host *host) {
+    const rush_instance *instance = (rush_instance *)host;
+    return instance->options.most_jumps ? instance->options.most_jumps - instance->jumps
+                                        : INT64_MAX;
+}
+
+static void jumped_unseen(rush_host *host, const rush_block *const *blocks,
+                          const rush_tally *tallies, int count) {
+    (void)blocks;
+    for (int k = 0; k < count; k++) ((rush_instance *)host)->jumps += tallies[k].count;
+}
+
 static void note_layout(rush_instance *instance, const rush_dims *dims) {
     for (int d = 0; d < dims->rank; d++)
         if (dims->at[d]->op == RUSH_EXPR_INPUT)
@@ -92,8 +104,12 @@ static void prepare_bindings(rush_instance *instance) {
 rush_status rush_instance_new(const rush_module *module, const rush_options *options,
                               rush_instance **out, rush_error *error) {
     rush_instance *instance = rush_allocate(sizeof *instance);
-    instance->host = (rush_host){
-        .allocate = allocate, .release = release, .step_aside = step_aside, .jumped = jumped};
+    instance->host = (rush_host){.allocate = allocate,
+                                 .release = release,
+                                 .step_aside = step_aside,
+                                 .jumped = jumped,
+                                 .unseen_jumps = unseen_jumps,
+                                 .jumped_unseen = jumped_unseen};
     instance->name = rush_arena_text(&instance->arena, rush_path_tail(module->source.name));
     if (options) instance->options = *options;
     rush_status status = rush_module_plan(module, &instance->options, RUSH_TO_RUN,
@@ -143,10 +159,7 @@ static rush_status explain_check(const rush_instance *instance, const rush_frame
             placed->assumption.condition == node->exprs[0])
             return rush_assumption_failed(instance, placed, error);
     }
-    bool computed = frame->failed != NULL;
-    for (int k = 0; computed && k < frame->failed->evaluate.count; k++)
-        computed = rush_expr_evaluate(frame->failed->evaluate.items[k], frame->values);
-    if (!computed)
+    if (!frame->failed || frame->lacks_number)
         return rush_fail(error, RUSH_CHECK_FAILED, "%s: a number has no value, or none in 64 bits",
                          rush_origin_text(node ? node->origin : frame->block->origin).message);
     if (!node) return explain_kernel(frame->block, error);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,11 +45,14 @@ typedef struct {
     int unit;
 } known_kernel;
 
-static struct {
+typedef struct {
     rush_arena arena;
     rush_table table;
     long long bytes; /* of their bodies */
-} known;
+} known_kernels;
+
+/* Apart, since one thread may load a hot function while another loads kernels. */
+static known_kernels kernels, hot_functions;
 
 /* One run of the compiler. Its kernels share a lane size, which the prelude is read with. */
 typedef struct {
@@ -60,7 +64,8 @@ typedef struct {
 
 typedef struct {
     rush_arena arena;
-    rush_path cache; /* empty if there is none to trust */
+    rush_path cache;   /* empty if there is none to trust */
+    rush_table loaded; /* the libraries that have been read from it */
     RUSH_LIST(known_kernel *) missing;
     unit units[MOST_UNITS];
     int unit_count;
@@ -71,18 +76,19 @@ static bool same_name(const void *item, const void *wanted) {
     return strcmp(((const known_kernel *)item)->name, wanted) == 0;
 }
 
-static known_kernel *entry_for(const rush_source *source, uint64_t toolchain) {
+static known_kernel *entry_for(known_kernels *known, const rush_source *source,
+                               uint64_t toolchain) {
     size_t length = strlen(source->body);
     uint64_t first = rush_hash_bytes(toolchain + source->wide, source->body, length);
     uint64_t second = rush_hash_bytes(~toolchain, source->body + 1, length - 1);
     known_kernel wanted = {0};
     (void)snprintf(wanted.name, sizeof wanted.name, "rush_%016" PRIx64 "%016" PRIx64, first,
                    second);
-    known_kernel *entry = rush_table_find(&known.table, first, same_name, wanted.name);
+    known_kernel *entry = rush_table_find(&known->table, first, same_name, wanted.name);
     if (entry) return entry;
-    entry = rush_arena_copy(&known.arena, &wanted, sizeof wanted);
-    rush_table_add(&known.arena, &known.table, first, entry);
-    known.bytes += (long long)length;
+    entry = rush_arena_copy(&known->arena, &wanted, sizeof wanted);
+    rush_table_add(&known->arena, &known->table, first, entry);
+    known->bytes += (long long)length;
     return entry;
 }
 
@@ -179,12 +185,10 @@ static rush_status build_in(batch *work, const char *parent, int *runs, rush_err
     return status;
 }
 
-static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
-    plan_units(work);
-    RUSH_EACH (entry, work->missing) add_to_shortest_unit(work, *entry);
-    static bool trimmed;
-    if (!trimmed && *work->cache.text) rush_cache_trim(work->cache.text, LARGEST_CACHE);
-    trimmed = true;
+static rush_status build_units(batch *work, int *runs, rush_error *error) {
+    static atomic_bool trimmed;
+    if (!atomic_exchange(&trimmed, true) && *work->cache.text)
+        rush_cache_trim(work->cache.text, LARGEST_CACHE);
     rush_status status = build_in(work, work->cache.text, runs, error);
     /* The cache's disk may be full, read-only, or closed to running code. */
     if (status != RUSH_OK && !work->interrupted) {
@@ -196,32 +200,63 @@ static rush_status compile_missing(batch *work, int *runs, rush_error *error) {
     return status;
 }
 
-rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
-                              rush_error *error) {
-    if (!count) return RUSH_OK;
+static batch *open_batch(void) {
     batch *work = rush_allocate(sizeof *work);
     work->cache = rush_cache_folder();
     if (!rush_cache_open(work->cache.text)) work->cache.text[0] = '\0';
-    uint64_t toolchain = rush_hash_bytes(rush_compiler_identity(), PRELUDE, sizeof PRELUDE);
-    rush_table loaded = {0};
-    known_kernel **entries = RUSH_NEW(&work->arena, known_kernel *, count);
-    for (int k = 0; k < count; k++) {
-        known_kernel *entry = entries[k] = entry_for(sources[k], toolchain);
-        if (entry->function || entry->pending) continue;
-        if (*work->cache.text)
-            bind(entry, rush_cache_load(work->cache.text, entry->name, &work->arena, &loaded));
-        if (entry->function) continue;
-        entry->pending = sources[k];
-        RUSH_PUSH(&work->arena, work->missing, entry);
-    }
-    rush_status status = work->missing.count ? compile_missing(work, runs, error) : RUSH_OK;
-    for (int k = 0; k < count; k++) {
-        sources[k]->function = entries[k]->function;
-        entries[k]->pending = NULL;
-    }
+    return work;
+}
+
+static void close_batch(batch *work) {
+    RUSH_EACH (entry, work->missing) (*entry)->pending = NULL;
     rush_arena_free(&work->arena);
     free(work);
+}
+
+static void find_or_note_missing(batch *work, known_kernel *entry, const rush_source *source) {
+    if (entry->function || entry->pending) return;
+    if (*work->cache.text)
+        bind(entry, rush_cache_load(work->cache.text, entry->name, &work->arena, &work->loaded));
+    if (entry->function) return;
+    entry->pending = source;
+    RUSH_PUSH(&work->arena, work->missing, entry);
+}
+
+rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
+                              rush_error *error) {
+    if (!count) return RUSH_OK;
+    batch *work = open_batch();
+    uint64_t toolchain = rush_hash_bytes(rush_compiler_identity(), PRELUDE, sizeof PRELUDE);
+    known_kernel **entries = RUSH_NEW(&work->arena, known_kernel *, count);
+    for (int k = 0; k < count; k++) {
+        entries[k] = entry_for(&kernels, sources[k], toolchain);
+        find_or_note_missing(work, entries[k], sources[k]);
+    }
+    rush_status status = RUSH_OK;
+    if (work->missing.count) {
+        plan_units(work);
+        RUSH_EACH (entry, work->missing) add_to_shortest_unit(work, *entry);
+        status = build_units(work, runs, error);
+    }
+    for (int k = 0; k < count; k++) sources[k]->function = entries[k]->function;
+    close_batch(work);
     return status;
 }
 
-long long rush_kernel_bytes(void) { return known.bytes; }
+rush_any_function *rush_load_hot_function(const char *prelude, const char *definition, int *runs) {
+    batch *work = open_batch();
+    const rush_source source = {.body = definition};
+    known_kernel *entry =
+        entry_for(&hot_functions, &source,
+                  rush_hash_bytes(rush_compiler_identity(), prelude, strlen(prelude)));
+    find_or_note_missing(work, entry, &source);
+    if (work->missing.count) {
+        rush_put_line(&work->units[work->unit_count++].text, "%s%s\nint %s%s", OPENING, prelude,
+                      entry->name, definition);
+        build_units(work, runs, &(rush_error){""});
+    }
+    close_batch(work);
+    return (rush_any_function *)entry->function;
+}
+
+long long rush_kernel_bytes(void) { return kernels.bytes; }

@@ -8,7 +8,14 @@
  * kernels are compiled in parallel. Calls must not overlap. Code is never unloaded. */
 rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs, rush_error *error);
 
-/* Of the text of all that this process has asked for, whether or not the cache had them. */
+typedef void rush_any_function(void);
+
+/* The same for a function that returns an int, whose `definition` follows its name. NULL if it
+ * cannot be built. Calls must not overlap each other, but may overlap those above. */
+rush_any_function *rush_load_hot_function(const char *prelude, const char *definition, int *runs);
+
+/* Of the text of all the kernels that this process has asked for, whether or not the cache had
+ * them. */
 long long rush_kernel_bytes(void);
 
 #endif

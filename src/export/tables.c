@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "export/hot.h"
 #include "export/spelling.h"
 #include "ir/print.h"
 #include "support/files.h"
@@ -19,8 +20,8 @@ typedef struct {
     const rush_interface *interface;
     rush_needs *needs;
     rush_writer kernels, numbers, tables; /* in the order in which they are written out */
-    rush_table known_kernels, known_integers;
-    int constant_count;
+    rush_table known_kernels, known_integers, known_constants, known_elementaries;
+    int constant_count, hot_count;
     /* Of the variant that is being printed: */
     const char *suffix; /* of its names */
     bool *used;         /* by expression */
@@ -421,6 +422,8 @@ static void put_step(printer *print, const rush_step *step) {
 static void define_constant(printer *print, const rush_link *link) {
     enum { ROW = 16 };
     rush_writer *out = &print->numbers;
+    rush_table_add(&print->arena, &print->known_constants, (uintptr_t)link,
+                   rush_arena_copy(&print->arena, &print->constant_count, sizeof(int)));
     rush_put(out, "static _Alignas(64) const uint8_t constant_%d[] = {", print->constant_count++);
     for (size_t i = 0; i < link->constant_bytes; i++)
         rush_put(out, "%s%d,", i % ROW ? " " : "\n    ", ((const uint8_t *)link->constant)[i]);
@@ -487,6 +490,8 @@ static void put_block(printer *print, const rush_block *block) {
     PUT_NUMBER(print, block, id);
     PUT_NUMBER(print, block, returns);
     PUT_NUMBER(print, block, is_join);
+    if (block->parent && block->parent->parent)
+        rush_put(&print->tables, ".parent = &block_%d%s, ", block->parent->id, print->suffix);
     if (block->jump)
         rush_put(&print->tables, ".jump = &block_%d%s, ", block->jump->id, print->suffix);
     end_line(print);
@@ -511,6 +516,89 @@ static void define_block(printer *print, const rush_block *block) {
     rush_put(out, ". */\nstatic rush_block block_%d%s = ", block->id, print->suffix);
     put_block(print, block);
     rush_put_line(out, ";");
+}
+
+/* Hot functions -------------------------------------------------------------------------------- */
+
+static void put_hot_block(printer *print, const rush_block *const *block) {
+    if ((*block)->parent)
+        rush_put(&print->tables, "&block_%d%s", (*block)->id, print->suffix);
+    else
+        rush_put(&print->tables, "&program%s.graph.root", print->suffix);
+}
+
+static void put_elementary(printer *print, const rush_reference *reference) {
+    const uint64_t key = (uintptr_t)reference->address.data;
+    if (!rush_table_find(&print->known_elementaries, key, NULL, NULL)) {
+        rush_table_add(&print->arena, &print->known_elementaries, key, reference);
+        rush_define_elementary(&print->kernels, reference->op, reference->dtype, print->needs);
+    }
+    rush_put_elementary_name(&print->tables, reference->op, reference->dtype);
+}
+
+static void put_reference(printer *print, const rush_reference *reference) {
+    rush_writer *out = &print->tables;
+    if (reference->constant) {
+        const int *number =
+            rush_table_find(&print->known_constants, (uintptr_t)reference->constant, NULL, NULL);
+        rush_put(out, number ? "{constant_%d}" : "{0}", number ? *number : 0);
+        return;
+    }
+    rush_put(out, "{.function = (void (*)(void))");
+    if (reference->name)
+        rush_put(out, "%s", reference->name);
+    else if (reference->launch)
+        rush_put(out, "kernel_%d", kernel_number(print, reference->launch));
+    else
+        put_elementary(print, reference);
+    rush_put(out, "}");
+}
+
+static void define_hot_function(printer *print, const rush_hot_source *source) {
+    const rush_hot_function *function = &source->function;
+    rush_define_hot_code(&print->kernels, print->hot_count, source);
+    rush_put(&print->tables, "\nstatic const rush_hot_function hot_%d = ", print->hot_count);
+    open_struct(print);
+    rush_put(&print->tables, ".code = hot_code_%d, ", print->hot_count++);
+    PUT_NUMBER(print, function, join_count);
+    PUT_NUMBER(print, function, most_parameters);
+    PUT_NUMBER(print, function, most_exports);
+    end_line(print);
+    PUT_NUMBER(print, function, temporary_bytes);
+    PUT_NUMBER(print, function, lasting_bytes);
+    PUT_NUMBER(print, function, enough_jumps);
+    end_line(print);
+    PUT_LIST(print, function, blocks, "const rush_block *", put_hot_block, in_rows);
+    PUT_LIST(print, function, jumpers, "const rush_block *", put_hot_block, in_rows);
+    PUT_ELEMENTS(print, "addresses", "rush_address", source->references.items,
+                 source->references.count, put_reference, on_lines);
+    close_struct(print);
+    rush_put_line(&print->tables, ";");
+}
+
+/* Returns whether the program has any. */
+static bool define_hot_functions(printer *print, const rush_program *program) {
+    rush_writer *out = &print->tables;
+    const rush_hot_sources sources = rush_choose_hot_functions(&print->arena, program);
+    if (!sources.count) return false;
+    int number = print->hot_count;
+    rush_put_line(out, "\nstatic const rush_program program%s;", print->suffix);
+    RUSH_EACH (source, sources) define_hot_function(print, source);
+    bool *entered = RUSH_NEW(&print->arena, bool, program->graph.block_count + 1);
+    rush_open_block(out, "\nstatic rush_heat heat%s[%d] =", print->suffix,
+                    program->graph.block_count + 1);
+    RUSH_EACH (source, sources) {
+        for (int k = 0; k < source->blocks.count; k++) {
+            const int id = source->function.blocks.items[k]->id;
+            if (!source->blocks.items[k].is_entry || entered[id]) continue;
+            entered[id] = true;
+            rush_put_line(out, "[%d] = {&(rush_hot_entry){&hot_%d, %d}},", id, number, k);
+        }
+        number++;
+    }
+    out->depth--;
+    rush_put_line(out, "};");
+    return true;
 }
 
 /* Programs ------------------------------------------------------------------------------------- */
@@ -539,8 +627,10 @@ static void define_program(printer *print, const rush_program *program) {
     RUSH_EACH_BLOCK (block, program) {
         if (block->parent) define_block(print, block);
     }
+    const bool has_heat = define_hot_functions(print, program);
     rush_put(out, "\nstatic const rush_program program%s = ", print->suffix);
     open_struct(print);
+    if (has_heat) rush_put(out, ".heat = heat%s, ", print->suffix);
     PUT_NUMBER(print, program, kept_count);
     PUT_NUMBER(print, program, most_cells);
     PUT_NUMBER(print, program, has_joins);

@@ -204,27 +204,31 @@ static void store_normal(const rush_routine_call *call, int64_t position, double
 }
 
 /* Values come in pairs, and the generator keeps the half of a pair that a call leaves over. */
-static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
-    rush_torch_generator *generator = call->generator;
-    int64_t done = 0;
-    if (count > 0 && generator->double_normal.present) {
-        store_normal(call, done++, generator->double_normal.value);
+double rush_next_normal(rush_torch_generator *generator) {
+    if (generator->double_normal.present) {
         generator->double_normal.present = false;
+        return generator->double_normal.value;
     }
-    int64_t paired = (count - done) / 2 * 2;
-    if (paired > 0)
-        fill(call, &(draw_method){sample_serial_normal, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false},
-             done, paired);
-    if (done + paired == count) return;
-
     uint32_t words[4];
     rush_stream stream = rush_stream_open(generator);
     rush_stream_read(&stream, words, RUSH_COUNT_OF(words));
     rush_stream_close(&stream, generator);
-    double last;
-    serial_pair(words, &last, &generator->double_normal.value);
+    double first;
+    serial_pair(words, &first, &generator->double_normal.value);
     generator->double_normal.present = true;
-    store_normal(call, count - 1, last);
+    return first;
+}
+
+static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
+    rush_torch_generator *generator = call->generator;
+    int64_t done = 0;
+    if (count > 0 && generator->double_normal.present)
+        store_normal(call, done++, rush_next_normal(generator));
+    int64_t paired = (count - done) / 2 * 2;
+    if (paired > 0)
+        fill(call, &(draw_method){sample_serial_normal, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false},
+             done, paired);
+    if (done + paired < count) store_normal(call, count - 1, rush_next_normal(generator));
 }
 
 /* A size that is not a whole number of groups ends with one more group, over the last values. */

@@ -51,6 +51,13 @@ static uint32_t read_word(rush_stream *stream) {
     return word;
 }
 
+uint32_t rush_next_word(rush_torch_generator *generator) {
+    rush_stream stream = rush_stream_open(generator);
+    const uint32_t word = read_word(&stream);
+    rush_stream_close(&stream, generator);
+    return word;
+}
+
 void rush_stream_read(rush_stream *stream, uint32_t *tempered, int count) {
     enum { FEWEST_FOR_VECTORS = 8 };
     if (count < FEWEST_FOR_VECTORS) {

@@ -34,6 +34,9 @@ typedef struct {
 /* The state that torch.manual_seed(seed) gives. */
 void rush_torch_generator_seed(rush_torch_generator *generator, uint64_t seed);
 
+uint32_t rush_next_word(rush_torch_generator *generator);
+double rush_next_normal(rush_torch_generator *generator); /* standard, by the serial method */
+
 double rush_python_random(rush_python_generator *generator);
 int64_t rush_python_bits(rush_python_generator *generator, int bits);       /* 0 to 63 bits */
 int64_t rush_python_below(rush_python_generator *generator, int64_t limit); /* limit > 0 */

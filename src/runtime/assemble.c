@@ -315,6 +315,9 @@ static void link_storage(assembler *work, const rush_storage *storage) {
         rush_slot *slot = &work->plan->slots.items[link.number = storage->slot];
         const rush_expr *bytes = rush_bytes_of(pool, storage->shape);
         *slot = (rush_slot){rush_expr2(pool, RUSH_EXPR_MAX, slot->bytes, bytes), storage->exported};
+        link.dtype = storage->shape->dtype;
+        if (rush_is_constant(bytes) && bytes->value.i <= RUSH_LARGE_BLOCK)
+            link.count = (int)(bytes->value.i / rush_dtype_size(link.dtype));
     }
     RUSH_PUSH(&work->scratch, work->plan->imports, link);
 }

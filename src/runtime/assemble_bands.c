@@ -41,6 +41,7 @@ static void add_launch(rush_plan *plan, rush_band *band, const rush_schedule *sc
     *launch = (rush_launch){.kernel = kernel,
                             .summary = rush_summarize(schedule, kernel),
                             .source = source_of(schedule, kernel),
+                            .scalars = rush_scalarize(schedule, kernel),
                             .rows = rush_kernel_rows(schedule->pool, kernel),
                             .elements = rush_dims_product(schedule->pool, &kernel->extents),
                             .is_static = rush_dims_constant(&kernel->extents)};

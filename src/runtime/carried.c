@@ -1,6 +1,7 @@
 #include "runtime/carried.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 enum { PIECE_HEADER = 64 };
@@ -49,7 +50,8 @@ char *rush_carried_take(rush_carried *pool, size_t bytes) {
 
 void rush_carried_hold(rush_carried *pool, const char *data) {
     rush_piece *piece = pool->taken;
-    while (piece && piece_data(piece) != data) piece = piece->next;
+    while (piece && (uintptr_t)data - (uintptr_t)piece_data(piece) > piece->bytes)
+        piece = piece->next;
     if (piece) piece->held = true;
 }
 

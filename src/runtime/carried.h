@@ -13,7 +13,7 @@ typedef struct {
 /* Uninitialised memory on a 64-byte boundary, or NULL if there is none. */
 char *rush_carried_take(rush_carried *pool, size_t bytes);
 
-/* Lets the piece that begins at `data`, if there is one, outlive the next sweep. */
+/* Lets the piece that `data` points into, if there is one, outlive the next sweep. */
 void rush_carried_hold(rush_carried *pool, const char *data);
 
 /* Takes back every piece that has not been held since the last sweep. */

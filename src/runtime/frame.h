@@ -36,6 +36,7 @@ typedef struct {
 enum { RUSH_LONG_WORK = 20000 }; /* nanoseconds that are worth stepping aside for */
 
 struct rush_frame;
+struct rush_tally;
 
 typedef struct rush_host rush_host;
 struct rush_host {
@@ -52,6 +53,11 @@ struct rush_host {
     bool (*save_generator)(rush_host *host, void *generator);
     /* May be NULL. The frame's block is about to jump; false ends the run. */
     bool (*jumped)(rush_host *host, struct rush_frame *frame);
+    /* Needed with `jumped`. How many jumps may now be made without it, and then which blocks have
+     * made them: see runtime/hot.h. */
+    int64_t (*unseen_jumps)(rush_host *host);
+    void (*jumped_unseen)(rush_host *host, const rush_block *const *blocks,
+                          const struct rush_tally *tallies, int count);
 };
 
 typedef struct {
@@ -76,6 +82,7 @@ typedef struct rush_frame {
 
     const rush_block *block;      /* the last one entered */
     const rush_step *failed;      /* the step that ended the run, if one did */
+    bool lacks_number;            /* that step could not be begun, since a number has no value */
     const rush_node *wrong_guess; /* the RESULT, after RUSH_WRONG_GUESS */
     uint32_t wrong_sizes;         /* a bit set of its dimensions */
 
@@ -145,7 +152,8 @@ void rush_release_kept(rush_frame *frame);
 
 /* Enters the join that the frame's block, which has been run, jumps to. */
 rush_status rush_jump(rush_frame *frame);
-void rush_pass_numbers(rush_frame *frame); /* the part of that which sets the join's symbols */
+void rush_pass_numbers(rush_frame *frame);  /* the part of that which sets the join's symbols */
+bool rush_bound_journal(rush_frame *frame); /* and its last. False if there is no memory */
 
 rush_array rush_frame_input(rush_frame *frame, int number);
 

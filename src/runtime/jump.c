@@ -52,7 +52,7 @@ rush_array rush_frame_input(rush_frame *frame, int number) {
 }
 
 /* Once a loop has saved twice what there is to overwrite, one whole copy serves for the rest. */
-static bool bound_journal(rush_frame *frame) {
+bool rush_bound_journal(rush_frame *frame) {
     rush_journal *journal = &frame->journal;
     if (frame->program->device) return true; /* the host keeps what is saved there */
     if (journal->complete || journal->used < RUSH_MAX(frame->journal_bound, SHORT_JOURNAL))
@@ -76,7 +76,7 @@ rush_status rush_jump(rush_frame *frame) {
     pass_tensors(frame, block->plan, block->jump->plan);
     rush_pass_numbers(frame);
     frame->block = block->jump;
-    return bound_journal(frame) ? RUSH_OK : RUSH_NO_MEMORY;
+    return rush_bound_journal(frame) ? RUSH_OK : RUSH_NO_MEMORY;
 }
 
 rush_status rush_run_adoption(rush_frame *frame, const rush_step *step) {

@@ -5,7 +5,7 @@
 #include "codegen/print_c.h"
 #include "kernels/choice.h"
 #include "runtime/summary.h"
-#include "schedule/schedule.h"
+#include "schedule/scalarize.h"
 
 /* A strided array inside a cell. */
 typedef struct {
@@ -31,6 +31,7 @@ typedef struct {
     rush_kernel *kernel;
     rush_summary summary;
     rush_source source;
+    rush_scalar_code scalars;
     rush_pointer *pointers;
     const rush_expr *rows, *elements;
     int bytes_per_element;
@@ -101,7 +102,9 @@ typedef struct {
 typedef struct {
     int cell;
     rush_home home;
-    int number; /* the input, the slot, or the place among the values kept between blocks */
+    int number;       /* the input, the slot, or the place among the values kept between blocks */
+    rush_dtype dtype; /* of a slot's value, whose `count` of elements is 0 if it varies */
+    int count;
     const void *constant;
     size_t constant_bytes;
     int source;       /* the place of the parameter, for an export that lies in one */

@@ -2,6 +2,7 @@
 #include "runtime/program.h"
 
 #include "codegen/loader.h"
+#include "hot/compile.h"
 #include "ir/verify.h"
 #include "runtime/detach.h"
 #include "runtime/drops.h"
@@ -211,6 +212,7 @@ static void plan_blocks(void *context) {
         RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&work->scratch, work->sources, *source);
     }
     rush_plan_drops(work->program, &work->scratch);
+    rush_reset_heat(work->program);
 }
 
 static void abandon_planning(void *context) { rush_program_clear(((planning *)context)->program); }
@@ -240,6 +242,7 @@ void rush_program_clear(rush_program *program) {
          block = rush_block_next(block))
         free_plan(block);
     if (program->device) program->device->free(program->device);
+    rush_arena_free(&program->hot_arena);
     rush_frozen_clear(&program->frozen);
     rush_graph_clear(&program->graph);
     *program = (rush_program){0};

@@ -4,7 +4,7 @@
 
 #include "passes/prepare.h"
 #include "runtime/device.h"
-#include "runtime/frame.h"
+#include "runtime/hot.h"
 
 /* A zeroed program is empty, and makes no kernels until `native` is set. */
 typedef struct rush_program {
@@ -23,6 +23,13 @@ typedef struct rush_program {
     RUSH_LIST(int) saved_inputs; /* those that some plan saves for undo */
     int revision;                /* changes whenever a frame must grow */
     rush_frame *spare;
+
+    /* Until it is planned again. Without `heat`, the step interpreter runs all of it. */
+    rush_heat *heat;                                              /* by block */
+    void (*note_hot)(rush_frame *frame, const rush_block *block); /* once its runs are due */
+    rush_arena hot_arena;
+    int forced_heat; /* the runs that make a block hot, whatever that costs; or 0 */
+    int hot_functions, hot_compiler_runs; /* so far */
 } rush_program;
 
 void rush_program_clear(rush_program *program);

@@ -1,4 +1,5 @@
 /* Runs a program: chooses blocks and takes their steps. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -133,6 +134,7 @@ static rush_status take_steps(rush_frame *frame, const rush_plan *plan) {
         }
         if (status == RUSH_OK) continue;
         frame->failed = step;
+        frame->lacks_number = !evaluated;
         return status;
     }
     return RUSH_OK;
@@ -157,19 +159,34 @@ static rush_status run_block(rush_frame *frame, const rush_block *block) {
     return RUSH_OK;
 }
 
-static rush_status follow_path(rush_frame *frame) {
-    frame->block = &frame->program->graph.root;
-    while (!frame->block->returns) {
-        const rush_block *next = NULL;
-        for (int k = 0; !next && k < frame->block->successors.count; k++)
-            if (admits(frame, frame->block->successors.items[k]))
-                next = frame->block->successors.items[k];
-        if (!next) return RUSH_OPEN_EXIT;
-        frame->block = next;
-        rush_status status = run_block(frame, next);
-        if (status != RUSH_OK) return status;
+static void count_run(rush_frame *frame, const rush_block *block) {
+    rush_heat *heat = &frame->program->heat[block->id];
+    const int64_t runs = atomic_load_explicit(&heat->runs, memory_order_relaxed) + 1;
+    atomic_store_explicit(&heat->runs, runs, memory_order_relaxed);
+    if (runs >= atomic_load_explicit(&heat->due, memory_order_relaxed))
+        frame->program->note_hot(frame, block);
+}
+
+static rush_status run_successor(rush_frame *frame) {
+    RUSH_EACH (next, frame->block->successors) {
+        if (!admits(frame, *next)) continue;
+        frame->block = *next;
+        if (frame->program->note_hot) count_run(frame, *next);
+        return run_block(frame, *next);
     }
-    return RUSH_OK;
+    return RUSH_OPEN_EXIT;
+}
+
+static rush_status follow_path(rush_frame *frame) {
+    const rush_heat *heat = frame->program->heat;
+    frame->block = &frame->program->graph.root;
+    rush_status status = RUSH_OK;
+    while (status == RUSH_OK && !frame->block->returns) {
+        if (heat && atomic_load_explicit(&heat[frame->block->id].entry, memory_order_relaxed))
+            status = rush_run_hot(frame);
+        if (status == RUSH_OK && !frame->block->returns) status = run_successor(frame);
+    }
+    return status;
 }
 
 rush_status rush_run(rush_frame *frame) {

@@ -192,6 +192,19 @@ def a_loop_that_follows_the_data():
 
 
 @case(STATE)
+def a_walk_of_scalars():
+    def step(x):
+        wide, weights, time = x.double(), torch.eye(3) * 0.5, 0.0
+        while time < 3:
+            x = (weights @ x).tanh() + 0.1 * torch.randn(3)
+            wide = wide.abs().pow(0.5) + math.sin(time) * torch.rand(3, dtype=torch.float64).exp()
+            time += 0.125 + torch.rand(()).item() % 0.25
+        return x, wide
+
+    return step, vectors()
+
+
+@case(STATE)
 def many_coin_flips():
     def step(x):
         for k in range(6):

@@ -131,6 +131,8 @@ PyMethodDef rush_variant_methods[] = {
 #define WORTH(name, field) {name, T_DOUBLE, offsetof(rush_variant, worth.field), 0, NULL}
 PyMemberDef rush_variant_members[] = {COUNT("paths", program.graph.path_count),
                                       COUNT("nodes", program.graph.node_count),
+                                      COUNT("hot_functions", program.hot_functions),
+                                      COUNT("hot_compiler_runs", program.hot_compiler_runs),
                                       COUNT("level", level),
                                       COUNT("running", running),
                                       COUNT("tries", tries),

@@ -88,11 +88,15 @@ static bool note_route(rush_exit_state *exit_state, rush_frame *frame, const rus
            put(exit_state->numbers, exit_state->jumps - 1, numbers_read(frame));
 }
 
-/* As often as CPython would switch threads, in whole milliseconds. */
-static bool is_time_to_poll(rush_exit_state *exit_state) {
+static int64_t microseconds(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    int64_t now = time.tv_sec * 1000000 + time.tv_nsec / 1000;
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
+
+/* As often as CPython would switch threads, in whole milliseconds. */
+static bool is_time_to_poll(rush_exit_state *exit_state) {
+    const int64_t now = microseconds();
     if (now < exit_state->next_poll) return false;
     bool first = !exit_state->next_poll;
     exit_state->next_poll = now + rush_switch_interval() / 1000 * 1000;
@@ -134,21 +138,48 @@ static bool poll(rush_exit_state *exit_state, const rush_join *join) {
     return false;
 }
 
-int64_t rush_nodes_run(const rush_frame *frame) {
+static int64_t nodes_down_to(const rush_block *block) {
     int64_t count = 1;
-    for (const rush_block *block = frame->block; block; block = block->parent)
-        count += block->nodes.count;
+    for (; block; block = block->parent) count += block->nodes.count;
     return count;
+}
+
+int64_t rush_nodes_run(const rush_frame *frame) { return nodes_down_to(frame->block); }
+
+/* `last` counts from the jumps that have been noted before. */
+static void note_jumps(rush_exit_state *exit_state, const rush_block *block, rush_tally tally) {
+    const rush_callee *stretch = block->host_data;
+    const rush_join *join = block->jump->host_data;
+    for (int k = 0; k < stretch->written_count; k++)
+        exit_state->written[stretch->written[k]] = true;
+    exit_state->nodes += tally.count * nodes_down_to(block);
+    int64_t *arrival = &exit_state->arrivals[join->number];
+    *arrival = RUSH_MAX(*arrival, exit_state->jumps + tally.last);
+}
+
+static void jumped_unseen(rush_host *services, const rush_block *const *blocks,
+                          const rush_tally *tallies, int count) {
+    rush_exit_state *exit_state = (rush_exit_state *)services;
+    for (int k = 0; k < count; k++)
+        if (tallies[k].count) note_jumps(exit_state, blocks[k], tallies[k]);
+    for (int k = 0; k < count; k++) exit_state->jumps += tallies[k].count;
+}
+
+/* None while a poll is overdue, and for a route only those that it skips. */
+static int64_t unseen_jumps(rush_host *services) {
+    rush_exit_state *exit_state = (rush_exit_state *)services;
+    if (!exit_state->next_poll)
+        is_time_to_poll(exit_state);
+    else if (microseconds() > exit_state->next_poll)
+        return 0;
+    return exit_state->last_arrivals ? exit_state->skips_to - exit_state->jumps - 1 : INT64_MAX;
 }
 
 static bool jumped(rush_host *services, rush_frame *frame) {
     rush_exit_state *exit_state = (rush_exit_state *)services;
-    const rush_callee *stretch = frame->block->host_data;
     const rush_join *join = frame->block->jump->host_data;
-    for (int k = 0; k < stretch->written_count; k++)
-        exit_state->written[stretch->written[k]] = true;
-    exit_state->nodes += rush_nodes_run(frame);
-    exit_state->arrivals[join->number] = ++exit_state->jumps;
+    note_jumps(exit_state, frame->block, (rush_tally){1, 1});
+    exit_state->jumps++;
     if (exit_state->last_arrivals && !note_route(exit_state, frame, join)) return false;
     if (!join->heads_loop || exit_state->host.attempt->validates) return true;
     const double cost = (double)exit_state->nodes * exit_state->host.variant->worth.cost;
@@ -169,6 +200,8 @@ bool rush_exit_state_begin(rush_exit_state *exit_state) {
     exit_state->arrivals = memset(memory, 0, bytes);
     exit_state->written = (bool *)(memory + arrivals);
     exit_state->host.services.jumped = jumped;
+    exit_state->host.services.unseen_jumps = unseen_jumps;
+    exit_state->host.services.jumped_unseen = jumped_unseen;
     return true;
 }
 
