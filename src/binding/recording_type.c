@@ -172,7 +172,12 @@ static PyObject *hold(rush_recording *recording, PyObject *object) {
     return rush_hold_object(recording, object) ? NULL : Py_NewRef(object);
 }
 
+static PyObject *use_identity(rush_recording *recording, PyObject *object) {
+    return recording->observer->use_identity(recording, object) ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *pin_identity(rush_recording *recording, PyObject *object) {
+    if (recording->observer->use_identity(recording, object)) return NULL;
     const rush_reached *reached = rush_reached_of(recording, object);
     return none_unless(reached && rush_pin_identity(recording, reached));
 }
@@ -368,6 +373,12 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("is_forbidden", rush_method_is_forbidden, METH_O),
                                 METHOD("blame", rush_method_blame, METH_O),
                                 METHOD("guess_behind", rush_method_guess_behind, METH_O),
+                                METHOD("can_be_row", rush_method_can_be_row, METH_O),
+                                METHOD("is_alone", rush_method_is_alone, METH_VARARGS),
+                                METHOD("seal", rush_method_seal, METH_VARARGS),
+                                METHOD("check_seals", rush_method_check_seals, METH_NOARGS),
+                                METHOD("note_copy", rush_method_note_copy, METH_VARARGS),
+                                METHOD("use_identity", use_identity, METH_O),
                                 METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
                                 METHOD("weights", rush_method_weights, METH_NOARGS),

@@ -7,12 +7,13 @@ import types
 from typing import Any, NoReturn
 
 from rushlight import _core
+from rushlight._trace._opaque_values import Disguised
 from rushlight._trace._session import current
 
 _LASTING = (type, types.ModuleType, types.NoneType, bool)
 
 
-class Address:
+class Address(Disguised):
     """The id of a new object, for as long as it is only hashed and compared, as by `deepcopy`."""
 
     __slots__ = ("target",)

@@ -21,12 +21,11 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from rushlight._calls._addresses import Address
 from rushlight._calls._lookups import LONGEST_TABLE, are_like_numbers, select
 from rushlight._torch import _private
 from rushlight._torch._user_modes import Setting
 from rushlight._trace import _followed
-from rushlight._trace._opaque_values import Opaque
+from rushlight._trace._opaque_values import Disguised, Opaque
 from rushlight._trace._session import ModeGuard, current, thread
 from rushlight._trace._symbols import calculate, example, is_symbol, negation, pinned
 from rushlight._trace._tensors import SymbolicTensor
@@ -67,7 +66,7 @@ def to_index(value: Any, /) -> Any:
 def type_of(value: Any, /, *rest: Any) -> Any:
     if rest:
         current().recording.ask_for_python("it defines a class")
-    if type(value) in (Address, Opaque):
+    if issubclass(type(value), Disguised):
         return value.__class__
     if type(value) is SymbolicTensor:
         return torch.Tensor

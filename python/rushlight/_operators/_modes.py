@@ -196,6 +196,8 @@ class FunctionMode(TorchFunctionMode):
             recording.ask_for_python(
                 f"it uses {name}, which may reach a tensor where no recording can see"
             )
+        if name.endswith("_") and not name.endswith("__") and args:
+            recording.use_identity(args[0])
         if name in _cudnn.RECURRENT:
             _cudnn.vet_recurrent(session, args, kwargs)
         if name not in UNTOUCHED:

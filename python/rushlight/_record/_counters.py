@@ -132,7 +132,7 @@ def turns_left(iterator: Any) -> int | None:
     """As in this run. None unless counters can take the place of all its state."""
     counts = []
     for each in innermost(iterator):
-        if type(each) is RangeIterator:
+        if issubclass(type(each), RangeIterator):
             rest = range(example(each.position), example(each.stop), each.step)
         elif (rest := _rest_of(each)) is None:  # type: ignore[assignment]
             return None
@@ -161,4 +161,4 @@ def counter_of(iterator: Any) -> RangeIterator | None:
     if any(type(each) is enumerate for each in parts_of(iterator)):
         return None
     ends = innermost(iterator)
-    return ends[0] if all(type(each) is RangeIterator for each in ends) else None
+    return ends[0] if all(issubclass(type(each), RangeIterator) for each in ends) else None

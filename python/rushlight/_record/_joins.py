@@ -11,7 +11,7 @@ import torch
 from rushlight import _core
 from rushlight._autograd import _stages
 from rushlight._core import Role
-from rushlight._record import _counters, _rolling, _tapes
+from rushlight._record import _counters, _rolling, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import Paths
 from rushlight._torch import _user_modes
@@ -22,6 +22,8 @@ from rushlight._trace._tensors import SymbolicTensor
 class Joiner:
     Counter, Tape, iterator_kinds = _counters.Counter, _tapes.Tape, _rolling.KINDS
     counter_of, sources_of = staticmethod(_counters.counter_of), staticmethod(_counters.sources_of)
+    Column, reader_of = _tape_readers.Column, staticmethod(_tape_readers.reader_of)
+    transposed = staticmethod(_tape_readers.transposed)
     rows_of = staticmethod(_counters.rows_of)
     unwind, extend = staticmethod(_tapes.unwind), staticmethod(_tapes.extend)
 
@@ -44,25 +46,17 @@ class Joiner:
         feeds_loop = flow_of(code).feeds_loop(offset)
         return types.MethodType(_counters.symbolic_range, site) if feeds_loop else None
 
-    def reader_of(self, function: Any, site: int) -> Callable[..., Any] | None:
-        reader = _tapes.reader_of(function)
-        return reader and (lambda *args, **kwargs: self.or_blame(site, reader, *args, **kwargs))
+    def wind(self, items: list[Any], site: int) -> Any:
+        return _tape_readers.or_blame(site, _tapes.wind, self.session.recording, items, site)
 
-    def wind(self, items: list[Any], place: int, site: int, exact: bool) -> None:
-        self.or_blame(site, _tapes.wind, items, place, site, exact)
+    def make_room(self, tape: _tapes.Tape) -> Any:
+        return _tape_readers.or_blame(tape.site, tape.make_room, 1)
 
     def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
         try:
             return _stages.end_stage(self.session, tensors)
         except Exception as error:
             self.session.recording.refuse(f"its history cannot be cut at a join: {error}")
-
-    def or_blame(self, site: int, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """An error here is not the user's own, which a recording without the tape will meet."""
-        try:
-            return function(*args, **kwargs)
-        except Exception:
-            self.session.recording.blame(site)
 
     def thread_state(self) -> tuple[Any, ...] | str:
         """What the rest of the call depends on apart from its objects, or why it cannot be told."""

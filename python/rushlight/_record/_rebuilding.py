@@ -22,6 +22,7 @@ from rushlight._core import Role
 from rushlight._record import _counters
 from rushlight._record._frames import NoSnapshot, read_frame
 from rushlight._record._resume_code import Position, resume_function
+from rushlight._record._tape_readers import Column, ItemIterator, blame_tape
 from rushlight._torch import _private
 from rushlight._trace import _followed
 from rushlight._trace._frames import is_own
@@ -204,6 +205,8 @@ def _bind(method: Any, owner: Any) -> Any:
 def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     """By a call, as an empty instance (True), or not at all."""
     cls = type(value)
+    if cls in (Column, ItemIterator):
+        blame_tape(value)
     if cls in (base, _counters.RangeIterator, _counters.RowIterator) and hasattr(cls, "__next__"):
         current().iterators_met.add(id(value))
         current().committer.leave_making_to_python(cls)

@@ -18,6 +18,7 @@ import torch
 from rushlight import _core
 from rushlight._record import _counters
 from rushlight._record._bytecode import flow_of
+from rushlight._record._tape_readers import ItemIterator
 from rushlight._trace import _followed
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS, example, is_symbol
@@ -27,7 +28,7 @@ _FEWEST_ROLLED_TURNS = 3  # since the first often differs from the others
 _MOST_UNROLLED_OPERATORS, _MOST_NESTED_OPERATORS = 1000, 4000  # with the loops around it
 _MOST_UNROLLED_JOINS = 8
 _SEQUENCE_ITERATORS = tuple(type(each) for each in (iter([]), iter(()), reversed([]), reversed(())))
-KINDS = *_counters.KINDS, *_SEQUENCE_ITERATORS
+KINDS = *_counters.KINDS, ItemIterator, *_SEQUENCE_ITERATORS
 
 
 def _form_of(item: Any) -> Any:

@@ -2,124 +2,188 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
 from typing import Any
 
 import torch
 
+from rushlight import _core
 from rushlight._record._counters import Counter
-from rushlight._trace._session import current
-from rushlight._trace._symbols import is_symbol
+from rushlight._record._items import DTYPE_OF, Form, Irregular, Parts, put_together
+
+_LINK_BITS = 62
 
 
-def _fresh(number: Any) -> Any:
-    """As a symbol of its own, so that the size is the same at a join however it came about."""
+def fresh(number: Any) -> Any:
+    """As a symbol of its own, so that a size is the same at a join however it came about."""
     return torch.scalar_tensor(number, dtype=torch.int64, device="cpu").item()
 
 
-def _as_row(item: Any) -> torch.Tensor:
-    """A tensor with the form that the item has in a tape."""
-    if isinstance(item, torch.Tensor):
-        return item
-    dtype = torch.float64 if isinstance(item, float) else torch.int64
-    return torch.empty((), dtype=dtype, device="cpu")
+def _as_row(leaf: Any) -> torch.Tensor:
+    if isinstance(leaf, torch.Tensor):
+        return leaf
+    return torch.empty((), dtype=DTYPE_OF[leaf.__class__], device="cpu")
 
 
 class Tape(Counter):
-    """An item of a list that stands for `position` like items, which are the rows of `store`."""
+    """An item of a list that stands for `position` like items. Each of their leaves is a row of one
+    of the `stores`.
 
-    __slots__ = ("exact", "of_numbers", "store")
+    A row of `links` has a digit for each leaf. One that is not 0 says that the leaf is the very
+    tensor which comes so many leaves later, as after a sampler's rejection.
+    """
 
-    def __init__(self, site: int, like: Any) -> None:
-        self.site, self.position = site, 0
-        self.of_numbers = not isinstance(like, torch.Tensor)
+    __slots__ = ("dense", "exact", "following", "form", "links", "stores")
+
+    def __init__(self, site: int, position: Any, form: Form, stores: list[torch.Tensor]) -> None:
+        self.site, self.position, self.form, self.stores = site, position, form, stores
         self.exact = True  # nothing else shares an item's memory, so copies can stand for them
-        like = _as_row(like)
-        self.store = like.new_empty((_fresh(1), *like.shape))
+        self.dense = True  # each tensor had the strides of its copy
+        self.links: torch.Tensor | None = None
+        self.following: list[Any] = []  # the leaves of the next item, if there are links
 
-    def rows(self) -> torch.Tensor:
-        return torch.narrow(self.store, 0, 0, self.position)
+    def rows(self, store: torch.Tensor) -> torch.Tensor:
+        return torch.narrow(store, 0, 0, self.position)
+
+    def make_room(self, count: int) -> bool:
+        """True if it has had to grow."""
+        if self.position + count <= self.stores[0].shape[0]:
+            return False
+        capacity = fresh(2 * (self.position + count))
+
+        def grown(store: torch.Tensor) -> torch.Tensor:
+            larger = store.new_empty((capacity, *store.shape[1:]))
+            self.rows(larger).copy_(self.rows(store))
+            return larger
+
+        self.stores = [grown(store) for store in self.stores]
+        self.links = None if self.links is None else grown(self.links)
+        return True
+
+    def append(self, leaves: list[Any], link: int) -> None:
+        self.make_room(1)
+        if link and self.links is None:
+            self.links = torch.zeros(self.stores[0].shape[0], dtype=torch.int64, device="cpu")
+        for store, leaf in zip(self.stores, leaves, strict=True):
+            store[self.position] = leaf
+        if self.links is not None:
+            self.links[self.position] = link
+        self.position += 1
 
 
-def wind(items: list[Any], place: int, site: int, exact: bool) -> None:
-    """Takes one step towards a tape at `place` that holds all the items after it but the last."""
-    tape = items[place]
-    if type(tape) is not Tape:
-        items.insert(place, Tape(site, items[-1]))
-        return
-    waiting = items[place + 1 : -1]
-    like = _as_row(waiting[0])
-    if (like.dtype, like.shape) != (tape.store.dtype, tape.store.shape[1:]) or tape.of_numbers != (
-        like is not waiting[0]
-    ):
-        current().recording.blame(tape.site)
-    needed = tape.position + len(waiting)
-    if needed > tape.store.shape[0]:
-        rows = tape.rows()
-        tape.store = rows.new_empty((_fresh(2 * needed), *rows.shape[1:]))
-        tape.rows().copy_(rows)
-        return
-    for item in waiting:
-        tape.store[tape.position] = item
-        tape.position += 1
-    tape.exact &= exact
+def find_tape(items: list[Any]) -> tuple[int, Tape]:
+    return next((place, item) for place, item in enumerate(items) if type(item) is Tape)
+
+
+def _fits(parts: Parts, form: Form, rows: list[torch.Tensor], skipped: int) -> bool:
+    return parts.form.is_like(form) and all(
+        (a.dtype, a.device, a.shape) == (b.dtype, b.device, b.shape[skipped:])
+        for a, b in zip(map(_as_row, parts.leaves), rows, strict=True)
+    )
+
+
+def _start(recording: _core.Recording, items: list[Any], site: int) -> bool:
+    """Puts a tape before the like items at the end. The first of them often holds the input that a
+    loop starts from, and then stays as it is."""
+    alike: list[Parts] = []
+    try:
+        for item in reversed(items):
+            parts = Parts(recording, item)
+            if alike and not _fits(parts, alike[0].form, [*map(_as_row, alike[0].leaves)], 0):
+                break
+            alike.append(parts)
+    except Irregular:
+        pass
+    if alike and any(map(recording.is_older, alike[-1].leaves)):
+        alike.pop()
+    if not alike or not alike[0].leaves:
+        return False
+    capacity = fresh(len(alike))
+    stores = [row.new_empty((capacity, *row.shape)) for row in map(_as_row, alike[0].leaves)]
+    items.insert(len(items) - len(alike), Tape(site, 0, alike[0].form, stores))
+    return True
+
+
+def _digit_bits(leaf_count: int) -> int:
+    return (2 * leaf_count).bit_length()
+
+
+def _link(recording: _core.Recording, tape: Tape, parts: Parts, following: list[Any]) -> int:
+    """Notes what the item shares with others, and gives its row of `links`."""
+    shared = [each for each in parts.containers if not recording.is_alone(each, 1)]
+    if not all(isinstance(each, tuple) for each in shared):
+        raise Irregular  # whoever else holds it could change it
+    tape.exact &= not shared
+    link, bits = 0, _digit_bits(len(parts.leaves))
+    leaves = parts.leaves + following[: len(parts.leaves)]
+    for place, leaf in enumerate(parts.leaves):
+        if not isinstance(leaf, torch.Tensor):
+            continue
+        tape.dense &= leaf.is_contiguous() is True
+        later = [step for step, other in enumerate(leaves[place:]) if other is leaf and step]
+        holders = sum(other is leaf for other in (*parts.leaves, *tape.following))
+        if later and (place + 1) * bits <= _LINK_BITS:
+            link |= later[0] << place * bits
+            recording.seal(leaf, tape.site, True)
+        elif later or shared or not recording.is_alone(leaf, holders):
+            tape.exact = False
+            recording.seal(leaf, tape.site, False)
+    return link
+
+
+def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
+    """Moves all the like items at the end but the last to a tape. True if the list has changed."""
+    is_new = Tape not in map(type, items)
+    if is_new and not _start(recording, items, site):
+        return False
+    place, tape = find_tape(items)
+    if len(items) == place + 2:
+        return is_new
+    waiting = [Parts(recording, item) for item in items[place + 1 :]]
+    if not all(_fits(parts, tape.form, tape.stores, 1) for parts in waiting[:-1]):
+        raise Irregular
+    # The last item may have been changed since a link was made to it.
+    pairs = itertools.zip_longest(tape.following, waiting[0].leaves)
+    tape.exact &= all(then is None or then is now for then, now in pairs)
+    for parts, following in itertools.pairwise(waiting):
+        tape.append(parts.leaves, _link(recording, tape, parts, following.leaves))
     del items[place + 1 : -1]
+    if tape.links is not None:
+        tape.following = [x if isinstance(x, torch.Tensor) else None for x in waiting[-1].leaves]
+    # Or else a turn that repeats an item would end in another state than one that does not.
+    for leaf in tape.following:
+        if leaf is not None:
+            recording.seal(leaf, tape.site, True)
+    return True
+
+
+def _items_of(tape: Tape) -> list[Any]:
+    kinds = [leaf.cls for leaf in leaf_forms(tape.form)]
+    columns = [
+        [row.clone() for row in rows.unbind()] if kind is torch.Tensor else rows.tolist()
+        for kind, rows in zip(kinds, map(tape.rows, tape.stores), strict=True)
+    ]
+    if tape.form.is_leaf and tape.links is None:
+        return columns[0]
+    leaves = [*itertools.chain.from_iterable(zip(*columns, strict=True)), *tape.following]
+    links = [] if tape.links is None else tape.rows(tape.links).tolist()
+    bits = _digit_bits(len(kinds))
+    for place in reversed(range(len(links) * len(kinds))):
+        row, column = divmod(place, len(kinds))
+        leaves[place] = leaves[place + (links[row] >> column * bits) % (1 << bits)]
+    source = iter(leaves)
+    return [put_together(tape.form, source, []) for _ in range(tape.position)]
+
+
+def leaf_forms(form: Form) -> list[Form]:
+    return [form] if form.is_leaf else [x for part in form.parts for x in leaf_forms(part)]
 
 
 def unwind(items: tuple[Any, ...]) -> list[Any]:
     """The list as Python would have it. A native run calls this."""
-    found: list[Any] = []
-    for item in items:
-        if type(item) is Tape:
-            rows = item.rows()
-            found += rows.tolist() if item.of_numbers else [row.clone() for row in rows.unbind()]
-        else:
-            found.append(item)
-    return found
+    place, tape = find_tape(list(items))
+    return [*items[:place], *_items_of(tape), *items[place + 1 :]]
 
 
 def extend(container: Any, tape: Tape) -> None:
     container.extend(unwind((tape,)))
-
-
-def _split(items: list[Any]) -> tuple[int, Tape, list[Any]]:
-    place = next(k for k, item in enumerate(items) if type(item) is Tape)
-    return place, items[place], [*items[:place], *items[place + 1 :]]
-
-
-def _stack(items: list[Any], dim: Any = 0) -> torch.Tensor:
-    place, tape, others = _split(items)
-    shape = tape.store.shape[1:]
-    if tape.of_numbers or is_symbol(dim) or any(item.shape != shape for item in others):
-        current().recording.blame(tape.site)
-    parts = [item.unsqueeze(dim) for item in others]
-    parts.insert(place, tape.rows().movedim(0, dim))
-    return torch.cat(parts, dim).contiguous()
-
-
-def _cat(items: list[Any], dim: Any = 0) -> torch.Tensor:
-    dim = range(items[-1].ndim)[dim]
-    return _stack(items, dim).flatten(dim, dim + 1).clone()
-
-
-def _tensor(items: list[Any], **options: Any) -> torch.Tensor:
-    place, tape, others = _split(items)
-    kind = float if tape.store.is_floating_point() else int
-    ends = torch.tensor(others, **options)
-    # In other dtypes, PyTorch refuses or rounds twice where a cast would not.
-    fits = ends.dtype == tape.store.dtype or (kind is float and ends.dtype == torch.float32)
-    alike = tape.of_numbers and all(item.__class__ is kind for item in others)
-    if not fits or not alike or ends.requires_grad:
-        current().recording.blame(tape.site)
-    return torch.cat([ends[:place], tape.rows().to(ends), ends[place:]])
-
-
-def reader_of(function: Any) -> Callable[..., torch.Tensor] | None:
-    """What to call instead if its first argument is a list with a tape."""
-    readers: list[tuple[Any, Callable[..., torch.Tensor]]] = [
-        (torch.stack, _stack),
-        (torch.cat, _cat),
-        (torch.concat, _cat),
-        (torch.tensor, _tensor),
-    ]
-    return next((reader for known, reader in readers if known is function), None)

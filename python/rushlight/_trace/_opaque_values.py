@@ -10,7 +10,13 @@ from typing import Any, NoReturn
 from rushlight._trace._session import current
 
 
-class Opaque:
+class Disguised:
+    """Its `__class__` is the one that the function must see."""
+
+    __slots__ = ()
+
+
+class Opaque(Disguised):
     __slots__ = ("__weakref__", "_class")
 
     def __init__(self, cls: type) -> None:

@@ -61,6 +61,7 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
     rush_joining joining = {rush_keep(recording, Py_NewRef(joiner)),
                             part_of(recording, joiner, "Counter"),
                             part_of(recording, joiner, "Tape"),
+                            part_of(recording, joiner, "Column"),
                             part_of(recording, joiner, "iterator_kinds"),
                             part_of(recording, joiner, "roller"),
                             .route = recording->forced,

@@ -76,14 +76,9 @@ static int join_before(rush_recording *recording, PyFrameObject *frame, rush_ins
 static int divert_call(rush_recording *recording, PyFrameObject *frame,
                        const rush_instruction *next) {
     if (next->count < 2) return 0;
-    PyObject **operands = next->operands;
-    PyObject *joiner = recording->joining->joiner;
-    PyObject *list_buffer = rush_list_buffer_in(recording, operands[1]);
-    if (list_buffer && rush_check_seals(recording)) return -1;
-    if (list_buffer)
-        return rush_replace_operand(operands, PyObject_CallMethod(joiner, "reader_of", "OK", operands[0],
-                                                     rush_counter_site(list_buffer)));
-    return rush_divert_iteration(recording, frame, next);
+    if (next->action == RUSH_CALLS_UNPACKED) return rush_divert_unpacked(recording, next->operands);
+    int outcome = rush_divert_reader(recording, next->operands, next->operands[1]);
+    return outcome ? outcome : rush_divert_iteration(recording, frame, next);
 }
 
 /* The place is read only once in a recording, so a path below a join might miss the pin. */
@@ -100,6 +95,8 @@ const rush_observer rush_joining_observer = {
     .divert_call = divert_call,
     .note_growth = rush_note_growth,
     .use_items = rush_use_items,
+    .use_identity = rush_use_identity,
+    .read_items = rush_read_through_column,
     .list_buffer_in = rush_list_buffer_in,
     .unwinder_of = rush_unwinder_of,
     .note_pin = suspend,

@@ -15,16 +15,24 @@ typedef enum {
     RUSH_TEST_LOOP, /* one of its sides leaves a `while` */
 } rush_test_kind;
 
+typedef enum {
+    RUSH_UNSEALED,
+    RUSH_SEALED_LINKED,   /* the list buffer still knows it for the item that it has copied */
+    RUSH_SEALED_FOR_GOOD,
+    RUSH_SEALED_COPY, /* it has been read from a list buffer, and only stands for the item */
+} rush_sealing;
+
 /* Memory that a list buffer has copied or a stage has saved, while references to it remain. */
 typedef struct {
     const rush_buffer *buffer;
     const rush_node *value; /* which it must keep */
     uint64_t site;
+    rush_sealing sealing;
 } rush_seal;
 
 typedef struct rush_joining {
     PyObject *joiner;                         /* the Python layer's side */
-    PyObject *Counter, *Tape; /* its classes */
+    PyObject *Counter, *Tape, *Column; /* its classes */
     PyObject *iterator_kinds; /* a tuple of the classes that it may roll a loop over */
     PyObject *roller;         /* which chooses those loops */
     PyObject *route;     /* of the native run before: see binding/run/exit_state.h */
@@ -49,6 +57,9 @@ typedef struct rush_joining {
     int parameter_count;
 
     rush_table lists; /* that have been appended to since the first join or rolled loop */
+    int64_t period;   /* ends with a jump, and where a loop begins that is rolled */
+    const rush_state_key *winding;
+    rush_table copies; /* by object: the site of the list buffer that it has been read from */
     RUSH_LIST(rush_seal) seals;
     uint64_t input_buffered_at;
 } rush_joining;
@@ -108,6 +119,7 @@ PyObject *rush_function_unrolling_site(PyObject *module, PyObject *site);
 /* list_buffers.c. Each accepts any object. */
 typedef struct {
     uint64_t site;
+    int64_t period; /* of its last item */
     bool buffered;
 } rush_growth;
 
@@ -116,12 +128,28 @@ void rush_note_growth(rush_recording *recording, PyObject *list);
 PyObject *rush_list_buffer_in(const rush_recording *recording, PyObject *list); /* or NULL */
 int rush_use_items(rush_recording *recording, PyObject *list);
 PyObject *rush_unwinder_of(rush_recording *recording, PyObject *list_buffer, const char *name);
-bool rush_is_sealed(const rush_recording *recording, const rush_buffer *buffer);
-void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site);
-int rush_check_seals(rush_recording *recording);
+PyObject *rush_method_can_be_row(rush_recording *recording, PyObject *object);
+PyObject *rush_method_is_alone(rush_recording *recording, PyObject *arguments);
 
-/* After a jump. Returns 1 if it has changed a list, so that another jump must follow. */
-int rush_append_to_list_buffers(rush_state_key *state_key);
+/* Each returns 1 if it has replaced an operand. */
+int rush_read_through_column(rush_recording *recording, PyObject **operand);
+int rush_divert_reader(rush_recording *recording, PyObject **function, PyObject *argument);
+int rush_divert_unpacked(rush_recording *recording, PyObject **operands);
+
+/* Before a jump and after it. Each returns 1 if the state key must be taken again. */
+int rush_wind_lists(rush_state_key *state_key);
+int rush_grow_list_buffers(rush_state_key *state_key);
+
+/* seals.c */
+rush_sealing rush_sealing_of(const rush_recording *recording, const rush_buffer *buffer);
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site, rush_sealing sealing);
+int rush_check_seals(rush_recording *recording);
+void rush_carry_seals(const rush_state_key *state_key); /* after a jump */
+uint64_t rush_site_of_copy(const rush_recording *recording, PyObject *object); /* or 0 */
+int rush_use_identity(rush_recording *recording, PyObject *object);
+PyObject *rush_method_seal(rush_recording *recording, PyObject *arguments);
+PyObject *rush_method_check_seals(rush_recording *recording, PyObject *nothing);
+PyObject *rush_method_note_copy(rush_recording *recording, PyObject *arguments);
 
 /* stages.c */
 

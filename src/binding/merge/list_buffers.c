@@ -1,5 +1,5 @@
-/* Lists that grow in a loop. All their like items but the last move to a list buffer, which is one
- * tensor (the class Tape), so that the list looks the same on every turn. */
+/* Lists that grow in a loop. All their like items but the last move to a list buffer, which is a few
+ * tensors (the class Tape), so that the list looks the same on every turn. */
 #include "binding/merge/joins.h"
 #include "binding/record/numbers.h"
 #include "binding/record/reach.h"
@@ -13,50 +13,53 @@ void rush_note_growth(rush_recording *recording, PyObject *list) {
     rush_joining *joining = recording->joining;
     if (!(joining->last || joining->tallies.count) ||
         recording->variant->level != RUSH_LEVEL_SYMBOLIC || !PyList_CheckExact(list) ||
-        rush_reached_of(recording, list) || rush_growing_list(recording, list))
+        rush_reached_of(recording, list))
         return;
-    rush_growth growth = {.site = rush_site_of(PyEval_GetFrame())};
-    if (rush_is_forbidden(recording, growth.site)) return;
-    rush_table_add(&recording->arena, &joining->lists,
-                   (uintptr_t)rush_keep(recording, Py_NewRef(list)),
-                   rush_arena_copy(&recording->arena, &growth, sizeof growth));
-}
-
-static Py_ssize_t place_of_list_buffer(const rush_recording *recording, PyObject *list) {
-    Py_ssize_t place = 0;
-    while (!Py_IS_TYPE(PyList_GET_ITEM(list, place), (PyTypeObject *)recording->joining->Tape))
-        place++;
-    return place;
+    rush_growth *growth = rush_growing_list(recording, list);
+    if (!growth) {
+        const uint64_t site = rush_site_of(PyEval_GetFrame());
+        if (rush_is_forbidden(recording, site)) return;
+        growth = rush_arena_copy(&recording->arena, &(rush_growth){.site = site}, sizeof *growth);
+        rush_table_add(&recording->arena, &joining->lists,
+                       (uintptr_t)rush_keep(recording, Py_NewRef(list)), growth);
+    }
+    growth->period = joining->period;
 }
 
 PyObject *rush_list_buffer_in(const rush_recording *recording, PyObject *list) {
     const rush_growth *growth = rush_growing_list(recording, list);
-    return growth && growth->buffered ? PyList_GET_ITEM(list, place_of_list_buffer(recording, list))
-                                      : NULL;
+    for (Py_ssize_t k = 0; growth && growth->buffered && k < PyList_GET_SIZE(list); k++)
+        if (Py_IS_TYPE(PyList_GET_ITEM(list, k), (PyTypeObject *)recording->joining->Tape))
+            return PyList_GET_ITEM(list, k);
+    return NULL;
 }
 
 int rush_use_items(rush_recording *recording, PyObject *list) {
     const rush_growth *growth = rush_growing_list(recording, list);
-    return growth && growth->buffered ? rush_blame(recording, growth->site) : 0;
+    if (growth && growth->buffered) return rush_blame(recording, growth->site);
+    const bool may_change = list && !PyTuple_Check(list) && !rush_is_tensor(list);
+    return may_change ? rush_use_identity(recording, list) : 0;
 }
 
-bool rush_is_sealed(const rush_recording *recording, const rush_buffer *buffer) {
-    RUSH_EACH (seal, recording->joining->seals) {
-        if (seal->buffer == buffer) return true;
-    }
-    return false;
+int rush_read_through_column(rush_recording *recording, PyObject **operand) {
+    if (!rush_list_buffer_in(recording, *operand)) return 0;
+    return rush_replace_operand(operand, PyObject_CallOneArg(recording->joining->Column, *operand));
 }
 
-int rush_check_seals(rush_recording *recording) {
-    const rush_joining *joining = recording->joining;
-    if (joining->input_buffered_at && recording->variant->guards.any_written)
-        return rush_blame(recording, joining->input_buffered_at);
-    if (joining->stage_site && recording->variant->writes_saved_input)
-        return rush_blame(recording, joining->stage_site);
-    RUSH_EACH (seal, joining->seals) {
-        if (seal->buffer->value != seal->value) return rush_blame(recording, seal->site);
-    }
-    return 0;
+int rush_divert_reader(rush_recording *recording, PyObject **function, PyObject *argument) {
+    rush_joining *joining = recording->joining;
+    if (!Py_IS_TYPE(argument, (PyTypeObject *)joining->Column) && !rush_list_buffer_in(recording, argument)) return 0;
+    if (rush_check_seals(recording)) return -1;
+    return rush_replace_operand(function, PyObject_CallMethod(joining->joiner, "reader_of", "(O)", *function));
+}
+
+int rush_divert_unpacked(rush_recording *recording, PyObject **operands) {
+    PyObject *arguments = operands[1];
+    if (PyTuple_CheckExact(arguments) && PyTuple_GET_SIZE(arguments))
+        return rush_divert_reader(recording, operands, PyTuple_GET_ITEM(arguments, 0));
+    if (operands[0] != (PyObject *)&PyZip_Type || !rush_list_buffer_in(recording, arguments)) return 0;
+    if (rush_replace_operand(operands, PyObject_GetAttrString(recording->joining->joiner, "transposed")) < 0) return -1;
+    return rush_replace_operand(operands + 1, PyTuple_Pack(1, arguments));
 }
 
 PyObject *rush_unwinder_of(rush_recording *recording, PyObject *list_buffer, const char *name) {
@@ -69,19 +72,8 @@ PyObject *rush_unwinder_of(rush_recording *recording, PyObject *list_buffer, con
     return !function || rush_check_seals(recording) ? NULL : function;
 }
 
-static void carry_seals(const rush_state_key *state_key) {
-    rush_joining *joining = state_key->recording->joining;
-    int kept = 0;
-    RUSH_EACH (seal, joining->seals) {
-        seal->value = seal->buffer->value;
-        if (rush_count_holders(state_key, seal->buffer)) joining->seals.items[kept++] = *seal;
-    }
-    joining->seals.count = kept;
-}
-
 /* An older list or deque is not walked itself, and must end in the same items as its list of
- * appended ones.
- */
+ * appended ones. */
 static int mirror_appended(const rush_reached *older) {
     PyObject *object = older->object;
     if (PyList_Check(object))
@@ -92,104 +84,72 @@ static int mirror_appended(const rush_reached *older) {
     return outcome;
 }
 
-/* The dtype and sizes of an item as a row of a list buffer. */
-typedef struct {
-    rush_dtype dtype;
-    rush_dims sizes;
-    const rush_tensor *tensor; /* NULL for a number */
-    int device;
-} row_form;
-
-static bool form_of(rush_recording *recording, PyObject *item, row_form *form) {
-    const rush_tensor *tensor = rush_is_tensor(item) ? rush_tensor_of(recording, item) : NULL;
-    if (tensor) {
-        *form = (row_form){tensor->dtype, tensor->sizes, tensor,
-                           rush_tensor_device(rush_real_tensor(item))};
-        PyObject *attributes = rush_instance_dict(item);
-        return !rush_requires_grad(item) && !tensor->conjugated && !tensor->negated &&
-               !(attributes && PyDict_GET_SIZE(attributes)) && tensor->sizes.rank < RUSH_MAX_RANK;
-    }
-    bool number = PyLong_CheckExact(item) || PyFloat_CheckExact(item) || rush_is_symbol(item);
-    const rush_expr *expr = number ? rush_expr_of(recording, item) : NULL;
-    *form = (row_form){.dtype = expr && expr->kind == RUSH_REAL ? RUSH_F64 : RUSH_I64};
-    return expr && expr->kind != RUSH_TRUTH;
+PyObject *rush_method_can_be_row(rush_recording *recording, PyObject *object) {
+    const rush_tensor *tensor = rush_tensor_of(recording, object);
+    PyObject *attributes = rush_instance_dict(object);
+    return PyBool_FromLong(tensor && !rush_requires_grad(object) && !tensor->conjugated && !tensor->negated &&
+           !(attributes && PyDict_GET_SIZE(attributes)) && tensor->sizes.rank < RUSH_MAX_RANK);
 }
 
-static bool has_form(rush_recording *recording, PyObject *item, const row_form *wanted) {
-    row_form form;
-    return form_of(recording, item, &form) && form.dtype == wanted->dtype &&
-           form.device == wanted->device && !form.tensor == !wanted->tensor &&
-           rush_dims_equal(&form.sizes, &wanted->sizes);
-}
-
-/* Whether a row-major copy is as good as the item itself, to whoever gets the list. */
-static bool is_alone(const rush_state_key *state_key, PyObject *item, const rush_tensor *tensor) {
-    rush_dims strides = rush_dense_strides(state_key->recording->trace->pool, &tensor->sizes, NULL);
+/* is_alone(object, holders), while a list is wound: whether it has no other holders, and a row-major
+ * copy is as good as the object itself. */
+PyObject *rush_method_is_alone(rush_recording *recording, PyObject *arguments) {
+    PyObject *object;
+    int holders;
+    if (!PyArg_ParseTuple(arguments, "Oi", &object, &holders)) return NULL;
+    const rush_state_key *state_key = recording->joining->winding;
+    const rush_tensor *tensor = rush_tensor_of(recording, object);
+    if (rush_site_of_copy(recording, object)) Py_RETURN_FALSE;
+    if (!tensor) return PyBool_FromLong(rush_count_holders(state_key, object) == holders);
+    rush_exprs *pool = recording->trace->pool;
+    const rush_dims strides = rush_dense_strides(pool, &tensor->sizes, NULL);
     const rush_buffer *buffer = tensor->buffer;
-    return buffer->input < 0 && rush_count_holders(state_key, buffer) == 1 &&
-           !Py_IS_TYPE(item, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
-           rush_dims_equal(&tensor->strides, &strides) &&
-           !rush_is_sealed(state_key->recording, buffer) &&
-           rush_dims_product(state_key->recording->trace->pool, &buffer->sizes) ==
-               rush_dims_product(state_key->recording->trace->pool, &tensor->sizes);
+    return PyBool_FromLong(buffer->input < 0 && rush_count_holders(state_key, buffer) == holders &&
+           !Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
+           rush_dims_equal(&tensor->strides, &strides) && rush_sealing_of(recording, buffer) != RUSH_SEALED_FOR_GOOD &&
+           rush_dims_product(pool, &buffer->sizes) == rush_dims_product(pool, &tensor->sizes));
 }
 
-void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site) {
-    if (buffer->input >= 0)
-        recording->joining->input_buffered_at = site;
-    else if (!rush_is_sealed(recording, buffer))
-        RUSH_PUSH(&recording->arena, recording->joining->seals,
-                  (rush_seal){buffer, buffer->value, site});
-}
-
-/* Where a new list buffer goes: before the like items at the end. The first of them is often the
- * input that a loop starts from, and then stays as it is. */
-static Py_ssize_t place_for_list_buffer(rush_recording *recording, PyObject *list,
-                                        const row_form *form) {
-    Py_ssize_t place = PyList_GET_SIZE(list) - 1;
-    while (place && has_form(recording, PyList_GET_ITEM(list, place - 1), form)) place--;
-    return place + (rush_reached_of(recording, PyList_GET_ITEM(list, place)) != NULL);
-}
-
-/* Returns 1 if it has changed the list. */
-static int wind(const rush_state_key *state_key, PyObject *list, rush_growth *growth) {
-    rush_recording *recording = state_key->recording;
-    Py_ssize_t last = PyList_GET_SIZE(list) - 1;
-    row_form form;
-    if (last < 0 || rush_table_find(&state_key->iterated, (uintptr_t)list, NULL, NULL) ||
-        !form_of(recording, PyList_GET_ITEM(list, last), &form))
-        return 0;
-    Py_ssize_t place = growth->buffered ? place_of_list_buffer(recording, list)
-                                        : place_for_list_buffer(recording, list, &form);
-    if (place + (Py_ssize_t)growth->buffered * 2 > last) return 0;
-    bool exact = true;
-    for (Py_ssize_t k = place + 1; growth->buffered && k < last; k++) {
-        PyObject *item = PyList_GET_ITEM(list, k);
-        if (!has_form(recording, item, &form)) return rush_blame(recording, growth->site);
-        const rush_tensor *tensor = form.tensor ? rush_tensor_of(recording, item) : NULL;
-        if (!tensor || is_alone(state_key, item, tensor)) continue;
-        exact = false;
-        rush_seal_buffer(recording, tensor->buffer, growth->site);
-    }
-    growth->buffered = true;
+/* Its operators are recorded. Returns 1 if it has changed the list. */
+static int call_joiner(rush_recording *recording, const char *method, PyObject *arguments) {
+    PyObject *function = arguments ? PyObject_GetAttrString(recording->joining->joiner, method) : NULL;
     recording->paused--;
-    PyObject *done = PyObject_CallMethod(recording->joining->joiner, "wind", "OnKO", list, place,
-                                         growth->site, exact ? Py_True : Py_False);
+    PyObject *changed = function ? PyObject_CallObject(function, arguments) : NULL;
     recording->paused++;
-    Py_XDECREF(done);
-    return done ? 1 : -1;
+    Py_XDECREF(function);
+    Py_XDECREF(arguments);
+    Py_XDECREF(changed);
+    return changed ? changed == Py_True : -1;
 }
 
-int rush_append_to_list_buffers(rush_state_key *state_key) {
-    carry_seals(state_key);
+int rush_wind_lists(rush_state_key *state_key) {
+    rush_recording *recording = state_key->recording;
+    rush_joining *joining = recording->joining;
     int changed = 0;
+    joining->winding = state_key;
     RUSH_EACH (list, state_key->lists) {
-        int outcome = wind(state_key, *list, rush_growing_list(state_key->recording, *list));
+        rush_growth *growth = rush_growing_list(recording, *list);
+        if ((!growth->buffered && growth->period != joining->period) ||
+            rush_table_find(&state_key->iterated, (uintptr_t)*list, NULL, NULL))
+            continue;
+        int outcome = call_joiner(recording, "wind", Py_BuildValue("OK", *list, growth->site));
         if (outcome < 0) return -1;
+        growth->buffered |= outcome;
         changed |= outcome;
     }
-    RUSH_EACH (older, state_key->recording->containers) {
-        if ((*older)->appended && !(*older)->expected && mirror_appended(*older)) return -1;
+    RUSH_EACH (older, recording->containers) {
+        if (changed && (*older)->appended && !(*older)->expected && mirror_appended(*older)) return -1;
+    }
+    return changed;
+}
+
+int rush_grow_list_buffers(rush_state_key *state_key) {
+    int changed = 0;
+    RUSH_EACH (list, state_key->lists) {
+        PyObject *list_buffer = rush_list_buffer_in(state_key->recording, *list);
+        int outcome = list_buffer ? call_joiner(state_key->recording, "make_room", PyTuple_Pack(1, list_buffer)) : 0;
+        if (outcome < 0) return -1;
+        changed |= outcome;
     }
     return changed;
 }

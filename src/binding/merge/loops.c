@@ -98,6 +98,7 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
     /* A loop that has only computed with plain numbers costs a native run nothing if unrolled. */
     bool plain = !symbolic && tally->first_node == rush_trace_node_count(recording->trace) &&
                  !rush_is_forbidden(recording, rush_unrolling_site(site));
+    joining->period += !tally->turns;
     if (++tally->turns < RUSH_MOST_PLAIN_TURNS && plain) return 0;
     /* A commit point may well come again before the next turn. */
     if (tally->turns == 1 && recording->resumes && !joining->last) return 0;
@@ -148,6 +149,7 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
 
 int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
     const uint64_t site = rush_site_of(frame);
+    if (rush_read_through_column(recording, operand) < 0) return -1;
     if (!rush_is_tensor(*operand) || !rush_can_join(recording) || rush_is_forbidden(recording, site))
         return 0;
     recording->paused--;
@@ -163,6 +165,7 @@ int rush_divert_iteration(rush_recording *recording, PyFrameObject *frame,
                                                                : operands[0] == (PyObject *)&PyEnum_Type;
     for (int k = 1; k <= sources; k++)
         if (rush_vet(recording, operands[k]) || rush_begin_loop(recording, frame, &operands[k])) return -1;
+    if (operands[0] == (PyObject *)&PyReversed_Type && rush_read_through_column(recording, operands + 1) < 0) return -1;
     bool symbolic = false;
     for (int k = 1; operands[0] == (PyObject *)&PyRange_Type && k < next->count; k++)
         symbolic |= rush_is_symbol(operands[k]) || rush_is_tensor(operands[k]);

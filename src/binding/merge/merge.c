@@ -293,6 +293,8 @@ static int jump(merge *work, int *made) {
     rush_joining *joining = recording->joining;
     const rush_join *before = joining->last;
     joining->last = join;
+    joining->period++;
+    rush_carry_seals(state_key);
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
     return rush_follow_route(state_key, join) || give_symbols(work, join) ||
@@ -308,8 +310,8 @@ int rush_merge(rush_recording *recording, PyFrameObject *frame, int *made) {
         int outcome = rush_take_state_key(&work.state_key, recording, frame)
                           ? -1
                           : rush_end_stage(&work.state_key);
-        if (!outcome)
-            outcome = jump(&work, made) ? -1 : rush_append_to_list_buffers(&work.state_key);
+        if (!outcome) outcome = rush_wind_lists(&work.state_key);
+        if (!outcome) outcome = jump(&work, made) ? -1 : rush_grow_list_buffers(&work.state_key);
         bool obstructed = outcome < 0 && work.state_key.obstacle && !PyErr_Occurred() &&
                           !keep_apart(&work, Py_NewRef(work.state_key.obstacle));
         rush_release_state_key(&work.state_key);

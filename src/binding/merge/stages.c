@@ -22,7 +22,7 @@ PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments) 
         if (buffer->input >= 0) continue;
         /* As if written, so that no plan reuses the memory. */
         if (PyList_Append(spec.written, PyList_GET_ITEM(saved, k))) return NULL;
-        rush_seal_buffer(recording, buffer, recording->joining->stage_site);
+        rush_seal_buffer(recording, buffer, recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
     }
     if (!spec.written) return NULL;
     ((rush_host_call *)rush_emit_host_call(&composer, &spec)->host)->has_spare_numbers = true;
@@ -50,9 +50,9 @@ static int replace_histories(rush_state_key *state_key, PyObject *replacements) 
     rush_recording *recording = state_key->recording;
     RUSH_EACH (held, state_key->histories) {
         PyObject *copy = rush_numbered_item(replacements, (intptr_t)held->tensor);
-        if (rush_is_sealed(recording, rush_tensor_of(recording, held->tensor)->buffer))
+        if (rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
             rush_seal_buffer(recording, rush_tensor_of(recording, copy)->buffer,
-                             recording->joining->stage_site);
+                             recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
         if (rush_replace_held(state_key, &held->holder, copy)) return -1;
     }
     return 0;

@@ -56,8 +56,8 @@ void rush_release_state_key(rush_state_key *state_key);
 /* Sets the obstacle. The format is PyUnicode_FromFormat's. Returns -1. */
 int rush_obstruct(rush_state_key *state_key, const char *format, ...);
 
-/* How many references to tensors in that buffer the state key has met. */
-int rush_count_holders(const rush_state_key *state_key, const rush_buffer *buffer);
+/* How many references to a new object, or to tensors in a buffer, the state key has met. */
+int rush_count_holders(const rush_state_key *state_key, const void *held);
 
 static inline bool rush_can_replace(const rush_holder *holder) {
     return holder->address || holder->frame || holder->owner;

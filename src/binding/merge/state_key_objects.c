@@ -9,7 +9,7 @@
 #include "binding/run/host.h"
 
 /* Each object's words begin with one of these. */
-typedef enum { ABSENT, NUMBER, NAMED, VALUE, OLDER, SEEN, NEW, HISTORY } object_mark;
+typedef enum { ABSENT, NUMBER, NAMED, VALUE, OLDER, SEEN, NEW, COPY, HISTORY } object_mark;
 
 static rush_holder fixed_in(uint64_t site) { return (rush_holder){.site = site}; }
 
@@ -194,17 +194,18 @@ static int add_dict_iterator(rush_state_key *state_key, PyObject *iterator, uint
     return rush_key_add_object(state_key, next, fixed_in(site));
 }
 
-int rush_count_holders(const rush_state_key *state_key, const rush_buffer *buffer) {
-    const int *count = rush_table_find(&state_key->holders, (uintptr_t)buffer, NULL, NULL);
+int rush_count_holders(const rush_state_key *state_key, const void *held) {
+    const int *count = rush_table_find(&state_key->holders, (uintptr_t)held, NULL, NULL);
     return count ? *count : 0;
 }
 
-static void add_holder(rush_state_key *state_key, const rush_tensor *tensor) {
-    int *count = rush_table_find(&state_key->holders, (uintptr_t)tensor->buffer, NULL, NULL);
+static void add_holder(rush_state_key *state_key, PyObject *object) {
+    const rush_tensor *tensor = rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
+    const uintptr_t held = tensor ? (uintptr_t)tensor->buffer : (uintptr_t)object;
+    int *count = rush_table_find(&state_key->holders, held, NULL, NULL);
     if (!count) {
         count = RUSH_NEW(&state_key->passage.arena, int, 1);
-        rush_table_add(&state_key->passage.arena, &state_key->holders, (uintptr_t)tensor->buffer,
-                       count);
+        rush_table_add(&state_key->passage.arena, &state_key->holders, held, count);
     }
     ++*count;
 }
@@ -243,10 +244,8 @@ static int add_tensor(rush_state_key *state_key, PyObject *object, uint64_t site
         return rush_obstruct(state_key, "%U holds a tensor that Python code may hold too",
                              state_key->label);
     rush_key_add_word(state_key, rush_tensor_keys(rush_real_tensor(object)));
-    rush_key_add_word(state_key, (uint64_t)rush_requires_grad(object) << 1 |
-                                     rush_is_sealed(recording, tensor->buffer));
+    rush_key_add_word(state_key, (uint64_t)rush_sealing_of(recording, tensor->buffer) << 1 | rush_requires_grad(object));
     RUSH_PUSH(&state_key->passage.arena, state_key->tensors, object);
-    add_holder(state_key, tensor);
     return add_dict_of(state_key, object, site);
 }
 
@@ -267,7 +266,7 @@ static int add_container(rush_state_key *state_key, PyObject *object, uint64_t s
 static int add_new(rush_state_key *state_key, PyObject *object, uint64_t site) {
     const void *method;
     PyObject *self = rush_bound_self(object, &method);
-    rush_key_add_word(state_key, NEW);
+    rush_key_add_word(state_key, rush_site_of_copy(state_key->recording, object) ? COPY : NEW);
     if (rush_key_add_address(state_key, (PyObject *)Py_TYPE(object))) return -1;
     if (self) {
         rush_key_add_word(state_key, (uintptr_t)method);
@@ -302,10 +301,9 @@ static int add_new(rush_state_key *state_key, PyObject *object, uint64_t site) {
 
 static int add_once(rush_state_key *state_key, PyObject *object, uint64_t site) {
     const int *number = rush_table_find(&state_key->seen, (uintptr_t)object, NULL, NULL);
+    add_holder(state_key, object);
     if (number) {
         rush_key_add_word(state_key, (uint64_t)*number << 8 | SEEN);
-        if (rush_is_tensor(object))
-            add_holder(state_key, rush_tensor_of(state_key->recording, object));
         return 0;
     }
     if (check_room(state_key, 1)) return -1;

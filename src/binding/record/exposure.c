@@ -227,6 +227,8 @@ static int expose(object_walk *walk, PyObject *object, object_use use, int depth
     if (depth > RUSH_DEEPEST_NESTING)
         return rush_ask_for_python(recording, "it uses containers nested more than %d deep",
                                    RUSH_DEEPEST_NESTING);
+    /* Containers take an item for equal to itself without asking it. */
+    if (use != PASSED && depth && recording->observer->use_identity(recording, object)) return -1;
     if (!rush_is_container(object)) return expose_other(walk, object, use, depth);
     if (recording->observer->use_items(recording, object) || rush_watch_factory(recording, object))
         return -1;

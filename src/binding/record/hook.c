@@ -136,7 +136,8 @@ static int keep_symbol(rush_recording *recording, PyObject **container, PyObject
 }
 
 static int load_item(rush_recording *recording, PyObject **operands, PyObject *key) {
-    int replaced = keep_symbol(recording, operands, key, "for_index");
+    int replaced = rush_is_near_end(recording, operands[0], key) ? 0 : recording->observer->read_items(recording, operands);
+    if (!replaced) replaced = keep_symbol(recording, operands, key, "for_index");
     return replaced ? RUSH_MIN(replaced, 0) : rush_read_item(recording, operands[0], key);
 }
 
@@ -234,9 +235,10 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
                         const rush_instruction *next) {
     PyObject **operands = next->operands;
     if (next->built && build(recording, next)) return -1;
+    const bool calls = next->action == RUSH_CALLS || next->action == RUSH_CALLS_UNPACKED;
+    const int diverted = calls ? recording->observer->divert_call(recording, frame, next) : 0;
+    if (diverted) return RUSH_MIN(diverted, 0);
     if (next->action == RUSH_CALLS) {
-        int diverted = recording->observer->divert_call(recording, frame, next);
-        if (diverted) return RUSH_MIN(diverted, 0);
         return rush_unwrap_arguments(recording, operands, next->count)
                    ? -1
                    : rush_watch_call(recording, operands, operands + 1, next->count - 1);
@@ -266,9 +268,8 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_TESTS_IDENTITY: return rush_test_identity(recording, operands);
     case RUSH_ITERATES: return unpack(recording, operands[0]);
     case RUSH_BEGINS_LOOP:
-        return iterate(recording, operands[0])
-                   ? -1
-                   : recording->observer->begin_loop(recording, frame, operands);
+        return rush_vet(recording, operands[0]) || recording->observer->begin_loop(recording, frame, operands)
+                   ? -1 : iterate(recording, operands[0]);
     case RUSH_ADVANCES:
         recording->c_reads_results = !PyGen_CheckExact(operands[0]);
         return rush_vet(recording, operands[0]);

@@ -5,6 +5,7 @@
 
 #include "binding/record/exposure.h"
 #include "binding/record/opaque.h"
+#include "binding/record/observer.h"
 #include "binding/record/reach.h"
 
 /* CPython has one object for each of these. */
@@ -72,6 +73,8 @@ static void test_tuples(rush_recording *recording, PyObject **operands) {
 
 int rush_test_identity(rush_recording *recording, PyObject **operands) {
     if (operands[0] == Py_None || operands[1] == Py_None) return 0;
+    for (int k = 0; k < 2; k++)
+        if (recording->observer->use_identity(recording, operands[k])) return -1;
     for (int k = 0; k < 2; k++)
         if (rush_is_opaque_value(operands[k]) &&
             (rush_is_opaque_value(operands[!k]) ||

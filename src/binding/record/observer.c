@@ -15,6 +15,8 @@ static int keep_callable(rush_recording *Py_UNUSED(recording), PyFrameObject *Py
     return 0;
 }
 
+static int keep_list(rush_recording *Py_UNUSED(recording), PyObject **Py_UNUSED(operand)) { return 0; }
+
 static void ignore_list(rush_recording *Py_UNUSED(recording), PyObject *Py_UNUSED(list)) {}
 
 static int allow_use(rush_recording *Py_UNUSED(recording), PyObject *Py_UNUSED(list)) { return 0; }
@@ -34,6 +36,8 @@ const rush_observer rush_idle_observer = {
     .divert_call = keep_callable,
     .note_growth = ignore_list,
     .use_items = allow_use,
+    .use_identity = allow_use,
+    .read_items = keep_list,
     .list_buffer_in = find_nothing,
     .unwinder_of = NULL, /* asked only about what has been found */
     .note_pin = ignore,

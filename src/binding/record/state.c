@@ -253,10 +253,9 @@ int rush_read_truth(rush_recording *recording, PyObject *object) {
                : -1;
 }
 
-/* Whether the index counts from the end, and stays among the items after any list buffer. */
-static bool is_near_end(const rush_recording *recording, PyObject *list, PyObject *index) {
+bool rush_is_near_end(const rush_recording *recording, PyObject *list, PyObject *index) {
     int overflow;
-    long place = list && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
+    long place = list && PyList_Check(list) && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
     if (place >= 0 || overflow || place < -PyList_GET_SIZE(list)) return false;
     const PyObject *list_buffer = recording->observer->list_buffer_in(recording, list);
     while (place < 0 && PyList_GET_ITEM(list, PyList_GET_SIZE(list) + place) != list_buffer)
@@ -292,7 +291,7 @@ static int search(rush_recording *recording, PyObject *container, PyObject *key)
 
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key) {
     if (recording->observer->list_buffer_in(recording, container))
-        return is_near_end(recording, container, key)
+        return rush_is_near_end(recording, container, key)
                    ? 0
                    : recording->observer->use_items(recording, container);
     rush_reached *reached = changing_container(recording, container);
@@ -303,7 +302,7 @@ int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key
         (PyDict_GetItem(container, key) ||
          !rush_type_lookup(Py_TYPE(container), RUSH_NAME("__missing__"))))
         return rush_read_place(recording, RUSH_AT_ITEM, reached, key);
-    if (PyList_Check(container) && is_near_end(recording, reached->appended, key)) return 0;
+    if (PyList_Check(container) && rush_is_near_end(recording, reached->appended, key)) return 0;
     if (PyList_Check(container) && PyLong_CheckExact(key) && !reached->appended)
         return rush_read_place(recording, RUSH_AT_INDEX, reached, key);
     return search(recording, container, key);
@@ -320,6 +319,7 @@ int rush_write_item(rush_recording *recording, PyObject *container, PyObject *ke
 
 int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item) {
     rush_reached *reached = changing_container(recording, container);
+    if (recording->observer->use_identity(recording, container)) return -1;
     recording->observer->note_growth(recording, container);
     if (!reached) return 0;
     if (!reached->appended) {

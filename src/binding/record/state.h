@@ -19,6 +19,8 @@ int rush_read_truth(rush_recording *recording, PyObject *object);
 /* For a list that may keep growing: numbers that add up to its length.
  * For anything else None, and its size is guarded. */
 PyObject *rush_length_of(rush_recording *recording, PyObject *object);
+/* Whether the index counts from the end, and stays among the items after any list buffer. */
+bool rush_is_near_end(const rush_recording *recording, PyObject *list, PyObject *index);
 int rush_read_item(rush_recording *recording, PyObject *container, PyObject *key);
 int rush_write_item(rush_recording *recording, PyObject *container, PyObject *key);
 int rush_note_append(rush_recording *recording, PyObject *container, PyObject *item);

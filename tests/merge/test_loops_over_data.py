@@ -1,0 +1,330 @@
+"""Loops roll over tensors and lists too, nested and short ones by their work, whatever they append."""
+
+import collections
+import dataclasses
+import random
+import types
+
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+from helpers import attempt, ramp, same_as_eager
+
+Pair = collections.namedtuple("Pair", "state reward")
+
+
+@dataclasses.dataclass
+class Step:
+    state: torch.Tensor
+    reward: float
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    state: torch.Tensor
+    done: bool
+
+
+def over_rows(n):
+    x = torch.zeros(3)
+    for row in ramp(n, 3):
+        x = (x + row) % 7
+    return x
+
+
+def over_enumerate(n):
+    x = torch.zeros(3)
+    for i, row in enumerate(ramp(n, 3), 5):
+        x = (x * i + row) % 7
+    return x
+
+
+def over_zip(n):
+    grid, x = ramp(n), torch.zeros(())
+    for i, (a, b, k) in enumerate(zip(grid[:-1], grid[1:], range(10**6), strict=False)):
+        x = (x + a * b + k - i) % 7
+    return x
+
+
+def over_a_comprehension(n):
+    return torch.stack([row * 2 for row in ramp(n, 3)])
+
+
+def walk(n):
+    x = torch.zeros(3)
+    for _ in range(n):
+        x = (x + torch.randint(3, (3,))) % 7
+        yield x
+
+
+def over_a_generator(n):
+    total = 0
+    for i, x in enumerate(walk(n)):
+        total = (total + x * i) % 11
+    return total
+
+
+def over_windows(n):
+    data, x = ramp(4 * n + 2), torch.zeros(())
+    for start in range(0, len(data), 4):
+        x = (x + data[start : start + 4].sum()) % 7
+    return x
+
+
+def over_short_ranges(n):
+    side, spins = int(n**0.5), torch.ones(32, 32)
+    for _ in range(3):
+        for i in range(side):
+            for j in range(side):
+                if torch.rand(()) < 0.5:
+                    spins[i, j] = spins[i - 1, j] * -spins[i, j - 1]
+    return spins
+
+
+def appending(make):
+    def function(n):
+        x, seen = torch.zeros(3), []
+        for i in range(n):
+            x = (x + torch.randint(3, (3,))) % 7
+            seen.append(make(x, i))
+        return seen
+
+    return function
+
+
+def with_the_next_state(n):
+    x, seen = torch.zeros(3), []
+    for _ in range(n):
+        after = (x + torch.randint(3, (3,))) % 7
+        seen.append((x, x.sum(), after))
+        x = after
+    return seen
+
+
+def rejecting(n):
+    x, seen = torch.zeros(3), []
+    for _ in range(n):
+        if torch.rand(()) < 0.5:
+            x = (x + torch.randint(3, (3,))) % 7
+        seen.append(x)
+    return seen, x
+
+
+def then(make, use):
+    return lambda n: use(appending(make)(n))
+
+
+def discounted(rewards):
+    total, totals = 0, []
+    for reward in reversed(rewards):
+        total = (reward + 2 * total) % 7
+        totals.append(total)
+    return torch.stack(totals)
+
+
+def differences(states):
+    total = torch.zeros(3)
+    for t in reversed(range(len(states) - 1)):
+        total = (total + states[t + 1] - states[t]) % 7
+    return total
+
+
+ROLLED = {
+    **{f.__name__: f for f in (over_rows, over_enumerate, over_zip, over_a_comprehension)},
+    **{f.__name__: f for f in (over_a_generator, over_windows, over_short_ranges)},
+    **{f.__name__: f for f in (with_the_next_state, rejecting)},
+    "tuples": appending(lambda x, i: (x, x.sum(), i, i / 2, None, "text")),
+    "one tensor twice": appending(lambda x, i: (x, x)),
+    "named tuples": appending(lambda x, i: Pair(x, i % 3 == 0)),
+    "dicts": appending(lambda x, i: {"state": x, "more": [x + 1, {3: i}]}),
+    "dataclasses": appending(lambda x, i: Step(x, x[0].item())),
+    "slots": appending(lambda x, i: Frozen(x, i % 2 == 0)),
+    "namespaces": appending(lambda x, i: types.SimpleNamespace(state=x)),
+    "fields": then(lambda x, i: (x, x.sum()), lambda s: [torch.stack(f) for f in zip(*s)]),
+    "mapped fields": then(lambda x, i: (x, x + 1), lambda s: [*map(torch.cat, zip(*s))]),
+    "named fields": then(Pair, lambda s: torch.tensor(Pair(*zip(*s)).reward)),
+    "attributes": then(lambda x, i: Step(x, 1.0), lambda s: torch.stack([t.state for t in s])),
+    "keys": then(lambda x, i: {"x": x, "i": i}, lambda s: torch.tensor([t["i"] for t in s])),
+    "discounted": then(lambda x, i: x.sum(), discounted),
+    "differences": then(lambda x, i: x, differences),
+}
+
+
+@pytest.mark.parametrize("name", ROLLED)
+@same_as_eager(native=True)
+def test_a_loop_gives_what_eager_does(compile, name):
+    function = compile(lambda: ROLLED[name](400))
+    for _ in range(2):
+        yield function()
+
+
+def nodes_of(function):
+    capture = rushlight._api.function_of(function)._capture
+    return sum(variant.nodes for each in capture.every_segment() for variant in each.variants)
+
+
+@pytest.mark.parametrize("name", ROLLED)
+def test_a_program_does_not_grow_with_the_trip_count(name):
+    function = rushlight.compile(lambda: ROLLED[name](900), fullgraph=True, backend="reference")
+    function()
+    assert nodes_of(function) < 900
+
+
+def changed(items):
+    for item in items:
+        item["x"] = item["x"] + 1
+    return torch.stack([item["x"] for item in items])
+
+
+def written(items):
+    for item in items:
+        item.add_(1)
+    return torch.stack(items)
+
+
+def renamed(items):
+    items[5].reward = 7.0
+    return [item.reward for item in items]
+
+
+def kept_while_it_changes(n):
+    x, seen, first = torch.zeros(3), [], None
+    for i in range(n):
+        x = x + 1
+        seen.append({"x": x})
+        first = seen[-1] if i == 20 else first
+    first["x"] = None
+    return seen
+
+
+def relinked(n):
+    x, seen = torch.zeros(3), []
+    for i in range(n):
+        if seen and i % 7 == 0:
+            seen[-1]["x"] = x + 5
+        x = x + 1 if i % 3 == 0 else x
+        seen.append({"x": x})
+    return seen
+
+
+def resized_while_it_runs(n):
+    rows, total = ramp(n, n), 0
+    for row in rows:
+        rows.t_()
+        total = total + row
+    return total
+
+
+def sharing_an_iterator(n):
+    places, total = iter(range(n)), torch.zeros(())
+    for i, place in enumerate(places):
+        total = (total + i * place + next(places, 0)) % 7
+    return total
+
+
+IRREGULAR = {
+    "changed": then(lambda x, i: {"x": x}, changed),
+    "written": then(lambda x, i: x, written),
+    "renamed": then(lambda x, i: Step(x, 1.0), renamed),
+    "handed on": then(lambda x, i: x, lambda s: (s[7], s[7].view(3), s)),
+    "identity": then(lambda x, i: x, lambda s: (s[7] is s[7], id(s[8]) == id(s[8]))),
+    "hashed": then(lambda x, i: x, lambda s: (s[7] in {s[7]}, len(dict(zip(s, s))))),
+    "reshaped": then(lambda x, i: x, lambda s: (s[7].unsqueeze_(0).ndim, s[7].ndim)),
+    "strided": then(lambda x, i: torch.outer(x, x).t(), lambda s: s[7] + 1),
+    "outside": then(lambda x, i: x, lambda s: attempt(lambda: s[len(s)])),
+    "joined fields": then(lambda x, i: (i, i), lambda s: sum(zip(*s), ())),
+    "a field": then(lambda x, i: (x, i), lambda s: (type(f := next(zip(*s))) is tuple, f)),
+    "other keys": appending(lambda x, i: {"a" if i < 50 else "b": x}),
+    "strict": lambda n: attempt(lambda: [a + b for a, b in zip(ramp(n), range(n + 1), strict=True)]),
+    **{f.__name__: f for f in (kept_while_it_changes, relinked)},
+    **{f.__name__: f for f in (resized_while_it_runs, sharing_an_iterator)},
+}
+
+
+@pytest.mark.parametrize("name", IRREGULAR)
+@same_as_eager(may_fall_back=True)
+def test_what_a_copy_cannot_stand_for_is_still_right(compile, name):
+    function = compile(lambda: IRREGULAR[name](60), backend="reference")
+    for _ in range(2):
+        yield function()
+
+
+@same_as_eager(recordings=8, native=True)
+def test_rows_of_any_number(compile):
+    @compile
+    def total(rows):
+        x = torch.zeros(3)
+        for i, row in enumerate(rows):
+            x = (x + row * i) % 7
+        return x
+
+    for count in (50, 70, 3, 0, *range(80, 100)):
+        yield total(ramp(count, 3))
+
+
+@same_as_eager(recordings=8)
+def test_a_call_into_python_in_a_loop_over_rows(compile):
+    seen = []
+    note = rushlight.wrap(lambda i, row: seen.append((i, row.tolist())))
+
+    @compile
+    def function(rows):
+        for i, (row, k) in enumerate(zip(rows, range(5, 999), strict=False)):
+            note(i, row.add_(k))
+
+    yield function(rows := ramp(200, 3)), rows, seen
+
+
+@same_as_eager(recordings=6)
+def test_a_long_list_takes_one_segment_for_all_its_items(compile):
+    batches = [(ramp(3) + k, random.random()) for k in range(600)]
+
+    def function(x):
+        for i, (batch, weight) in enumerate(batches):
+            x = ((x + batch * i).abs() + (weight > 0.5)).floor().neg() % 7
+        return x
+
+    compiled = compile(function)
+    yield compiled(torch.zeros(3)), compiled(torch.ones(3))
+    assert compiled is function or nodes_of(compiled) < 300
+
+
+def epochs(model, optimizer, data, count):
+    for _ in range(count):
+        order = torch.randperm(len(data))
+        for start in range(0, len(data), 4):
+            loss = model(data[order[start : start + 4]]).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    return loss.item()
+
+
+@same_as_eager(exact=False, native=True)
+def test_epochs_of_minibatches(compile):
+    model = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)).double()
+    optimizer, data = torch.optim.Adam(model.parameters()), torch.randn(64, 3).double()
+
+    def function():
+        return round(epochs(model, optimizer, data, 10), 6)
+
+    compiled = compile(function)
+    for _ in range(3):
+        yield torch.tensor(compiled()), model
+    assert compiled is function or nodes_of(compiled) < 5000
+
+
+@same_as_eager(recordings=1, native=True)
+def test_a_heavy_loop_that_picks_layers_stays_unrolled(compile):
+    scales = [torch.full((3,), k + 1.0) for k in range(12)]
+
+    @compile
+    def function(x):
+        for i in range(12):
+            for _ in range(30):
+                x = (x * scales[i] + 1).neg().neg().neg().neg().neg().neg().neg().neg().abs() % 7
+        return x
+
+    yield function(torch.zeros(3)), function(torch.ones(3))
