@@ -61,17 +61,81 @@ static void rename_dims(rush_trace *trace, rush_passage *passage, rush_dims *dim
         dims->at[d] = rename_expr(trace, passage, dims->at[d], true, 0);
 }
 
-static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, rush_buffer buffer) {
+typedef struct {
+    rush_dims sizes, strides;
+} layout;
+
+/* Of a widened buffer. */
+typedef struct {
+    layout before, after;
+} widening;
+
+static const widening *widening_of(const rush_passage *passage, const rush_buffer *buffer) {
+    return rush_table_find(&passage->layouts, (uintptr_t)buffer, NULL, NULL);
+}
+
+bool rush_passage_has_widened(const rush_passage *passage, const rush_buffer *buffer) {
+    return widening_of(passage, buffer);
+}
+
+static const rush_expr *widened_size(rush_trace *trace, rush_passage *passage, const rush_expr *size) {
+    RUSH_EACH (number, passage->widened) {
+        const rush_expr *excess = rush_expr2(trace->pool, RUSH_EXPR_SUB, size, passage->arguments.items[*number]);
+        if (rush_is_constant(excess))
+            return rush_expr2(trace->pool, RUSH_EXPR_ADD, passage->parameters.items[*number], excess);
+    }
+    RUSH_PUSH(&passage->arena, passage->widened, passage->parameters.count);
+    return add_parameter(trace, passage, size, true);
+}
+
+void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buffer *buffer, uint32_t dims) {
+    if (buffer->input >= 0 || rush_table_find(&passage->known_buffers, (uintptr_t)buffer, NULL, NULL)) return;
+    int by_stride[RUSH_MAX_RANK];
+    rush_stride_order(trace, &buffer->strides, by_stride);
+    const rush_dims row_major = rush_dense_strides(trace->pool, &buffer->sizes, NULL);
+    const int *order = rush_dims_equal(&row_major, &buffer->strides) ? NULL : by_stride;
+    const rush_dims dense = rush_dense_strides(trace->pool, &buffer->sizes, order);
+    if (!rush_dims_equal(&dense, &buffer->strides)) return;
+    widening made = {{buffer->sizes, buffer->strides}, {.sizes = buffer->sizes}};
+    for (int d = 0; d < dense.rank; d++)
+        made.after.sizes.at[d] = dims >> d & 1 ? widened_size(trace, passage, buffer->sizes.at[d])
+                                               : rename_expr(trace, passage, buffer->sizes.at[d], true, 0);
+    made.after.strides = rush_dense_strides(trace->pool, &made.after.sizes, order);
+    rush_table_add(&passage->arena, &passage->layouts, (uintptr_t)buffer, rush_arena_copy(&passage->arena, &made, sizeof made));
+}
+
+static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, const rush_buffer *given) {
+    rush_buffer buffer = *given;
+    const widening *widened = widening_of(passage, given);
+    if (widened) {
+        buffer.sizes = widened->after.sizes;
+        buffer.strides = widened->after.strides;
+        return buffer;
+    }
     rename_dims(trace, passage, &buffer.sizes);
     rename_dims(trace, passage, &buffer.strides);
     return buffer;
 }
 
+/* A size or a stride of a view. One that is its widened buffer's own along that axis stays so. */
+static const rush_expr *renamed_along(rush_trace *trace, rush_passage *passage, const rush_expr *expr,
+                                      const rush_dims *before, const rush_dims *after, int axis) {
+    const bool follows = axis != RUSH_NO_AXIS && before->at[axis] == expr;
+    return follows ? after->at[axis] : rename_expr(trace, passage, expr, true, 0);
+}
+
 static rush_tensor renamed_tensor(rush_trace *trace, rush_passage *passage, rush_tensor tensor) {
-    rename_dims(trace, passage, &tensor.sizes);
-    rename_dims(trace, passage, &tensor.strides);
+    const widening *widened = tensor.flat ? NULL : widening_of(passage, tensor.buffer);
     rush_map map = *tensor.map;
-    rename_dims(trace, passage, &map.sizes);
+    for (int d = 0; widened && d < tensor.sizes.rank; d++) {
+        map.sizes.at[d] = tensor.sizes.at[d] = renamed_along(trace, passage, tensor.sizes.at[d], &widened->before.sizes, &widened->after.sizes, map.axis[d]);
+        tensor.strides.at[d] = renamed_along(trace, passage, tensor.strides.at[d], &widened->before.strides, &widened->after.strides, map.axis[d]);
+    }
+    if (!widened) {
+        rename_dims(trace, passage, &tensor.sizes);
+        rename_dims(trace, passage, &tensor.strides);
+        rename_dims(trace, passage, &map.sizes);
+    }
     rename_dims(trace, passage, &map.start);
     tensor.offset = rename_expr(trace, passage, tensor.offset, true, 0);
     for (int d = 0; d < map.sizes.rank; d++)
@@ -95,7 +159,7 @@ static void describe_buffer(rush_trace *trace, rush_passage *passage, rush_buffe
     rush_table_add(&passage->arena, &passage->known_buffers, (uintptr_t)buffer,
                    rush_arena_copy(&passage->arena, &passage->buffers.count, sizeof(int)));
     RUSH_PUSH(&passage->arena, passage->buffers, buffer);
-    rush_buffer renamed = renamed_buffer(trace, passage, *buffer);
+    rush_buffer renamed = renamed_buffer(trace, passage, buffer);
     rush_passage_add_word(passage, (uint64_t)buffer->abroad << 8 | renamed.dtype);
     describe_dims(passage, &renamed.sizes);
     describe_dims(passage, &renamed.strides);
@@ -137,7 +201,7 @@ rush_block *rush_trace_new_join(rush_trace *trace, rush_passage *passage) {
                                              .attr_count = 1,
                                              .origin = trace->origin});
     for (int64_t k = 0; k < passage->buffers.count; k++) {
-        rush_buffer buffer = renamed_buffer(trace, passage, *passage->buffers.items[k]);
+        rush_buffer buffer = renamed_buffer(trace, passage, passage->buffers.items[k]);
         rush_block_append(join, &(rush_node){.op = RUSH_OP_ARGUMENT,
                                              .dtype = buffer.dtype,
                                              .sizes = buffer.sizes,
@@ -175,7 +239,7 @@ void rush_trace_jump(rush_trace *trace, rush_passage *passage, rush_block *join,
     RUSH_EACH (tensor, passage->tensors) **tensor = renamed_tensor(trace, passage, **tensor);
     for (int k = 0; k < passage->buffers.count; k++) {
         rush_buffer *buffer = passage->buffers.items[k];
-        *buffer = renamed_buffer(trace, passage, *buffer);
+        *buffer = renamed_buffer(trace, passage, buffer);
         buffer->value = join->nodes.items[count + k];
     }
     rush_begin_leg(trace, join, count);

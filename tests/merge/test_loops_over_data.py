@@ -308,7 +308,7 @@ def test_epochs_of_minibatches(compile):
     optimizer, data = torch.optim.Adam(model.parameters()), torch.randn(64, 3).double()
 
     def function():
-        return round(epochs(model, optimizer, data, 10), 6)
+        return epochs(model, optimizer, data, 10)
 
     compiled = compile(function)
     for _ in range(3):
@@ -328,3 +328,105 @@ def test_a_heavy_loop_that_picks_layers_stays_unrolled(compile):
         return x
 
     yield function(torch.zeros(3)), function(torch.ones(3))
+
+
+def training(after):
+    def scenario(compile):
+        weight, x = nn.Parameter(ramp(3)), ramp(3)
+
+        def function():
+            total = 0
+            for _ in range(200):
+                first, second = (weight * x).square().sum(), weight.sum()
+                loss = first + second if after in (logged, partly_alive) else first
+                weight.grad = None
+                loss.backward()
+                total += loss
+                with torch.no_grad():
+                    weight.sub_(weight.grad).remainder_(7)
+            return after(loss, total, weight, second)
+
+        compiled = compile(function)
+        for _ in range(2):
+            result = compiled()
+            yield result, weight, attempt(torch.autograd.grad, result[0], weight).__class__.__name__
+        assert compiled is function or after is partly_alive or nodes_of(compiled) < 400
+
+    return scenario
+
+
+def logged(loss, total, weight, second):
+    return loss.detach(), total.item(), second.item()
+
+
+def partly_alive(loss, total, weight, second):
+    return second * 2, torch.autograd.grad(second, weight)
+
+
+def test_losses_are_held_across_turns():
+    for after in (logged, partly_alive):
+        same_as_eager(training(after))()
+
+
+@same_as_eager(recordings=4)
+def test_the_last_loss_is_returned_with_its_freed_graph(compile):
+    weight = nn.Parameter(ramp(3))
+
+    def function():
+        for _ in range(200):
+            loss = weight.square().sum()
+            loss.backward()
+        return loss
+
+    compiled = compile(function)
+    for _ in range(2):
+        loss = compiled()
+        yield loss, weight.grad, "second time" in str(attempt(loss.backward))
+    assert compiled is function or nodes_of(compiled) < 100
+
+
+def decode(prompt, count):
+    keys, mask = prompt[None].repeat(2, 1, 1), torch.ones(len(prompt))
+    for _ in range(count):
+        flipped = keys.transpose(1, 2)
+        token = ((flipped * mask).sum(2) + len(mask)) % 5
+        keys = torch.cat([keys, token[:, None]], 1)
+        mask = torch.cat([mask, torch.rand(1).round()])
+    return keys, mask
+
+
+@same_as_eager(recordings=8, native=True)
+def test_sizes_that_grow(compile):
+    function = compile(decode)
+    for length, count in [(3, 70), (5, 40), (9, 90), (2, 55), (17, 33), (4, 200), (6, 41), (8, 77)]:
+        yield function(ramp(length, 4), count)
+    assert function is decode or nodes_of(function) < 500
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [lambda x: x.t(), lambda x: x[1:], lambda x: x[-1], lambda x: x.flatten(), lambda x: [x[:2]]],
+)
+@same_as_eager()
+def test_a_view_of_what_grows_is_held_across_turns(compile, hold):
+    @compile
+    def function(x):
+        view = hold(x + 0)
+        for _ in range(40):
+            total = torch.as_tensor(view[0]).sum()
+            x = torch.cat([x, (x[-1:] + total) % 7])
+            view = hold(x)
+        return x, view
+
+    yield function(ramp(3, 2)), function(ramp(3, 2) + 1)
+
+
+@same_as_eager()
+def test_a_growing_size_that_python_needs(compile):
+    @compile
+    def function(x):
+        for _ in range(40):
+            x = torch.cat([x, torch.tensor([1.0] * len(x)).sum()[None]])
+        return x
+
+    yield function(ramp(3)), function(ramp(3) + 1)

@@ -106,7 +106,7 @@ def _saved_by(node: Any) -> list[Saved] | None:
 def _is_broken(node: Any) -> bool:
     """Whether the function has freed or overwritten what the node needs, so that it would raise."""
     saved = _saved_by(node)
-    return saved is None or not all(map(Saved.is_intact, saved))
+    return saved is None or isinstance(node, Spent._backward_cls) or not all(map(Saved.is_intact, saved))
 
 
 def _first_of(wanted: set[Any], roots: list[GradientEdge], group: set[Any]) -> set[Any]:
@@ -116,7 +116,7 @@ def _first_of(wanted: set[Any], roots: list[GradientEdge], group: set[Any]) -> s
     return wanted & {*starts, *(child for node in above for child, _ in edges_from(node))}
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     nodes: list[Any]
     roots: list[Edge]
     stops: list[Edge]
@@ -297,7 +297,7 @@ class _Attacher:
         leaf, known = edge[0].variable, (self.session.originals, self.session.substitutes)
         return self.session.recording.is_older(leaf) or any(id(leaf) in table for table in known)
 
-    def _groups(self) -> list[_Group]:
+    def _groups(self) -> list[Group]:
         """Those that need a node of their own, from the leaves up."""
         for parent in self.parents.values():
             if is_leaf(parent[0]):
@@ -315,10 +315,10 @@ class _Attacher:
                 self.session.recording.refuse("its results come from a graph that it cannot reach")
             for edge in stops:
                 wanted[edge[0]][edge] = None
-            groups.append(_Group(nodes, roots, stops))
+            groups.append(Group(nodes, roots, stops))
         return groups[::-1]
 
-    def _attach(self, group: _Group, templates: Templates | None) -> Deferred:
+    def _attach(self, group: Group, templates: Templates | None) -> Deferred:
         pairs = [(edge, self.tensors.get(edge)) for edge in group.roots]
         results = tuple(map(self._unattached, group.roots))
         if templates:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
-from rushlight._autograd import _gradients, _history, _stages
+from rushlight._autograd import _gradients, _history, _spent, _stages
 from rushlight._operators._modes import FunctionMode, OperatorMode
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._rebuilding import traceback_again
@@ -100,6 +100,8 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
     with _private.view_replay(), OperatorMode(session):
         for tensor in outputs:
             tensor.grad_fn  # noqa: B018
+    if session.has_dropped_history:
+        _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
     attacher = _stages.attach_later if session.cut else _history.attach_later
     return _history.give_history(session, outputs, attacher)
 
@@ -141,9 +143,10 @@ def end_at_commit(session: Session, result: Any) -> None:
 
 
 def ending_in_loop(session: Session, result: Any) -> Ending:
-    """At a join no tensor has a history, and nothing is unrepeatable."""
+    """At a join only remnants have a history, and nothing is unrepeatable."""
     _check_hooks(session)
     substitutes = dict(session.substitutes)
+    _spent.substitute(session, substitutes)
     for tensor in session.recording.outputs((result, _tokens(session)), substitutes):
         _history.substitute_without_history(session, tensor, substitutes)
     return Ending(result, substitutes, _tokens(session), _last_calls(session))

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from rushlight import _core
-from rushlight._autograd import _stages
+from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import Paths
 from rushlight._torch import _user_modes
 from rushlight._trace._session import Session
-from rushlight._trace._tensors import SymbolicTensor
+from rushlight._trace._tensors import SymbolicTensor, real
 
 
 class Joiner:
@@ -52,7 +52,19 @@ class Joiner:
     def make_room(self, tape: _tapes.Tape) -> Any:
         return _tape_readers.or_blame(tape.site, tape.make_room, 1)
 
-    def end_stage(self, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
+    def can_wrap(self, tensor: torch.Tensor) -> bool:
+        """Whether a new symbolic tensor around the same one could take its place."""
+        inner = real(tensor)
+        is_plain = type(inner) is torch.Tensor and self.session.recording.can_be_row(tensor)
+        return is_plain and inner.is_inference() == torch.is_inference_mode_enabled()
+
+    def can_cut(self) -> bool:
+        """Whether a tensor with a history may be replaced by one without much of it."""
+        return self.stages or (self.session.ran_backward and not self.session.hooked)
+
+    def cut(self, tensors: list[torch.Tensor], site: int) -> dict[int, torch.Tensor] | list[int]:
+        if not self.stages:
+            return _tape_readers.or_blame(site, _spent.cut, self.session, tensors, site)  # type: ignore[no-any-return]
         try:
             return _stages.end_stage(self.session, tensors)
         except Exception as error:
@@ -80,7 +92,8 @@ class Joiner:
             session.pushed_hooks,
         )
         modes = _core.modes(), *session.modes().values(), _user_modes.autocast_depth()
-        return repr((modes, flags)), *session.tokens.values(), *session.cache_hits.values()
+        leaves = [each.leaves for each in session.remnants]
+        return repr((modes, flags)), *leaves, *session.tokens.values(), *session.cache_hits.values()
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""

@@ -11,7 +11,7 @@ import operator
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -80,7 +80,7 @@ class Roller:
         if recording.is_forbidden(site):
             return None
         turns = _counters.turns_left(iterator)
-        is_wanted = recording.is_forbidden(_core.unrolling_site(site))
+        is_wanted = recording.is_forbidden(_core.contrary_site(site))
         if not is_wanted and site not in self.unrolled:
             self.loops[head] = _Loop(site, turns if private else None, recording.operators, jumps)
         if turns is None:
@@ -145,10 +145,14 @@ class Roller:
             return [] if is_rolled else [each.site for each in self._around()]
         return []
 
+    def insist_on(self, sites: list[int]) -> NoReturn:
+        """Asks for a recording that makes these guesses from the start."""
+        self.forbidden.update({*map(_core.contrary_site, sites)} - {_core.contrary_site(sites[-1])})
+        self.recording.blame(_core.contrary_site(sites[-1]))
+
     def decide(self, sites: list[int], can_join: bool) -> None:
         """About what `review` has proposed."""
         if can_join:
-            self.forbidden.update(map(_core.unrolling_site, sites[:-1]))
-            self.recording.blame(_core.unrolling_site(sites[-1]))
+            self.insist_on(sites)
         self.unrolled.update(sites)
         self.loops = {head: x for head, x in self.loops.items() if x.site not in self.unrolled}

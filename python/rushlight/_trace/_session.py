@@ -39,6 +39,14 @@ class ModeGuard(NamedTuple):
     modes: Modes  # that it will restore
 
 
+class Remnant(NamedTuple):
+    """What a join has put in the place of a tensor whose graph had been freed."""
+
+    tensor: torch.Tensor
+    node: Any
+    leaves: tuple[torch.Tensor, ...]  # the older tensors that it leads to
+
+
 class Watcher(Protocol):
     """Sees each operator's result, and then takes the function's result in place of a program."""
 
@@ -96,6 +104,8 @@ class Session:
     compile_backward: Any = None
     # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
     cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
+    remnants: list[Remnant] = field(default_factory=list)
+    has_dropped_history: bool = False
     histories: int = 0  # how many new tensors it hands on through which gradients can flow
     ran_backward: bool = False
     hooked: bool = False

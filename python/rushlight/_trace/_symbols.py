@@ -51,7 +51,7 @@ class Node:
         values = session.pins.setdefault((recording.origin(), self.id), set())
         count = len(values | {repr(self.example)})
         guess = recording.guess_behind(self.id)
-        if guess and recording.is_forbidden(_core.unrolling_site(guess)) and count > 1:
+        if guess and recording.is_forbidden(_core.contrary_site(guess)) and count > 1:
             recording.blame(guess)  # a path for each turn is worse than unrolling
         if count > FEW_PINNED_VALUES and not (recording.avoids_python or session.torch_depth):
             is_in_library = session.committer.chooser.is_in_library

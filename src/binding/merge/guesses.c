@@ -91,6 +91,6 @@ PyObject *rush_method_guess_behind(rush_recording *recording, PyObject *id) {
     return expr ? PyLong_FromUnsignedLongLong(rush_guess_behind(recording, expr)) : NULL;
 }
 
-PyObject *rush_function_unrolling_site(PyObject *Py_UNUSED(module), PyObject *site) {
-    return PyLong_FromUnsignedLongLong(rush_unrolling_site(PyLong_AsUnsignedLongLongMask(site)));
+PyObject *rush_function_contrary_site(PyObject *Py_UNUSED(module), PyObject *site) {
+    return PyLong_FromUnsignedLongLong(rush_contrary_site(PyLong_AsUnsignedLongLongMask(site)));
 }

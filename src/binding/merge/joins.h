@@ -38,6 +38,7 @@ typedef struct rush_joining {
     PyObject *route;     /* of the native run before: see binding/run/exit_state.h */
     bool may_stop;       /* once a loop has closed */
     bool stages;         /* autograd history is cut at joins */
+    bool has_cut;        /* any at the last join, which without stages has been spent */
     uint64_t stage_site; /* of the last cut */
     bool suspended;      /* for the rest of this recording */
 
@@ -47,6 +48,7 @@ typedef struct rush_joining {
     int64_t emitted, work;    /* nodes and operators, as of the last jump */
     int64_t useful_work, useful_jumps; /* of the stretches that were new, and the last of those */
     rush_table stretches;
+    rush_table size_histories; /* by position */
     int tests;               /* since the last join */
     rush_table test_sites;   /* of those */
     rush_table tallies;      /* by join and by counter */
@@ -112,9 +114,9 @@ PyObject *rush_method_is_forbidden(rush_recording *recording, PyObject *site);
 PyObject *rush_method_blame(rush_recording *recording, PyObject *site);
 PyObject *rush_method_guess_behind(rush_recording *recording, PyObject *id);
 
-/* Of the guess that the loop at that site is best unrolled, or its first turn. */
-static inline uint64_t rush_unrolling_site(uint64_t site) { return site ^ 1; }
-PyObject *rush_function_unrolling_site(PyObject *module, PyObject *site);
+/* Of the guess that the one at `site` is best not made: that a loop is unrolled, or a size kept. */
+static inline uint64_t rush_contrary_site(uint64_t site) { return site ^ 1; }
+PyObject *rush_function_contrary_site(PyObject *module, PyObject *site);
 
 /* list_buffers.c. Each accepts any object. */
 typedef struct {
@@ -139,6 +141,11 @@ int rush_divert_unpacked(rush_recording *recording, PyObject **operands);
 /* Before a jump and after it. Each returns 1 if the state key must be taken again. */
 int rush_wind_lists(rush_state_key *state_key);
 int rush_grow_list_buffers(rush_state_key *state_key);
+
+/* growing_sizes.c */
+void rush_key_add_sizes(rush_state_key *state_key, const rush_tensor *tensor, uint64_t tensor_site);
+int rush_watch_sizes(const rush_state_key *state_key); /* for a state that no join covers */
+int rush_present_widened(rush_state_key *state_key);   /* after the jump */
 
 /* seals.c */
 rush_sealing rush_sealing_of(const rush_recording *recording, const rush_buffer *buffer);

@@ -97,7 +97,7 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
         is_symbolic(counter, RUSH_NAME("position")) || is_symbolic(counter, RUSH_NAME("stop"));
     /* A loop that has only computed with plain numbers costs a native run nothing if unrolled. */
     bool plain = !symbolic && tally->first_node == rush_trace_node_count(recording->trace) &&
-                 !rush_is_forbidden(recording, rush_unrolling_site(site));
+                 !rush_is_forbidden(recording, rush_contrary_site(site));
     joining->period += !tally->turns;
     if (++tally->turns < RUSH_MOST_PLAIN_TURNS && plain) return 0;
     /* A commit point may well come again before the next turn. */

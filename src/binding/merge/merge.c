@@ -129,6 +129,8 @@ static void add_parameters(merge *work, const rush_expr *const *numbers) {
                                passage->arguments.count + state_key->numbers.count);
     for (int k = 0; k < passage->arguments.count; k++)
         sites[k] = rush_guess_behind(work->recording, passage->arguments.items[k]);
+    for (int k = 0; k < passage->widened.count; k++)
+        sites[passage->widened.items[k]] = state_key->widened_sites.items[k];
     for (int k = 0; k < state_key->numbers.count; k++) {
         const rush_held_number *held = &state_key->numbers.items[k];
         if (numbers[k]) continue;
@@ -282,6 +284,7 @@ static int jump(merge *work, int *made) {
         work->renamed[k] =
             rush_passage_rename(recording->trace, passage, state_key->numbers.items[k].expr);
     rush_join *join = find_join(work);
+    if (!join && rush_watch_sizes(state_key)) return -1;
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
     if (!numbers) return -1;
     rush_callee *stretch = rush_note_written_inputs(recording, NULL);
@@ -297,7 +300,7 @@ static int jump(merge *work, int *made) {
     rush_carry_seals(state_key);
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
-    return rush_follow_route(state_key, join) || give_symbols(work, join) ||
+    return rush_follow_route(state_key, join) || give_symbols(work, join) || rush_present_widened(state_key) ||
                    note_loop(recording, before, join) || stop_if_closed(recording, before, join)
                ? -1
                : 0;

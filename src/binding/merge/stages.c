@@ -36,11 +36,16 @@ static bool can_be_cut(const rush_state_key *state_key, PyObject *object) {
     const rush_tensor *tensor = rush_tensor_of(recording, object);
     rush_exprs *pool = recording->trace->pool;
     int holders = 0;
-    RUSH_EACH (held, state_key->histories)
+    int references = 0;
+    RUSH_EACH (held, state_key->histories) {
+        references += held->tensor == object;
         holders += held->tensor == object && rush_can_replace(&held->holder);
+    }
     PyObject *attributes = rush_instance_dict(object);
-    return tensor->buffer->input < 0 && holders == rush_count_holders(state_key, tensor->buffer) &&
-           !(attributes && PyDict_GET_SIZE(attributes)) && !tensor->conjugated &&
+    if (attributes && PyDict_GET_SIZE(attributes)) return false;
+    /* After a backward pass it is replaced by an alias. */
+    if (!recording->joining->stages) return holders == references;
+    return tensor->buffer->input < 0 && holders == rush_count_holders(state_key, tensor->buffer) && !tensor->conjugated &&
            !tensor->negated && rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
            rush_dims_product(pool, &tensor->sizes) ==
                rush_dims_product(pool, &tensor->buffer->sizes);
@@ -50,7 +55,7 @@ static int replace_histories(rush_state_key *state_key, PyObject *replacements) 
     rush_recording *recording = state_key->recording;
     RUSH_EACH (held, state_key->histories) {
         PyObject *copy = rush_numbered_item(replacements, (intptr_t)held->tensor);
-        if (rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
+        if (recording->joining->stages && rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
             rush_seal_buffer(recording, rush_tensor_of(recording, copy)->buffer,
                              recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
         if (rush_replace_held(state_key, &held->holder, copy)) return -1;
@@ -61,7 +66,8 @@ static int replace_histories(rush_state_key *state_key, PyObject *replacements) 
 int rush_end_stage(rush_state_key *state_key) {
     rush_recording *recording = state_key->recording;
     rush_joining *joining = recording->joining;
-    if (!joining->stages) return 0;
+    if (!joining->stages && !state_key->histories.count && !joining->has_cut) return 0;
+    joining->has_cut = state_key->histories.count;
     PyObject *tensors = rush_key_borrow(state_key, PyList_New(0));
     RUSH_EACH (held, state_key->histories) {
         if (!can_be_cut(state_key, held->tensor))
@@ -70,11 +76,12 @@ int rush_end_stage(rush_state_key *state_key) {
                                  held->label);
         if (!tensors || PyList_Append(tensors, held->tensor)) return -1;
     }
-    joining->stage_site = rush_site_of(state_key->frames.items[0]);
+    const uint64_t site = rush_site_of(state_key->frames.items[0]);
+    if (joining->stages) joining->stage_site = site;
     recording->paused--;
     PyObject *answer =
         tensors ? rush_key_borrow(state_key,
-                                  PyObject_CallMethod(joining->joiner, "end_stage", "O", tensors))
+                                  PyObject_CallMethod(joining->joiner, "cut", "OK", tensors, site))
                 : NULL;
     recording->paused++;
     if (!answer) return -1;

@@ -29,7 +29,12 @@ typedef struct {
 typedef struct {
     rush_holder holder;
     PyObject *tensor, *label;
-} rush_held_history;
+} rush_held_tensor;
+
+typedef struct {
+    uint64_t site;
+    int64_t example;
+} rush_size;
 
 typedef struct {
     rush_recording *recording;
@@ -37,7 +42,10 @@ typedef struct {
     RUSH_LIST(PyFrameObject *) frames; /* from the innermost out */
     RUSH_LIST(rush_held_number) numbers;
     RUSH_LIST(PyObject *) tensors, lists;   /* that the call has made */
-    RUSH_LIST(rush_held_history) histories; /* each reference to a tensor that has one */
+    RUSH_LIST(rush_held_tensor) histories; /* each reference to a tensor that has one */
+    RUSH_LIST(rush_held_tensor) widened;   /* and to one whose sizes become parameters */
+    RUSH_LIST(uint64_t) widened_sites;     /* of those parameters */
+    RUSH_LIST(rush_size) sizes;            /* of all its tensors' buffers */
     RUSH_LIST(rush_part) parts;
     uint64_t position;  /* a hash of the frames' instructions and iterators alone */
     PyObject *named;    /* a list of the objects that words give by their address */

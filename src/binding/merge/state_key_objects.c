@@ -223,7 +223,8 @@ static bool has_history(rush_state_key *state_key, PyObject *tensor) {
 /* A view of a weight that was made without gradients still says that it requires them. */
 static bool involves_autograd(rush_state_key *state_key, PyObject *object,
                               const rush_tensor *tensor) {
-    if (has_history(state_key, object)) return !state_key->recording->joining->stages;
+    if (has_history(state_key, object))
+        return rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "can_cut", NULL)) != Py_True;
     if (rush_requires_grad(object) &&
         (tensor->buffer->input < 0 || ask_tensor(state_key, object, RUSH_NAME("_base")) == Py_None))
         return true;
@@ -240,6 +241,7 @@ static int add_tensor(rush_state_key *state_key, PyObject *object, uint64_t site
     if (rush_has_symbolic_layout(tensor) && object == rush_real_tensor(object))
         return rush_obstruct(state_key, "%U holds a tensor whose sizes are pinned",
                              state_key->label);
+    if (!rush_requires_grad(object)) rush_key_add_sizes(state_key, tensor, site);
     if (!rush_passage_add_tensor(recording->trace, &state_key->passage, tensor))
         return rush_obstruct(state_key, "%U holds a tensor that Python code may hold too",
                              state_key->label);
@@ -317,6 +319,18 @@ static int add_once(rush_state_key *state_key, PyObject *object, uint64_t site) 
     return outcome;
 }
 
+/* Python gets another object for it, whose sizes are the join's symbols. */
+static int note_if_widened(rush_state_key *state_key, PyObject *object, rush_holder holder) {
+    const rush_tensor *tensor = rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
+    if (!tensor || !rush_passage_has_widened(&state_key->passage, tensor->buffer)) return 0;
+    PyObject *is_plain = rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "can_wrap", "O", object));
+    if (is_plain != Py_True || !rush_can_replace(&holder))
+        return rush_obstruct(state_key, "%U holds a tensor that grows and cannot be replaced", state_key->label);
+    RUSH_PUSH(&state_key->passage.arena, state_key->widened,
+              (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)), state_key->label});
+    return 0;
+}
+
 static bool is_number(PyObject *object) {
     rush_kind kind;
     rush_number number;
@@ -363,10 +377,10 @@ int rush_key_add_object(rush_state_key *state_key, PyObject *object, rush_holder
     if (!reached && rush_is_tensor(object) && has_history(state_key, object)) {
         rush_key_add_word(state_key, HISTORY);
         RUSH_PUSH(&state_key->passage.arena, state_key->histories,
-                  (rush_held_history){holder, rush_key_borrow(state_key, Py_NewRef(object)),
+                  (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)),
                                       state_key->label});
     }
-    if (!reached) return add_once(state_key, object, holder.site);
+    if (!reached) return add_once(state_key, object, holder.site) ? -1 : note_if_widened(state_key, object, holder);
     rush_key_add_word(state_key, (uint64_t)reached->slot << 8 | OLDER);
     return 0;
 }
