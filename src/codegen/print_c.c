@@ -79,8 +79,8 @@ static void print_accumulator(printer *print, const rush_statement *reduction, i
 
 static void print_accumulation(printer *print, const rush_statement *reduction, int id) {
     const char *type = rush_dtype_name(reduction->dtype);
-    if (print->in_four) {
-        rush_put_line(&print->out, "f%d[k] = v%d;", id, reduction->args[0]);
+    if (print->group) {
+        rush_put_line(&print->out, "g%d[k] = v%d;", id, reduction->args[0]);
         return;
     }
     if (print->in_run && sums_in_runs(print, reduction))
@@ -193,53 +193,59 @@ static void end_run(printer *print, const rush_statement *reduction, int id) {
         rush_put_line(&print->out, "a%d = v_total_add(a%d, r%d);", id, id, id);
 }
 
-/* Whether it has little to do but widen the terms of its sums, which lie side by side. */
-static bool sums_by_fours(const printer *print) {
+/* How many successive vectors are added up before they join a total, in a kernel that has little
+ * to do but widen the terms of its sums; or 0. */
+static int group_size(const printer *print) {
     const rush_kernel *kernel = print->kernel;
+    bool widens = false;
     RUSH_EACH (statement, kernel->statements) {
-        if (rush_op_is(statement->op, RUSH_REDUCES) &&
-            (!sums_wide(print, statement) || sums_in_runs(print, statement)))
-            return false;
+        if (!rush_op_is(statement->op, RUSH_REDUCES)) continue;
+        if (statement->op != RUSH_OP_SUM || statement->dtype != RUSH_F32) return 0;
+        widens |= !may_sum_narrow(print, statement);
     }
-    return lanes_are_reduced(print) && !kernel->may_regroup && !rush_kernel_is_costly(kernel) &&
-           kernel->statements.count <= LONGEST_UNROLLED && has_at_least(kernel, WORTH_UNROLLING) &&
-           rush_typical(kernel->extents.at[kernel->vector_loop]) >= 4 * RUSH_MOST_LANES;
+    const int last = kernel->extents.rank - 1;
+    const bool in_lanes = last == kernel->vector_loop;
+    const double length = rush_typical(kernel->extents.at[last]);
+    if (!widens || (lanes_are_reduced(print) && !in_lanes) || kernel->may_regroup ||
+        rush_kernel_is_costly(kernel) || kernel->statements.count > LONGEST_UNROLLED ||
+        !has_at_least(kernel, WORTH_UNROLLING) || length < (in_lanes ? 4 * RUSH_MOST_LANES : 8))
+        return 0;
+    const bool is_long = kernel->by_columns || (in_lanes && length >= WORTH_UNROLLING);
+    return is_long && 2 * kernel->statements.count <= LONGEST_UNROLLED ? 8 : 4;
 }
 
-static void begin_four(printer *print, const rush_statement *reduction, int id) {
+static void begin_group(printer *print, const rush_statement *reduction, int id) {
     (void)reduction;
-    rush_put_line(&print->out, "v_f32 f%d[4];", id);
+    rush_put_line(&print->out, "v_f32 g%d[%d];", id, print->group);
 }
 
-static void end_four(printer *print, const rush_statement *reduction, int id) {
-    (void)reduction;
-    rush_put_line(&print->out, "a%d = v_total_add_four(a%d, f%d);", id, id, id);
+static void end_group(printer *print, const rush_statement *reduction, int id) {
+    rush_put_line(&print->out, "a%d = %s(a%d, v_sum_in_pairs(g%d, %d));", id,
+                  sums_wide(print, reduction) ? "v_total_add" : "v_add_f32", id, id, print->group);
 }
 
-/* Returns where the last few vectors begin. */
-static token print_fours(printer *print, int loop, stretch range) {
+/* Takes the range's whole groups, and leaves the rest of it. */
+static void print_groups(printer *print, int loop, stretch *range) {
     rush_writer *out = &print->out;
-    rush_put_line(out, "rush_i64 four = %s;", range.begin.text);
-    rush_open_block(out, "for (; four + 4 * RUSH_LANES <= %s; four += 4 * RUSH_LANES)",
-                    range.end.text);
-    each_reduction(print, begin_four);
-    rush_open_block(out, "RUSH_UNROLLED for (int k = 0; k < 4; k++)");
-    rush_put_line(out, "const rush_i64 i%d = four + k * RUSH_LANES;", loop);
-    rush_put_line(out, "const int n = RUSH_LANES;");
-    print->in_four = true;
+    const int size = print->group = group_size(print);
+    if (!size) return;
+    rush_put_line(out, "rush_i64 group = %s;", range->begin.text);
+    rush_open_block(out, "for (; group + %d * %s <= %s; group += %d * %s)", size, range->step,
+                    range->end.text, size, range->step);
+    each_reduction(print, begin_group);
+    rush_open_block(out, "RUSH_UNROLLED for (int k = 0; k < %d; k++)", size);
+    rush_put_line(out, "const rush_i64 i%d = group + k * %s;", loop, range->step);
+    if (loop == print->kernel->vector_loop) rush_put_line(out, "const int n = RUSH_LANES;");
     print_body(print, loop, loop + 1);
-    print->in_four = false;
-    each_reduction(print, end_four);
+    each_reduction(print, end_group);
     rush_close_block(out);
-    return (token){"four"};
+    print->group = 0;
+    range->begin = (token){"group"};
+    range->is_short = true;
 }
 
 static void print_stretch(printer *print, int loop, stretch range) {
-    if (range.whole && loop == print->kernel->vector_loop &&
-        loop == print->kernel->extents.rank - 1 && sums_by_fours(print)) {
-        range.begin = print_fours(print, loop, range);
-        range.is_short = true;
-    }
+    if (range.whole && loop == print->kernel->extents.rank - 1) print_groups(print, loop, &range);
     bool runs = false;
     RUSH_EACH (statement, print->kernel->statements) runs |= sums_in_runs(print, statement);
     if (!runs || !range.whole || loop < print->kernel->extents.rank - 1) {
@@ -283,20 +289,29 @@ static void keep_column_total(printer *print, const rush_statement *reduction, i
     rush_put_line(&print->out, "t%d[column] = a%d;", id, id);
 }
 
+/* Many more streams would evict each other from the first cache. */
+static int rows_at_once(const printer *print) {
+    int streams = 0;
+    RUSH_EACH (load, print->kernel->statements)
+        streams += load->op == RUSH_OP_LOAD && load->varies & print->kernel->reduced &&
+                   rush_varies_by_lane(print, load);
+    return streams >= 4 && !group_size(print) ? ROWS_AT_ONCE / 4 : ROWS_AT_ONCE;
+}
+
 /* Going down one vector's column at a time would use a part of each cache line and of each page. */
 static void print_column_blocks(printer *print, int loop, stretch range) {
     rush_writer *out = &print->out;
     const char *end = range.end.text;
+    const int height = rows_at_once(print);
     const token rows = rush_c_size(print, print->kernel->extents.at[loop + 1]);
     rush_open_block(out, "for (rush_i64 left = %s; left < %s; left += %d)", range.begin.text, end,
                     COLUMNS);
     rush_put_line(out, "const rush_i64 right = %s - left < %d ? %s : left + %d;", end, COLUMNS, end,
                   COLUMNS);
     each_reduction(print, declare_column_totals);
-    rush_open_block(out, "for (rush_i64 top = 0; !top || top < %s; top += %d)", rows.text,
-                    ROWS_AT_ONCE);
-    rush_put_line(out, "const rush_i64 bottom = %s - top < %d ? %s : top + %d;", rows.text,
-                  ROWS_AT_ONCE, rows.text, ROWS_AT_ONCE);
+    rush_open_block(out, "for (rush_i64 top = 0; !top || top < %s; top += %d)", rows.text, height);
+    rush_put_line(out, "const rush_i64 bottom = %s - top < %d ? %s : top + %d;", rows.text, height,
+                  rows.text, height);
     print_with_tail(print, loop, (stretch){{"left"}, {"right"}, range.step, range.whole, false});
     rush_close_block(out);
     rush_close_block(out);
@@ -352,7 +367,7 @@ static void print_nest(printer *print, int loop) {
 
 rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel) {
     printer print = {arena, kernel, kernel->statements.items, {.wide = kernel->wide}, {.depth = 1},
-                     false, false};
+                     false, 0};
     print_values(&print, 0, 0);
     print_nest(&print, 0);
     bool bypasses = false;

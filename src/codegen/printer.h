@@ -13,7 +13,8 @@ typedef struct {
     const rush_statement *statements;
     rush_source source;
     rush_writer out;
-    bool in_run, in_four;
+    bool in_run;
+    int group; /* the size of the group of vectors that is being printed, or 0 */
 } printer;
 
 /* A size or a stride. Constant ones are part of the code. */

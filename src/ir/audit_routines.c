@@ -120,7 +120,8 @@ static void audit_attention(rush_audit *audit, const rush_node *node, const char
     rush_assume_sizes(audit, &node->inputs[1]->sizes,
                       &(rush_dims){4, {query[0], key[1], key[2], query[3]}}, usage);
     rush_assume_sizes(audit, &node->inputs[2]->sizes,
-                      &(rush_dims){4, {query[0], key[1], key[2], node->sizes.at[3]}}, usage);
+                      &(rush_dims){4, {query[0], key[1], key[2], node->inputs[2]->sizes.at[3]}},
+                      usage);
     assume_multiple(audit, query[1], key[1], usage);
     if (node->input_count > 3)
         rush_assume_sizes(audit, &node->inputs[3]->sizes,
@@ -188,10 +189,11 @@ static void audit_draw(rush_audit *audit, const rush_node *node) {
 void rush_audit_routine(rush_audit *audit, const rush_node *node) {
     if (rush_op_is(node->op, RUSH_DRAWS)) audit_draw(audit, node);
     if (node->op == RUSH_OP_SCATTER)
-        rush_insist(audit,
-                    node->attrs[node->attr_count - 1] == RUSH_SCATTER_SET ||
-                        NUMBERS >> node->dtype & 1,
-                    "that mode takes an integer, f32 or f64");
+        rush_insist(
+            audit,
+            node->attrs[node->attr_count - 1] == RUSH_SCATTER_SET || NUMBERS >> node->dtype & 1 ||
+                (node->attrs[node->attr_count - 1] == RUSH_SCATTER_ADD && node->dtype == RUSH_BF16),
+            "that mode takes an integer, f32 or f64");
     else if (rush_op_is(node->op, RUSH_ROUTINE) && fits_signature(audit, node) && node->input_count)
         audit_operands(audit, node);
 }

@@ -47,7 +47,7 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_RESULT]          = {.settings = {HIDDEN, HIDDEN, INTEGER("device", 0, 0, INT32_MAX)}},
     [RUSH_OP_NUMBER]          = {.settings = {HIDDEN}},
 
-    [RUSH_OP_ATTENTION]   = {{CHOICE("causal", FLAG)},              1, RUSH_REAL_NUMBERS, NULL},
+    [RUSH_OP_ATTENTION]   = {{CHOICE("causal", FLAG), CHOICE("totals", FLAG)}, 1, RUSH_REAL_NUMBERS, NULL},
     [RUSH_OP_CHOLESKY]    = {{{0}},                                 1, RUSH_REAL_NUMBERS, ZERO},
     [RUSH_OP_LU]          = {{{0}},                                 1, RUSH_REAL_NUMBERS, ZERO},
     [RUSH_OP_UNIFORM]     = {{GENERATOR, HIDDEN},                   2, RUSH_REAL_NUMBERS, ZERO_AND_ONE},
@@ -130,7 +130,11 @@ bool rush_usual_sizes(rush_graph *graph, const rush_node *node, rush_dims *sizes
                 sizes->at[dim] = rush_add(pool, sizes->at[dim], inputs[k]->sizes.at[dim]);
         return true;
     case RUSH_OP_MATMUL: end_like(sizes, inputs[1]); return true;
-    case RUSH_OP_ATTENTION: end_like(sizes, inputs[2]); return true;
+    case RUSH_OP_ATTENTION:
+        end_like(sizes, inputs[2]);
+        if (sizes->rank == 4)
+            sizes->at[3] = rush_add(pool, sizes->at[3], rush_int(pool, node->attrs[1]));
+        return true;
     case RUSH_OP_CONVOLUTION:
         if (sizes->rank == 4 && inputs[1]->sizes.rank == 4)
             *sizes = (rush_dims){4,

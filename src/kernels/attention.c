@@ -94,11 +94,12 @@ rush_status rush_attention(const rush_routine_call *call) {
                          .head = {.queries = q->sizes[ROW] * folded,
                                   .keys = k->sizes[ROW],
                                   .key_size = k->sizes[COLUMN],
-                                  .value_size = result->sizes[COLUMN],
+                                  .value_size = call->inputs[2].sizes[COLUMN],
                                   .scale = (float)call->numbers[0].f,
                                   .causal = causal},
                          .heads = q->sizes[HEAD] / folded,
                          .folded = folded};
+    job.head.gives_totals = result->sizes[COLUMN] > job.head.value_size;
     job.blocks = rush_divide_up(job.head.queries, job.kernels->panel);
     rush_parallel(rush_chosen_workers(call->choice, nanoseconds_of(&job)), attend_share, &job);
     return job.failed ? RUSH_NO_MEMORY : RUSH_OK;

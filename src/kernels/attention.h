@@ -11,7 +11,8 @@ typedef struct {
     int64_t queries, keys, key_size, value_size;
     float scale;
     bool causal;
-    int64_t position; /* of the first query, which a causal head lets see the keys up to there */
+    bool gives_totals; /* each row of the result ends with the logsumexp of its scores */
+    int64_t position;  /* of the first query, which a causal head lets see the keys up to there */
 } rush_attention_block;
 
 /* Returns false when there is no scratch memory. The caller gives back what it takes. */

@@ -26,8 +26,10 @@ rush_lane_contents rush_lanes_of(const rush_convolution_plan *plan) {
     const int64_t lanes = plan->kernels->lanes;
     if (plan->channels == 1 && plan->filters == 1 && 2 * plan->result->sizes[RUSH_CHANNEL] >= lanes)
         return RUSH_LANES_HOLD_GROUPS;
-    return 2 * plan->filters <= RUSH_MAX(lanes, 8) ? RUSH_LANES_HOLD_PIXELS
-                                                   : RUSH_LANES_HOLD_FILTERS;
+    /* A tile of one vector waits for its loads, so deep sums are worth turning into planes. */
+    const int64_t few =
+        plan->depth > RUSH_LONGEST_RUN ? RUSH_MIN(lanes, 8) : RUSH_MAX(lanes / 2, 4);
+    return plan->filters <= few ? RUSH_LANES_HOLD_PIXELS : RUSH_LANES_HOLD_FILTERS;
 }
 
 int rush_convolution_workers(const rush_convolution_plan *plan) {

@@ -40,6 +40,13 @@ static void copy_image(const rush_product_kernels *kernels, float *target, const
         width *= rows;
         rows = 1;
     }
+    const int64_t channels = count[RUSH_CHANNEL];
+    if (to[RUSH_CHANNEL] == 1 && from[RUSH_CHANNEL] == 1 && to[RUSH_X] == channels &&
+        from[RUSH_X] == channels) {
+        kernels->copy(&(rush_matrix){target, to[RUSH_Y], 1},
+                      &(rush_matrix){source, from[RUSH_Y], 1}, rows, width * channels);
+        return;
+    }
     /* Planes go one by one, in the order of their memory, unless they are tiny. */
     bool planar = to[RUSH_CHANNEL] != 1 && from[RUSH_CHANNEL] != 1;
     bool by_plane = count[RUSH_CHANNEL] < rows ? planar || count[RUSH_CHANNEL] == 1

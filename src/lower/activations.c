@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 static rush_node *scaled(lowering *ctx, double factor, rush_node *x) {
     return mul(ctx, constant(ctx, factor), x);
@@ -191,7 +192,18 @@ rush_node *rush_gelu(lowering *ctx, rush_node *x) {
     return mul(ctx, scaled(ctx, 0.5, x), one_plus(ctx, gelu_curve(ctx, x)));
 }
 
-static bool lower_gelu(lowering *ctx) { return give(ctx, rush_gelu(ctx, operand(ctx, 0))); }
+/* With AVX-512, eager has a quicker curve for bf16, which is only as exact as that needs. */
+static bool gelu_is_slower(lowering *ctx) {
+    enum { MOST_EXACT = 1 << 15 };
+    const rush_tensor *x = tensor_at(ctx, 0);
+    return ctx->dtype == RUSH_BF16 && rush_current_isa() == RUSH_ISA_AVX512 && !uses_tanh(ctx) &&
+           rush_is_program_input(x) &&
+           rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_EXACT);
+}
+
+static bool lower_gelu(lowering *ctx) {
+    return !gelu_is_slower(ctx) && give(ctx, rush_gelu(ctx, operand(ctx, 0)));
+}
 
 static bool lower_gelu_backward(lowering *ctx) {
     rush_node *x = operand(ctx, 1), *curve = gelu_curve(ctx, x), *squared = square(ctx, x);

@@ -1,6 +1,7 @@
 /* Convolution, its transpose and its gradients. A signal in one dimension is an image of one row.
  */
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 enum { IMAGE, CHANNEL, Y, X };
 
@@ -210,11 +211,24 @@ static bool takes(lowering *ctx, int position) {
     return x->dtype == RUSH_F32 && x->sizes.rank >= 3 && x->sizes.rank <= 4;
 }
 
+/* Each group copies its window. With a stride and one vector of filters, that is a third of the
+ * work, and eager reads an image with the channels last in place. */
+static bool windows_are_slower(lowering *ctx, const rush_node *weights, const settings *given) {
+    enum { VECTOR = 16, MOST_COPIED = 1 << 18 };
+    const rush_tensor *x = tensor_at(ctx, 0);
+    return rush_current_isa() == RUSH_ISA_AVX512 && given->groups > 1 && !given->is_transposed &&
+           given->axes[0].stride * given->axes[1].stride > 1 && rush_has_channels_last(x) &&
+           rush_is(weights->sizes.at[0], VECTOR * given->groups) &&
+           rush_typical(weights->sizes.at[CHANNEL]) >= VECTOR &&
+           rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_COPIED);
+}
+
 static bool lower_convolution(lowering *ctx) {
     enum { BIAS = 2 };
     if (!takes(ctx, 0)) return false;
     const settings given = read_settings(ctx, tensor_at(ctx, 0)->sizes.rank == 3);
     rush_node *x = image_at(ctx, 0), *weights = image_at(ctx, 1), *result = NULL;
+    if (windows_are_slower(ctx, weights, &given)) return false;
     if (given.is_transposed) {
         result = transposed_convolution(ctx, x, weights, &given);
     } else if (weights_fit(ctx, x->sizes.at[CHANNEL], &weights->sizes, given.groups)) {

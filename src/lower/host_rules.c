@@ -53,8 +53,7 @@ bool rush_is_too_narrow(lowering *ctx, int64_t bytes) {
     if (rush_current_isa() == RUSH_ISA_AVX512 && ctx->dtype != RUSH_BOOL) return false;
     for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++) {
         if (arg->kind != RUSH_ARG_TENSOR) continue;
-        const rush_buffer *buffer = arg->tensor->buffer;
-        if (rush_dtype_size(arg->tensor->dtype) > bytes || buffer->input < 0 || buffer->dirty ||
+        if (rush_dtype_size(arg->tensor->dtype) > bytes || !rush_is_program_input(arg->tensor) ||
             arg->written)
             return false;
     }

@@ -281,8 +281,14 @@ static bool lower_index_put(lowering *ctx) {
     if (masked) return give(ctx, masked);
     selection chosen;
     rush_scatter_mode mode = accumulates ? RUSH_SCATTER_ADD : RUSH_SCATTER_SET;
-    return read_subscripts(ctx, &x->sizes, &chosen) &&
-           (accumulates || puts_in_row_major_order(ctx, values, &chosen)) &&
+    if (!read_subscripts(ctx, &x->sizes, &chosen)) return false;
+    /* Eager rounds after each term here, unlike in its other scatters, so their order matters. */
+    if (accumulates && x->dtype == RUSH_BF16 && !ctx->call->gpu)
+        return is_ordinary(ctx, x, &chosen) && values->sizes.rank <= chosen.map.sizes.rank &&
+               puts_in_row_major_order(ctx, values, &chosen) &&
+               give(ctx,
+                    rush_scatter_into(ctx->trace, x, &chosen.map, chosen.indices, values, mode));
+    return (accumulates || puts_in_row_major_order(ctx, values, &chosen)) &&
            give(ctx, scattered(ctx, x, &chosen, values, mode));
 }
 

@@ -143,8 +143,8 @@ static rush_node *attend(lowering *ctx, rush_node *rows, const rush_dims *sizes,
                                        .input_count = 3,
                                        .exprs = &scale,
                                        .expr_count = 1,
-                                       .attrs = (int64_t[]){false},
-                                       .attr_count = 1});
+                                       .attrs = (int64_t[]){false, false},
+                                       .attr_count = 2});
     }
     mixed = rush_reshape(ctx->trace, rush_move_dim(ctx, mixed, 1, 2), &rows->sizes);
     mixed = linear(ctx, mixed, position + 2);

@@ -292,6 +292,11 @@ static inline rush_node *rush_blank(lowering *ctx, rush_dtype dtype, const rush_
 /* Decides whether the size is beyond a limit, unless the graph may have no host calls. */
 bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit);
 
+/* No kernel makes it, so a host call that reads it loses no fusion on that side. */
+static inline bool rush_is_program_input(const rush_tensor *tensor) {
+    return tensor->buffer->input >= 0 && !tensor->buffer->dirty;
+}
+
 /* Whether the block's nodes from `first` on apply a function that our kernels are slow at. */
 bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first);
 

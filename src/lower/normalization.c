@@ -140,10 +140,14 @@ static bool give_gradients(lowering *ctx, const scope *over, statistics saved, i
     rush_node *totals = sum_over(ctx, gradient, pixel_dims(over));
     if (pixel_dims(over)) {
         /* The weight and the scale are applied to sums, which the parameters need as well. */
-        products = mul(ctx, sum_over(ctx, mul(ctx, gradient, centered), pixel_dims(over)), scale);
-        slope = per_channel(ctx, over, mean_from(ctx, over, weighted(ctx, over, products, weight)));
-        tilt = mul(ctx, centered, mul(ctx, slope, scale));
+        rush_node *sums = sum_over(ctx, mul(ctx, gradient, centered), pixel_dims(over));
+        products = mul(ctx, sums, scale);
+        slope = per_channel(ctx, over, mean_from(ctx, over, weighted(ctx, over, sums, weight)));
+        tilt = mul(ctx, centered, mul(ctx, mul(ctx, slope, scale), scale));
     } else {
+        /* An input in another layout is then turned once, and not for each of its readers. */
+        if (ctx->call->results[0].kind == RUSH_ARG_TENSOR && centered->op == RUSH_OP_SUB)
+            rush_lay_out_as_result(ctx, centered);
         rush_node *standard = mul(ctx, centered, scale);
         products = mul(ctx, gradient, standard);
         slope = mean_from(ctx, over, mul(ctx, inner, standard));

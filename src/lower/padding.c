@@ -138,6 +138,15 @@ static rush_node *folded_from(lowering *ctx, rush_node *gradient, int dim) {
     return sums;
 }
 
+/* Each border is a pass over memory. With the channels last, eager takes one for all of them. */
+static bool borders_are_slower(lowering *ctx) {
+    enum { MOST_CACHED = 1 << 18 };
+    const rush_tensor *gradient = tensor_at(ctx, 0), *image = tensor_at(ctx, 1);
+    return ctx->variant == REFLECT && rush_has_channels_last(image) &&
+           rush_typical_count(&gradient->sizes) > 2 * rush_typical_count(&image->sizes) &&
+           rush_host_is_quicker(ctx, element_count(ctx, &gradient->sizes), MOST_CACHED);
+}
+
 static bool lower_edge_pad_backward(lowering *ctx) {
     rush_node *gradient = input(ctx, 0);
     if (rush_is_narrow(ctx->dtype) || gradient->sizes.rank != tensor_at(ctx, 1)->sizes.rank)
@@ -145,7 +154,7 @@ static bool lower_edge_pad_backward(lowering *ctx) {
     const rush_dims sizes = padded_sizes(ctx);
     for (int d = first_padded_dim(ctx); d < sizes.rank; d++)
         if (!has_fixed_borders(ctx, d)) return false;
-    return has_edges(ctx, &tensor_at(ctx, 1)->sizes) &&
+    return !borders_are_slower(ctx) && has_edges(ctx, &tensor_at(ctx, 1)->sizes) &&
            rush_decide_same_sizes(ctx, &gradient->sizes, &sizes) &&
            give(ctx, folded_from(ctx, gradient, first_padded_dim(ctx)));
 }

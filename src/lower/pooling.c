@@ -98,6 +98,18 @@ static rush_node *seen_in_windows(lowering *ctx, const windows *grid, rush_node 
     return rush_view(ctx->trace, x, &map);
 }
 
+/* The kernel that computes an image also pads it, but an input must be copied. With the channels
+ * last, eager pools small planes by strides in less time than that takes. */
+static bool padding_is_slower(lowering *ctx, const windows *grid) {
+    enum { MOST_COPIED = 1 << 16 };
+    const rush_tensor *x = tensor_at(ctx, 0);
+    const double count = rush_typical_count(&grid->image);
+    return rush_has_channels_last(x) && rush_is_program_input(x) &&
+           rush_typical_count(&grid->padded) > 1.25 * count &&
+           rush_typical_count(&grid->pooled) < count / 2 &&
+           rush_host_is_quicker(ctx, element_count(ctx, &grid->image), MOST_COPIED);
+}
+
 /* Term by term, so that a kernel sums a small window in f32 and with no loop, as eager may. */
 static rush_node *summed_along(lowering *ctx, rush_node *x, int dim) {
     const rush_expr *one = integer(ctx, 1);
@@ -108,11 +120,18 @@ static rush_node *summed_along(lowering *ctx, rush_node *x, int dim) {
 }
 
 static rush_node *per_window(lowering *ctx, const windows *grid, rush_op op, rush_node *x) {
-    enum { SPELLED_ANYWAY = 4, LONGEST_SIDE = 5 };
+    enum { SPELLED_ANYWAY = 4, MOST_NESTED = 9, LONGEST_SIDE = 5 };
     const uint32_t dims = within_window(ctx, grid);
     const int first = grid->image.rank;
+    const rush_expr *terms = rush_count_over(ctx, &x->sizes, dims);
+    if (terms->low > SPELLED_ANYWAY && terms->high <= MOST_NESTED) {
+        /* A kernel spells out each of these short reductions, inside the next. */
+        for (int d = first + ctx->variant - 1; d >= first; d--)
+            if (!rush_is(x->sizes.at[d], 1)) x = reduce(ctx, op, x, 1U << d);
+        return rush_drop_dims(ctx, x, dims);
+    }
     bool is_spelled = op == RUSH_OP_SUM && x->op == RUSH_OP_VIEW && ctx->variant == 2 &&
-                      rush_count_over(ctx, &x->sizes, dims)->low > SPELLED_ANYWAY;
+                      terms->low > SPELLED_ANYWAY;
     for (int d = first; is_spelled && d < first + 2; d++)
         is_spelled = rush_is_constant(x->sizes.at[d]) && x->sizes.at[d]->value.i <= LONGEST_SIDE;
     if (is_spelled)
@@ -202,7 +221,9 @@ static rush_node *image_of(lowering *ctx, const covering *cover, rush_node *term
 /* Maximum -------------------------------------------------------------------------------------- */
 
 /* The position in its image of each element of each window. Padding has the greatest of all. */
-static rush_node *positions_in_windows(lowering *ctx, const windows *grid, rush_dtype dtype) {
+static rush_node *positions_in_windows(lowering *ctx, const windows *grid, const rush_dims *sizes) {
+    const rush_dtype dtype =
+        rush_position_dtype(sizes, rush_count_over(ctx, &grid->padded, ~all_dims(grid->first)));
     rush_dims plane = grid->image, padded = grid->padded;
     for (int d = 0; d < grid->first; d++) plane.at[d] = padded.at[d] = integer(ctx, 1);
     rush_node *places = cast(ctx, rush_iota(ctx->trace, element_count(ctx, &plane)), dtype);
@@ -214,24 +235,23 @@ static rush_node *positions_in_windows(lowering *ctx, const windows *grid, rush_
 
 /* Eager keeps the first maximum but the last NaN, so NaNs get keys that are negative and falling.
  */
-static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_node *values) {
-    const rush_dtype dtype = rush_position_dtype(
-        &values->sizes, rush_count_over(ctx, &grid->padded, ~all_dims(grid->first)));
-    rush_node *place = positions_in_windows(ctx, grid, dtype);
-    rush_node *is_maximum =
-        eq(ctx, values, reduce(ctx, RUSH_OP_GREATEST, values, within_window(ctx, grid)));
-    rush_node *keys = where(ctx, is_maximum, place, greatest_of(ctx, dtype));
+static rush_node *position_of_maximum(lowering *ctx, const windows *grid, rush_node *values,
+                                      rush_node *place, rush_node *maxima) {
+    while (maxima->sizes.rank < values->sizes.rank)
+        maxima = rush_insert_dim(ctx, maxima, maxima->sizes.rank, integer(ctx, 1));
+    rush_node *is_maximum = eq(ctx, values, maxima);
+    rush_node *keys = where(ctx, is_maximum, place, greatest_of(ctx, place->dtype));
     keys = where(ctx, is_nan(ctx, values), not_of(ctx, place), keys);
     rush_node *key = per_window(ctx, grid, RUSH_OP_LEAST, keys);
     return cast(ctx, where(ctx, is_negative(ctx, key), not_of(ctx, key), key), RUSH_I64);
 }
 
 static bool give_maxima(lowering *ctx, windows grid) {
-    enum { LARGEST_WINDOW = 9, MOST_READ_TWICE = 1 << 13 };
+    enum { LARGEST_WINDOW = 9, MOST_READ_TWICE = 1 << 15 };
     /* A dilated window can step over a small image, and then has no position to give. */
     for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++)
         if (!decide(ctx, at_most(ctx, grid.dilation[d], grid.image.at[d]))) return false;
-    if (ctx->declined) return false;
+    if (ctx->declined || padding_is_slower(ctx, &grid)) return false;
     rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), -INFINITY);
     /* With the channels last, eager finds maxima and positions in one pass, and pads nothing. */
     if (rush_has_channels_last(tensor_at(ctx, 0)) &&
@@ -239,8 +259,10 @@ static bool give_maxima(lowering *ctx, windows grid) {
             LARGEST_WINDOW &&
         rush_host_is_quicker(ctx, element_count(ctx, &grid.image), MOST_READ_TWICE))
         return false;
-    return give(ctx, per_window(ctx, &grid, RUSH_OP_GREATEST, values)) &&
-           give(ctx, position_of_maximum(ctx, &grid, values));
+    /* The places come first, so that one kernel can find the maxima and their positions. */
+    rush_node *places = positions_in_windows(ctx, &grid, &values->sizes);
+    rush_node *maxima = per_window(ctx, &grid, RUSH_OP_GREATEST, values);
+    return give(ctx, maxima) && give(ctx, position_of_maximum(ctx, &grid, values, places, maxima));
 }
 
 /* Whether each position lies in its own window, as those that pooling gives do. */
@@ -298,7 +320,7 @@ static bool is_worth_gathering(lowering *ctx, const covering *cover) {
 }
 
 static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) {
-    enum { MOST_TURNED = 1 << 12 };
+    enum { MOST_SCATTERED = 1 << 13 };
     rush_node *gradient = input(ctx, 0), *indices[RUSH_MAX_RANK] = {0};
     if (ctx->declined || rush_is_narrow(ctx->dtype) ||
         !rush_decide_same_sizes(ctx, &gradient->sizes, &grid.pooled) ||
@@ -308,17 +330,19 @@ static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) 
     rush_node *narrow = narrow_positions(ctx, input(ctx, positions));
     if (narrow && is_worth_gathering(ctx, &cover))
         return give(ctx, gathered_from_maxima(ctx, &cover, gradient, narrow));
-    /* A scatter fills planes, which may then have to be turned. */
-    if (rush_scatter_is_slower(ctx, gradient) ||
-        (rush_has_channels_last(tensor_at(ctx, 1)) &&
-         rush_host_is_quicker(ctx, element_count(ctx, &grid.image), MOST_TURNED)))
-        return false;
+    if (rush_host_is_quicker(ctx, element_count(ctx, &grid.pooled), MOST_SCATTERED)) return false;
     rush_dims flat = grid.image;
     flat.rank = grid.first + 1;
     flat.at[grid.first] = rush_count_over(ctx, &grid.image, ~all_dims(grid.first));
     indices[grid.first] = input(ctx, positions);
     rush_node *sums = rush_unpick(ctx, gradient, &flat, indices);
-    return sums && give(ctx, rush_reshape(ctx->trace, sums, &grid.image));
+    if (!sums) return false;
+    if (rush_has_channels_last(tensor_at(ctx, 1)) && flat.rank == 3 && sums->op == RUSH_OP_SCATTER)
+        sums->strides = rush_dense_strides(ctx->pool, &flat, (int[]){0, 2, 1});
+    for (int d = grid.first; d < grid.image.rank - 1; d++)
+        sums = rush_split_dim(ctx, sums, d, grid.image.at[d],
+                              rush_count_over(ctx, &grid.image, ~all_dims(d + 1)));
+    return give(ctx, sums);
 }
 
 static bool lower_max_pool(lowering *ctx) { return give_maxima(ctx, sliding_windows(ctx, 0)); }
@@ -362,7 +386,7 @@ static rush_node *divisor_of(lowering *ctx, const windows *grid) {
 }
 
 static bool give_averages(lowering *ctx, windows grid) {
-    if (ctx->declined) return false;
+    if (ctx->declined || padding_is_slower(ctx, &grid)) return false;
     rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), 0);
     return give(ctx,
                 divide(ctx, per_window(ctx, &grid, RUSH_OP_SUM, values), divisor_of(ctx, &grid)));

@@ -205,27 +205,31 @@ static rush_node *scores_of(lowering *ctx, const attention *problem) {
     return where(ctx, is_seen, scores, constant(ctx, -INFINITY));
 }
 
-/* The second result is for the gradient alone, so in inference its nodes are dead. */
+/* The second result is for the gradient alone, so in inference its node is dead. Where it is not,
+ * a pass takes the first result from that node too. */
 static bool lower_attention(lowering *ctx) {
     attention problem;
     if (!read_attention(ctx, 0, &problem)) return false;
     rush_dims sizes = problem.query->sizes;
-    rush_node node = {
-        .op = RUSH_OP_ATTENTION,
-        .dtype = RUSH_F32,
-        .sizes = sizes,
-        .strides = rush_layout_like(ctx->trace, ctx->call, &sizes, &ctx->call->results[0].example),
-        .inputs = (rush_node *[]){problem.query, problem.key, problem.value, problem.mask},
-        .input_count = problem.mask ? 4 : 3,
-        .exprs = &problem.scale,
-        .expr_count = 1,
-        .attrs = (int64_t[]){problem.is_causal},
-        .attr_count = 1};
+    rush_node node = {.op = RUSH_OP_ATTENTION,
+                      .dtype = RUSH_F32,
+                      .sizes = sizes,
+                      .inputs =
+                          (rush_node *[]){problem.query, problem.key, problem.value, problem.mask},
+                      .input_count = problem.mask ? 4 : 3,
+                      .exprs = &problem.scale,
+                      .expr_count = 1,
+                      .attrs = (int64_t[]){problem.is_causal, false},
+                      .attr_count = 2};
+    rush_node with_totals = node;
+    with_totals.sizes.at[FEATURES] = plus(ctx, sizes.at[FEATURES], integer(ctx, 1));
+    with_totals.attrs = (int64_t[]){problem.is_causal, true};
+    rush_node *totals = rush_narrow(ctx, rush_emit(ctx->trace, &with_totals), FEATURES,
+                                    sizes.at[FEATURES], integer(ctx, 1));
+    totals = rush_drop_dims(ctx, totals, 1U << FEATURES);
+    node.strides = rush_layout_like(ctx->trace, ctx->call, &sizes, &ctx->call->results[0].example);
     give(ctx, rush_emit(ctx->trace, &node));
-    rush_node *totals = rush_logsumexp_over(ctx, scores_of(ctx, &problem), 1U << KEY_DIM);
-    totals = zero_where(ctx, eq(ctx, totals, constant(ctx, -INFINITY)), totals);
     sizes.rank--;
-    totals = rush_reshape(ctx->trace, totals, &sizes);
     /* Eager stores it as [batch, position, head] at any sizes, so no size needs pinning. */
     rush_dims strides = rush_dense_strides(ctx->pool, &sizes, (int[]){BATCH, POSITIONS, HEADS});
     return give_tensor(ctx, rush_tensor_new(ctx->trace, totals, &strides));

@@ -2,7 +2,7 @@
 #include "passes/prepare.h"
 
 enum { WORTH_TRANSPOSING = 1 << 14, SHORTEST_SIDE = 16, WORTH_NARROWING = 1 << 11 };
-enum { WORTH_QUARTERING = 1 << 13, FEWEST_QUARTERED = 256, LONG_COLUMN = 32 };
+enum { WORTH_QUARTERING = 1 << 13, FEWEST_QUARTERED = 256, LONG_COLUMN = 32, MOST_VISITS = 16 };
 
 /* The long dimension along which its elements are neighbours, or -1. */
 static int contiguous_dim(const rush_node *node) {
@@ -16,7 +16,7 @@ static bool reads_across(const rush_node *node, rush_node *input) {
     int along = contiguous_dim(node), other = contiguous_dim(input);
     double count = rush_typical_count(&input->sizes);
     return along >= 0 && other >= 0 && along != other && count >= WORTH_TRANSPOSING &&
-           rush_typical(input->strides.at[along]) > SHORTEST_SIDE &&
+           rush_typical(input->strides.at[along]) >= SHORTEST_SIDE &&
            rush_dtype_size(input->dtype) > 1 && rush_memory_of(input)->op != RUSH_OP_CONSTANT;
 }
 
@@ -80,22 +80,6 @@ static bool is_barely_computed(const rush_node *node, int steps) {
     return true;
 }
 
-static rush_node *append_view(rush_exprs *pool, rush_node *base, rush_map map) {
-    if (base->op == RUSH_OP_VIEW) {
-        map = rush_map_compose(pool, base->map, &map);
-        base = base->inputs[0];
-    }
-    rush_node view = {.op = RUSH_OP_VIEW,
-                      .dtype = base->dtype,
-                      .sizes = map.sizes,
-                      .inputs = &base,
-                      .input_count = 1,
-                      .map = &map,
-                      .origin = base->origin};
-    rush_map_address(pool, &map, &base->strides, &view.strides);
-    return rush_block_append(base->block, &view);
-}
-
 /* The outermost reduced dimension that can be cut in quarters, or -1. */
 static int quartered_dim(const rush_node *reduction) {
     const rush_node *x = reduction->inputs[0];
@@ -124,10 +108,10 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     /* Columns are reduced by blocks only if they are long, which a quarter would not be. */
     const bool loses_blocks = along >= 0 && !(reduction->attrs[0] >> along & 1) &&
                               terms >= LONG_COLUMN && terms < 4 * LONG_COLUMN;
-    /* The printer adds up neighbouring vectors, which keeps to one stream. */
-    const bool is_printed_so = reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32 &&
-                               along >= 0 && reduction->attrs[0] >> along & 1 &&
-                               x->sizes.at[along]->value.i >= FEWEST_QUARTERED;
+    /* The printer adds up successive vectors, which needs no more streams. */
+    const bool is_printed_so =
+        reduction->op == RUSH_OP_SUM && reduction->dtype == RUSH_F32 && along >= 0 &&
+        (!(reduction->attrs[0] >> along & 1) || x->sizes.at[along]->value.i >= FEWEST_QUARTERED);
     if (dim < 0 || loses_blocks || is_printed_so) return;
     rush_map quarters = rush_map_identity(pool, &x->sizes);
     quarters.sizes.at[dim] = rush_int(pool, x->sizes.at[dim]->value.i / 4);
@@ -138,11 +122,11 @@ static void reduce_by_fours(rush_exprs *pool, rush_node *reduction) {
     fours.sizes = quarters.sizes;
     fours.sizes.at[rank] = rush_int(pool, 1);
     fours.strides = rush_dense_strides(pool, &fours.sizes, NULL);
-    fours.inputs = (rush_node *[]){append_view(pool, x, quarters)};
+    fours.inputs = (rush_node *[]){rush_append_view(pool, x, quarters)};
     fours.attrs = (int64_t[]){1 << rank};
     rush_map flat = rush_map_identity(pool, &fours.sizes);
     rush_map_select(pool, &flat, rank, rush_int(pool, 0));
-    reduction->inputs[0] = append_view(pool, rush_block_append(x->block, &fours), flat);
+    reduction->inputs[0] = rush_append_view(pool, rush_block_append(x->block, &fours), flat);
 }
 
 /* Sums over the same loops share a kernel, and there hide each other's waiting. */
@@ -157,11 +141,21 @@ static bool depends_on_order(const rush_node *reduction) {
            (reduction->op == RUSH_OP_SUM || reduction->op == RUSH_OP_PRODUCT);
 }
 
+/* Whether it waits for another reduction, as a variance does for its mean. */
+static bool follows_reduction(const rush_node *node, int *budget) {
+    for (int k = 0; k < node->input_count && --*budget > 0; k++) {
+        const rush_node *input = node->inputs[node->input_count - 1 - k];
+        if (rush_op_is(input->op, RUSH_REDUCES) || follows_reduction(input, budget)) return true;
+    }
+    return false;
+}
+
 void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
     rush_arena arena = {0};
     rush_table seen = {0}, shared = {0};
     RUSH_EACH (node, body->block->nodes) {
-        if (!rush_op_is((*node)->op, RUSH_REDUCES)) continue;
+        if (!rush_op_is((*node)->op, RUSH_REDUCES) || follows_reduction(*node, &(int){MOST_VISITS}))
+            continue;
         const uint64_t key = key_of_loops(*node);
         rush_table *table = rush_table_find(&seen, key, NULL, NULL) ? &shared : &seen;
         if (!rush_table_find(table, key, NULL, NULL)) rush_table_add(&arena, table, key, *node);

@@ -1,6 +1,7 @@
 /* Which weights are packed by a node of their own. Any other routine packs as it goes. */
 #include "kernels/routines.h"
 #include "passes/prepare.h"
+#include "support/isa.h"
 
 enum {
     NOT_PACKED = -1,
@@ -39,12 +40,13 @@ static int filter_form(const rush_node *convolution, bool frozen) {
     rush_dims_evaluate(&weights->sizes, NULL, sizes);
     if (sizes[0] < FEWEST_COLUMNS) return NOT_PACKED;
     double pixels = rush_typical_count(&convolution->sizes) / (double)sizes[0];
-    bool cached = 16 * sizes[0] * sizes[1] <= MOST_CACHED;
+    /* With AVX2, the multiplications that they save are worth a trip to memory as well. */
+    bool pays_soon = 16 * sizes[0] * sizes[1] <= MOST_CACHED || rush_current_isa() == RUSH_ISA_AVX2;
     if (sizes[2] == 3 && sizes[3] == 3 && attrs[0] == 1 && attrs[1] == 1 && attrs[4] == 1 &&
         attrs[5] == 1 && sizes[0] % RUSH_WINOGRAD_UNIT == 0 && sizes[1] % RUSH_WINOGRAD_UNIT == 0 &&
-        pixels >= (frozen   ? PIXELS_IF_FROZEN
-                   : cached ? PIXELS_IF_CACHED
-                            : PIXELS_OTHERWISE))
+        pixels >= (frozen      ? PIXELS_IF_FROZEN
+                   : pays_soon ? PIXELS_IF_CACHED
+                               : PIXELS_OTHERWISE))
         return RUSH_PACK_WINOGRAD;
     return frozen ? RUSH_PACK_FILTERS : NOT_PACKED;
 }

@@ -25,8 +25,25 @@ rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const ru
                                                          .origin = reader->origin});
 }
 
+rush_node *rush_append_view(rush_exprs *pool, rush_node *base, rush_map map) {
+    if (base->op == RUSH_OP_VIEW) {
+        map = rush_map_compose(pool, base->map, &map);
+        base = base->inputs[0];
+    }
+    rush_node view = {.op = RUSH_OP_VIEW,
+                      .dtype = base->dtype,
+                      .sizes = map.sizes,
+                      .inputs = &base,
+                      .input_count = 1,
+                      .map = &map,
+                      .origin = base->origin};
+    rush_map_address(pool, &map, &base->strides, &view.strides);
+    return rush_block_append(base->block, &view);
+}
+
 void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen) {
     rush_multiply_in_bf16(body);
+    rush_share_attention(body, pool);
     rush_choose_layouts(body, pool);
     rush_write_borders(body, pool);
     rush_stage_edges(body, pool);

@@ -24,6 +24,9 @@ void rush_prepare_body(rush_body *body, rush_exprs *pool, rush_frozen *frozen);
 /* A matmul with an attribute may skip the widening of its operands from bf16. */
 void rush_multiply_in_bf16(rush_body *body);
 
+/* Attention is not computed again beside the same with totals. */
+void rush_share_attention(rush_body *body, rush_exprs *pool);
+
 /* Puts the channels last in images that only convolutions and kernels see. */
 void rush_choose_layouts(rush_body *body, rush_exprs *pool);
 
@@ -39,6 +42,8 @@ void rush_turn_tables(rush_body *body, rush_exprs *pool);
 
 /* Appends a COPY with an attribute, which is never fused, for `reader` to read. */
 rush_node *rush_copy_apart(rush_node *source, const rush_dims *strides, const rush_node *reader);
+
+rush_node *rush_append_view(rush_exprs *pool, rush_node *base, rush_map map);
 
 /* Counts in 32 bits, transposes large operands by blocks, and reduces large inputs by fours. */
 void rush_fill_lanes(rush_body *body, rush_exprs *pool);

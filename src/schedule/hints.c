@@ -1,7 +1,7 @@
 /* Tells the caches what large kernels are about to do. No hint changes a result. */
 #include "schedule/slabs.h"
 
-static const double WORTH_PREFETCHING = 1 << 17; /* elements */
+static const double WORTH_PREFETCHING = 1 << 17, BEYOND_CACHES = 1 << 21; /* elements */
 
 /* Bytes that a band moves. Where they fit the last cache, bypassing it is several times slower. */
 static const double WORTH_BYPASSING = 48 << 20;
@@ -14,7 +14,7 @@ static bool streams(const rush_schedule *schedule, const rush_kernel *kernel,
 }
 
 /* The first kernel to read a tile waits for memory. If another reads it again, that one can fetch
- * the next tile while it computes. */
+ * the next tile while it computes. A cheap one has no time for that, unless the wait is long. */
 static void prefetch_for(const rush_schedule *schedule, const rush_node *memory, int first,
                          int end) {
     rush_statement *second = NULL;
@@ -25,7 +25,9 @@ static void prefetch_for(const rush_schedule *schedule, const rush_node *memory,
         RUSH_EACH (load, kernel->statements) {
             if (load->memory != memory || !streams(schedule, kernel, load)) continue;
             reads = true;
-            if (seen) second = load;
+            if (seen && (rush_kernel_is_costly(kernel) ||
+                         rush_typical_count(&kernel->extents) >= BEYOND_CACHES))
+                second = load;
         }
         seen |= reads;
     }

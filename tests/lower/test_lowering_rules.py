@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+import rushlight
 from against_eager import check, close, randn, same_values
 from helpers import ramp
 
@@ -145,3 +146,73 @@ def test_large_layouts_are_turned_and_shuffled() -> None:
 
     image = ramp(3, 5, 4, 148).movedim(-1, 1)
     check(function, [ramp(130, 150).t(), ramp(150, 130), image], backend="native")
+
+
+def test_terms_in_bfloat16_are_rounded_one_by_one() -> None:
+    def function(x, rows, columns, terms):
+        singles = x.index_put((rows, columns), terms[:, 0], accumulate=True)
+        return singles, x.index_put((rows,), terms, accumulate=True)
+
+    x, terms = randn(4, 37).bfloat16(), randn(500, 37).bfloat16()
+    terms[:3, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+    inputs = [x, torch.randint(4, (500,)), torch.randint(3, (500,)), terms]
+    check(function, inputs, compare=same_values)
+
+
+@pytest.mark.parametrize("sizes", [(70, 301), (3, 9001), (1001, 45), (9, 33, 40)])
+def test_sums_by_groups_miss_no_term(sizes: tuple[int, ...]) -> None:
+    def function(x):
+        return x.sum(), x.sum(0), x.sum(-1), (x * x).sum(-1), x.abs().sum((0, 1))
+
+    check(function, [ramp(*sizes)], backend="native")
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("queries", [2, 75])
+def test_attention_gives_its_totals_in_the_same_pass(queries: int, causal: bool) -> None:
+    def function(query, key, mask):
+        attend = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        return attend(query, key, key * 2, is_causal=causal, attn_mask=None if causal else mask)
+
+    inputs = [ramp(2, 3, queries, 8) / 8, ramp(2, 3, 130, 8) / 8, ramp(queries, 130) / 8]
+    inputs[2][1] = -torch.inf
+    check(function, inputs, compare=close)
+    assert str(rushlight.explain(function)(*inputs)).count("routine  attention") == 1
+
+
+def last(*sizes: int) -> torch.Tensor:
+    return ramp(*sizes).contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("name", ["avg_pool2d", "max_pool2d_with_indices"])
+def test_padded_pooling_of_an_input_is_left_to_pytorch(name: str) -> None:
+    def pool(x):
+        return getattr(torch.ops.aten, name)(x, [3, 3], [2, 2], [1, 1])
+
+    check(pool, [last(3, 300, 9, 9)], host_ops=[name])
+    check(pool, [last(2, 300, 9, 9)], backend="native")
+    check(lambda x: pool(x.relu()), [last(3, 300, 9, 9)], backend="native")
+
+
+def test_gradient_of_wide_reflections_is_left_to_pytorch() -> None:
+    def function(gradient, x):
+        return torch.ops.aten.reflection_pad2d_backward(gradient, x, [2] * 4)
+
+    name = "reflection_pad2d_backward"
+    check(function, [last(9, 300, 10, 10), last(9, 300, 6, 6)], host_ops=[name])
+    check(function, [last(2, 300, 24, 24), last(2, 300, 20, 20)], backend="native")
+
+
+@pytest.mark.parametrize("taps", [5, 7])
+@pytest.mark.parametrize("width", [7, 16, 19, 28])
+def test_depthwise_rows_share_their_loads(taps: int, width: int) -> None:
+    def function(x, weight):
+        return functional.conv2d(x, weight, padding=(1, taps // 2), groups=20)
+
+    weight = ramp(20, 1, 3, taps)
+    check(function, [ramp(2, 20, 5, width), weight], [last(2, 20, 5, width), weight])
+
+
+def test_shallow_products() -> None:
+    for depth in 2, 7:
+        check(lambda a, b: a.t() @ b, [ramp(depth, 61), ramp(depth, 1031)], compare=same_values)

@@ -41,6 +41,11 @@ TEMPLATE vec normalised(vec sum, vec total) {
     return v_select_f32(total == 0, (vec){0}, sum / total);
 }
 
+/* Like eager's, it is 0 for a query that sees no key. */
+TEMPLATE vec logsumexp_of(softmax state) {
+    return v_select_f32(state.total == 0, (vec){0}, state.peak + v_log_f32(state.total));
+}
+
 /* Replaces `count` vectors of scores, `pitch` apart, by their weights, and adds those up. */
 TEMPLATE vec exponentiate(float *scores, int64_t count, int64_t pitch, vec peak) {
     vec origin = origin_of(peak), total = {0};
@@ -160,6 +165,10 @@ bool RUSH_PER_ISA(rush_attend_many)(const rush_attention_block *block) {
         vec total = states[query / LANES].total;
         for (int64_t i = query; i < block->value_size * w.pitch; i += w.pitch)
             store(w.sums + i, normalised(load(w.sums + i), total));
+        if (!block->gives_totals) continue;
+        const vec totals = logsumexp_of(states[query / LANES]);
+        for (int64_t i = query; i < RUSH_MIN(block->queries, query + LANES); i++)
+            *element(&block->result, i, block->value_size) = totals[i - query];
     }
     kernels->copy(&block->result, &(rush_matrix){w.sums, 1, w.pitch}, block->queries,
                   block->value_size);
@@ -225,5 +234,7 @@ bool RUSH_PER_ISA(rush_attend_few)(const rush_attention_block *block) {
         }
     }
     kernels->copy(&block->result, &(rush_matrix){sums, pitch, 1}, queries, block->value_size);
+    for (int64_t i = 0; block->gives_totals && i < queries; i++)
+        *element(&block->result, i, block->value_size) = logsumexp_of(states[i])[0];
     return true;
 }

@@ -6,8 +6,9 @@
 
 enum {
     TILE_PIXELS = 8,
-    TAP_RUN = 64, /* the terms that are summed before they join the total */
-    SQUARE = 9    /* the taps of a 3 x 3 filter, which all fit in registers */
+    WIDEST_SHARED = 7, /* taps in a row, which fit in registers beside a tile */
+    TAP_RUN = 64,      /* the terms that are summed before they join the total */
+    SQUARE = 9         /* the taps of a 3 x 3 filter, which all fit in registers */
 };
 
 /* At most one vector of channels. The weights have a row for each tap. */
@@ -37,6 +38,61 @@ TEMPLATE void convolve_pixels(channel_slice s, int64_t first, int count) {
             if (start > 0) sums[i] += load_first(target, s.channels);
             store_first(target, sums[i], s.channels);
         }
+    }
+}
+
+/* Neighbours in a row share what they load. The terms come in the same order as above. */
+TEMPLATE void convolve_neighbours(channel_slice s, int64_t first, int count, int width) {
+    const float *corner = s.window + s.pixel_offsets[first];
+    const int64_t step = s.tap_offsets[1] - s.tap_offsets[0];
+    vec sums[TILE_PIXELS], weights[WIDEST_SHARED];
+    UNROLLED for (int i = 0; i < count; i++) sums[i] = (vec){0};
+    for (int64_t tap = 0; tap < s.taps; tap += width) {
+        UNROLLED for (int j = 0; j < width; j++) {
+            weights[j] = load(s.weights + (tap + j) * s.weight_pitch);
+        }
+        int64_t at = s.tap_offsets[tap];
+        UNROLLED for (int x = 0; x < count + width - 1; x++, at = opaque(at + step)) {
+            const vec value = load(corner + at);
+            UNROLLED for (int j = 0; j < width; j++) {
+                if (x - j >= 0 && x - j < count)
+                    sums[x - j] = multiply_add(value, weights[j], sums[x - j]);
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < count; i++) {
+        store_first(s.sums + (first + i) * s.sum_pitch, sums[i], s.channels);
+    }
+}
+
+/* A row's last tile overlaps the one before it. Rows are often a multiple of seven long. */
+TEMPLATE void convolve_rows(channel_slice s, int64_t pixels, int64_t row, int width) {
+    const int64_t tile = row % (TILE_PIXELS - 1) ? TILE_PIXELS : TILE_PIXELS - 1;
+    for (int64_t start = 0; start < pixels; start += row) {
+        for (int64_t x = 0; x < row; x += tile) {
+            if (tile == TILE_PIXELS)
+                convolve_neighbours(s, start + RUSH_MIN(x, row - tile), TILE_PIXELS, width);
+            else
+                convolve_neighbours(s, start + x, TILE_PIXELS - 1, width);
+        }
+    }
+}
+
+static void convolve_slice(const rush_convolution_plan *plan, const rush_box *box,
+                           channel_slice s) {
+    const int64_t pixels = rush_box_pixels(box), row = box->count[RUSH_X];
+    const bool shares =
+        plan->x.stride * plan->x.dilation == 1 && s.taps <= TAP_RUN &&
+        (row % (TILE_PIXELS - 1) == 0 || row % TILE_PIXELS == 0 || row > 2 * TILE_PIXELS);
+    if (shares && plan->x.taps == 5) {
+        convolve_rows(s, pixels, row, 5);
+    } else if (shares && plan->x.taps == WIDEST_SHARED) {
+        convolve_rows(s, pixels, row, WIDEST_SHARED);
+    } else {
+        int64_t pixel = 0;
+        for (; pixel + TILE_PIXELS <= pixels; pixel += TILE_PIXELS)
+            convolve_pixels(s, pixel, TILE_PIXELS);
+        for (; pixel < pixels; pixel++) convolve_pixels(s, pixel, 1);
     }
 }
 
@@ -74,10 +130,15 @@ static void convolve_row(const rush_convolution_plan *plan, const float *image, 
         pitches[r] = inside ? strides[RUSH_X] : 0;
     }
     int64_t x = first * stride - plan->x.padding;
-    for (int64_t i = first; i < end; i++, x += stride)
+    const int64_t next_input = strides[RUSH_Y], next_result = plan->result->strides[RUSH_Y];
+    for (int64_t i = first; i < end; i++, x += stride) {
+        /* The hardware follows no walk that takes one vector from each pixel. */
+        prefetch(rows[2], x * pitches[2] + next_input);
+        prefetch(result, i * result_pitch + next_result);
         store(result + i * result_pitch, x >= 0 && x + 2 < width
                                              ? square_at(rows, pitches, weights, x, width, false)
                                              : square_at(rows, pitches, weights, x, width, true));
+    }
 }
 
 static void convolve_in_place(const rush_convolution_plan *plan, const rush_box *box,
@@ -117,10 +178,7 @@ bool RUSH_PER_ISA(rush_convolve_depthwise)(const rush_convolution_plan *plan, co
         channel_slice slice = {window.data + c, packed + c,     element(&sums, 0, c),
                                pixel_offsets,   window.offsets, pitch,
                                sums.down,       plan->depth,    (int)RUSH_MIN(LANES, channels - c)};
-        int64_t pixel = 0;
-        for (; pixel + TILE_PIXELS <= pixels; pixel += TILE_PIXELS)
-            convolve_pixels(slice, pixel, TILE_PIXELS);
-        for (; pixel < pixels; pixel++) convolve_pixels(slice, pixel, 1);
+        convolve_slice(plan, box, slice);
     }
     rush_store_pixels(plan, box, sums);
     return true;

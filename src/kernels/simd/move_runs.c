@@ -11,8 +11,22 @@
      : (new) != (new) || ((mode) == RUSH_SCATTER_MAX ? (new) > (old) : (new) < (old)) ? (new)      \
                                                                                       : (old))
 
+typedef union {
+    uint32_t bits;
+    float value;
+} word;
+
+/* Rounds to nearest, and ties to even. */
+static inline uint16_t add_bf16(uint16_t a, uint16_t b) {
+    const word sum = {.value = (word){(uint32_t)a << 16}.value + (word){(uint32_t)b << 16}.value};
+    if (sum.value != sum.value) return 0x7FC0;
+    return (uint16_t)((sum.bits + 0x7FFF + (sum.bits >> 16 & 1)) >> 16);
+}
+
 RUSH_TEMPLATE void combine_element(rush_dtype dtype, int mode, void *target, const void *source) {
-    if (dtype == RUSH_F32) {
+    if (dtype == RUSH_BF16) {
+        *(uint16_t *)target = add_bf16(*(uint16_t *)target, *(const uint16_t *)source);
+    } else if (dtype == RUSH_F32) {
         float old = *(float *)target, new = *(const float *)source;
         *(float *)target = COMBINED(mode, old, new);
     } else if (dtype == RUSH_F64) {
@@ -159,6 +173,10 @@ RUSH_TEMPLATE void combine_elements(rush_dtype dtype, int mode, operands in) {
 }
 
 RUSH_TEMPLATE void combine(int mode, operands in) {
+    if (mode == RUSH_SCATTER_ADD && in.runs.dtype == RUSH_BF16) {
+        combine_elements(RUSH_BF16, mode, in);
+        return;
+    }
     RUSH_FOR_DTYPE(in.runs.dtype, combine_elements, mode, in);
 }
 

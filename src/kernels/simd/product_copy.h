@@ -7,11 +7,12 @@
 static void copy_rows(rush_matrix target, rush_matrix source, int64_t rows, int64_t columns) {
     int rest = (int)(columns % LANES);
     int64_t whole = columns - rest;
+    const int64_t ahead = (columns <= LINE ? 32 : 4) * source.down;
     for (int64_t i = 0; i < rows; i++) {
         const real *from = element(&source, i, 0);
         real *to = element(&target, i, 0);
         for (int64_t j = 0; j < whole; j += LANES) {
-            prefetch(from + j, 4 * source.down);
+            prefetch(from + j, ahead);
             store(to + j, load(from + j));
         }
         if (rest) store_first(to + whole, load_first(from + whole, rest), rest);

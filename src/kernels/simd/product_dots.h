@@ -47,7 +47,10 @@ TEMPLATE void dot_tile(const rush_product *p, int64_t row, int64_t column, int r
     const real *a[DOT_ROWS], *b[LONE_ROW_COLUMNS];
     UNROLLED for (int i = 0; i < rows; i++) a[i] = element(&p->a, row + i, 0);
     UNROLLED for (int j = 0; j < columns; j++) b[j] = element(&p->b, 0, column + j);
-    const int64_t ahead = row == 0 && p->n * p->k > BLOCK ? 2 * DOT_COLUMNS * p->b.across : 0;
+    /* The hardware follows a lone row's long columns, and narrow vectors leave no time to help. */
+    const bool streams = LANES < LINE && columns == LONE_ROW_COLUMNS && p->k >= NEAR / 8;
+    const int64_t ahead =
+        row == 0 && p->n * p->k > BLOCK && !streams ? 2 * DOT_COLUMNS * p->b.across : 0;
     vec totals[MOST_DOTS / LANES] = {0};
     for (int64_t step = 0; step < p->k; step += DOT_RUN)
         add_dot_run(totals, a, b, step, RUSH_MIN(p->k, step + DOT_RUN), ahead, rows, columns);

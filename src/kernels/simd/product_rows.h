@@ -9,6 +9,9 @@
 
 enum { STRETCH = 512 };
 
+/* Such a product mostly writes, so it takes c a few whole rows at a time. */
+static bool is_shallow(const rush_product *p) { return p->k <= 8; }
+
 /* A block of b. A buffer is NULL where its operand is used in place. */
 typedef struct {
     int64_t step, column, depth, width;
@@ -17,13 +20,14 @@ typedef struct {
 
 static bool needs_packed_b(const rush_product *p) {
     if (p->b.across != 1) return true;
-    return p->m > 2 * NARROW_ROWS && p->n > PANEL && p->run * p->b.down > NEAR;
+    return !is_shallow(p) && p->m > 2 * NARROW_ROWS && p->n > PANEL && p->run * p->b.down > NEAR;
 }
 
 /* A transposed a offers a tile only a few elements of each cache line, at a stride that tends to
  * map all of those lines to the same few sets. */
 static bool needs_packed_a(const rush_product *p) {
-    return p->a.down == 1 && p->m > ROW_BLOCK && p->n > PANEL && p->run * p->a.across > 4 * NEAR;
+    return !is_shallow(p) && p->a.down == 1 && p->m > ROW_BLOCK && p->n > PANEL &&
+           p->run * p->a.across > 4 * NEAR;
 }
 
 static rush_matrix panel_of(const rush_product *p, const block *at, int64_t column) {
@@ -80,7 +84,8 @@ static void multiply_row_block(const rush_product *p, const block *at, int64_t r
             copy_rows((rush_matrix){at->packed_a, ROW_BLOCK, 1}, rush_transposed(a), depth, rows);
             a = (rush_matrix){at->packed_a, 1, ROW_BLOCK};
         }
-        const int64_t width = at->packed_b || p->m > ROW_BLOCK ? PANEL : at->width;
+        const int64_t width =
+            at->packed_b || (p->m > ROW_BLOCK && !is_shallow(p)) ? PANEL : at->width;
         for (int64_t j = 0; j < at->width; j += width) {
             rush_matrix b = panel_of(p, at, j);
             strip part = strip_of(a, corner(&b, step, 0), corner(&c, 0, j), rows,
@@ -99,13 +104,16 @@ static void multiply_row_block(const rush_product *p, const block *at, int64_t r
 
 static void multiply_blocks(const rush_product *p, block at) {
     const int64_t depth = at.depth, width = at.width;
+    int64_t height = ROW_BLOCK;
+    if (is_shallow(p) && !at.staged_c)
+        height = p->k <= 2 && width >= RUSH_LONGEST_RUN ? 1 : PANEL_ROWS;
     for (at.column = 0; at.column < p->n; at.column += width) {
         at.width = RUSH_MIN(width, p->n - at.column);
         for (at.step = 0; at.step < p->k; at.step += depth) {
             at.depth = RUSH_MIN(depth, p->k - at.step);
             if (at.packed_b) pack_b(p, &at);
-            for (int64_t row = 0; row < p->m; row += ROW_BLOCK)
-                multiply_row_block(p, &at, row, RUSH_MIN(ROW_BLOCK, p->m - row));
+            for (int64_t row = 0; row < p->m; row += height)
+                multiply_row_block(p, &at, row, RUSH_MIN(height, p->m - row));
         }
     }
 }

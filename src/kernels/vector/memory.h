@@ -376,26 +376,33 @@ RUSH_INLINE v_i32 rush_unzip(v_i32 a, v_i32 b, int odd) {
                : __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_EVEN_LANE, 0));
 }
 
+/* The kth vector of n rows, with zeros beyond them. */
+RUSH_INLINE v_i32 rush_rows_at(const void *p, int n, int length, int k) {
+    const int *start = (const int *)p + k * RUSH_LANES;
+    if (!RUSH_RARELY(n != RUSH_LANES)) return *(const rush_unaligned_32 *)start;
+    const int rest = n * length - k * RUSH_LANES;
+    if (rest <= 0) return (v_i32){0};
+    return rush_load_run_32(start, rest < RUSH_LANES ? rest : RUSH_LANES);
+}
+
 RUSH_INLINE v_i32 v_load_column_of_2(const void *p, int n, int column) {
-    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 2, n);
-    const rush_unaligned_32 *rows = p;
-    return rush_unzip(rows[0], rows[1], column);
+    return rush_unzip(rush_rows_at(p, n, 2, 0), rush_rows_at(p, n, 2, 1), column);
 }
 
 /* The column of each lane in the kth vector of rows of three. No column meets a lane twice. */
 RUSH_INLINE v_i32 rush_columns_of_3(int k) { return (rush_lanes_i32 + k * RUSH_LANES) % 3; }
 
 RUSH_INLINE v_i32 v_load_column_of_3(const void *p, int n, int column) {
-    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 3, n);
-    const rush_unaligned_32 *rows = p;
+    const v_i32 rows[] = {rush_rows_at(p, n, 3, 0), rush_rows_at(p, n, 3, 1),
+                          rush_rows_at(p, n, 3, 2)};
     v_i32 merged = v_select_i32(rush_columns_of_3(0) == column, rows[0],
                                 v_select_i32(rush_columns_of_3(1) == column, rows[1], rows[2]));
     return RUSH_PERMUTE(merged, (rush_lanes_i32 * 3 + column) & (RUSH_LANES - 1));
 }
 
 RUSH_INLINE v_i32 v_load_column_of_4(const void *p, int n, int column) {
-    if (RUSH_RARELY(n != RUSH_LANES)) return rush_load_lanes_32((const int *)p + column, 4, n);
-    const rush_unaligned_32 *rows = p;
+    const v_i32 rows[] = {rush_rows_at(p, n, 4, 0), rush_rows_at(p, n, 4, 1),
+                          rush_rows_at(p, n, 4, 2), rush_rows_at(p, n, 4, 3)};
     return rush_unzip(rush_unzip(rows[0], rows[1], column & 1),
                       rush_unzip(rows[2], rows[3], column & 1), column >> 1);
 }

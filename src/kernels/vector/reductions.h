@@ -90,9 +90,13 @@ RUSH_INLINE v_total v_total_add(v_total total, v_f32 x) {
     return total;
 }
 
-/* In pairs, which keeps a sum of equal terms exact. */
-RUSH_INLINE v_total v_total_add_four(v_total total, const v_f32 *terms) {
-    return v_total_add(total, (terms[0] + terms[1]) + (terms[2] + terms[3]));
+/* Pairs keep a sum of equal terms exact. The count is a power of two. */
+RUSH_INLINE v_f32 v_sum_in_pairs(v_f32 *terms, int count) {
+    RUSH_UNROLLED for (int i = count - 1; i > 0; i--) {
+        const int half = 1 << (31 - __builtin_clz((unsigned)i));
+        terms[i - half] += terms[i];
+    }
+    return terms[0];
 }
 
 RUSH_INLINE v_f32 rush_round_to_f32(rush_doubles low, rush_doubles high) {
