@@ -395,11 +395,19 @@ def transposed_convolutions(*layer: Any) -> Results:
     yield convolved(True, *layer)
 
 
-SYSTEMS = ((1, 3, 1), (1, 8, 256), (256, 8, 1), (4096, 3, 3), (16, 40, 40), (1, 128, 128))
-LARGEST_SYSTEMS = ((1, 192, 192), (1, 384, 1), (1, 384, 384))
+SMALL_SYSTEMS = ((1, 3, 1), (1, 8, 256), (256, 8, 1), (4096, 3, 3), (256, 16, 16), (256, 17, 1))
+SYSTEMS = (
+    *SMALL_SYSTEMS,
+    (16, 40, 1),
+    (1, 64, 1),
+    (1, 128, 128),
+    (1, 192, 4),
+    (1, 384, 1),
+    (1, 384, 384),
+)
 
 
-@over(*((*sizes, dtype) for sizes in SYSTEMS + LARGEST_SYSTEMS for dtype in (float32, float64)))
+@over(*((*sizes, dtype) for sizes in SYSTEMS for dtype in (float32, float64)))
 def linear_algebra(batch: int, n: int, m: int, dtype: torch.dtype) -> Results:
     with unobserved():
         x = torch.randn(batch, n, 2 * n, dtype=dtype)

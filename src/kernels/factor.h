@@ -1,25 +1,41 @@
-/* Factors of single matrices on one thread, and solving with them. */
+/* Factors of matrices on one thread, and solving with them. */
 #ifndef RUSH_KERNELS_FACTOR_H
 #define RUSH_KERNELS_FACTOR_H
 
 #include "kernels/product.h"
 
-/* Gives false when there is no scratch memory. The operands are those of kernels/routines.h. */
-typedef bool rush_factor_method(const rush_matrix *factors, const rush_matrix *matrix, int64_t n,
-                                double tolerance);
-
+/* One member of a batch. A factorization has only `a` and its result. */
 typedef struct {
-    rush_matrix a, b, x; /* [n, n], [n, m] and [n, m] */
-    rush_matrix pivots;  /* [1, n], for the forms that have LU's factors */
-    int64_t n, m;
-    rush_solve_form form;
+    rush_matrix a, b, pivots, result;
 } rush_system;
 
+/* Systems of the same sizes, with the settings of kernels/routines.h. */
 typedef struct {
-    int panel; /* how many columns are solved for together */
-    rush_factor_method *cholesky, *lu;
-    /* A column's bits do not depend on the others. */
-    bool (*solve)(const rush_system *system);
+    const rush_system *systems;
+    int count;
+    int64_t n, m;
+    rush_solve_form form;
+    double tolerance;
+} rush_system_group;
+
+/* The bits of a system, and of each of its columns, do not depend on the others.
+ * Returns false when there is no scratch memory. */
+typedef bool rush_factor_method(const rush_system_group *group);
+
+typedef struct {
+    rush_factor_method *cholesky, *lu, *solve;
+} rush_factor_methods;
+
+enum { RUSH_MOST_ROWS_IN_LANES = 16, RUSH_LARGEST_GROUP = 16 };
+
+typedef struct {
+    int lanes, panel;
+    /* For one system, with vectors along its rows. It solves for `panel` columns together. */
+    rush_factor_methods by_blocks;
+    /* For up to `lanes` small systems, one in each lane. */
+    rush_factor_methods by_lanes;
+    /* For one system with few columns. One of a's strides is 1. */
+    rush_factor_method *solve_by_columns;
 } rush_factor_kernels;
 
 RUSH_DECLARE_PER_ISA(const rush_factor_kernels, rush_factor_f32);

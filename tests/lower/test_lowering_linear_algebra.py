@@ -11,7 +11,7 @@ import rushlight
 from against_eager import INF, NAN, check, close, same_bits
 
 REALS = (torch.float32, torch.float64)
-ROWS = (1, 2, 3, 8, 9, 17, 53)
+ROWS = (1, 3, 8, 16, 17, 69)
 
 
 def square(*batch: int, n: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -42,7 +42,9 @@ def test_cholesky_reads_one_triangle(n: int, dtype: torch.dtype) -> None:
 
 
 @pytest.mark.parametrize("dtype", REALS)
-@pytest.mark.parametrize(("n", "m"), [(1, 1), (3, 1), (8, 100), (9, 2), (17, 17), (53, 49)])
+@pytest.mark.parametrize(
+    ("n", "m"), [(1, 1), (3, 1), (8, 100), (9, 2), (17, 17), (53, 49), (101, 1), (128, 2)]
+)
 def test_triangular_solves(n: int, m: int, dtype: torch.dtype) -> None:
     def function(a, b):
         return [
@@ -70,7 +72,7 @@ def test_general_matrices(n: int, dtype: torch.dtype) -> None:
             torch.ops.aten._linalg_det(a),
         )
 
-    a, b = square(4, n=n, dtype=dtype), torch.randn(2, 1, n, 5, dtype=dtype)
+    a, b = square(19, n=n, dtype=dtype), torch.randn(2, 1, n, 5, dtype=dtype)
     check(function, (a[0], b[0, 0]), (by_columns(a), b), (a, b[0]), compare=close)
 
 
@@ -98,8 +100,8 @@ def test_gradient_of_a_diagonal(place: tuple[int, int, int]) -> None:
     check(function, [torch.randn(4, 6, 5, requires_grad=True)])
 
 
-def spoiled(value: float, row: int, column: int) -> torch.Tensor:
-    a = torch.eye(4).repeat(3, 1, 1)
+def spoiled(value: float, row: int, column: int, n: int = 4) -> torch.Tensor:
+    a = torch.eye(n).repeat(3, 1, 1)
     a[1, row, column] = value
     return a
 
@@ -111,7 +113,8 @@ BAD = [spoiled(0, 2, 2), spoiled(NAN, 3, 1), spoiled(INF, 1, 1), torch.ones(3, 4
 @pytest.mark.parametrize("function", [linalg.cholesky_ex, linalg.inv_ex, linalg.slogdet])
 def test_irregular_matrices_give_eagers_results(function: Callable, backend: str) -> None:
     good = [2 * torch.eye(4).repeat(3, 1, 1)]
-    for calls in [good, *([a] for a in BAD), good], [[BAD[0]], good]:
+    large = [[spoiled(value, 19, column, n=21)] for value in (0.5, NAN, 0) for column in (19, 2)]
+    for calls in [good, *([a] for a in BAD), good], [[BAD[0]], good], large:
         check(lambda a: function(a * 2), *calls, compare=close, host_ops=None, backend=backend)
 
 

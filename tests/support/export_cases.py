@@ -297,6 +297,15 @@ def sorting_and_sampling():
     return step, vectors(60)
 
 
+@case(ROUTINES)
+def linear_systems():
+    def step(x):
+        a = x @ x.T / len(x) + torch.eye(len(x))
+        return x.cholesky_solve(torch.linalg.cholesky(a)), a.double().inverse(), a.logdet()
+
+    return step, [(torch.randn(3 + 14 * k, 2 + k % 2),) for k in range(CALLS)]
+
+
 def training_step():
     model = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
