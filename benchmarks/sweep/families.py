@@ -417,3 +417,14 @@ def linear_algebra(batch: int, n: int, m: int, dtype: torch.dtype) -> Results:
     yield torch.linalg.solve(a, b), torch.linalg.inv(a), a.det(), a.logdet()
     yield a.diagonal(0, 1, 2)
     yield factor.detach().cholesky_inverse(), torch.linalg.lu_factor(a.detach())
+
+
+SPANS = ((0.001, 0.1), (0.5, 3.5), (8, 30), (100, 5000))
+
+
+@over(*product((1, 12, 4096), SPANS, (float32, float64)))
+def samplers(count: int, span: tuple[float, float], dtype: torch.dtype) -> Results:
+    x = values((count, 1 + SPANS.index(span)), dtype=dtype, span=span)
+    yield torch._sample_dirichlet(x), torch.poisson(x), x.digamma(), x.polygamma(1)
+    yield torch.binomial(x.ceil(), values(x.shape, dtype=dtype, span=(0, 1)))
+    yield torch._standard_gamma(x.requires_grad_())

@@ -53,6 +53,10 @@ static const signature SIGNATURES[RUSH_OP_COUNT] = {
                          "it takes bool, and gives i64 [count of true elements, rank]"},
     [RUSH_OP_CATEGORICAL] = {REALS, 2, 2, false,
                              "it takes f32 or f64 [rows, n], and gives i64 [rows, k]"},
+    [RUSH_OP_GAMMA] = {REALS, 0, RUSH_MAX_RANK, false, "it takes f32 or f64, and gives the same"},
+    [RUSH_OP_POISSON] = {REALS, 0, RUSH_MAX_RANK, false, "it takes f32 or f64, and gives the same"},
+    [RUSH_OP_BINOMIAL] = {REALS, 0, RUSH_MAX_RANK, false,
+                          "it takes two of f32 or f64 with equal sizes, and gives the same"},
     [RUSH_OP_UNIFORM] = {DRAWN_REALS, 1, 1, false,
                          "it gives f32, f64, f16 or bf16 in one dimension"},
     [RUSH_OP_NORMAL] = {DRAWN_REALS, 1, 1, false,
@@ -153,6 +157,7 @@ static void audit_operands(rush_audit *audit, const rush_node *node) {
     case RUSH_OP_SOLVE: audit_solve(audit, node, usage); break;
     case RUSH_OP_CHOLESKY:
     case RUSH_OP_LU: rush_assume_equal(audit, first->at[last - 1], first->at[last], usage); break;
+    case RUSH_OP_BINOMIAL: rush_assume_sizes(audit, &node->inputs[1]->sizes, first, usage); break;
     case RUSH_OP_MATMUL:
         second.at[last - 1] = first->at[last];
         /* fallthrough */

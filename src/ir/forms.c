@@ -42,6 +42,9 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_SEARCH]          = {.settings = {CHOICE("right", FLAG)}},
     [RUSH_OP_PERMUTATION]     = {.settings = {GENERATOR, HIDDEN}},
     [RUSH_OP_CATEGORICAL]     = {.settings = {GENERATOR}},
+    [RUSH_OP_GAMMA]           = {.settings = {GENERATOR, CHOICE("rough", FLAG)}},
+    [RUSH_OP_POISSON]         = {.settings = {GENERATOR}},
+    [RUSH_OP_BINOMIAL]        = {.settings = {GENERATOR}},
     [RUSH_OP_PY_RANDOM]       = {.settings = {GENERATOR}},
     [RUSH_OP_SEED]            = {.settings = {GENERATOR}},
     [RUSH_OP_RESULT]          = {.settings = {HIDDEN, HIDDEN, INTEGER("device", 0, 0, INT32_MAX)}},
@@ -154,6 +157,9 @@ bool rush_usual_sizes(rush_graph *graph, const rush_node *node, rush_dims *sizes
     case RUSH_OP_UPDATE:
     case RUSH_OP_SCATTER:
     case RUSH_OP_CHOLESKY:
+    case RUSH_OP_GAMMA:
+    case RUSH_OP_POISSON:
+    case RUSH_OP_BINOMIAL:
     case RUSH_OP_SCAN:
     case RUSH_OP_RANK: return true;
     default: return rush_op_is(node->op, RUSH_POINTWISE | RUSH_REDUCES);

@@ -158,6 +158,9 @@ enum {
     X(EXPONENTIAL, "exponential", 0,             RUSH_TENSOR_DRAW)                                 \
     X(PERMUTATION, "permutation", 0,             RUSH_TENSOR_DRAW)                                 \
     X(CATEGORICAL, "categorical", 1,             RUSH_TENSOR_DRAW)                                 \
+    X(GAMMA,       "gamma",       1,             RUSH_TENSOR_DRAW)                                 \
+    X(POISSON,     "poisson",     1,             RUSH_TENSOR_DRAW)                                 \
+    X(BINOMIAL,    "binomial",    2,             RUSH_TENSOR_DRAW)                                 \
                                                                                                    \
     /* Python's random(), getrandbits(exprs[0]) and _randbelow(exprs[0]); each binds a symbol. */  \
     X(PY_RANDOM,   "py_random",   0,             RUSH_NUMBER_DRAW)                                 \

@@ -171,14 +171,15 @@ static void polar_pair(double radius, double turns, double *first, double *secon
     *second = radius * sine;
 }
 
-static void serial_pair(const uint32_t *words, double *first, double *second) {
+void rush_serial_normals(const uint32_t *words, double *first, double *second) {
     polar_pair(sqrt(-2 * log1p(-rush_unit_f64(words + 2))), rush_unit_f64(words), first, second);
 }
 
 static void sample_serial_normal(void *values, const uint32_t *words, int count,
                                  const rush_number *numbers) {
     double *normals = values;
-    for (int i = 0; i < count; i += 2, words += 4) serial_pair(words, &normals[i], &normals[i + 1]);
+    for (int i = 0; i < count; i += 2, words += 4)
+        rush_serial_normals(words, &normals[i], &normals[i + 1]);
     for (int i = 0; i < count; i++) normals[i] = scale_normal(normals[i], numbers);
 }
 
@@ -214,7 +215,7 @@ double rush_next_normal(rush_torch_generator *generator) {
     rush_stream_read(&stream, words, RUSH_COUNT_OF(words));
     rush_stream_close(&stream, generator);
     double first;
-    serial_pair(words, &first, &generator->double_normal.value);
+    rush_serial_normals(words, &first, &generator->double_normal.value);
     generator->double_normal.present = true;
     return first;
 }

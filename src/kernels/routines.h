@@ -96,7 +96,7 @@ rush_routine rush_search;
 /* The i64 coordinates [count, rank] of a bool input's true elements. The result's size is right. */
 rush_routine rush_nonzero;
 
-/* Draws take exactly the words that eager takes. Except for rush_draw_categorical the result has
+/* Draws take exactly the words that eager takes. For those without inputs the result has
  * one dimension, and when its `data` is NULL the generator advances and nothing is stored.
  * The first five may be drawn in parts: each has at least RUSH_DRAW_UNIT values, and all but the
  * last a multiple of it. */
@@ -119,5 +119,14 @@ rush_routine rush_draw_permutation;
 /* multinomial with replacement: f32 or f64 weights [rows, n] give i64 [rows, k].
  * Fails its check on weights that eager rejects. */
 rush_routine rush_draw_categorical;
+
+/* These draw once for each element of their f32 or f64 inputs, which have the result's sizes. */
+
+/* By shape. attrs[1]: f64 values need only be right to 10 digits, which is quicker. */
+rush_routine rush_draw_gamma;
+/* By rate. One that is negative or NaN counts as zero. */
+rush_routine rush_draw_poisson;
+/* By the number of trials, and the chance of each. */
+rush_routine rush_draw_binomial;
 
 #endif

@@ -42,6 +42,9 @@ static inline double rush_exponential_f64(const uint32_t *words, double rate) {
     return -1 / rate * log1p(-rush_unit_f64(words));
 }
 
+/* The pair of standard normal values that eager's serial method makes from four words. */
+void rush_serial_normals(const uint32_t *words, double *first, double *second);
+
 /* The block method makes normal values in groups of this many. */
 enum { RUSH_NORMAL_GROUP = 16 };
 

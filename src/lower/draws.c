@@ -1,5 +1,6 @@
 /* Random operators. Each takes the words that eager takes, and fills memory in eager's order.
  * A draw is an effect, so everything that can decline comes before it. */
+#include <float.h>
 #include <math.h>
 
 #include "lower/gpu.h"
@@ -274,6 +275,61 @@ static bool lower_multinomial(lowering *ctx) {
                          : rush_sorted_positions(ctx, speeds, count, true, RUSH_TIES_OF_TOPK));
 }
 
+/* Draws by rejection, which eager makes in row-major order --------------------------------------
+ */
+
+static bool takes_parameters(lowering *ctx) {
+    return !rush_is_narrow(ctx->dtype) && !(ctx->call->quirks & RUSH_QUIRK_OTHER_SAMPLERS) &&
+           !*ctx->call->overload && generator_of(ctx) >= 0;
+}
+
+static rush_node *draw_for_each(lowering *ctx, rush_op op, rush_node **parameters, bool rough) {
+    rush_node node = {.op = op,
+                      .dtype = parameters[0]->dtype,
+                      .sizes = parameters[0]->sizes,
+                      .inputs = parameters,
+                      .input_count = rush_ops[op].inputs,
+                      .attrs = (int64_t[]){generator_of(ctx), rough},
+                      .attr_count = op == RUSH_OP_GAMMA ? 2 : 1};
+    return rush_emit(ctx->trace, &node);
+}
+
+static bool lower_gamma(lowering *ctx) {
+    rush_node *shapes = input(ctx, 0);
+    return takes_parameters(ctx) && give(ctx, draw_for_each(ctx, RUSH_OP_GAMMA, &shapes, false));
+}
+
+/* The shares of gamma draws in f64, kept strictly between 0 and 1. Where the sum is infinite, eager
+ * makes the least value of NaN. */
+static bool lower_dirichlet(lowering *ctx) {
+    rush_node *shapes = cast(ctx, input(ctx, 0), RUSH_F64);
+    if (!takes_parameters(ctx) || shapes->sizes.rank == 0) return false;
+    const bool is_single = ctx->dtype == RUSH_F32;
+    rush_node *drawn = draw_for_each(ctx, RUSH_OP_GAMMA, &shapes, is_single);
+    rush_node *total = sum_over(ctx, drawn, 1U << (drawn->sizes.rank - 1));
+    rush_node *shares = cast(ctx, divide(ctx, drawn, total), ctx->dtype);
+    rush_node *least = constant(ctx, is_single ? FLT_MIN : DBL_MIN);
+    rush_node *greatest = constant(ctx, 1 - ldexp(1, -significant_bits(ctx->dtype)));
+    return give(ctx, min_of(ctx, where(ctx, lt(ctx, least, shares), shares, least), greatest));
+}
+
+static bool lower_poisson(lowering *ctx) {
+    if (!takes_parameters(ctx)) return false;
+    rush_node *rates = input(ctx, 0);
+    rush_check(ctx->trace, le(ctx, constant(ctx, 0), rates));
+    return give(ctx, draw_for_each(ctx, RUSH_OP_POISSON, &rates, false));
+}
+
+static bool lower_binomial(lowering *ctx) {
+    rush_node *trials = input(ctx, 0), *chances = input(ctx, 1);
+    const rush_dims sizes = rush_broadcast_sizes(ctx->trace, &trials->sizes, &chances->sizes);
+    if (!takes_parameters(ctx) || chances->dtype != trials->dtype ||
+        !rush_decide_same_sizes(ctx, &sizes, &trials->sizes))
+        return false;
+    rush_node *parameters[] = {trials, expand(ctx, chances, &trials->sizes)};
+    return give(ctx, draw_for_each(ctx, RUSH_OP_BINOMIAL, parameters, false));
+}
+
 const lowering_row rush_draw_lowerings[] = {
     {"rand", lower_uniform, RANDOM | FLOATS_ONLY, 0},
     {"rand_like", lower_uniform, RANDOM | FLOATS_ONLY, 0},
@@ -291,5 +347,9 @@ const lowering_row rush_draw_lowerings[] = {
     {"native_dropout", lower_native_dropout, RANDOM | FLOATS_ONLY, 0},
     {"native_dropout_backward", lower_native_dropout_backward, UNARY | FLOATS_ONLY, 0},
     {"multinomial", lower_multinomial, RANDOM, 0},
+    {"_standard_gamma", lower_gamma, RANDOM | FLOATS_ONLY, 0},
+    {"_sample_dirichlet", lower_dirichlet, RANDOM | FLOATS_ONLY, 0},
+    {"poisson", lower_poisson, RANDOM | FLOATS_ONLY, 0},
+    {"binomial", lower_binomial, RANDOM | FLOATS_ONLY, 0},
     {0},
 };

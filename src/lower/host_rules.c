@@ -12,7 +12,6 @@ bool rush_host_is_quicker(lowering *ctx, const rush_expr *size, int64_t limit) {
 static bool is_slow_function(const rush_node *node) {
     switch (node->op) {
     case RUSH_OP_ERFC:
-    case RUSH_OP_LGAMMA:
     case RUSH_OP_ATANH: return true;
     case RUSH_OP_EXP2:
     case RUSH_OP_LOG2:
@@ -24,6 +23,7 @@ static bool is_slow_function(const rush_node *node) {
     case RUSH_OP_COSH:
     case RUSH_OP_ACOSH:
     case RUSH_OP_ERF:
+    case RUSH_OP_LGAMMA:
     case RUSH_OP_POW:
     case RUSH_OP_HYPOT: return node->dtype == RUSH_F64;
     default: return false;

@@ -66,11 +66,12 @@ typedef struct {
 
 /* Where this build of PyTorch differs from what the lowerings model. */
 typedef enum {
-    RUSH_QUIRK_NO_FMA = 1 << 0,        /* add(alpha=), lerp and addcmul round twice */
-    RUSH_QUIRK_OTHER_DRAWS = 1 << 1,   /* samplers take other words or round otherwise */
-    RUSH_QUIRK_FP8_OVERFLOW = 1 << 2,  /* e4m3fn overflows to NaN */
-    RUSH_QUIRK_OTHER_TIES = 1 << 3,    /* sort or topk is not that of kernels/ties.c */
-    RUSH_QUIRK_OTHER_FACTORS = 1 << 4, /* det or solve factors another matrix of a and a^T */
+    RUSH_QUIRK_NO_FMA = 1 << 0,         /* add(alpha=), lerp and addcmul round twice */
+    RUSH_QUIRK_OTHER_DRAWS = 1 << 1,    /* samplers take other words or round otherwise */
+    RUSH_QUIRK_FP8_OVERFLOW = 1 << 2,   /* e4m3fn overflows to NaN */
+    RUSH_QUIRK_OTHER_TIES = 1 << 3,     /* sort or topk is not that of kernels/ties.c */
+    RUSH_QUIRK_OTHER_FACTORS = 1 << 4,  /* det or solve factors another matrix of a and a^T */
+    RUSH_QUIRK_OTHER_SAMPLERS = 1 << 5, /* they are not those of kernels/draw_rejection.c */
 } rush_quirk;
 
 typedef enum {

@@ -72,6 +72,7 @@ struct lowering {
     X(view)                                                                                        \
     X(arithmetic)                                                                                  \
     X(elementary)                                                                                  \
+    X(polygamma)                                                                                   \
     X(logic)                                                                                       \
     X(factory)                                                                                     \
     X(reduction)                                                                                   \

@@ -27,6 +27,9 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
     [RUSH_OP_EXPONENTIAL] = rush_draw_exponential,
     [RUSH_OP_PERMUTATION] = rush_draw_permutation,
     [RUSH_OP_CATEGORICAL] = rush_draw_categorical,
+    [RUSH_OP_GAMMA] = rush_draw_gamma,
+    [RUSH_OP_POISSON] = rush_draw_poisson,
+    [RUSH_OP_BINOMIAL] = rush_draw_binomial,
 };
 
 rush_status rush_call_routine(const rush_frame *frame, const rush_node *node,

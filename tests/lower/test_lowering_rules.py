@@ -14,7 +14,7 @@ Case = tuple[Callable[..., object], Callable[[int], list[torch.Tensor]], int]
 
 # A function, its inputs by size, and the greatest size that is compiled.
 RULES: dict[str, Case] = {
-    "lgamma": (lambda x: x.lgamma(), lambda n: [torch.rand(n) + 3], 256),
+    "lgamma": (lambda x: x.lgamma(), lambda n: [torch.rand(n).double() + 3], 256),
     "gelu": (lambda x: functional.gelu(x), lambda n: [randn(n, dtype=torch.float64)], 256),
     "bitwise_and": (lambda a, b: a & b, lambda n: [randn(n) > 0, randn(n) > 0], 1 << 15),
     "cummax": (lambda x: x.cummax(0), lambda n: [randn(n)], 1024),

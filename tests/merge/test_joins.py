@@ -144,7 +144,7 @@ def with_shrinking_sizes(x):
 def with_host_calls(x):
     x = x.abs() + 1
     for _ in range(16):
-        x = torch.digamma(x + 3) if coin() else x * 2
+        x = torch.special.i0e(x + 3) if coin() else x * 2
     return x
 
 

@@ -408,7 +408,7 @@ state = torch.zeros(100, 256)
 def run(x, limit):
     k = 0
     while k < limit:
-        x = torch.digamma(x + 2) if k % 100 == 0 else x * 0.5 + 1
+        x = torch.special.i0e(x + 2) if k % 100 == 0 else x * 0.5 + 1
         state[k % 100] = x
         k += 1
     return x

@@ -83,7 +83,7 @@ def test_unused_and_repeated_draws_still_advance_the_stream(compile):
 
 @same_as_eager
 def test_draws_interleave_with_eager_and_host_calls(compile):
-    draw = compile(lambda: (torch.rand(3), torch.poisson(torch.full((3,), 4.0)), torch.rand(3)))
+    draw = compile(lambda: (torch.rand(3), torch.empty(3).geometric_(0.2), torch.rand(3)))
     for _ in range(3):
         yield draw(), torch.randn(3), draw()
 

@@ -306,6 +306,15 @@ def linear_systems():
     return step, [(torch.randn(3 + 14 * k, 2 + k % 2),) for k in range(CALLS)]
 
 
+@case(ROUTINES)
+def draws_by_rejection():
+    def step(x):
+        counts = torch.poisson(x.abs() * 9)
+        return counts, torch.binomial(counts, x.abs() / 3), torch._sample_dirichlet(x * x)
+
+    return step, vectors(200)
+
+
 def training_step():
     model = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)

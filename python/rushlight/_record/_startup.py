@@ -17,6 +17,7 @@ import sys
 import sysconfig
 import types
 import typing
+import zlib
 
 import torch
 from torch.autograd.graph import get_gradient_edge
@@ -59,6 +60,8 @@ _SCALARS = "float32 float64 int32 int64".split()
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
+# What src/kernels/draw_rejection.c gives in _checksum_of_samplers.
+_SAMPLERS = 0xCBC5FCB3
 
 
 def _raise(error: BaseException) -> None:
@@ -170,6 +173,19 @@ def _layouts() -> dict[str, int]:
     }
 
 
+def _checksum_of_samplers(generator: torch.Generator) -> int:
+    """Meets each of their methods, in an order of memory that is not row-major."""
+    levels = (torch.arange(24, dtype=torch.float32).square() / 8).view(4, 6).t()
+    draws = (
+        torch._standard_gamma(levels, generator),
+        torch._sample_dirichlet(levels, generator),
+        torch.poisson(levels, generator),
+        torch.binomial(levels.floor(), levels.flip(0) / 70, generator),
+        torch.rand(6, 4, dtype=torch.float32, generator=generator),
+    )
+    return zlib.crc32(struct.pack("120f", *torch.cat(draws).flatten().tolist()))
+
+
 def probe_quirks() -> Quirk:
     """Where eager's arithmetic is not what the lowerings model, those operators stay with it."""
     quirks = Quirk(0)
@@ -190,6 +206,8 @@ def probe_quirks() -> Quirk:
     )
     if not wide.bfloat16().equal(narrow):
         quirks |= Quirk.OTHER_DRAWS
+    if _checksum_of_samplers(generator.manual_seed(1)) != _SAMPLERS:
+        quirks |= Quirk.OTHER_SAMPLERS
     if torch.tensor(1e6, dtype=torch.float32).to(torch.float8_e4m3fn).float().isnan():
         quirks |= Quirk.FP8_OVERFLOW
     order = (torch.arange(40, dtype=torch.float32) * 7 % 5).argsort()

@@ -1,5 +1,6 @@
 /* MT19937, and the samplers that are worth vectors. */
 #include "kernels/simd/box_muller.h"
+#include "kernels/simd/estimates.h"
 #include "kernels/simd/lanes.h"
 #include "kernels/stream.h"
 
@@ -52,14 +53,6 @@ static inline f32s low_24_bits(u32s words) {
     return __builtin_convertvector((i32s)(words & 0xFFFFFF), f32s);
 }
 
-/* Each word becomes the fraction of a power of two, since few CPUs convert 64-bit integers. */
-static inline f64s units_f64(const uint32_t *words) {
-    u64s pairs = *(const u64s *)words;
-    f64s high = (f64s)((pairs & 0x1FFFFF) | (u64s)splat_f64(0x1p31));
-    f64s low = (f64s)(pairs >> 32 | (u64s)splat_f64(0.5));
-    return (high - (0x1p31 + 0.5)) + low;
-}
-
 static void uniform_f32(void *values, const uint32_t *words, int count,
                         const rush_number *numbers) {
     f32s start = splat_f32((float)numbers[0].f), end = splat_f32((float)numbers[1].f);
@@ -110,19 +103,6 @@ static void integer(void *values, const uint32_t *words, int count, const rush_n
         u64s value = (u64s)remainder + base;
         STORE_WITHIN((uint64_t *)values, i, count, value);
     }
-}
-
-/* -log(value) for positive, normal numbers, with a relative error below 2^-48. */
-static inline f64s minus_log_f64(f64s value) {
-    const uint64_t root_of_half = 0x3FE6A09E667F3BCD, fraction = (UINT64_C(1) << 52) - 1;
-    u64s distance = (u64s)value + ((u64s)splat_f64(1) - root_of_half);
-    f64s minus_power = (0x1p52 + 1023) - (f64s)(distance >> 52 | (u64s)splat_f64(0x1p52));
-    f64s mantissa = (f64s)((distance & fraction) + root_of_half);
-    /* -log(m) = 2 atanh(s), and |s| < 0.172. */
-    f64s s = (1 - mantissa) / (1 + mantissa), square = s * s, series = splat_f64(2.0 / 17);
-#pragma GCC unroll 8
-    for (int k = 15; k > 0; k -= 2) series = series * square + 2.0 / k;
-    return minus_power * M_LN2 + series * s;
 }
 
 /* Eager rounds libm's f64 result to f32. A close estimate rounds alike unless it is next to a tie,

@@ -125,6 +125,14 @@ RUSH_MAY_INLINE rush_doubles rush_log1p_core(rush_doubles x) {
     return RUSH_NAN_UNLESS((x > -1) & (x < 0x1p1000), RUSH_ODD(x, size));
 }
 
+RUSH_INLINE rush_doubles rush_log_of_normal(rush_doubles x) {
+    rush_doubles rounder = v_splat_doubles(RUSH_ROUNDER_f64);
+    rush_double_words bits = (rush_double_words)x + (1ull << 51);
+    rush_doubles k = (rush_doubles)((bits >> 52) + (rush_double_words)rounder) - (rounder + 1023);
+    rush_double_words m = (bits << 12 >> 12) + (rush_double_words)v_splat_doubles(0.75);
+    return rush_log_of_double_parts((rush_doubles)m - 1, k);
+}
+
 /* These are just precise enough for f32. */
 
 /* Five terms of Lambert's continued fraction. */
@@ -184,6 +192,29 @@ RUSH_INLINE rush_doubles rush_atanh_core(rush_doubles x) {
     return RUSH_NAN_UNLESS(size < 1, result);
 }
 
+/* Stirling's series at x + 6, less log(x (x + 1) ... (x + 5)). That cancels near the roots 1 and 2,
+ * which have Taylor's series instead. */
+RUSH_MAY_INLINE rush_doubles rush_lgamma_core(rush_doubles x) {
+    rush_doubles far = x + 6, inverse = 1 / far, pair = x * (x + 5);
+    rush_doubles product = pair * (pair + 4) * (pair + 6);
+    rush_doubles value =
+        v_fma_doubles(far - 0.5, rush_log_of_normal(far), 0.9189385332046728 - far) -
+        rush_log_of_normal(product) +
+        inverse * RUSH_SERIES(inverse * inverse, 1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680,
+                              1.0 / 1188);
+    rush_doubles first = x - 1, second = x - 2;
+    value = RUSH_PICK(RUSH_SIZE(first) < 0x1p-8,
+                      first * RUSH_SERIES(first, -0.5772156649015329, 0.8224670334241132,
+                                          -0.4006856343865314, 0.2705808084277845) +
+                          0.0,
+                      value);
+    value = RUSH_PICK(
+        RUSH_SIZE(second) < 0x1p-8,
+        second * RUSH_SERIES(second, 0.42278433509846713, 0.3224670334241132, -0.0673523010531981),
+        value);
+    return RUSH_NAN_UNLESS((x > 0) & (x < 0x1p128), value);
+}
+
 RUSH_INLINE rush_doubles rush_hypot_core(rush_doubles a, rush_doubles b) {
     return rush_sqrt_doubles(a * a + b * b);
 }
@@ -203,6 +234,10 @@ RUSH_INLINE rush_doubles rush_hypot_core(rush_doubles a, rush_doubles b) {
 #define v_asinh_f32(x) RUSH_IN_DOUBLES(asinh, x)
 #define v_acosh_f32(x) RUSH_IN_DOUBLES(acosh, x)
 #define v_atanh_f32(x) RUSH_IN_DOUBLES(atanh, x)
+#define v_lgamma_f32(x)                                                                            \
+    rush_mend_f32(rush_lgamma, x,                                                                  \
+                  rush_round_to_f32(rush_lgamma_core(RUSH_LOW_DOUBLES(x)),                         \
+                                    rush_lgamma_core(RUSH_HIGH_DOUBLES(x))))
 
 RUSH_INLINE v_f32 v_hypot_f32(v_f32 a, v_f32 b) {
     rush_doubles low = rush_hypot_core(RUSH_LOW_DOUBLES(a), RUSH_LOW_DOUBLES(b));

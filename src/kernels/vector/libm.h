@@ -57,7 +57,6 @@ RUSH_DEFINE_MENDING(f32)
 RUSH_MAY_INLINE double rush_lgamma(double x) { return lgamma_r(x, &(int){0}); }
 
 #define v_erfc_f32(x) rush_map_precisely_f32(erfc, x)
-#define v_lgamma_f32(x) rush_map_precisely_f32(rush_lgamma, x)
 
 #if RUSH_HAS_64
 long double tanhl(long double), acoshl(long double), erfcl(long double);
@@ -110,6 +109,7 @@ RUSH_MAY_INLINE long double rush_lgammal(long double x) { return lgammal_r(x, &(
 #define v_asinh_f32(x) rush_map_precisely_f32(asinh, x)
 #define v_acosh_f32(x) rush_map_precisely_f32(acosh, x)
 #define v_atanh_f32(x) rush_map_precisely_f32(atanh, x)
+#define v_lgamma_f32(x) rush_map_precisely_f32(rush_lgamma, x)
 #define v_atan2_f32(a, b) rush_map_pairs_f32(atan2f, a, b)
 #define v_hypot_f32(a, b) rush_map_pairs_f32(hypotf, a, b)
 #define v_exp_f64(x) rush_map_f64(exp, x)
