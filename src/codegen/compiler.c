@@ -94,8 +94,8 @@ uint64_t rush_compiler_identity(void) {
     return hash;
 }
 
-static rush_status start_with(const char *flags, const char *stem, pid_t *child,
-                              rush_error *error) {
+rush_status rush_compiler_start(const char *stem, const char *flags, pid_t *child,
+                                rush_error *error) {
     command_line line = base_command();
     add_words(&line, flags);
     add_word(&line, rush_path_of("%s.c", stem).text);
@@ -113,10 +113,6 @@ static rush_status start_with(const char *flags, const char *stem, pid_t *child,
     if (!fault) return RUSH_OK;
     return rush_fail(error, RUSH_NO_COMPILER, "cannot run the C compiler '%s': %s",
                      rush_compiler_command(), strerror(fault));
-}
-
-rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error) {
-    return start_with("", stem, child, error);
 }
 
 static rush_status wait_for(const char *stem, pid_t child, bool *interrupted, bool *crashed,
@@ -145,6 +141,6 @@ rush_status rush_compiler_wait(const char *stem, pid_t child, bool *interrupted,
     rush_status status = wait_for(stem, child, interrupted, &crashed, &first);
     if (status == RUSH_OK) return RUSH_OK;
     if (!crashed || *interrupted) return rush_fail(error, status, "%s", first.message);
-    status = start_with("-O1", stem, &child, error);
+    status = rush_compiler_start(stem, "-O1", &child, error);
     return status == RUSH_OK ? wait_for(stem, child, interrupted, &crashed, error) : status;
 }

@@ -11,8 +11,10 @@ const char *rush_compiler_command(void);
 /* Changes with the compiler, its flags and the instruction set. */
 uint64_t rush_compiler_identity(void);
 
-/* Begins to build `stem`.so from `stem`.c, with the compiler's messages going to `stem`.log. */
-rush_status rush_compiler_start(const char *stem, pid_t *child, rush_error *error);
+/* Begins to build `stem`.so from `stem`.c, with the compiler's messages going to `stem`.log.
+ * `flags` follow the usual ones. */
+rush_status rush_compiler_start(const char *stem, const char *flags, pid_t *child,
+                                rush_error *error);
 
 /* Sets `*interrupted` if Ctrl-C has ended the compiler. */
 rush_status rush_compiler_wait(const char *stem, pid_t child, bool *interrupted, rush_error *error);

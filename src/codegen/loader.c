@@ -51,12 +51,13 @@ typedef struct {
     long long bytes; /* of their bodies */
 } known_kernels;
 
-/* Apart, since one thread may load a hot function while another loads kernels. */
-static known_kernels kernels, hot_functions;
+/* Apart, since one thread may load for a run while another loads for a plan. */
+static known_kernels for_plans, for_runs;
 
 /* One run of the compiler. Its kernels share a lane size, which the prelude is read with. */
 typedef struct {
     bool wide;
+    bool is_scalar;
     rush_writer text;
     rush_path stem;
     pid_t compiler;
@@ -136,7 +137,8 @@ static rush_status start_unit(unit *job, rush_error *error) {
     if (!rush_write_file(source.text, "wbe", job->text.text, job->text.length))
         return rush_fail(error, RUSH_NO_COMPILER, "cannot write %s: %s", source.text,
                          strerror(errno));
-    return rush_compiler_start(job->stem.text, &job->compiler, error);
+    /* On scalar code, -O2 takes half as long again and gains next to nothing. */
+    return rush_compiler_start(job->stem.text, job->is_scalar ? "-O1" : "", &job->compiler, error);
 }
 
 static rush_status load_unit(batch *work, int number, rush_error *error) {
@@ -222,14 +224,14 @@ static void find_or_note_missing(batch *work, known_kernel *entry, const rush_so
     RUSH_PUSH(&work->arena, work->missing, entry);
 }
 
-rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
-                              rush_error *error) {
+static rush_status load_kernels(known_kernels *known, rush_source *const *sources, int count,
+                                int *runs, rush_error *error) {
     if (!count) return RUSH_OK;
     batch *work = open_batch();
     uint64_t toolchain = rush_hash_bytes(rush_compiler_identity(), PRELUDE, sizeof PRELUDE);
     known_kernel **entries = RUSH_NEW(&work->arena, known_kernel *, count);
     for (int k = 0; k < count; k++) {
-        entries[k] = entry_for(&kernels, sources[k], toolchain);
+        entries[k] = entry_for(known, sources[k], toolchain);
         find_or_note_missing(work, entries[k], sources[k]);
     }
     rush_status status = RUSH_OK;
@@ -243,14 +245,23 @@ rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
     return status;
 }
 
+rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
+                              rush_error *error) {
+    return load_kernels(&for_plans, sources, count, runs, error);
+}
+
+bool rush_load_deferred_kernels(rush_source *const *sources, int count, int *runs) {
+    return load_kernels(&for_runs, sources, count, runs, &(rush_error){""}) == RUSH_OK;
+}
+
 rush_any_function *rush_load_hot_function(const char *prelude, const char *definition, int *runs) {
     batch *work = open_batch();
     const rush_source source = {.body = definition};
-    known_kernel *entry =
-        entry_for(&hot_functions, &source,
-                  rush_hash_bytes(rush_compiler_identity(), prelude, strlen(prelude)));
+    known_kernel *entry = entry_for(
+        &for_runs, &source, rush_hash_bytes(rush_compiler_identity(), prelude, strlen(prelude)));
     find_or_note_missing(work, entry, &source);
     if (work->missing.count) {
+        work->units[0].is_scalar = true;
         rush_put_line(&work->units[work->unit_count++].text, "%s%s\nint %s%s", OPENING, prelude,
                       entry->name, definition);
         build_units(work, runs, &(rush_error){""});
@@ -259,4 +270,4 @@ rush_any_function *rush_load_hot_function(const char *prelude, const char *defin
     return (rush_any_function *)entry->function;
 }
 
-long long rush_kernel_bytes(void) { return kernels.bytes; }
+long long rush_kernel_bytes(void) { return for_plans.bytes; }

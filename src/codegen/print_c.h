@@ -15,6 +15,7 @@ typedef struct {
     rush_accesses pointers; /* each points at its statement's `offset` */
     rush_expr_list numbers;
     rush_kernel_function *function; /* set by rush_load_kernels */
+    bool is_deferred;               /* it is not wanted yet: see hot/defer.h */
 } rush_source;
 
 rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel);

@@ -538,6 +538,10 @@ static void put_elementary(printer *print, const rush_reference *reference) {
 
 static void put_reference(printer *print, const rush_reference *reference) {
     rush_writer *out = &print->tables;
+    if (reference->is_real) {
+        rush_put(out, "{.bits = 0x%" PRIx64 "}", reference->address.bits);
+        return;
+    }
     if (reference->constant) {
         const int *number =
             rush_table_find(&print->known_constants, (uintptr_t)reference->constant, NULL, NULL);

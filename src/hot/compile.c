@@ -6,22 +6,27 @@
 #include <string.h>
 
 #include "codegen/loader.h"
+#include "hot/defer.h"
 #include "hot/print.h"
 #include "support/isa.h"
 #include "support/text.h"
 
 enum {
     FIRST_DUE = 256,
-    RARER = 64, /* a block is printed with one that has run at most this much more often */
+    /* A block is printed with a due one if it has had FEWEST_RUNS, and is at most so much rarer. */
+    FEWEST_RUNS = 64,
+    RARER = 64,
+    /* Blocks are printed a second time only to gain this part of their time. */
+    PART_TO_REPRINT = 8,
     /* In nanoseconds. */
     COMPILER_START = 25000000,
     TEXT_BYTE = 2000,
+    KERNEL = 10000000,
     ENTRY = 50,
-    /* A function is built once it would have gained this part of its price. Eager takes many times
-     * that for the same steps, so the program has by then saved more than it is about to spend. */
+    /* Code is built once it would have gained this part of its price. Eager takes many times that
+     * for the same steps, so the program has by then saved more than it is about to spend. */
     PART_FOR_A_LOOP = 32,
     PART_OTHERWISE = 8,
-    REPRINTING = 16, /* times the price, since what has a function gains nothing from another */
 };
 
 static const char PRELUDE[] = {
@@ -42,26 +47,27 @@ static rush_heat *heat_of(const attempt *work, const rush_block *block) {
 static bool is_hot(const void *context, const rush_block *block) {
     const attempt *work = context;
     const rush_heat *heat = heat_of(work, block);
-    return heat->is_printed || (heat->runs + 1) * RARER > work->runs;
+    return heat->is_printed ||
+           heat->runs >= RUSH_MAX(RUSH_MIN(work->runs / 4, FEWEST_RUNS), work->runs / RARER);
 }
 
 /* How many times as often its blocks must have run for the function to be worth its price. */
 static double shortfall(const attempt *work, const rush_hot_source *source) {
+    const rush_program *program = work->frame->program;
     double gain = source->has_loop ? 0 : -(double)work->runs * ENTRY;
-    double price = COMPILER_START + (double)strlen(source->definition) * TEXT_BYTE;
-    bool adds = !heat_of(work, source->function.blocks.items[0])->entry;
+    bool adds = !heat_of(work, source->function.blocks.items[0])->entry, reprints = false;
     for (int k = 0; k < source->blocks.count; k++) {
-        const rush_block *block = source->function.blocks.items[k];
-        const rush_heat *heat = heat_of(work, block);
-        const rush_printed_block *printed = &source->blocks.items[k];
+        const rush_heat *heat = heat_of(work, source->function.blocks.items[k]);
+        reprints |= heat->is_printed;
         adds |= !heat->is_printed;
-        gain += (double)heat->runs * printed->gain;
-        if (heat->is_printed) price += (double)printed->text_bytes * TEXT_BYTE * REPRINTING;
+        gain += (double)heat->runs * source->blocks.items[k].gain;
     }
     if (!adds || source->blocks.count == source->function.join_count) return INFINITY;
-    if (work->frame->program->forced_heat) return 0;
-    return gain > 0 ? price / gain / (source->has_loop ? PART_FOR_A_LOOP : PART_OTHERWISE)
-                    : INFINITY;
+    if (program->forced_heat) return 0;
+    if (gain <= 0 || (reprints && gain * PART_TO_REPRINT < (double)program->hot_work))
+        return INFINITY;
+    const double price = COMPILER_START + (double)strlen(source->definition) * TEXT_BYTE;
+    return price / gain / (source->has_loop ? PART_FOR_A_LOOP : PART_OTHERWISE);
 }
 
 /* The elementary functions are the library's, so CC must not have changed how a kernel has them. */
@@ -96,6 +102,7 @@ static void install(const attempt *work, const rush_hot_source *source, rush_hot
     function->addresses = addresses;
     function->code = code;
     program->hot_functions++;
+    program->hot_work = 0;
     for (int k = 0; k < function->blocks.count; k++) {
         rush_heat *heat = heat_of(work, function->blocks.items[k]);
         heat->is_printed = true;
@@ -114,12 +121,31 @@ static void put_off(const attempt *work, const rush_block *block, double factor)
     heat->due = RUSH_MAX(heat->due, (int64_t)due);
 }
 
+/* For a block that no function would take. Returns the shortfall. */
+static double try_compiling_kernels(attempt *work) {
+    rush_frame *frame = work->frame;
+    const double gain = (double)work->runs * rush_deferred_loss(work->block->plan);
+    if (gain == 0) return INFINITY;
+    const double factor =
+        (COMPILER_START + (double)work->block->plan->steps.count * KERNEL) / gain / PART_FOR_A_LOOP;
+    if (factor > 1 && !frame->program->forced_heat) return factor;
+    frame->host->step_aside(frame->host);
+    rush_compile_deferred(&work->scratch, frame->program, &frame->program->hot_compiler_runs);
+    return INFINITY;
+}
+
 static void try_printing(attempt *work) {
     rush_frame *frame = work->frame;
     const rush_block *start = work->block;
     while (start->parent && !start->is_join) start = start->parent;
     const rush_hot_source source =
         rush_print_hot(&work->scratch, frame->program, start, is_hot, work);
+    bool has_block = false;
+    RUSH_EACH (block, source.function.blocks) has_block |= *block == work->block;
+    if (!has_block) {
+        put_off(work, work->block, try_compiling_kernels(work));
+        return;
+    }
     double factor = shortfall(work, &source);
     if (factor <= 1) {
         frame->host->step_aside(frame->host);
@@ -129,7 +155,6 @@ static void try_printing(attempt *work) {
         factor = INFINITY;
     }
     RUSH_EACH (block, source.function.blocks) put_off(work, *block, factor);
-    put_off(work, work->block, factor);
 }
 
 static void note_hot(rush_frame *frame, const rush_block *block) {
@@ -149,6 +174,7 @@ void rush_reset_heat(rush_program *program) {
     rush_arena_free(&program->hot_arena);
     program->heat = NULL;
     program->note_hot = NULL;
+    program->hot_work = 0;
     const char *forced = getenv("RUSHLIGHT_HOT_AFTER");
     program->forced_heat = forced ? (int)RUSH_MIN(strtoul(forced, NULL, 10), INT32_MAX) : 0;
     if (!program->native || program->device || (forced && *forced && !program->forced_heat)) return;

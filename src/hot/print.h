@@ -28,12 +28,12 @@ typedef struct {
     const rush_link *constant;
     rush_op op; /* from kernels/elementary.h, on `dtype` */
     rush_dtype dtype;
+    bool is_real; /* it is no address but a number */
 } rush_reference;
 
 /* In nominal nanoseconds, for one of the function's blocks. */
 typedef struct {
     double gain; /* of a run, over the step interpreter */
-    size_t text_bytes;
     bool is_entry;
 } rush_printed_block;
 

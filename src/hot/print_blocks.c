@@ -6,6 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "hot/defer.h"
 #include "hot/printer.h"
 #include "support/pool.h"
 
@@ -32,7 +33,6 @@ typedef struct {
     rush_block_filter *is_wanted;
     const void *context;
     RUSH_LIST(join *) joins;
-    rush_writer declarations;
     const join *current;
     double work; /* of all its blocks */
 } function_printer;
@@ -233,14 +233,14 @@ static join *join_for(function_printer *work, const rush_block *block) {
         if ((*node)->binds) {
             const char *name = rush_hot_name(print, 'n');
             RUSH_PUSH(print->arena, made->numbers, name);
-            rush_put_line(&work->declarations, "%s %s;", rush_hot_number_type((*node)->binds),
+            rush_put_line(&print->declarations, "%s %s;", rush_hot_number_type((*node)->binds),
                           name);
             continue;
         }
         variable value = new_variable(print, (*node)->dtype, dense_count(*node));
         if (value.is_local) value.spill = take_lasting(print, RUSH_CACHE_LINE);
         RUSH_PUSH(print->arena, made->tensors, value);
-        declare(&work->declarations, &value);
+        declare(&print->declarations, &value);
     }
     print->source.function.most_parameters =
         RUSH_MAX(print->source.function.most_parameters, made->tensors.count);
@@ -330,7 +330,7 @@ static void print_steps(function_printer *work, const rush_block *block, int num
         gain += rush_hot_print_step(print, &plan->steps.items[print->step]);
     print->step = -1;
     rush_hot_evaluate(print, &plan->on_exit, rush_hot_fail(print, true));
-    print->source.blocks.items[number].gain = gain;
+    print->source.blocks.items[number].gain = gain + rush_deferred_loss(plan);
     work->work += work_of(block) + gain / 8;
 }
 
@@ -342,11 +342,9 @@ static void print_block(function_printer *work, const rush_block *block, int par
     printer *print = &work->print;
     const rush_plan *plan = block->plan;
     const int number = add_block(print, block);
-    const size_t length = print->out.length;
     print_steps(work, block, number);
     if (block->jump) print_jump(work, block);
     if (block->returns) print_return(print, block);
-    print->source.blocks.items[number].text_bytes = print->out.length - length;
     if (block->jump) return;
     RUSH_EACH (link, plan->exports) print->kept[link->number] = print->cells[link->cell];
     print_successors(work, block, number, exports + plan->exports.count);
@@ -430,23 +428,26 @@ static const char OPENING[] = "(rush_hot_state *state, int entry) {\n"
                               "    int64_t jumps = 0;\n"
                               "    int outcome;\n";
 
-rush_hot_source rush_print_hot(rush_arena *arena, const rush_program *program,
-                               const rush_block *start, rush_block_filter *is_wanted,
-                               const void *context) {
+static rush_hot_source print_function(rush_arena *arena, const rush_program *program,
+                                      const rush_block *start, rush_block_filter *is_wanted,
+                                      const void *context, int normals_generator) {
     function_printer work = {
-        {arena, program, .out.depth = 1,
-         .names = RUSH_NEW(arena, const char *, program->graph.exprs.all.count),
-         .kept = RUSH_NEW(arena, const variable *, program->kept_count)},
-        is_wanted,
-        context,
-        .declarations.depth = 1};
+        .print = {.arena = arena,
+                  .program = program,
+                  .out.depth = 1,
+                  .declarations.depth = 1,
+                  .normals_generator = normals_generator,
+                  .names = RUSH_NEW(arena, const char *, program->graph.exprs.all.count),
+                  .kept = RUSH_NEW(arena, const variable *, program->kept_count)},
+        .is_wanted = is_wanted,
+        .context = context};
     printer *print = &work.print;
     join_for(&work, start);
     print->source.blocks.items[0].is_entry = true;
     for (int k = 0; k < work.joins.count; k++) print_join(&work, work.joins.items[k]);
 
     const rush_writer joins = print->out;
-    print->out = work.declarations;
+    print->out = print->declarations;
     for (int k = work.joins.count - 1; k >= 0; k--)
         if (print->source.blocks.items[work.joins.items[k]->number].is_entry)
             print_entry(print, work.joins.items[k], !k);
@@ -456,5 +457,43 @@ rush_hot_source rush_print_hot(rush_arena *arena, const rush_program *program,
     free(joins.text);
     print->source.function.join_count = work.joins.count;
     print->source.function.enough_jumps = (int)(1 + WORK_BETWEEN_PAUSES / (1 + work.work));
+    print->source.function.work_of_a_jump =
+        (int)(work.work / RUSH_MAX(print->source.function.jumpers.count, 1));
     return print->source;
+}
+
+static bool draws_only_ahead(const rush_hot_source *source, int64_t generator) {
+    RUSH_EACH (block, source->function.blocks) {
+        if (!(*block)->plan) continue;
+        RUSH_EACH (step, (*block)->plan->steps) {
+            const rush_node *draw = rush_hot_draw_of(step);
+            if (draw && draw->attrs[0] == generator && !rush_hot_can_draw_ahead(step)) return false;
+        }
+    }
+    return true;
+}
+
+/* Any other draw from it would make the estimates void. */
+static int generator_to_draw_ahead(const rush_hot_source *source) {
+    RUSH_EACH (block, source->function.blocks) {
+        if (!(*block)->plan || !source->has_loop) continue;
+        RUSH_EACH (step, (*block)->plan->steps) {
+            if (rush_hot_can_draw_ahead(step))
+                return draws_only_ahead(source, step->node->attrs[0]) ? (int)step->node->attrs[0]
+                                                                      : -1;
+        }
+    }
+    return -1;
+}
+
+rush_hot_source rush_print_hot(rush_arena *arena, const rush_program *program,
+                               const rush_block *start, rush_block_filter *is_wanted,
+                               const void *context) {
+    const rush_hot_source plain = print_function(arena, program, start, is_wanted, context, -1);
+    const int generator = generator_to_draw_ahead(&plain);
+    if (generator < 0) return plain;
+    /* It may not come to the same blocks, since its text differs and counts of runs grow. */
+    const rush_hot_source ahead =
+        print_function(arena, program, start, is_wanted, context, generator);
+    return draws_only_ahead(&ahead, generator) ? ahead : plain;
 }

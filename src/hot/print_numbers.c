@@ -70,11 +70,15 @@ static const spelling BY_POW = {
     NULL, "!__builtin_isfinite($0 = ((double (*)(double, double))$3.function)($1, $2)) && "
           "__builtin_isfinite($1) && __builtin_isfinite($2)"};
 
-/* In hexadecimal with no point, which printf would write in the user's locale. */
+/* In hexadecimal with no point, which printf would write in the user's locale. The compiler does
+ * not see a number that it might fold away, since x * 1 flushes a subnormal x where that mode is
+ * set. */
 static const char *real_literal(printer *print, rush_number number) {
     const double size = fabs(number.f);
     if (!(size >= FLT_MIN && size <= FLT_MAX) || (float)size == 1)
-        return rush_hot_text(print, "rush_opaque(0x%" PRIx64 ")", (uint64_t)number.i);
+        return rush_hot_text(
+            print, "%s.real",
+            rush_hot_refer(print, (rush_reference){{.real = number.f}, .is_real = true}));
     int exponent;
     const uint64_t digits = (uint64_t)ldexp(frexp(size, &exponent), DBL_MANT_DIG);
     const int zeros = __builtin_ctzll(digits);

@@ -150,6 +150,10 @@ void rush_hot_print_scalars(printer *print, const rush_scalar_code *code) {
             holds = holds ? rush_hot_text(print, "%s & %s", holds, first) : first;
         } else if (statement->op == RUSH_OP_STORE) {
             rush_put_line(&print->out, "%s = %s;", element_of(print, names, statement), first);
+        } else if (statement->op == RUSH_OP_FILL && rush_is_floating(statement->dtype)) {
+            names[statement - code->items] =
+                rush_hot_text(print, "(%s)%s", rush_hot_type(statement->dtype),
+                              rush_hot_number(print, statement->number));
         } else {
             const char *value = value_of(print, code, names, statement);
             names[statement - code->items] = rush_hot_name(print, 'v');

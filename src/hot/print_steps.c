@@ -6,9 +6,10 @@
 
 #include "hot/printer.h"
 #include "runtime/band.h"
+#include "runtime/normals_ahead.h"
 
 /* The nanoseconds that each way gains. */
-enum { INLINE_GAIN = 30, KERNEL_GAIN = 15, INTERPRETER_GAIN = 5 };
+enum { PRODUCT_GAIN = 50, INLINE_GAIN = 30, KERNEL_GAIN = 15, INTERPRETER_GAIN = 5 };
 
 /* Work ----------------------------------------------------------------------------------------- */
 
@@ -97,13 +98,18 @@ static void publish_band(printer *print, const rush_band *band) {
     publish_pointer(print, &band->draw.pointer);
 }
 
-static double call_interpreter(printer *print, const rush_step *step) {
+static void publish_step(printer *print, const rush_step *step) {
     const rush_node *node = step->node;
     if (step->band) publish_band(print, step->band);
     if (node) rush_node_each_expr(node, rush_hot_publish, print);
     for (int k = 0; k < (node ? node->input_count : step->inputs != NULL); k++)
         publish_place(print, &step->inputs[k]);
     publish_place(print, &step->result);
+}
+
+static double call_interpreter(printer *print, const rush_step *step) {
+    const rush_node *node = step->node;
+    publish_step(print, step);
     rush_put_line(&print->out, "if (RUSH_SELDOM(!state->take_step(state, %d, %d))) %s",
                   print->block, print->step, rush_hot_fail(print, false));
     if (node && node->binds)
@@ -128,6 +134,24 @@ static double allocate(printer *print, const rush_step *step) {
     rush_put_line(&print->out, "char *const %s = cells[%d].data;", made->name, step->result.cell);
     print->cells[step->result.cell] = made;
     return 0;
+}
+
+static double print_product(printer *print, const rush_step *step) {
+    bool is_fixed = rush_dims_constant(&step->result.window->strides);
+    for (int k = 0; k < step->node->input_count; k++)
+        is_fixed &= rush_dims_constant(&step->inputs[k].window->sizes) &&
+                    rush_dims_constant(&step->inputs[k].window->strides);
+    if (!is_fixed) return call_interpreter(print, step);
+    const char *memo = rush_hot_name(print, 'm');
+    rush_put_line(&print->declarations, "rush_product_memo %s;", memo);
+    rush_put_line(&print->declarations, "%s.words[0] = 0;", memo);
+    publish_step(print, step);
+    rush_put_line(&print->out,
+                  "if (RUSH_SELDOM(!((_Bool (*)(rush_hot_state *, int, int, rush_product_memo *))"
+                  "%s.function)(state, %d, %d, &%s))) %s",
+                  rush_hot_refer(print, RUSH_REFERENCE_TO(rush_hot_multiply)), print->block,
+                  print->step, memo, rush_hot_fail(print, false));
+    return PRODUCT_GAIN;
 }
 
 /* Kernels -------------------------------------------------------------------------------------- */
@@ -250,6 +274,10 @@ static const char *draw_value(printer *print, const rush_node *node) {
     const char *words[] = {NULL, rush_hot_number(print, node->exprs[0]),
                            rush_hot_number(print, node->exprs[node->expr_count - 1]),
                            rush_hot_type(node->dtype), generator};
+    if (node->op == RUSH_OP_NORMAL && node->attrs[0] == print->normals_generator) {
+        words[0] = rush_hot_refer(print, RUSH_REFERENCE_TO(rush_take_normal_slowly));
+        return rush_hot_fill_in(print, "rush_take_normal(state->normals, $4, $1, $2, $0)", words);
+    }
     if (node->op == RUSH_OP_NORMAL) {
         words[0] = rush_hot_refer(print, RUSH_REFERENCE_TO(rush_next_normal));
         return rush_hot_fill_in(
@@ -258,9 +286,25 @@ static const char *draw_value(printer *print, const rush_node *node) {
     }
     const bool is_uniform = node->op == RUSH_OP_UNIFORM;
     words[0] = draw_unit(print, generator, is_uniform ? node->dtype : RUSH_F64);
+    if (node->op == RUSH_OP_EXPONENTIAL) {
+        words[2] = rush_hot_refer(print, node->dtype == RUSH_F32
+                                             ? RUSH_REFERENCE_TO(rush_exponential_f32_of)
+                                             : RUSH_REFERENCE_TO(rush_exponential_f64_of));
+        return rush_hot_fill_in(print, "(($3 (*)(double, double))$2.function)($0, $1)", words);
+    }
     if (!is_uniform) return rush_hot_fill_in(print, "$0 < $1", words);
     if (is_real(node->exprs[0], 0) && is_real(node->exprs[1], 1)) return words[0];
     return rush_hot_fill_in(print, "rush_spread_$3($0, $1, $2)", words);
+}
+
+const rush_node *rush_hot_draw_of(const rush_step *step) {
+    const rush_node *node = step->band ? step->band->draw.node : step->node;
+    return node && rush_op_is(node->op, RUSH_DRAWS) ? node : NULL;
+}
+
+bool rush_hot_can_draw_ahead(const rush_step *step) {
+    return step->node && step->node->op == RUSH_OP_NORMAL && step->node->dtype == RUSH_F32 &&
+           !step->discarded && few_elements(&step->result);
 }
 
 static double print_draw(printer *print, const rush_step *step) {
@@ -276,7 +320,9 @@ static double print_draw(printer *print, const rush_step *step) {
 static double print_node(printer *print, const rush_step *step) {
     switch (step->node->op) {
     case RUSH_OP_ITEM: return print_item(print, step);
+    case RUSH_OP_MATMUL: return print_product(print, step);
     case RUSH_OP_UNIFORM:
+    case RUSH_OP_EXPONENTIAL:
     case RUSH_OP_NORMAL:
     case RUSH_OP_BERNOULLI: return print_draw(print, step);
     case RUSH_OP_REQUIRE:

@@ -31,10 +31,16 @@ const char *rush_hot_fill_in(printer *print, const char *pattern, const char *co
     return text;
 }
 
+/* Kernels that share a prebuilt function here have their own texts in an export. */
+static bool are_alike(const rush_reference *a, const rush_reference *b) {
+    return a->address.bits == b->address.bits && a->is_real == b->is_real &&
+           (!a->launch || !b->launch || a->launch->source.body == b->launch->source.body);
+}
+
 const char *rush_hot_refer(printer *print, rush_reference reference) {
     int place = 0;
     while (place < print->source.references.count &&
-           print->source.references.items[place].address.data != reference.address.data)
+           !are_alike(&print->source.references.items[place], &reference))
         place++;
     if (place == print->source.references.count)
         RUSH_PUSH(print->arena, print->source.references, reference);

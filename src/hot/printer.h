@@ -20,8 +20,9 @@ typedef struct {
     rush_arena *arena;
     const rush_program *program;
     rush_hot_source source;
-    rush_writer out;
+    rush_writer out, declarations; /* the latter for the whole function */
     int name_count;
+    int normals_generator; /* the one that is drawn from ahead, or -1 */
 
     const char **names;      /* of the numbers that are in scope, by id */
     rush_expr_list in_scope; /* those, oldest first */
@@ -87,6 +88,9 @@ double rush_hot_step_work(const rush_block *block, const rush_step *step);
 
 /* Returns the nanoseconds that it gains over the step interpreter. */
 double rush_hot_print_step(printer *print, const rush_step *step);
+
+const rush_node *rush_hot_draw_of(const rush_step *step); /* or NULL */
+bool rush_hot_can_draw_ahead(const rush_step *step);
 
 void rush_hot_publish_window(printer *print, const rush_window *window);
 

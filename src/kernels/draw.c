@@ -151,6 +151,16 @@ static void sample_exponential_f64(void *values, const uint32_t *words, int coun
         ((double *)values)[i] = rush_exponential_f64(words, numbers[0].f);
 }
 
+double rush_exponential_f64_of(double unit, double rate) { return -1 / rate * log1p(-unit); }
+
+/* log is the quicker, and rounds as log1p does unless it is next to a tie. */
+float rush_exponential_f32_of(double unit, double rate) {
+    const double estimate = (0 - log(1 - unit)) * (1 / rate);
+    const float value = (float)(estimate * (1 - 0x1p-44));
+    if (value == (float)(estimate * (1 + 0x1p-44))) return value;
+    return (float)rush_exponential_f64_of(unit, rate);
+}
+
 rush_status rush_draw_exponential(const rush_routine_call *call) {
     if (call->result->dtype == RUSH_F64)
         return fill_result(

@@ -37,6 +37,10 @@ void rush_torch_generator_seed(rush_torch_generator *generator, uint64_t seed);
 uint32_t rush_next_word(rush_torch_generator *generator);
 double rush_next_normal(rush_torch_generator *generator); /* standard, by the serial method */
 
+/* One exponential value, from one between 0 and 1. */
+float rush_exponential_f32_of(double unit, double rate);
+double rush_exponential_f64_of(double unit, double rate);
+
 double rush_python_random(rush_python_generator *generator);
 int64_t rush_python_bits(rush_python_generator *generator, int bits);       /* 0 to 63 bits */
 int64_t rush_python_below(rush_python_generator *generator, int64_t limit); /* limit > 0 */

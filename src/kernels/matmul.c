@@ -267,8 +267,12 @@ rush_status rush_matmul_by(const rush_product_kernels *kernels, const rush_routi
     choose_method(&job);
     if (call->end_row) return multiply_rows(&job, call->first_row, call->end_row);
     int workers = workers_for(&job);
-    if (workers == 1 && job.batch_count == 1)
+    if (workers == 1 && job.batch_count == 1) {
+        const int right = job.method == kernels->by_panels ? 2 : !job.transposed;
+        if (call->chosen)
+            *call->chosen = (rush_chosen_product){job.method, job.product, job.transposed, right};
         return job.method(&job.product) ? RUSH_OK : RUSH_NO_MEMORY;
+    }
     atomic_init(&job.failed, false);
     rush_parallel(workers, multiply_share, &job);
     return job.failed ? RUSH_NO_MEMORY : RUSH_OK;

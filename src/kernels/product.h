@@ -50,6 +50,13 @@ typedef struct {
                  int64_t columns);
 } rush_product_kernels;
 
+/* A matmul that is one product on one thread. It serves again for operands that lie alike. */
+typedef struct rush_chosen_product {
+    rush_product_method *method;
+    rush_product product;
+    int left, right; /* the inputs that are its a and its b */
+} rush_chosen_product;
+
 RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f32);
 RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_f64);
 RUSH_DECLARE_PER_ISA(const rush_product_kernels, rush_product_bf16); /* for AVX-512 alone */

@@ -18,6 +18,7 @@ typedef struct {
     void *generator;            /* for a draw: the rush_torch_generator that attrs[0] names */
     rush_choice choice;
     int64_t first_row, end_row; /* a matmul makes only these, counted over its batch; or zeros */
+    struct rush_chosen_product *chosen; /* a matmul may note here how to take it again */
 } rush_routine_call;
 
 /* Returns RUSH_OK, RUSH_NO_MEMORY, or RUSH_CHECK_FAILED where its comment says so. */

@@ -63,6 +63,11 @@ typedef struct {
 
 RUSH_DECLARE_PER_ISA(const rush_random_kernels, rush_random);
 
+/* Two standard values of the serial method from each four words, to within a few ulp. `pairs` is a
+ * multiple of 8. */
+typedef void rush_normal_estimator(double *values, const uint32_t *words, int pairs);
+RUSH_DECLARE_PER_ISA(rush_normal_estimator, rush_estimate_normals);
+
 typedef void rush_half_rounder(rush_dtype dtype, uint16_t *halves, const float *values, int count);
 RUSH_DECLARE_PER_ISA(rush_half_rounder, rush_round_to_halves);
 

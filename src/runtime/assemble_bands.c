@@ -34,6 +34,18 @@ static rush_source source_of(const rush_schedule *schedule, const rush_kernel *k
     return source;
 }
 
+static int copied_bytes(const rush_kernel *kernel, const rush_accesses *pointers) {
+    if (kernel->extents.rank != 1 || kernel->statements.count != 2 || pointers->count != 2)
+        return 0;
+    const rush_statement *load = pointers->items[0], *store = pointers->items[1];
+    const bool copies = load->op == RUSH_OP_LOAD && store->op == RUSH_OP_STORE &&
+                        !store->bypasses && rush_is(load->strides.at[0], 1) &&
+                        rush_is(store->strides.at[0], 1);
+    return copies && load->dtype == store->dtype && rush_dtype_size(load->dtype) <= 8
+               ? (int)rush_dtype_size(load->dtype)
+               : 0;
+}
+
 static void add_launch(rush_plan *plan, rush_band *band, const rush_schedule *schedule,
                        rush_kernel *kernel, rush_table *tiles) {
     rush_arena *arena = schedule->arena;
@@ -45,6 +57,7 @@ static void add_launch(rush_plan *plan, rush_band *band, const rush_schedule *sc
                             .rows = rush_kernel_rows(schedule->pool, kernel),
                             .elements = rush_dims_product(schedule->pool, &kernel->extents),
                             .is_static = rush_dims_constant(&kernel->extents)};
+    launch->copied_bytes = copied_bytes(kernel, &launch->source.pointers);
     launch->pointers = RUSH_NEW(arena, rush_pointer, launch->source.pointers.count);
     for (int k = 0; k < launch->source.pointers.count; k++) {
         const rush_statement *access = launch->source.pointers.items[k];

@@ -235,6 +235,8 @@ bool rush_band_is_small(const rush_band *band) {
 }
 
 rush_status rush_run_band(rush_frame *frame, const rush_band *band) {
+    rush_status (*const interpret)(const rush_frame *, const rush_band *) = band->interpret;
+    if (interpret) return interpret(frame, band);
     if (band->is_small && !band->choice.split) {
         const int64_t units = band->units->value.i;
         const rush_band_run whole = {frame, band, .units = units};

@@ -35,7 +35,6 @@ typedef struct {
 
 enum { RUSH_LONG_WORK = 20000 }; /* nanoseconds that are worth stepping aside for */
 
-struct rush_frame;
 struct rush_tally;
 
 typedef struct rush_host rush_host;

@@ -7,17 +7,8 @@
 
 #include "runtime/program.h"
 
-typedef struct {
-    rush_hot_state state;
-    rush_frame *frame;
-    const rush_hot_function *function;
-    rush_status failure;
-    rush_cell *held; /* the parameters that it began with */
-    int held_count;
-} hot_run;
-
 static bool take_hot_step(rush_hot_state *state, int block, int step) {
-    hot_run *run = (hot_run *)state;
+    rush_hot_run *run = (rush_hot_run *)state;
     const rush_plan *plan = run->function->blocks.items[block]->plan;
     run->frame->cell_count = plan->cell_count;
     const rush_status status = rush_run_step(run->frame, &plan->steps.items[step]);
@@ -44,7 +35,7 @@ static bool addresses_tell_parameters(const rush_frame *frame, const rush_plan *
     return true;
 }
 
-static void hold_parameters(hot_run *run, const rush_plan *join) {
+static void hold_parameters(rush_hot_run *run, const rush_plan *join) {
     /* A parameter that nothing reads has no memory, but the code passes it on all the same. */
     static const int64_t zeros[RUSH_MOST_LOCAL_ELEMENTS];
     rush_frame *frame = run->frame;
@@ -59,7 +50,7 @@ static void hold_parameters(hot_run *run, const rush_plan *join) {
     frame->owners.count = 0;
 }
 
-static void keep_address(hot_run *run, char *data, int place) {
+static void keep_address(rush_hot_run *run, char *data, int place) {
     rush_cell *cell = &(rush_cell){.data = data};
     for (int k = 0; k < run->held_count; k++)
         if (run->held[k].data == data) cell = &run->held[k];
@@ -67,7 +58,7 @@ static void keep_address(hot_run *run, char *data, int place) {
 }
 
 /* Returns the count of the exports down to this block's. */
-static int keep_values(hot_run *run, const rush_block *block) {
+static int keep_values(rush_hot_run *run, const rush_block *block) {
     int count = 0;
     if (!block || !block->plan) return count; /* the root */
     if (block->is_join) {
@@ -83,7 +74,7 @@ static int keep_values(hot_run *run, const rush_block *block) {
     return count;
 }
 
-static rush_status take_outcome(hot_run *run, int outcome) {
+static rush_status take_outcome(rush_hot_run *run, int outcome) {
     rush_frame *frame = run->frame;
     if (outcome >= 0) {
         frame->block = run->function->blocks.items[outcome];
@@ -99,7 +90,7 @@ static rush_status take_outcome(hot_run *run, int outcome) {
 }
 
 /* Returns the count of all the jumps. */
-static int64_t report_jumps(const hot_run *run) {
+static int64_t report_jumps(const rush_hot_run *run) {
     rush_host *host = run->frame->host;
     const rush_tally *tallies = run->state.tallies;
     const int count = run->function->jumpers.count;
@@ -128,14 +119,16 @@ static rush_status call_function(rush_frame *frame, const rush_hot_entry *entry,
     rush_cell held[function->most_parameters + 1];
     rush_tally tallies[function->jumpers.count + 1];
     for (int k = 0; k < function->jumpers.count; k++) tallies[k] = (rush_tally){0};
-    hot_run run = {{frame->values, frame->inputs, frame->cells, frame->generators,
-                    &frame->journal.complete, function->addresses, NULL, NULL, parameters, exports,
-                    tallies, enough, take_hot_step},
-                   frame,
-                   function,
-                   RUSH_CHECK_FAILED,
-                   held,
-                   0};
+    rush_normals_ahead normals;
+    normals.used = normals.count = normals.reach = 0;
+    rush_hot_run run = {{frame->values, frame->inputs, frame->cells, frame->generators,
+                         &frame->journal.complete, function->addresses, NULL, NULL, parameters,
+                         exports, tallies, enough, take_hot_step, &normals},
+                        frame,
+                        function,
+                        RUSH_CHECK_FAILED,
+                        held,
+                        0};
     if (function->lasting_bytes &&
         !(run.state.lasting = take_lasting(frame, function->lasting_bytes)))
         return RUSH_NO_MEMORY;
@@ -145,9 +138,14 @@ static rush_status call_function(rush_frame *frame, const rush_hot_entry *entry,
         return RUSH_NO_MEMORY;
     if (frame->block->is_join) hold_parameters(&run, frame->block->plan);
     const rush_status status = take_outcome(&run, function->code(&run.state, entry->block));
+    if (normals.used) normals.catch_up(&normals);
     rush_scratch_restore(mark);
     for (int k = 0; k < run.held_count; k++) rush_release_cell(frame, &held[k]);
-    *paused = report_jumps(&run) >= enough && status == RUSH_OK && frame->block->is_join;
+    const int64_t jumps = report_jumps(&run);
+    if (jumps && frame->program->note_hot)
+        atomic_fetch_add_explicit(&frame->program->hot_work, jumps * function->work_of_a_jump,
+                                  memory_order_relaxed);
+    *paused = jumps >= enough && status == RUSH_OK && frame->block->is_join;
     return status;
 }
 

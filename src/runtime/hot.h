@@ -15,7 +15,8 @@ typedef struct {
     const rush_address *addresses;
     int join_count, most_parameters, most_exports;
     int temporary_bytes, lasting_bytes;
-    int enough_jumps; /* that take a fraction of a millisecond */
+    int enough_jumps;   /* that take a fraction of a millisecond */
+    int work_of_a_jump; /* in nanoseconds, roughly */
 } rush_hot_function;
 
 typedef struct {
@@ -31,6 +32,16 @@ typedef struct {
     bool is_printed;
 } rush_heat;
 
+/* One call of a function, which knows only the `state`. */
+typedef struct {
+    rush_hot_state state;
+    rush_frame *frame;
+    const rush_hot_function *function;
+    rush_status failure;
+    rush_cell *held; /* the parameters that it began with */
+    int held_count;
+} rush_hot_run;
+
 enum { RUSH_MOST_LOCAL_ELEMENTS = 8 }; /* of a value that the code keeps in variables */
 
 /* The code's failures are negative. Step -1 is none of the block's. */
@@ -41,6 +52,9 @@ static inline int rush_hot_failure(int block, int step, bool lacks_number) {
 /* Runs hot functions from the frame's block, if any begins there, and leaves the frame as the step
  * interpreter would have. */
 rush_status rush_run_hot(rush_frame *frame);
+
+/* As take_step, for a matmul whose sizes and strides are constants. */
+bool rush_hot_multiply(rush_hot_state *state, int block, int number, rush_product_memo *memo);
 
 /* For the operations on numbers that the code does not spell out. */
 bool rush_hot_apply(int op, bool on_reals, rush_number a, rush_number b, rush_number *out);

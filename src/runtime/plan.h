@@ -35,7 +35,8 @@ typedef struct {
     rush_pointer *pointers;
     const rush_expr *rows, *elements;
     int bytes_per_element;
-    bool is_static; /* its extents, offsets and strides are constants */
+    int copied_bytes; /* of an element, if it only copies one run of them to another; or 0 */
+    bool is_static;   /* its extents, offsets and strides are constants */
 } rush_launch;
 
 typedef struct {
@@ -45,7 +46,9 @@ typedef struct {
     rush_draw_price price;
 } rush_tile_draw;
 
-typedef struct {
+struct rush_frame;
+
+typedef struct rush_band {
     RUSH_LIST(rush_launch *) launches;
     const rush_expr *units;
     rush_expr_list tile_bytes; /* of each tile buffer, over all the units */
@@ -53,6 +56,8 @@ typedef struct {
     bool is_small; /* so there is nothing to decide in a run */
     rush_choice choice;
     rush_tile_draw draw;
+    /* Runs it for as long as its kernels are deferred. */
+    rush_status (*_Atomic interpret)(const struct rush_frame *frame, const struct rush_band *band);
 } rush_band;
 
 /* A value that never leaves its chain, so that a worker needs room for its own rows alone. */

@@ -3,6 +3,7 @@
 
 #include "codegen/loader.h"
 #include "hot/compile.h"
+#include "hot/defer.h"
 #include "ir/verify.h"
 #include "runtime/detach.h"
 #include "runtime/drops.h"
@@ -205,14 +206,20 @@ static void plan_blocks(void *context) {
     RUSH_LIST(rush_block *) blocks = {0};
     for (rush_block *block = &work->program->graph.root; (block = rush_block_next(block));)
         RUSH_PUSH(&work->scratch, blocks, block);
+    rush_reset_heat(work->program);
+    const bool defers =
+        work->program->heat && (work->program->forced_heat || rush_has_loop(&work->program->graph));
     while (blocks.count) {
         rush_block *block = blocks.items[--blocks.count];
         if (block->plan && !needs_of(work->program, block)->stale) continue;
         (block->is_join ? plan_join : plan_block)(work->program, block);
-        RUSH_EACH (source, block->plan->sources) RUSH_PUSH(&work->scratch, work->sources, *source);
+        if (defers) rush_defer_kernels(block->plan);
+        RUSH_EACH (source, block->plan->sources) {
+            if (!(*source)->function && !(*source)->is_deferred)
+                RUSH_PUSH(&work->scratch, work->sources, *source);
+        }
     }
     rush_plan_drops(work->program, &work->scratch);
-    rush_reset_heat(work->program);
 }
 
 static void abandon_planning(void *context) { rush_program_clear(((planning *)context)->program); }

@@ -28,7 +28,8 @@ typedef struct rush_program {
     rush_heat *heat;                                              /* by block */
     void (*note_hot)(rush_frame *frame, const rush_block *block); /* once its runs are due */
     rush_arena hot_arena;
-    int forced_heat; /* the runs that make a block hot, whatever that costs; or 0 */
+    _Atomic(int64_t) hot_work; /* nominal nanoseconds in hot functions, since the last was built */
+    int forced_heat;           /* the runs that make a block hot, whatever that costs; or 0 */
     int hot_functions, hot_compiler_runs; /* so far */
 } rush_program;
 

@@ -156,7 +156,7 @@ def test_the_tables_have_every_member_that_a_run_reads(routines):
     # Export has no devices, host calls or tuning, and a run fills in the rest for itself.
     assert missing == {
         *("program.device", "program.spare", "program.revision", "step.host_results"),
-        *("step.choice", "band.choice"),
+        *("step.choice", "band.choice", "program.hot_work"),
     }
 
 

@@ -39,7 +39,8 @@ def as_bits(rows):
 
 def same_when_hot(scenario):
     """As `same_as_eager`, against a run that has no hot functions. After 1 run all blocks are
-    printed at once; after 70 only those that have run, so that runs come and go."""
+    printed at once; after 70 only those that have run, so that runs come and go. Until
+    then small kernels are interpreted."""
 
     @functools.wraps(scenario)
     def test(monkeypatch, **arguments):
@@ -57,7 +58,7 @@ def same_when_hot(scenario):
 
         expected, recordings, none = outcome(0)
         assert expected and not any(none)
-        for runs in (1, 70):
+        for runs in (1, 70, 10**9):
             actual, hot_recordings, counts = outcome(runs)
             assert all(counts) or runs > 1
             assert hot_recordings == recordings
@@ -189,6 +190,28 @@ def test_draws(compile):
 
     for low, count in ((0.5, 200), (-1.5, 301), (0.25, 2), (1.0, 400)):
         yield function(torch.zeros(3), low, count)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@same_when_hot
+def test_normal_draws_that_are_estimated_ahead(compile, size):
+    """A mean that cancels most of some values brings them next to ties."""
+
+    @compile
+    def function(mean, count):
+        path = []
+        for _ in range(count):
+            path.append(torch.empty(size).normal_(mean, 2.5))
+        return torch.stack(path)
+
+    for mean, count in ((0.5, 201), (0.25, 40_000), (1e-3, 3), (-0.0, 777)):
+        yield function(mean, count)
+        torch.rand(1)
+    for place in range(300, 310):
+        torch.manual_seed(0)
+        cancelled = [torch.randn((), dtype=torch.float64) for _ in range(place)][-1].item()
+        torch.manual_seed(0)
+        yield function(-2.5 * cancelled, 400)
 
 
 # Loops

@@ -199,6 +199,8 @@ def a_walk_of_scalars():
             x = (weights @ x).tanh() + 0.1 * torch.randn(3)
             wide = wide.abs().pow(0.5) + math.sin(time) * torch.rand(3, dtype=torch.float64).exp()
             time += 0.125 + torch.rand(()).item() % 0.25
+        while x[0] < 3:
+            x = x + torch.empty(3).normal_(0.02, 0.1)
         return x, wide
 
     return step, vectors()

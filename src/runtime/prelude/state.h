@@ -6,12 +6,28 @@
 typedef union {
     const void *data;
     void (*function)(void);
+    double real; /* one that the compiler is not to see */
+    uint64_t bits;
 } rush_address;
+
+/* Room for how a matmul was last taken. It is empty while the first word is 0. */
+typedef struct {
+    uint64_t words[16];
+} rush_product_memo;
 
 /* How often one block has jumped, and the count of all jumps as of its last. */
 typedef struct rush_tally {
     int64_t count, last;
 } rush_tally;
+
+/* Estimates of a generator's next normal values: see runtime/normals_ahead.h. */
+typedef struct rush_normals_ahead {
+    int used, count;
+    int reach; /* the pairs to estimate next */
+    rush_torch_generator *generator;
+    void (*catch_up)(struct rush_normals_ahead *ahead); /* due while any are used */
+    double values[128];
+} rush_normals_ahead;
 
 typedef struct rush_hot_state {
     rush_number *values;
@@ -30,6 +46,7 @@ typedef struct rush_hot_state {
 
     /* Runs a step on the cells and values. False if that has failed. */
     _Bool (*take_step)(struct rush_hot_state *state, int block, int step);
+    rush_normals_ahead *normals;
 } rush_hot_state;
 
 /* Begins at one of its joins. Returns the block after which it has ended, or a failure. */
