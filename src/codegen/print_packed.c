@@ -40,6 +40,7 @@ static bool can_be_packed(const printer *print, const rush_statement *statement,
     switch (statement->op) {
     case RUSH_OP_LOAD: /* an index that varies has another size */
     case RUSH_OP_STORE:
+    case RUSH_OP_BITCAST:
     case RUSH_OP_SELECT:
     case RUSH_OP_NOT: return true;
     default:
@@ -92,8 +93,8 @@ static void print_packed_value(printer *print, const rush_statement *statement, 
     } else if (statement->op == RUSH_OP_CAST) {
         const bool of_truth = operand(print, statement, 0)->dtype == RUSH_BOOL;
         rush_put(out, of_truth ? "(%s & 1)" : "%s", first);
-    } else if (statement->op == RUSH_OP_NOT) {
-        rush_put(out, "~%s", first);
+    } else if (statement->op == RUSH_OP_NOT || statement->op == RUSH_OP_BITCAST) {
+        rush_put(out, statement->op == RUSH_OP_NOT ? "~%s" : "%s", first);
     } else if (statement->op == RUSH_OP_SELECT) {
         rush_put(out, "(%s & %s) | (~%s & %s)", first, args[1].text, first, args[2].text);
     } else {

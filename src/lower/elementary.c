@@ -15,7 +15,7 @@ static bool lower_binary(lowering *ctx) {
 static bool lower_sign_change(lowering *ctx) {
     const bool is_binary = ctx->variant == RUSH_OP_COPYSIGN;
     if (!rush_is_narrow(ctx->dtype)) return is_binary ? lower_binary(ctx) : lower_unary(ctx);
-    if (rush_is_too_narrow(ctx, 2)) return false;
+    if (rush_is_too_narrow(ctx, 2, true)) return false;
     rush_node *bits[2], *sign = constant_of(ctx, RUSH_I16, INT16_MIN);
     for (int k = 0; k <= is_binary; k++)
         bits[k] =

@@ -46,9 +46,24 @@ bool rush_scatter_is_slower(lowering *ctx, const rush_node *source) {
     return rush_host_is_quicker(ctx, element_count(ctx, &source->sizes), MOST_SCATTERED);
 }
 
-bool rush_is_too_narrow(lowering *ctx, int64_t bytes) {
+static bool reads_long_rows(const lowering *ctx) {
+    enum { LONG_ROW = 256 };
+    const rush_aten_call *call = ctx->call;
+    for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++) {
+        if (arg->kind != RUSH_ARG_TENSOR) continue;
+        const int last = arg->tensor->sizes.rank - 1;
+        if (last < 0 || arg->tensor->dtype != ctx->dtype ||
+            !rush_is(arg->tensor->strides.at[last], 1) ||
+            rush_typical(arg->tensor->sizes.at[last]) < LONG_ROW)
+            return false;
+    }
+    return true;
+}
+
+bool rush_is_too_narrow(lowering *ctx, int64_t bytes, bool is_bitwise) {
     enum { MOST_NARROW_ELEMENTS = 1 << 15 };
     const rush_aten_call *call = ctx->call;
+    if (is_bitwise && reads_long_rows(ctx)) return false;
     /* AVX-512 widens and packs in one instruction each, which is quick enough for all but bool. */
     if (rush_current_isa() == RUSH_ISA_AVX512 && ctx->dtype != RUSH_BOOL) return false;
     for (const rush_arg *arg = call->args; arg < call->args + call->arg_count; arg++) {

@@ -193,7 +193,8 @@ static bool compute(rush_trace *trace, application *app) {
     for (int k = 0; app->targets && k < call->result_count; k++)
         need_independent_target(app, app->targets[k].tensor);
     const bool calculates = (app->row->traits & OPERAND_COUNT) && !(app->row->traits & MOVES);
-    if (ctx->declined || (calculates && rush_is_too_narrow(ctx, 1))) return false;
+    if (ctx->declined || (calculates && rush_is_too_narrow(ctx, 1, app->row->traits & BITWISE)))
+        return false;
     const rush_block *block = rush_trace_block(trace);
     const int first = block->nodes.count;
     if (!(call->gpu ? rush_lower_on_gpu(ctx, app->row) : app->row->lower(ctx)) || ctx->declined ||

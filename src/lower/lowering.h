@@ -34,6 +34,7 @@ enum {
     ALLOCATES = 1 << 7,   /* it computes nothing, so it suits any device */
     RANDOM = 1 << 8,
     SEARCHES = 1 << 9, /* it promotes its operands, yet is not pointwise */
+    BITWISE = 1 << 10,
 };
 
 typedef struct lowering lowering;
@@ -305,8 +306,8 @@ bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first);
 bool rush_scatter_is_slower(lowering *ctx, const rush_node *source);
 
 /* For a pointwise operator that only reads inputs, and has nothing wider than this. A kernel spends
- * 32 bits of a vector on each element. */
-bool rush_is_too_narrow(lowering *ctx, int64_t bytes);
+ * 32 bits of a vector on each element, except for bitwise work on long rows. */
+bool rush_is_too_narrow(lowering *ctx, int64_t bytes, bool is_bitwise);
 
 /* Pieces that several families share ----------------------------------------------------------- */
 

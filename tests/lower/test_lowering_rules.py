@@ -16,7 +16,7 @@ Case = tuple[Callable[..., object], Callable[[int], list[torch.Tensor]], int]
 RULES: dict[str, Case] = {
     "lgamma": (lambda x: x.lgamma(), lambda n: [torch.rand(n).double() + 3], 256),
     "gelu": (lambda x: functional.gelu(x), lambda n: [randn(n, dtype=torch.float64)], 256),
-    "bitwise_and": (lambda a, b: a & b, lambda n: [randn(n) > 0, randn(n) > 0], 1 << 15),
+    "bitwise_and": (lambda a, b: a & b, lambda n: [randn(n, 2) > 0, randn(n, 2) > 0], 1 << 14),
     "cummax": (lambda x: x.cummax(0), lambda n: [randn(n)], 1024),
     "cumsum": (lambda x: x.cumsum(0), lambda n: [ramp(4, n)], 4096),
     "unique_consecutive": (lambda x: x.unique_consecutive(), lambda n: [ramp(n) // 3], 4096),
@@ -29,6 +29,13 @@ def test_operator_is_left_to_pytorch_above_a_size(name: str) -> None:
     function, inputs, greatest = RULES[name]
     check(function, inputs(greatest), compare=close)
     check(function, inputs(greatest + 1), compare=close, host_ops=[name])
+
+
+def test_bitwise_work_on_long_rows_is_compiled() -> None:
+    x = torch.arange(-(2**15), 2**15 - 3, dtype=torch.int16)
+    numbers = x.view(torch.bfloat16).nan_to_num()
+    check(lambda a, b: (a.abs(), -a, a.copysign(b)), [numbers, numbers.flip(0)], backend="native")
+    check(lambda a, b: (a & b, ~a), [x % 3 > 0, x % 5 > 0], backend="native")
 
 
 def test_logic_on_computed_masks_stays_in_its_kernel() -> None:
