@@ -35,8 +35,10 @@ enum {
     /* Without news: enough to meet the likely sides of a loop's branches, or a list's growth. */
     RUSH_TURNS_BEFORE_STOPPING = 24,
     RUSH_STRAIGHT_TURNS_BEFORE_STOPPING = 6,
-    /* What another recording costs at the least, with its compiler, and what an operator does. */
+    /* What another recording costs at the least, with its compiler, and what costs as much as an
+       operator. */
     RUSH_OPERATORS_PER_RECORDING = 1000,
+    RUSH_INSTRUCTIONS_PER_OPERATOR = 50,
     RUSH_ELEMENTS_PER_OPERATOR = 50000,
     /* Of a loop that only Python's state ends. It may be waiting for a flag, so it is rolled. */
     RUSH_MOST_PLAIN_TURNS = 2000,

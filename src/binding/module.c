@@ -96,6 +96,26 @@ static PyObject *frame_slot(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return Py_NewRef(value ? value : empty);
 }
 
+/* copy_rows(tensor): a list of new tensors, for a contiguous one on the CPU. */
+static PyObject *copy_rows(PyObject *Py_UNUSED(module), PyObject *tensor) {
+    rush_array all;
+    if (!rush_is_tensor(tensor) || rush_tensor_device(tensor) || !rush_tensor_array(tensor, &all) ||
+        !all.rank)
+        return PyErr_Format(PyExc_TypeError, "expected a tensor with rows on the CPU");
+    rush_array row = {.dtype = all.dtype, .rank = all.rank - 1};
+    memcpy(row.sizes, all.sizes + 1, sizeof(int64_t) * (size_t)row.rank);
+    memcpy(row.strides, all.strides + 1, sizeof(int64_t) * (size_t)row.rank);
+    const size_t bytes = (size_t)rush_array_count(&row) * rush_dtype_size(all.dtype);
+    PyObject *rows = PyList_New(all.sizes[0]);
+    for (int64_t k = 0; rows && k < all.sizes[0]; k++) {
+        PyObject *copy = rush_new_tensor(&row);
+        if (copy && bytes) memcpy(row.data, (char *)all.data + bytes * (size_t)k, bytes);
+        PyList_SET_ITEM(rows, k, copy);
+        if (!copy) Py_CLEAR(rows);
+    }
+    return rows;
+}
+
 /* call_handling(exception, function, args, **kwargs): as from inside an `except` block. */
 static PyObject *call_handling(PyObject *Py_UNUSED(module), PyObject *arguments,
                                PyObject *keywords) {
@@ -152,6 +172,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"native_base", native_base, METH_O, NULL},
                                   {"source_of_argument", source_of_argument, METH_O, NULL},
                                   {"contrary_site", rush_function_contrary_site, METH_O, NULL},
+                                  {"copy_rows", copy_rows, METH_O, NULL},
                                   {"frame_slot", frame_slot, METH_VARARGS, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
                                    METH_VARARGS | METH_KEYWORDS, NULL},

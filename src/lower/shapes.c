@@ -111,7 +111,8 @@ static const rush_expr *width_of_window(lowering *ctx, const rush_arg *start, co
         return NULL;
     const rush_expr *width = minus(ctx, end->number, start->number);
     if (!rush_is_constant(width) || width->value.i < 0) return NULL;
-    const rush_expr *fits = both(ctx, not_negative(ctx, start->number), not_negative(ctx, minus(ctx, size, end->number)));
+    const rush_expr *fits = both(ctx, not_negative(ctx, start->number),
+                                 not_negative(ctx, minus(ctx, size, end->number)));
     return decide(ctx, fits) ? width : NULL;
 }
 

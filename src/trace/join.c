@@ -78,18 +78,24 @@ bool rush_passage_has_widened(const rush_passage *passage, const rush_buffer *bu
     return widening_of(passage, buffer);
 }
 
-static const rush_expr *widened_size(rush_trace *trace, rush_passage *passage, const rush_expr *size) {
+static const rush_expr *widened_size(rush_trace *trace, rush_passage *passage,
+                                     const rush_expr *size) {
     RUSH_EACH (number, passage->widened) {
-        const rush_expr *excess = rush_expr2(trace->pool, RUSH_EXPR_SUB, size, passage->arguments.items[*number]);
+        const rush_expr *excess =
+            rush_expr2(trace->pool, RUSH_EXPR_SUB, size, passage->arguments.items[*number]);
         if (rush_is_constant(excess))
-            return rush_expr2(trace->pool, RUSH_EXPR_ADD, passage->parameters.items[*number], excess);
+            return rush_expr2(trace->pool, RUSH_EXPR_ADD, passage->parameters.items[*number],
+                              excess);
     }
     RUSH_PUSH(&passage->arena, passage->widened, passage->parameters.count);
     return add_parameter(trace, passage, size, true);
 }
 
-void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buffer *buffer, uint32_t dims) {
-    if (buffer->input >= 0 || rush_table_find(&passage->known_buffers, (uintptr_t)buffer, NULL, NULL)) return;
+void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buffer *buffer,
+                        uint32_t dims) {
+    if (buffer->input >= 0 ||
+        rush_table_find(&passage->known_buffers, (uintptr_t)buffer, NULL, NULL))
+        return;
     int by_stride[RUSH_MAX_RANK];
     rush_stride_order(trace, &buffer->strides, by_stride);
     const rush_dims row_major = rush_dense_strides(trace->pool, &buffer->sizes, NULL);
@@ -98,13 +104,16 @@ void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buf
     if (!rush_dims_equal(&dense, &buffer->strides)) return;
     widening made = {{buffer->sizes, buffer->strides}, {.sizes = buffer->sizes}};
     for (int d = 0; d < dense.rank; d++)
-        made.after.sizes.at[d] = dims >> d & 1 ? widened_size(trace, passage, buffer->sizes.at[d])
-                                               : rename_expr(trace, passage, buffer->sizes.at[d], true, 0);
+        made.after.sizes.at[d] = dims >> d & 1
+                                     ? widened_size(trace, passage, buffer->sizes.at[d])
+                                     : rename_expr(trace, passage, buffer->sizes.at[d], true, 0);
     made.after.strides = rush_dense_strides(trace->pool, &made.after.sizes, order);
-    rush_table_add(&passage->arena, &passage->layouts, (uintptr_t)buffer, rush_arena_copy(&passage->arena, &made, sizeof made));
+    rush_table_add(&passage->arena, &passage->layouts, (uintptr_t)buffer,
+                   rush_arena_copy(&passage->arena, &made, sizeof made));
 }
 
-static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, const rush_buffer *given) {
+static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage,
+                                  const rush_buffer *given) {
     rush_buffer buffer = *given;
     const widening *widened = widening_of(passage, given);
     if (widened) {
@@ -118,8 +127,9 @@ static rush_buffer renamed_buffer(rush_trace *trace, rush_passage *passage, cons
 }
 
 /* A size or a stride of a view. One that is its widened buffer's own along that axis stays so. */
-static const rush_expr *renamed_along(rush_trace *trace, rush_passage *passage, const rush_expr *expr,
-                                      const rush_dims *before, const rush_dims *after, int axis) {
+static const rush_expr *renamed_along(rush_trace *trace, rush_passage *passage,
+                                      const rush_expr *expr, const rush_dims *before,
+                                      const rush_dims *after, int axis) {
     const bool follows = axis != RUSH_NO_AXIS && before->at[axis] == expr;
     return follows ? after->at[axis] : rename_expr(trace, passage, expr, true, 0);
 }
@@ -128,8 +138,12 @@ static rush_tensor renamed_tensor(rush_trace *trace, rush_passage *passage, rush
     const widening *widened = tensor.flat ? NULL : widening_of(passage, tensor.buffer);
     rush_map map = *tensor.map;
     for (int d = 0; widened && d < tensor.sizes.rank; d++) {
-        map.sizes.at[d] = tensor.sizes.at[d] = renamed_along(trace, passage, tensor.sizes.at[d], &widened->before.sizes, &widened->after.sizes, map.axis[d]);
-        tensor.strides.at[d] = renamed_along(trace, passage, tensor.strides.at[d], &widened->before.strides, &widened->after.strides, map.axis[d]);
+        map.sizes.at[d] = tensor.sizes.at[d] =
+            renamed_along(trace, passage, tensor.sizes.at[d], &widened->before.sizes,
+                          &widened->after.sizes, map.axis[d]);
+        tensor.strides.at[d] =
+            renamed_along(trace, passage, tensor.strides.at[d], &widened->before.strides,
+                          &widened->after.strides, map.axis[d]);
     }
     if (!widened) {
         rename_dims(trace, passage, &tensor.sizes);

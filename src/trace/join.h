@@ -14,7 +14,7 @@ typedef struct {
     RUSH_LIST(rush_tensor *) tensors;
     RUSH_LIST(rush_buffer *) buffers; /* that are not inputs */
     RUSH_LIST(const rush_expr *) arguments, parameters;
-    RUSH_LIST(int) widened;  /* the parameters that stand for whole sizes */
+    RUSH_LIST(int) widened; /* the parameters that stand for whole sizes */
     rush_table renamed, known_tensors, known_buffers, layouts;
 } rush_passage;
 
@@ -22,7 +22,8 @@ void rush_passage_add_word(rush_passage *passage, uint64_t word);
 
 /* Before the buffer's first tensor is added: makes a parameter of each size in the mask, whatever
  * it is now. Sizes that differ by a constant share one. Only a dense buffer is widened. */
-void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buffer *buffer, uint32_t dims);
+void rush_passage_widen(rush_trace *trace, rush_passage *passage, const rush_buffer *buffer,
+                        uint32_t dims);
 bool rush_passage_has_widened(const rush_passage *passage, const rush_buffer *buffer);
 
 /* False if the host holds on to its memory, which a join could then not take over. */

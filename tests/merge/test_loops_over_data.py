@@ -1,4 +1,4 @@
-"""Loops roll over tensors and lists too, nested and short ones by their work, whatever they append."""
+"""Loops roll whatever they go over and whatever they append, and short ones by their work."""
 
 import collections
 import dataclasses
@@ -142,9 +142,9 @@ ROLLED = {
     "dataclasses": appending(lambda x, i: Step(x, x[0].item())),
     "slots": appending(lambda x, i: Frozen(x, i % 2 == 0)),
     "namespaces": appending(lambda x, i: types.SimpleNamespace(state=x)),
-    "fields": then(lambda x, i: (x, x.sum()), lambda s: [torch.stack(f) for f in zip(*s)]),
-    "mapped fields": then(lambda x, i: (x, x + 1), lambda s: [*map(torch.cat, zip(*s))]),
-    "named fields": then(Pair, lambda s: torch.tensor(Pair(*zip(*s)).reward)),
+    "fields": then(lambda x, i: (x, x.sum()), lambda s: [torch.stack(f) for f in zip(*s, strict=True)]),
+    "mapped fields": then(lambda x, i: (x, x + 1), lambda s: [*map(torch.cat, zip(*s, strict=True))]),
+    "named fields": then(Pair, lambda s: torch.tensor(Pair(*zip(*s, strict=True)).reward)),
     "attributes": then(lambda x, i: Step(x, 1.0), lambda s: torch.stack([t.state for t in s])),
     "keys": then(lambda x, i: {"x": x, "i": i}, lambda s: torch.tensor([t["i"] for t in s])),
     "discounted": then(lambda x, i: x.sum(), discounted),
@@ -230,14 +230,16 @@ IRREGULAR = {
     "renamed": then(lambda x, i: Step(x, 1.0), renamed),
     "handed on": then(lambda x, i: x, lambda s: (s[7], s[7].view(3), s)),
     "identity": then(lambda x, i: x, lambda s: (s[7] is s[7], id(s[8]) == id(s[8]))),
-    "hashed": then(lambda x, i: x, lambda s: (s[7] in {s[7]}, len(dict(zip(s, s))))),
+    "hashed": then(lambda x, i: x, lambda s: (s[7] in {s[7]}, len(dict(zip(s, s, strict=True))))),
     "reshaped": then(lambda x, i: x, lambda s: (s[7].unsqueeze_(0).ndim, s[7].ndim)),
     "strided": then(lambda x, i: torch.outer(x, x).t(), lambda s: s[7] + 1),
     "outside": then(lambda x, i: x, lambda s: attempt(lambda: s[len(s)])),
-    "joined fields": then(lambda x, i: (i, i), lambda s: sum(zip(*s), ())),
-    "a field": then(lambda x, i: (x, i), lambda s: (type(f := next(zip(*s))) is tuple, f)),
+    "joined fields": then(lambda x, i: (i, i), lambda s: sum(zip(*s, strict=True), ())),
+    "a field": then(lambda x, i: (x, i), lambda s: (type(f := next(zip(*s, strict=True))) is tuple, f)),
     "other keys": appending(lambda x, i: {"a" if i < 50 else "b": x}),
-    "strict": lambda n: attempt(lambda: [a + b for a, b in zip(ramp(n), range(n + 1), strict=True)]),
+    "strict": lambda n: attempt(
+        lambda: [a + b for a, b in zip(ramp(n), range(n + 1), strict=True)]
+    ),
     **{f.__name__: f for f in (kept_while_it_changes, relinked)},
     **{f.__name__: f for f in (resized_while_it_runs, sharing_an_iterator)},
 }
@@ -430,3 +432,33 @@ def test_a_growing_size_that_python_needs(compile):
         return x
 
     yield function(ramp(3)), function(ramp(3) + 1)
+
+
+def grow(x, depth):
+    if not depth:
+        return (x + torch.randint(5, (3,))) % 7, 1
+    left, count = grow(x, depth - 1)
+    if left.sum() % 5 == 0:
+        return left, count
+    right, more = grow(left, depth - 1)
+    return (left + right) % 7, count + more
+
+
+class Tree:
+    def __init__(self):
+        self.visits = 0
+
+    def descend(self, x):
+        self.visits += 1
+        if torch.rand(()) < 0.6:
+            return x + 1
+        return torch.stack([self.descend(x * k % 7) for k in (2, 3)]).sum(0) % 7
+
+
+@pytest.mark.parametrize("kind", ["function", "method"])
+@same_as_eager(recordings=40, native=True)
+def test_a_recursion_whose_depth_depends_on_data(compile, kind):
+    tree = Tree()
+    function = compile({"function": lambda x: grow(x, 7), "method": tree.descend}[kind])
+    for _ in range(150):
+        yield function(ramp(3)), tree.visits

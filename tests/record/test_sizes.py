@@ -127,3 +127,10 @@ def test_symbols_have_pythons_arithmetic(compile, name, kind):
     calculate = compile(ARITHMETIC[name])
     for a, b in (1, 2), (0, 1), (-1, 2), (7, -2), (-7, -3), (5, 0), (3, 3), (5, 2):
         yield attempt(calculate, kind(a), kind(b))
+
+
+@same_as_eager(recordings=3)
+def test_a_test_of_a_size_is_passed_as_a_flag(compile):
+    function = compile(lambda x: (x.sum(0, keepdim=len(x) > 4), torch.full((), len(x) > 6)))
+    for count in range(2, 12):
+        yield function(torch.ones(count, 2))

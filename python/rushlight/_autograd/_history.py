@@ -106,7 +106,11 @@ def _saved_by(node: Any) -> list[Saved] | None:
 def _is_broken(node: Any) -> bool:
     """Whether the function has freed or overwritten what the node needs, so that it would raise."""
     saved = _saved_by(node)
-    return saved is None or isinstance(node, Spent._backward_cls) or not all(map(Saved.is_intact, saved))
+    return (
+        saved is None
+        or isinstance(node, Spent._backward_cls)
+        or not all(map(Saved.is_intact, saved))
+    )
 
 
 def _first_of(wanted: set[Any], roots: list[GradientEdge], group: set[Any]) -> set[Any]:

@@ -31,7 +31,7 @@ def _leaves_if_spent(session: Session, tensor: torch.Tensor, others: list[Any]) 
     leaves = [node for node in nodes if is_leaf(node)]
     inner = [node for node in nodes if not is_leaf(node)]
     is_plain = _private.base_of(tensor) is None and not any(
-        isinstance(node, Dropped._backward_cls)  # type: ignore[attr-defined]
+        isinstance(node, Dropped._backward_cls)
         or any(child and session.is_older_node(child) for child, _ in node.next_functions)
         for node in inner
     )
@@ -66,14 +66,16 @@ def cut(session: Session, tensors: list[torch.Tensor], site: int) -> Any:
     for key, tensor in distinct.items():
         others = [edge for other, edge in edges.items() if other != key]
         leaves = recording.unrecorded(_leaves_if_spent, session, tensor, others)
-        session.remnants.append(recording.unrecorded(_remnant, session, tensor.detach(), leaves, site))
+        session.remnants.append(
+            recording.unrecorded(_remnant, session, tensor.detach(), leaves, site)
+        )
     return {key: each.tensor for key, each in zip(distinct, session.remnants, strict=True)}
 
 
 def vet_results(session: Session, results: list[torch.Tensor]) -> None:
     for node in nodes_behind([result.grad_fn for result in results], session.is_older_node):
-        if isinstance(node, Dropped._backward_cls):  # type: ignore[attr-defined]
-            session.recording.blame(node.site)
+        if isinstance(node, Dropped._backward_cls):
+            session.recording.blame(vars(node)["site"])
 
 
 def substitute(session: Session, substitutes: dict[int, Deferred]) -> None:
@@ -81,4 +83,6 @@ def substitute(session: Session, substitutes: dict[int, Deferred]) -> None:
     vet_results(session, [each.tensor for each in session.remnants])
     for tensor, _, leaves in session.remnants:
         made = None, (_history.unattached(tensor, False),)
-        substitutes[id(tensor)] = Deferred(operator.getitem, (Deferred(attach, (Spent, made, *leaves)), 0))
+        substitutes[id(tensor)] = Deferred(
+            operator.getitem, (Deferred(attach, (Spent, made, *leaves)), 0)
+        )

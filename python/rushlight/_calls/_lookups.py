@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from rushlight._calls._objects import special_method
 from rushlight._torch import _private
 from rushlight._trace._session import current
-from rushlight._trace._symbols import MOST_PINNED_VALUES, calculate, is_symbol
+from rushlight._trace._symbols import MOST_PINNED_VALUES, Bool, calculate, is_symbol, pinned
 
 LONGEST_TABLE = 256  # each run tests the index against every place
 _MOST_MEMBERS = 32  # each is a branch
@@ -79,3 +80,18 @@ def takes_numbers(function: Any) -> bool:
     if name is None:
         return getattr(function, "__self__", None) is math
     return name not in ("tensor", "as_tensor", "asarray")
+
+
+def _decided(value: Any) -> Any:
+    return pinned(value) if type(value) is Bool else value
+
+
+def with_plain_flags(function: Any) -> Any:
+    """PyTorch takes a symbol as a number but not as a flag, and says so before it acts."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with contextlib.suppress(TypeError):
+            return function(*args, **kwargs)
+        return function(*map(_decided, args), **{key: _decided(x) for key, x in kwargs.items()})
+
+    return call if _private.c_function_name(function) else function

@@ -113,6 +113,7 @@ class Capture(_core.Capture):
 
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}
+        self.recursive: dict[Any, _core.Function] = {}  # by the function that it calls
         self.variants.clear()
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
@@ -156,7 +157,8 @@ class Capture(_core.Capture):
             self.budget.note_waste(forward, nodes * _budget.TEMPLATE_NODE, reason)
 
     def every_segment(self) -> list[Capture]:
-        return [self, *(segment._capture for segment in self.segments.values())]
+        others = *self.segments.values(), *self.recursive.values()
+        return [self, *(function._capture for function in others)]
 
     def served_variants(self) -> list[_core.Variant]:
         """Those that calls try before they come here."""
@@ -175,7 +177,15 @@ class Capture(_core.Capture):
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
         return segments[point]
 
+    def compile_apart(self, function: Any) -> None:
+        for segment in self.first.every_segment():
+            segment.variants.clear()  # their paths may go through it
+        capture = type(self)(self.options, self.start, self, self.allowance)
+        capture._first = self.first
+        self.first.recursive[function] = _core.Function(function, capture, capture.served_variants())
+
     def committer_for(self, session: _session.Session) -> Committer:
+        session.recording.recursive = self.first.recursive
         session.recording.avoids_python = self.hints.avoids_python
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 

@@ -31,6 +31,9 @@ class Segments(Protocol):
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
         """Raises NoSnapshot if there is to be none."""
 
+    def compile_apart(self, function: Any) -> None:
+        """From now on each call of it is a commit point, and runs programs of its own."""
+
 
 def _nothing() -> None:
     """A call in which handlers run, and other threads."""
@@ -71,6 +74,9 @@ class Committer:
 
     def choose(self, whole_call: bool = False) -> Site | None:
         return self.chooser.enclosing_call() or (None if whole_call else self.chooser.instruction())
+
+    def compile_apart(self, function: Any) -> None:
+        self.segments.compile_apart(function)
 
     def leave_to_python(self) -> None:
         if not self.new_site:

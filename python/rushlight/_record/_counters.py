@@ -7,7 +7,7 @@ import itertools
 import operator
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -98,9 +98,9 @@ def symbolic_range(site: int, *bounds: Any) -> Any:
 
 def _rest_of(iterator: Any) -> range | None:
     """The numbers to come, if the iterator only counts and they fit."""
-    rest = None
+    rest: range | None = None
     if type(iterator) is _RANGE_ITERATOR:
-        _, (whole,), done = iterator.__reduce__()  # type: ignore[misc, str-unpack]
+        _, (whole,), done = cast(Any, iterator).__reduce__()
         rest = whole[done:]
     elif type(iterator) is itertools.count and (
         found := re.fullmatch(r"count\((-?\d+)(?:, (-?[1-9]\d*))?\)", repr(iterator))

@@ -89,24 +89,30 @@ class Parts:
         return Form(cls, keys, tuple(map(self._add, parts)))
 
 
-def put_together(form: Form, leaves: Iterator[Any], containers: list[Any]) -> Any:
-    if form.is_leaf:
-        return next(leaves)
-    if form.cls is None:
-        return form.keys[0]
-    parts = [put_together(part, leaves, containers) for part in form.parts]
-    if form.cls is list:
-        made: Any = parts
-    elif form.cls is dict:
-        made = dict(zip(form.keys, parts, strict=True))
-    elif issubclass(form.cls, tuple):
-        made = tuple.__new__(form.cls, parts)
-    else:
-        made = _core.native_base(form.cls).__new__(form.cls)  # type: ignore[call-overload]
-        for key, part in zip(form.keys, parts, strict=True):
-            if type(key) is str:
-                object.__getattribute__(made, "__dict__")[key] = part
-            else:
-                key.__set__(made, part)
-    containers.append(made)
+def _object_of(form: Form, parts: tuple[Any, ...]) -> Any:
+    made = _core.native_base(form.cls).__new__(form.cls)  # type: ignore[call-overload]
+    for key, part in zip(form.keys, parts, strict=True):
+        if type(key) is str:
+            object.__getattribute__(made, "__dict__")[key] = part
+        else:
+            key.__set__(made, part)
     return made
+
+
+def put_together(form: Form, count: int, columns: Iterator[list[Any]]) -> list[Any]:
+    """Makes so many items. Each column has one of their leaves for all of them."""
+    if form.is_leaf:
+        return next(columns)
+    if form.cls is None:
+        return [form.keys[0]] * count
+    parts = [put_together(part, count, columns) for part in form.parts]
+    rows = zip(*parts, strict=True) if parts else [()] * count
+    if form.cls is tuple:
+        return list(rows)
+    if form.cls is list:
+        return list(map(list, rows))
+    if form.cls is dict:
+        return [dict(zip(form.keys, row, strict=True)) for row in rows]
+    if issubclass(form.cls, tuple):
+        return [tuple.__new__(form.cls, row) for row in rows]
+    return [_object_of(form, row) for row in rows]

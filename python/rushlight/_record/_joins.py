@@ -73,7 +73,10 @@ class Joiner:
     def thread_state(self) -> tuple[Any, ...] | str:
         """What the rest of the call depends on apart from its objects, or why it cannot be told."""
         session = self.session
-        if session.unrepeatable:
+        if session.unrepeatable:  # a call that goes on to a join is not about to raise
+            session.committer.ask_for(session.unrepeatable.site)
+            if session.committer.new_site:
+                session.recording.refuse(session.unrepeatable.reason)
             return session.unrepeatable.reason
         if session.assigned_data:
             return "it has assigned to a tensor's .data"

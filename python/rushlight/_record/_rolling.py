@@ -1,7 +1,7 @@
 """Chooses the `for` loops that are rolled.
 
-A long one is rolled at once. Unrolling any other, and the first turn of a long one, is a guess. It is
-blamed when the loop's work or its joins turn out to be many.
+A long one is rolled at once. Unrolling any other, and the first turn of a long one, is a guess.
+It is blamed when the loop's work or its joins turn out to be many.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ LONGEST_UNROLLED = 32
 _FEWEST_ROLLED_TURNS = 3  # since the first often differs from the others
 _MOST_UNROLLED_OPERATORS, _MOST_NESTED_OPERATORS = 1000, 4000  # with the loops around it
 _MOST_UNROLLED_JOINS = 8
-_SEQUENCE_ITERATORS = tuple(type(each) for each in (iter([]), iter(()), reversed([]), reversed(())))
+_SEQUENCE_ITERATORS = type(iter([])), type(iter(())), type(reversed([])), reversed
 KINDS = *_counters.KINDS, ItemIterator, *_SEQUENCE_ITERATORS
 
 
@@ -54,6 +54,10 @@ def _holds_like_data(iterator: Any) -> bool:
     if type(iterator) not in _SEQUENCE_ITERATORS:
         return True
     return len({*map(_form_of, iterator.__reduce__()[1][0][:MOST_SEPARATE_TURNS])}) == 1
+
+
+def _numbers_a_generator(iterator: Any) -> bool:
+    return [*map(type, _counters.parts_of(iterator))] == [enumerate, types.GeneratorType]
 
 
 @dataclass
@@ -91,11 +95,9 @@ class Roller:
 
     def _counted(self, iterator: Any) -> Iterator[Any] | None:
         """A generator can be joined at its own loop, unless C code advances it."""
-        if type(iterator) is not enumerate:
+        if not _numbers_a_generator(iterator):
             return None
-        source, start = iterator.__reduce__()[1]
-        self.recording.hold(_followed.counted)
-        return _followed.counted(source, start) if type(source) is types.GeneratorType else None
+        return self.recording.hold(_followed.counted)(*iterator.__reduce__()[1])  # type: ignore[no-any-return]
 
     def _around(self) -> list[_Loop]:
         """The loops whose unrolling is a guess, from the outermost to the running one."""
@@ -135,8 +137,7 @@ class Roller:
             return []
         if loop.turns is None:
             self._leave_to_python(loop, iterator)
-            sources = [type(x) for x in _counters.parts_of(iterator)]
-            goes_on = loop.done == LONGEST_UNROLLED and sources == [enumerate, types.GeneratorType]
+            goes_on = loop.done == LONGEST_UNROLLED and _numbers_a_generator(iterator)
             return [loop.site] if goes_on else []
         is_rolled = _counters.counter_of(iterator) is not None
         if is_rolled and jumps == loop.jumps:

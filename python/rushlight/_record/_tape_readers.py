@@ -1,4 +1,4 @@
-"""The uses that a function may make of a list with a tape in it. Any other is blamed on the tape."""
+"""What a function may do with a list that has a tape in it. Any other use is blamed on that."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 
 from rushlight._record._bytecode import flow_of
 from rushlight._record._counters import RangeIterator
-from rushlight._record._items import DTYPE_OF, Irregular, attributes_of, put_together
+from rushlight._record._items import DTYPE_OF, Irregular, Parts, attributes_of, put_together
 from rushlight._record._tapes import Tape, find_tape, leaf_forms
 from rushlight._trace._opaque_values import Disguised
 from rushlight._trace._session import current
@@ -41,9 +41,9 @@ def _copy_of(tape: Tape, row: Any) -> Any:
         store[row].clone() if form.cls is torch.Tensor else store[row].item()
         for form, store in zip(leaf_forms(tape.form), tape.stores, strict=True)
     ]
-    containers: list[Any] = []
-    item = put_together(tape.form, iter(leaves), containers)
+    (item,) = put_together(tape.form, 1, ([leaf] for leaf in leaves))
     tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    containers = Parts(recording, item).containers
     for each in (*tensors, *containers, *filter(None, map(attributes_of, containers))):
         recording.note_copy(each, tape.site)
     return item
@@ -74,7 +74,9 @@ class ItemIterator(RangeIterator):
 
     def __next__(self) -> Any:
         frame = sys._getframe(1)
-        instruction = current().recording.unrecorded(lambda: flow_of(frame.f_code).decode(frame.f_lasti))
+        instruction = current().recording.unrecorded(
+            lambda: flow_of(frame.f_code).decode(frame.f_lasti)
+        )
         if instruction.opname != "FOR_ITER":
             blame_tape(self)
         if self.step > 0:
@@ -83,7 +85,7 @@ class ItemIterator(RangeIterator):
 
 
 class Column(Disguised, collections.abc.Sequence[Any]):
-    """Takes the place of such a list for one instruction, or is one of the tuples of `zip(*items)`."""
+    """Stands for such a list in one instruction, or for one of the tuples of `zip(*items)`."""
 
     __slots__ = ("_items",)
     __class__ = tuple  # type: ignore[assignment]
@@ -122,7 +124,8 @@ def _columns(items: list[Any]) -> Iterator[Column]:
     is_plain = tape.form.cls and getattr(tape.form.cls, "__iter__", None) is tuple.__iter__
     recording = current().recording
     if not is_plain or any(
-        type(item) is not tape.form.cls or len(item) != count or recording.is_older(item) for item in others
+        type(item) is not tape.form.cls or len(item) != count or recording.is_older(item)
+        for item in others
     ):
         raise Irregular
     stores, columns = iter(tape.stores), []
@@ -163,7 +166,9 @@ def _tensor(items: list[Any], **options: Any) -> torch.Tensor:
         raise Irregular
     rows, ends = tape.rows(tape.stores[0]), torch.tensor(others, **options)
     # In other dtypes, PyTorch refuses or rounds twice where a cast would not.
-    fits = kind is bool or ends.dtype == rows.dtype or (kind is float and ends.dtype == torch.float32)
+    fits = (
+        kind is bool or ends.dtype == rows.dtype or (kind is float and ends.dtype == torch.float32)
+    )
     if not fits or ends.requires_grad:
         raise Irregular
     return torch.cat([ends[:place], rows.to(ends), ends[place:]])

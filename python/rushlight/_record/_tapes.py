@@ -157,22 +157,24 @@ def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
     return True
 
 
+def _copies_of(rows: torch.Tensor) -> list[torch.Tensor]:
+    return _core.copy_rows(rows) if rows.is_cpu else [row.clone() for row in rows.unbind()]
+
+
 def _items_of(tape: Tape) -> list[Any]:
-    kinds = [leaf.cls for leaf in leaf_forms(tape.form)]
     columns = [
-        [row.clone() for row in rows.unbind()] if kind is torch.Tensor else rows.tolist()
-        for kind, rows in zip(kinds, map(tape.rows, tape.stores), strict=True)
+        _copies_of(rows) if form.cls is torch.Tensor else rows.tolist()
+        for form, rows in zip(leaf_forms(tape.form), map(tape.rows, tape.stores), strict=True)
     ]
-    if tape.form.is_leaf and tape.links is None:
-        return columns[0]
-    leaves = [*itertools.chain.from_iterable(zip(*columns, strict=True)), *tape.following]
-    links = [] if tape.links is None else tape.rows(tape.links).tolist()
-    bits = _digit_bits(len(kinds))
-    for place in reversed(range(len(links) * len(kinds))):
-        row, column = divmod(place, len(kinds))
-        leaves[place] = leaves[place + (links[row] >> column * bits) % (1 << bits)]
-    source = iter(leaves)
-    return [put_together(tape.form, source, []) for _ in range(tape.position)]
+    if tape.links is not None:
+        width, bits = len(columns), _digit_bits(len(columns))
+        leaves = [*itertools.chain.from_iterable(zip(*columns, strict=True)), *tape.following]
+        links = tape.rows(tape.links).tolist()
+        for place in reversed(range(len(links) * width)):
+            row, column = divmod(place, width)
+            leaves[place] = leaves[place + (links[row] >> column * bits) % (1 << bits)]
+        columns = [leaves[column : len(links) * width : width] for column in range(width)]
+    return put_together(tape.form, tape.position, iter(columns))
 
 
 def leaf_forms(form: Form) -> list[Form]:

@@ -77,7 +77,7 @@ typedef struct {
  * operands that were replaced and release the rest. */
 void rush_decode(PyFrameObject *frame, rush_instruction *next);
 void rush_resume(rush_instruction *next);
-void rush_write_operands(const rush_instruction *next); /* sooner than that */
+void rush_write_operands(const rush_instruction *next);               /* sooner than that */
 PyObject *rush_operand_now(const rush_instruction *next, int number); /* a new reference */
 
 /* Asks for opcode events from a frame that has just been entered. */

@@ -65,10 +65,9 @@ static int join_before(rush_recording *recording, PyFrameObject *frame, rush_ins
                        bool turns) {
     bool tests = next->action == RUSH_TESTS_TRUTH || next->action == RUSH_COMPARES_FOR_TRUTH;
     if (!tests && !turns && next->action != RUSH_ADVANCES) return 0;
-    int outcome = tests ? join_at_test(recording, frame, next)
-                  : next->action == RUSH_ADVANCES
-                      ? rush_join_at_loop(recording, frame, next, turns)
-                      : rush_join_at_turn(recording, frame);
+    int outcome = tests                           ? join_at_test(recording, frame, next)
+                  : next->action == RUSH_ADVANCES ? rush_join_at_loop(recording, frame, next, turns)
+                                                  : rush_join_at_turn(recording, frame);
     for (int k = 0; k < next->count; k++) Py_SETREF(next->operands[k], rush_operand_now(next, k));
     return outcome;
 }

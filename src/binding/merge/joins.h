@@ -17,7 +17,7 @@ typedef enum {
 
 typedef enum {
     RUSH_UNSEALED,
-    RUSH_SEALED_LINKED,   /* the list buffer still knows it for the item that it has copied */
+    RUSH_SEALED_LINKED, /* the list buffer still knows it for the item that it has copied */
     RUSH_SEALED_FOR_GOOD,
     RUSH_SEALED_COPY, /* it has been read from a list buffer, and only stands for the item */
 } rush_sealing;
@@ -31,31 +31,31 @@ typedef struct {
 } rush_seal;
 
 typedef struct rush_joining {
-    PyObject *joiner;                         /* the Python layer's side */
+    PyObject *joiner;                  /* the Python layer's side */
     PyObject *Counter, *Tape, *Column; /* its classes */
-    PyObject *iterator_kinds; /* a tuple of the classes that it may roll a loop over */
-    PyObject *roller;         /* which chooses those loops */
-    PyObject *route;     /* of the native run before: see binding/run/exit_state.h */
-    bool may_stop;       /* once a loop has closed */
-    bool stages;         /* autograd history is cut at joins */
+    PyObject *iterator_kinds;          /* a tuple of the classes that it may roll a loop over */
+    PyObject *roller;                  /* which chooses those loops */
+    PyObject *route;                   /* of the native run before: see binding/run/exit_state.h */
+    bool may_stop;                     /* once a loop has closed */
+    bool stages;                       /* autograd history is cut at joins */
     bool has_cut;        /* any at the last join, which without stages has been spent */
     uint64_t stage_site; /* of the last cut */
     bool suspended;      /* for the rest of this recording */
 
     const rush_join *last;
     int64_t jumps, known_jumps;
-    int64_t branches;         /* on numbers that may differ from turn to turn */
-    int64_t emitted, work;    /* nodes and operators, as of the last jump */
+    int64_t branches;                  /* on numbers that may differ from turn to turn */
+    int64_t emitted, work;             /* nodes and operators, as of the last jump */
     int64_t useful_work, useful_jumps; /* of the stretches that were new, and the last of those */
     rush_table stretches;
     rush_table size_histories; /* by position */
-    int tests;               /* since the last join */
-    rush_table test_sites;   /* of those */
-    rush_table tallies;      /* by join and by counter */
-    rush_table turn_tallies; /* by the site of a `while` */
-    rush_table entered;      /* the sites of the joins so far */
-    rush_table described;    /* the joins whose snapshots have been tried */
-    uint64_t *sites;         /* by parameter of the last join: the guess behind it, or 0 */
+    int tests;                 /* since the last join */
+    rush_table test_sites;     /* of those */
+    rush_table tallies;        /* by join and by counter */
+    rush_table turn_tallies;   /* by the site of a `while` */
+    rush_table entered;        /* the sites of the joins so far */
+    rush_table described;      /* the joins whose snapshots have been tried */
+    uint64_t *sites;           /* by parameter of the last join: the guess behind it, or 0 */
     int parameter_count;
 
     rush_table lists; /* that have been appended to since the first join or rolled loop */
@@ -149,9 +149,10 @@ int rush_present_widened(rush_state_key *state_key);   /* after the jump */
 
 /* seals.c */
 rush_sealing rush_sealing_of(const rush_recording *recording, const rush_buffer *buffer);
-void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site, rush_sealing sealing);
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site,
+                      rush_sealing sealing);
 int rush_check_seals(rush_recording *recording);
-void rush_carry_seals(const rush_state_key *state_key); /* after a jump */
+void rush_carry_seals(const rush_state_key *state_key);                        /* after a jump */
 uint64_t rush_site_of_copy(const rush_recording *recording, PyObject *object); /* or 0 */
 int rush_use_identity(rush_recording *recording, PyObject *object);
 PyObject *rush_method_seal(rush_recording *recording, PyObject *arguments);

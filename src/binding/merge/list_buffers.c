@@ -1,5 +1,5 @@
-/* Lists that grow in a loop. All their like items but the last move to a list buffer, which is a few
- * tensors (the class Tape), so that the list looks the same on every turn. */
+/* Lists that grow in a loop. All their like items but the last move to a list buffer, which is a
+ * few tensors (the class Tape), so that the list looks the same on every turn. */
 #include "binding/merge/joins.h"
 #include "binding/record/numbers.h"
 #include "binding/record/reach.h"
@@ -48,17 +48,23 @@ int rush_read_through_column(rush_recording *recording, PyObject **operand) {
 
 int rush_divert_reader(rush_recording *recording, PyObject **function, PyObject *argument) {
     rush_joining *joining = recording->joining;
-    if (!Py_IS_TYPE(argument, (PyTypeObject *)joining->Column) && !rush_list_buffer_in(recording, argument)) return 0;
+    if (!Py_IS_TYPE(argument, (PyTypeObject *)joining->Column) &&
+        !rush_list_buffer_in(recording, argument))
+        return 0;
     if (rush_check_seals(recording)) return -1;
-    return rush_replace_operand(function, PyObject_CallMethod(joining->joiner, "reader_of", "(O)", *function));
+    return rush_replace_operand(
+        function, PyObject_CallMethod(joining->joiner, "reader_of", "(O)", *function));
 }
 
 int rush_divert_unpacked(rush_recording *recording, PyObject **operands) {
     PyObject *arguments = operands[1];
     if (PyTuple_CheckExact(arguments) && PyTuple_GET_SIZE(arguments))
         return rush_divert_reader(recording, operands, PyTuple_GET_ITEM(arguments, 0));
-    if (operands[0] != (PyObject *)&PyZip_Type || !rush_list_buffer_in(recording, arguments)) return 0;
-    if (rush_replace_operand(operands, PyObject_GetAttrString(recording->joining->joiner, "transposed")) < 0) return -1;
+    if (operands[0] != (PyObject *)&PyZip_Type || !rush_list_buffer_in(recording, arguments))
+        return 0;
+    if (rush_replace_operand(operands,
+                             PyObject_GetAttrString(recording->joining->joiner, "transposed")) < 0)
+        return -1;
     return rush_replace_operand(operands + 1, PyTuple_Pack(1, arguments));
 }
 
@@ -87,12 +93,13 @@ static int mirror_appended(const rush_reached *older) {
 PyObject *rush_method_can_be_row(rush_recording *recording, PyObject *object) {
     const rush_tensor *tensor = rush_tensor_of(recording, object);
     PyObject *attributes = rush_instance_dict(object);
-    return PyBool_FromLong(tensor && !rush_requires_grad(object) && !tensor->conjugated && !tensor->negated &&
-           !(attributes && PyDict_GET_SIZE(attributes)) && tensor->sizes.rank < RUSH_MAX_RANK);
+    return PyBool_FromLong(tensor && !rush_requires_grad(object) && !tensor->conjugated &&
+                           !tensor->negated && !(attributes && PyDict_GET_SIZE(attributes)) &&
+                           tensor->sizes.rank < RUSH_MAX_RANK);
 }
 
-/* is_alone(object, holders), while a list is wound: whether it has no other holders, and a row-major
- * copy is as good as the object itself. */
+/* is_alone(object, holders), while a list is wound: whether it has no other holders, and a
+ * row-major copy is as good as the object itself. */
 PyObject *rush_method_is_alone(rush_recording *recording, PyObject *arguments) {
     PyObject *object;
     int holders;
@@ -104,15 +111,18 @@ PyObject *rush_method_is_alone(rush_recording *recording, PyObject *arguments) {
     rush_exprs *pool = recording->trace->pool;
     const rush_dims strides = rush_dense_strides(pool, &tensor->sizes, NULL);
     const rush_buffer *buffer = tensor->buffer;
-    return PyBool_FromLong(buffer->input < 0 && rush_count_holders(state_key, buffer) == holders &&
-           !Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
-           rush_dims_equal(&tensor->strides, &strides) && rush_sealing_of(recording, buffer) != RUSH_SEALED_FOR_GOOD &&
-           rush_dims_product(pool, &buffer->sizes) == rush_dims_product(pool, &tensor->sizes));
+    return PyBool_FromLong(
+        buffer->input < 0 && rush_count_holders(state_key, buffer) == holders &&
+        !Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
+        rush_dims_equal(&tensor->strides, &strides) &&
+        rush_sealing_of(recording, buffer) != RUSH_SEALED_FOR_GOOD &&
+        rush_dims_product(pool, &buffer->sizes) == rush_dims_product(pool, &tensor->sizes));
 }
 
 /* Its operators are recorded. Returns 1 if it has changed the list. */
 static int call_joiner(rush_recording *recording, const char *method, PyObject *arguments) {
-    PyObject *function = arguments ? PyObject_GetAttrString(recording->joining->joiner, method) : NULL;
+    PyObject *function =
+        arguments ? PyObject_GetAttrString(recording->joining->joiner, method) : NULL;
     recording->paused--;
     PyObject *changed = function ? PyObject_CallObject(function, arguments) : NULL;
     recording->paused++;
@@ -138,7 +148,8 @@ int rush_wind_lists(rush_state_key *state_key) {
         changed |= outcome;
     }
     RUSH_EACH (older, recording->containers) {
-        if (changed && (*older)->appended && !(*older)->expected && mirror_appended(*older)) return -1;
+        if (changed && (*older)->appended && !(*older)->expected && mirror_appended(*older))
+            return -1;
     }
     return changed;
 }
@@ -147,7 +158,9 @@ int rush_grow_list_buffers(rush_state_key *state_key) {
     int changed = 0;
     RUSH_EACH (list, state_key->lists) {
         PyObject *list_buffer = rush_list_buffer_in(state_key->recording, *list);
-        int outcome = list_buffer ? call_joiner(state_key->recording, "make_room", PyTuple_Pack(1, list_buffer)) : 0;
+        int outcome = list_buffer ? call_joiner(state_key->recording, "make_room",
+                                                PyTuple_Pack(1, list_buffer))
+                                  : 0;
         if (outcome < 0) return -1;
         changed |= outcome;
     }

@@ -23,7 +23,8 @@ static bool is_of_kind(const rush_joining *joining, PyObject *iterator) {
     return false;
 }
 
-/* Whether a copy could take its place. A counter or a generator would be kept, and may be shared. */
+/* Whether a copy could take its place. A counter or a generator would be kept, and may be shared.
+ */
 static bool is_private(rush_recording *recording, PyObject *iterator, Py_ssize_t holders) {
     if (PyGen_CheckExact(iterator) ||
         PyObject_TypeCheck(iterator, (PyTypeObject *)recording->joining->Counter))
@@ -33,7 +34,8 @@ static bool is_private(rush_recording *recording, PyObject *iterator, Py_ssize_t
     bool private = sources;
     /* A zip gives the very tuple that it holds. */
     for (Py_ssize_t k = 0; private && k < PyTuple_GET_SIZE(sources); k++)
-        private = is_private(recording, PyTuple_GET_ITEM(sources, k), Py_REFCNT(sources) > 1 ? 1 : 2);
+        private =
+            is_private(recording, PyTuple_GET_ITEM(sources, k), Py_REFCNT(sources) > 1 ? 1 : 2);
     Py_XDECREF(sources);
     return private;
 }
@@ -42,17 +44,18 @@ static int begin(rush_recording *recording, PyFrameObject *frame, rush_instructi
     PyObject *code = rush_code_of(frame);
     PyObject *iterator = next->operands[0];
     /* The stack and the decoded instruction hold it, and so does a comprehension's argument. */
-    bool is_argument = ((PyCodeObject *)code)->co_argcount == 1 &&
-                       PyUnicode_READ_CHAR(((PyCodeObject *)code)->co_name, 0) == '<' &&
-                       PyUnicode_CompareWithASCIIString(((PyCodeObject *)code)->co_name, "<lambda>") &&
-                       rush_frame_slot_at(frame, 0) == iterator;
+    bool is_argument =
+        ((PyCodeObject *)code)->co_argcount == 1 &&
+        PyUnicode_READ_CHAR(((PyCodeObject *)code)->co_name, 0) == '<' &&
+        PyUnicode_CompareWithASCIIString(((PyCodeObject *)code)->co_name, "<lambda>") &&
+        rush_frame_slot_at(frame, 0) == iterator;
     bool private = is_private(recording, iterator, 2 + is_argument);
     if (PyErr_Occurred()) return -1;
-    int outcome = rush_replace_operand(next->operands,
-                          PyObject_CallMethod(recording->joining->roller, "begin", "OiKLOO", code,
-                                              PyFrame_GetLasti(frame), rush_site_of(frame),
-                                              (long long)recording->joining->jumps, iterator,
-                                              private ? Py_True : Py_False));
+    int outcome = rush_replace_operand(
+        next->operands, PyObject_CallMethod(recording->joining->roller, "begin", "OiKLOO", code,
+                                            PyFrame_GetLasti(frame), rush_site_of(frame),
+                                            (long long)recording->joining->jumps, iterator,
+                                            private ? Py_True : Py_False));
     rush_write_operands(next);
     return RUSH_MIN(outcome, 0);
 }
@@ -66,7 +69,9 @@ static int review(rush_recording *recording, PyFrameObject *frame, PyObject *ite
         rush_state_key state_key;
         bool has_key = !rush_take_state_key(&state_key, recording, frame);
         rush_release_state_key(&state_key);
-        Py_SETREF(sites, PyErr_Occurred() ? NULL : PyObject_CallMethod(roller, "decide", "Oi", sites, has_key));
+        Py_SETREF(sites, PyErr_Occurred()
+                             ? NULL
+                             : PyObject_CallMethod(roller, "decide", "Oi", sites, has_key));
     }
     Py_XDECREF(sites);
     return sites ? 0 : -1;
@@ -117,7 +122,9 @@ int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, rush_inst
         (turns ? review(recording, frame, next->operands[0]) : begin(recording, frame, next)))
         return -1;
     PyObject *counter = ask_about(recording, "counter_of", next->operands[0]);
-    int outcome = !counter ? -1 : counter == Py_None ? 0 : join_at_counter(recording, frame, counter);
+    int outcome = !counter             ? -1
+                  : counter == Py_None ? 0
+                                       : join_at_counter(recording, frame, counter);
     Py_XDECREF(counter);
     return outcome;
 }
@@ -137,8 +144,8 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
         rush_is_forbidden(recording, site))
         return 0;
     PyObject *heads_for =
-        rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi", rush_code_of(frame),
-                                                 PyFrame_GetLasti(frame)));
+        rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi",
+                                                 rush_code_of(frame), PyFrame_GetLasti(frame)));
     if (heads_for != Py_False) return heads_for ? 0 : -1;
     int outcome = rush_merge(recording, frame, &tally->joins);
     if (outcome < 0) return -1;
@@ -150,10 +157,12 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
 int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
     const uint64_t site = rush_site_of(frame);
     if (rush_read_through_column(recording, operand) < 0) return -1;
-    if (!rush_is_tensor(*operand) || !rush_can_join(recording) || rush_is_forbidden(recording, site))
+    if (!rush_is_tensor(*operand) || !rush_can_join(recording) ||
+        rush_is_forbidden(recording, site))
         return 0;
     recording->paused--;
-    PyObject *rows = PyObject_CallMethod(recording->joining->joiner, "rows_of", "KO", site, *operand);
+    PyObject *rows =
+        PyObject_CallMethod(recording->joining->joiner, "rows_of", "KO", site, *operand);
     recording->paused++;
     return rush_replace_operand(operand, rows) < 0 ? -1 : 0;
 }
@@ -161,16 +170,22 @@ int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **
 int rush_divert_iteration(rush_recording *recording, PyFrameObject *frame,
                           const rush_instruction *next) {
     PyObject **operands = next->operands;
-    const int sources = operands[0] == (PyObject *)&PyZip_Type ? next->count - 1
-                                                               : operands[0] == (PyObject *)&PyEnum_Type;
+    const int sources = operands[0] == (PyObject *)&PyZip_Type
+                            ? next->count - 1
+                            : operands[0] == (PyObject *)&PyEnum_Type;
     for (int k = 1; k <= sources; k++)
-        if (rush_vet(recording, operands[k]) || rush_begin_loop(recording, frame, &operands[k])) return -1;
-    if (operands[0] == (PyObject *)&PyReversed_Type && rush_read_through_column(recording, operands + 1) < 0) return -1;
+        if (rush_vet(recording, operands[k]) || rush_begin_loop(recording, frame, &operands[k]))
+            return -1;
+    if (operands[0] == (PyObject *)&PyReversed_Type &&
+        rush_read_through_column(recording, operands + 1) < 0)
+        return -1;
     bool symbolic = false;
     for (int k = 1; operands[0] == (PyObject *)&PyRange_Type && k < next->count; k++)
         symbolic |= rush_is_symbol(operands[k]) || rush_is_tensor(operands[k]);
     if (!symbolic || !rush_can_join(recording) || rush_is_forbidden(recording, rush_site_of(frame)))
         return 0;
-    return rush_replace_operand(operands, PyObject_CallMethod(recording->joining->joiner, "range_at", "OiK", rush_code_of(frame),
-                                                 PyFrame_GetLasti(frame), rush_site_of(frame)));
+    return rush_replace_operand(operands,
+                                PyObject_CallMethod(recording->joining->joiner, "range_at", "OiK",
+                                                    rush_code_of(frame), PyFrame_GetLasti(frame),
+                                                    rush_site_of(frame)));
 }

@@ -122,6 +122,25 @@ static int explain_another_copy(const merge *work) {
         work, PyUnicode_FromFormat("%U differs from path to path", first_difference(work, latest)));
 }
 
+/* A recursion has another stack at each depth, so its joins would only multiply. */
+static int vet_recursion(const merge *work) {
+    const rush_state_key *state_key = &work->state_key;
+    PyFrameObject *const *frames = state_key->frames.items;
+    const uint64_t site = rush_site_of(frames[0]);
+    int copies = 0;
+    RUSH_EACH (join, work->recording->variant->joins) copies += (*join)->site == site;
+    for (int k = 0; copies >= RUSH_USUAL_JOIN_COPIES && k < state_key->frames.count; k++) {
+        PyObject *function = rush_frame_function(frames[k]);
+        /* A comprehension or a decorator may lie between. */
+        for (int outer = k + 1; outer < RUSH_MIN(k + 3, state_key->frames.count); outer++)
+            if (rush_frame_function(frames[outer]) == function && rush_reached_of(work->recording, function)) {
+                Py_XDECREF(PyObject_CallMethod(work->recording->committer, "compile_apart", "O", function));
+                return PyErr_Occurred() ? -1 : rush_blame(work->recording, rush_hash_pointer(0, function));
+            }
+    }
+    return 0;
+}
+
 static void add_parameters(merge *work, const rush_expr *const *numbers) {
     rush_state_key *state_key = &work->state_key;
     rush_passage *passage = &state_key->passage;
@@ -229,12 +248,16 @@ static int note_loop(rush_recording *recording, const rush_join *before, rush_jo
 }
 
 /* Counts the stretch that has led to the join as useful, unless this recording has had its like. */
-static void account_for_stretch(rush_recording *recording, const rush_join *before, const rush_join *join) {
+static void account_for_stretch(rush_recording *recording, const rush_join *before,
+                                const rush_join *join) {
     rush_joining *joining = recording->joining;
-    const int64_t work = recording->counts.operators + recording->counts.elements / RUSH_ELEMENTS_PER_OPERATOR;
+    const int64_t work = recording->counts.operators +
+                         recording->counts.elements / RUSH_ELEMENTS_PER_OPERATOR +
+                         recording->counts.instructions / RUSH_INSTRUCTIONS_PER_OPERATOR;
     const uint64_t nodes = (uint64_t)(recording->trace->emitted - joining->emitted);
     const uint64_t stretch = rush_hash_pointer(rush_hash_pointer(nodes, before), join);
-    if (is_first_time(recording, &joining->stretches, stretch) || joining->jumps <= joining->known_jumps) {
+    if (is_first_time(recording, &joining->stretches, stretch) ||
+        joining->jumps <= joining->known_jumps) {
         joining->useful_work += work - joining->work;
         joining->useful_jumps = joining->jumps;
     }
@@ -260,11 +283,15 @@ static bool has_seen_enough(rush_recording *recording, const rush_join *join) {
     if (seen->first_jump <= joining->useful_jumps)
         *seen = (arrivals){0, joining->jumps, joining->branches};
     const int64_t wasted = joining->work - joining->useful_work;
-    return ++seen->count >= (seen->branches == joining->branches ? RUSH_STRAIGHT_TURNS_BEFORE_STOPPING : RUSH_TURNS_BEFORE_STOPPING) ||
-           (joining->jumps > joining->useful_jumps && wasted >= joining->useful_work / 2 + RUSH_OPERATORS_PER_RECORDING);
+    return ++seen->count >= (seen->branches == joining->branches
+                                 ? RUSH_STRAIGHT_TURNS_BEFORE_STOPPING
+                                 : RUSH_TURNS_BEFORE_STOPPING) ||
+           (joining->jumps > joining->useful_jumps &&
+            wasted >= joining->useful_work / 2 + RUSH_OPERATORS_PER_RECORDING);
 }
 
-static int stop_if_closed(rush_recording *recording, const rush_join *before, const rush_join *join) {
+static int stop_if_closed(rush_recording *recording, const rush_join *before,
+                          const rush_join *join) {
     account_for_stretch(recording, before, join);
     if (!recording->joining->may_stop || !has_seen_enough(recording, join)) return 0;
     /* A loop takes several recordings, which the next call would need all over again. */
@@ -284,7 +311,7 @@ static int jump(merge *work, int *made) {
         work->renamed[k] =
             rush_passage_rename(recording->trace, passage, state_key->numbers.items[k].expr);
     rush_join *join = find_join(work);
-    if (!join && rush_watch_sizes(state_key)) return -1;
+    if (!join && (rush_watch_sizes(state_key) || vet_recursion(work))) return -1;
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
     if (!numbers) return -1;
     rush_callee *stretch = rush_note_written_inputs(recording, NULL);
@@ -300,8 +327,9 @@ static int jump(merge *work, int *made) {
     rush_carry_seals(state_key);
     joining->tests = 0;
     joining->test_sites = (rush_table){0};
-    return rush_follow_route(state_key, join) || give_symbols(work, join) || rush_present_widened(state_key) ||
-                   note_loop(recording, before, join) || stop_if_closed(recording, before, join)
+    return rush_follow_route(state_key, join) || give_symbols(work, join) ||
+                   rush_present_widened(state_key) || note_loop(recording, before, join) ||
+                   stop_if_closed(recording, before, join)
                ? -1
                : 0;
 }

@@ -1,4 +1,5 @@
-/* What must hold for a copy to stand for an object: of a list buffer's item, or of a stage's tensor. */
+/* What must hold for a copy to stand for an object: of a list buffer's item, or of a stage's
+ * tensor. */
 #include "binding/merge/joins.h"
 #include "binding/record/tensors.h"
 
@@ -14,13 +15,14 @@ rush_sealing rush_sealing_of(const rush_recording *recording, const rush_buffer 
     return seal ? seal->sealing : RUSH_UNSEALED;
 }
 
-void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site, rush_sealing sealing) {
+void rush_seal_buffer(rush_recording *recording, const rush_buffer *buffer, uint64_t site,
+                      rush_sealing sealing) {
     rush_seal *seal = seal_of(recording, buffer);
     if (buffer->input >= 0)
         recording->joining->input_buffered_at = site;
-    else if (seal)
-        seal->sealing = RUSH_MAX(seal->sealing, sealing);
-    else
+    else if (seal && seal->sealing < sealing)
+        seal->sealing = sealing;
+    else if (!seal)
         RUSH_PUSH(&recording->arena, recording->joining->seals,
                   (rush_seal){buffer, buffer->value, site, sealing});
 }
@@ -68,7 +70,8 @@ PyObject *rush_method_seal(rush_recording *recording, PyObject *arguments) {
     unsigned long long site;
     int is_linked;
     if (!PyArg_ParseTuple(arguments, "OKp", &tensor, &site, &is_linked)) return NULL;
-    rush_seal_buffer(recording, rush_tensor_of(recording, tensor)->buffer, site, is_linked ? RUSH_SEALED_LINKED : RUSH_SEALED_FOR_GOOD);
+    rush_seal_buffer(recording, rush_tensor_of(recording, tensor)->buffer, site,
+                     is_linked ? RUSH_SEALED_LINKED : RUSH_SEALED_FOR_GOOD);
     Py_RETURN_NONE;
 }
 
@@ -84,7 +87,8 @@ PyObject *rush_method_note_copy(rush_recording *recording, PyObject *arguments) 
     const uint64_t site = given;
     const rush_tensor *tensor = rush_tensor_of(recording, object);
     if (tensor) rush_seal_buffer(recording, tensor->buffer, site, RUSH_SEALED_COPY);
-    rush_table_add(&recording->arena, &recording->joining->copies, (uintptr_t)rush_keep(recording, Py_NewRef(object)),
+    rush_table_add(&recording->arena, &recording->joining->copies,
+                   (uintptr_t)rush_keep(recording, Py_NewRef(object)),
                    rush_arena_copy(&recording->arena, &site, sizeof site));
     Py_RETURN_NONE;
 }

@@ -45,8 +45,9 @@ static bool can_be_cut(const rush_state_key *state_key, PyObject *object) {
     if (attributes && PyDict_GET_SIZE(attributes)) return false;
     /* After a backward pass it is replaced by an alias. */
     if (!recording->joining->stages) return holders == references;
-    return tensor->buffer->input < 0 && holders == rush_count_holders(state_key, tensor->buffer) && !tensor->conjugated &&
-           !tensor->negated && rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
+    return tensor->buffer->input < 0 && holders == rush_count_holders(state_key, tensor->buffer) &&
+           !tensor->conjugated && !tensor->negated &&
+           rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
            rush_dims_product(pool, &tensor->sizes) ==
                rush_dims_product(pool, &tensor->buffer->sizes);
 }
@@ -55,7 +56,8 @@ static int replace_histories(rush_state_key *state_key, PyObject *replacements) 
     rush_recording *recording = state_key->recording;
     RUSH_EACH (held, state_key->histories) {
         PyObject *copy = rush_numbered_item(replacements, (intptr_t)held->tensor);
-        if (recording->joining->stages && rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
+        if (recording->joining->stages &&
+            rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
             rush_seal_buffer(recording, rush_tensor_of(recording, copy)->buffer,
                              recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
         if (rush_replace_held(state_key, &held->holder, copy)) return -1;

@@ -41,7 +41,7 @@ typedef struct {
     rush_passage passage;
     RUSH_LIST(PyFrameObject *) frames; /* from the innermost out */
     RUSH_LIST(rush_held_number) numbers;
-    RUSH_LIST(PyObject *) tensors, lists;   /* that the call has made */
+    RUSH_LIST(PyObject *) tensors, lists;  /* that the call has made */
     RUSH_LIST(rush_held_tensor) histories; /* each reference to a tensor that has one */
     RUSH_LIST(rush_held_tensor) widened;   /* and to one whose sizes become parameters */
     RUSH_LIST(uint64_t) widened_sites;     /* of those parameters */

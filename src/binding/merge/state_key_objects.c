@@ -200,7 +200,8 @@ int rush_count_holders(const rush_state_key *state_key, const void *held) {
 }
 
 static void add_holder(rush_state_key *state_key, PyObject *object) {
-    const rush_tensor *tensor = rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
+    const rush_tensor *tensor =
+        rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
     const uintptr_t held = tensor ? (uintptr_t)tensor->buffer : (uintptr_t)object;
     int *count = rush_table_find(&state_key->holders, held, NULL, NULL);
     if (!count) {
@@ -224,7 +225,8 @@ static bool has_history(rush_state_key *state_key, PyObject *tensor) {
 static bool involves_autograd(rush_state_key *state_key, PyObject *object,
                               const rush_tensor *tensor) {
     if (has_history(state_key, object))
-        return rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "can_cut", NULL)) != Py_True;
+        return rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner,
+                                                              "can_cut", NULL)) != Py_True;
     if (rush_requires_grad(object) &&
         (tensor->buffer->input < 0 || ask_tensor(state_key, object, RUSH_NAME("_base")) == Py_None))
         return true;
@@ -246,7 +248,8 @@ static int add_tensor(rush_state_key *state_key, PyObject *object, uint64_t site
         return rush_obstruct(state_key, "%U holds a tensor that Python code may hold too",
                              state_key->label);
     rush_key_add_word(state_key, rush_tensor_keys(rush_real_tensor(object)));
-    rush_key_add_word(state_key, (uint64_t)rush_sealing_of(recording, tensor->buffer) << 1 | rush_requires_grad(object));
+    rush_key_add_word(state_key, (uint64_t)rush_sealing_of(recording, tensor->buffer) << 1 |
+                                     rush_requires_grad(object));
     RUSH_PUSH(&state_key->passage.arena, state_key->tensors, object);
     return add_dict_of(state_key, object, site);
 }
@@ -321,13 +324,18 @@ static int add_once(rush_state_key *state_key, PyObject *object, uint64_t site) 
 
 /* Python gets another object for it, whose sizes are the join's symbols. */
 static int note_if_widened(rush_state_key *state_key, PyObject *object, rush_holder holder) {
-    const rush_tensor *tensor = rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
+    const rush_tensor *tensor =
+        rush_is_tensor(object) ? rush_tensor_of(state_key->recording, object) : NULL;
     if (!tensor || !rush_passage_has_widened(&state_key->passage, tensor->buffer)) return 0;
-    PyObject *is_plain = rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "can_wrap", "O", object));
+    PyObject *is_plain =
+        rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner,
+                                                       "can_wrap", "O", object));
     if (is_plain != Py_True || !rush_can_replace(&holder))
-        return rush_obstruct(state_key, "%U holds a tensor that grows and cannot be replaced", state_key->label);
+        return rush_obstruct(state_key, "%U holds a tensor that grows and cannot be replaced",
+                             state_key->label);
     RUSH_PUSH(&state_key->passage.arena, state_key->widened,
-              (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)), state_key->label});
+              (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)),
+                                 state_key->label});
     return 0;
 }
 
@@ -378,9 +386,12 @@ int rush_key_add_object(rush_state_key *state_key, PyObject *object, rush_holder
         rush_key_add_word(state_key, HISTORY);
         RUSH_PUSH(&state_key->passage.arena, state_key->histories,
                   (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)),
-                                      state_key->label});
+                                     state_key->label});
     }
-    if (!reached) return add_once(state_key, object, holder.site) ? -1 : note_if_widened(state_key, object, holder);
+    if (!reached)
+        return add_once(state_key, object, holder.site)
+                   ? -1
+                   : note_if_widened(state_key, object, holder);
     rush_key_add_word(state_key, (uint64_t)reached->slot << 8 | OLDER);
     return 0;
 }

@@ -214,7 +214,8 @@ int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *
                          rush_access access) {
     rush_reached *owner;
     if (!PyUnicode_Check(name)) return 0;
-    if (recording->observer->use_identity(recording, object) || find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
+    if (recording->observer->use_identity(recording, object) ||
+        find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
         return -1;
     PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
     if (vet_accessor(recording, descriptor, name, access)) return -1;

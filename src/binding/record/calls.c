@@ -4,6 +4,7 @@
 
 #include "binding/record/attributes.h"
 #include "binding/record/exposure.h"
+#include "binding/record/numbers.h"
 #include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
@@ -160,6 +161,29 @@ static int watch_builtin_access(rush_recording *recording, rush_treatment kind,
                : rush_access_attribute(recording, arguments[0], arguments[1], access);
 }
 
+static int decide_flags(rush_recording *recording, PyObject **place, PyObject *const *arguments,
+                        Py_ssize_t count) {
+    bool any = false;
+    for (Py_ssize_t k = 0; k < count && recording->exposed_symbol; k++) {
+        const rush_expr *number =
+            rush_is_symbol(arguments[k]) ? rush_expr_of(recording, arguments[k]) : NULL;
+        any |= number && number->kind == RUSH_TRUTH;
+    }
+    PyObject *function =
+        any ? PyObject_CallMethod(rush_lent.lookups, "with_plain_flags", "(O)", *place) : NULL;
+    if (function) Py_SETREF(*place, function);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int call_apart(rush_recording *recording, PyObject **place, PyObject *function, PyObject *compiled) {
+    const rush_reached *reached = rush_reached_of(recording, function);
+    if ((reached && rush_pin_identity(recording, reached)) || rush_hold_object(recording, compiled)) return -1;
+    PyObject *call = PyObject_CallMethod(rush_lent.objects, "in_python", "(O)", compiled);
+    if (call && PyMethod_Check(*place)) Py_SETREF(call, PyMethod_New(call, PyMethod_GET_SELF(*place)));
+    if (call) Py_SETREF(*place, call);
+    return call ? 0 : -1;
+}
+
 int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const *arguments,
                     Py_ssize_t count) {
     PyObject *callable = *place;
@@ -170,6 +194,9 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
         self = PyMethod_GET_SELF(callable);
         key = callable = PyMethod_GET_FUNCTION(callable);
     }
+    PyObject *compiled = recording->recursive && PyFunction_Check(callable) && PyEval_GetFrame() != recording->first_frame
+                             ? PyDict_GetItem(recording->recursive, callable) : NULL;
+    if (compiled) return call_apart(recording, place, callable, compiled);
     const treatment *how = treatment_of(recording, callable, key);
     /* A generator may be handed on before the hook has seen it start. */
     bool generates = PyFunction_Check(callable) &&
@@ -184,7 +211,7 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
                account_for(recording, how, callable, self, arguments, count)) {
         return -1;
     }
-    if (!how->replacement) return 0;
+    if (!how->replacement) return decide_flags(recording, place, arguments, count);
     /* The replacement was chosen for this very callable, which the guards must then find again. */
     const rush_reached *reached = rush_reached_of(recording, callable);
     if (reached && PyFunction_Check(callable) && rush_pin_identity(recording, reached)) return -1;

@@ -183,7 +183,9 @@ static int compose_once(rush_composer *composer, PyObject *object) {
     const rush_reached *reached = rush_reached_of(recording, object);
     bool operand = composer->callee->kind != RUSH_CALLEE_ENDING && rush_is_tensor(object) &&
                    rush_tensor_of(recording, object);
-    if (composer->callee->kind == RUSH_CALLEE_ENDING && recording->observer->use_identity(recording, object)) return -1;
+    if (composer->callee->kind == RUSH_CALLEE_ENDING &&
+        recording->observer->use_identity(recording, object))
+        return -1;
     int step;
     if (rush_is_symbol(object))
         step = compose_number(composer, object);

@@ -136,7 +136,9 @@ static int keep_symbol(rush_recording *recording, PyObject **container, PyObject
 }
 
 static int load_item(rush_recording *recording, PyObject **operands, PyObject *key) {
-    int replaced = rush_is_near_end(recording, operands[0], key) ? 0 : recording->observer->read_items(recording, operands);
+    int replaced = rush_is_near_end(recording, operands[0], key)
+                       ? 0
+                       : recording->observer->read_items(recording, operands);
     if (!replaced) replaced = keep_symbol(recording, operands, key, "for_index");
     return replaced ? RUSH_MIN(replaced, 0) : rush_read_item(recording, operands[0], key);
 }
@@ -268,8 +270,10 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_TESTS_IDENTITY: return rush_test_identity(recording, operands);
     case RUSH_ITERATES: return unpack(recording, operands[0]);
     case RUSH_BEGINS_LOOP:
-        return rush_vet(recording, operands[0]) || recording->observer->begin_loop(recording, frame, operands)
-                   ? -1 : iterate(recording, operands[0]);
+        return rush_vet(recording, operands[0]) ||
+                       recording->observer->begin_loop(recording, frame, operands)
+                   ? -1
+                   : iterate(recording, operands[0]);
     case RUSH_ADVANCES:
         recording->c_reads_results = !PyGen_CheckExact(operands[0]);
         return rush_vet(recording, operands[0]);

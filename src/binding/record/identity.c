@@ -4,8 +4,8 @@
 #include "binding/record/identity.h"
 
 #include "binding/record/exposure.h"
-#include "binding/record/opaque.h"
 #include "binding/record/observer.h"
+#include "binding/record/opaque.h"
 #include "binding/record/reach.h"
 
 /* CPython has one object for each of these. */

@@ -15,7 +15,9 @@ static int keep_callable(rush_recording *Py_UNUSED(recording), PyFrameObject *Py
     return 0;
 }
 
-static int keep_list(rush_recording *Py_UNUSED(recording), PyObject **Py_UNUSED(operand)) { return 0; }
+static int keep_list(rush_recording *Py_UNUSED(recording), PyObject **Py_UNUSED(operand)) {
+    return 0;
+}
 
 static void ignore_list(rush_recording *Py_UNUSED(recording), PyObject *Py_UNUSED(list)) {}
 

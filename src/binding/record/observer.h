@@ -19,7 +19,8 @@ typedef struct rush_observer {
     /* For any use of a list but appending, measuring, stacking, handing on and reading its last
      * item. */
     int (*use_items)(rush_recording *recording, PyObject *list);
-    /* For a use of an object in which a copy would not do: changing it, or telling it from others. */
+    /* For a use of an object in which a copy would not do: changing it, or telling it from others.
+     */
     int (*use_identity)(rush_recording *recording, PyObject *object);
     /* May replace a list that is about to be indexed, and then returns 1. */
     int (*read_items)(rush_recording *recording, PyObject **operand);

@@ -255,7 +255,9 @@ int rush_read_truth(rush_recording *recording, PyObject *object) {
 
 bool rush_is_near_end(const rush_recording *recording, PyObject *list, PyObject *index) {
     int overflow;
-    long place = list && PyList_Check(list) && PyLong_CheckExact(index) ? PyLong_AsLongAndOverflow(index, &overflow) : 0;
+    long place = list && PyList_Check(list) && PyLong_CheckExact(index)
+                     ? PyLong_AsLongAndOverflow(index, &overflow)
+                     : 0;
     if (place >= 0 || overflow || place < -PyList_GET_SIZE(list)) return false;
     const PyObject *list_buffer = recording->observer->list_buffer_in(recording, list);
     while (place < 0 && PyList_GET_ITEM(list, PyList_GET_SIZE(list) + place) != list_buffer)
