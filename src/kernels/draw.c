@@ -174,15 +174,12 @@ static double scale_normal(double standard, const rush_number *numbers) {
 }
 
 /* Eager's compiler joins sin and cos into sincos, whose last bit is not always theirs. */
-static void polar_pair(double radius, double turns, double *first, double *second) {
+void rush_serial_normals(const uint32_t *words, double *first, double *second) {
+    const double radius = sqrt(-2 * log1p(-rush_unit_f64(words + 2)));
     double sine, cosine;
-    sincos(2 * M_PI * turns, &sine, &cosine);
+    sincos(2 * M_PI * rush_unit_f64(words), &sine, &cosine);
     *first = radius * cosine;
     *second = radius * sine;
-}
-
-void rush_serial_normals(const uint32_t *words, double *first, double *second) {
-    polar_pair(sqrt(-2 * log1p(-rush_unit_f64(words + 2))), rush_unit_f64(words), first, second);
 }
 
 static void sample_serial_normal(void *values, const uint32_t *words, int count,
@@ -190,17 +187,6 @@ static void sample_serial_normal(void *values, const uint32_t *words, int count,
     double *normals = values;
     for (int i = 0; i < count; i += 2, words += 4)
         rush_serial_normals(words, &normals[i], &normals[i + 1]);
-    for (int i = 0; i < count; i++) normals[i] = scale_normal(normals[i], numbers);
-}
-
-static void sample_block_normal_f64(void *values, const uint32_t *words, int count,
-                                    const rush_number *numbers) {
-    enum { HALF = RUSH_NORMAL_GROUP / 2 };
-    double *normals = values;
-    for (ptrdiff_t group = 0; group < count; group += RUSH_NORMAL_GROUP)
-        for (ptrdiff_t i = group; i < group + HALF; i++)
-            polar_pair(sqrt(-2 * log(1 - rush_unit_f64(words + 2 * i))),
-                       rush_unit_f64(words + 2 * (i + HALF)), &normals[i], &normals[i + HALF]);
     for (int i = 0; i < count; i++) normals[i] = scale_normal(normals[i], numbers);
 }
 
@@ -247,7 +233,7 @@ static void draw_block_normal(const rush_routine_call *call, int64_t count) {
     rush_dtype dtype = call->result->dtype;
     draw_method method =
         dtype == RUSH_F64
-            ? (draw_method){sample_block_normal_f64, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false}
+            ? (draw_method){kernels()->normal_f64, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false}
             : (draw_method){kernels()->normal_f32, RUSH_F32, 1, RUSH_PRICE_OF_NORMAL, false};
     int64_t left_over = count % RUSH_NORMAL_GROUP;
     fill(call, &method, 0, count - left_over);

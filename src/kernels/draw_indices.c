@@ -4,6 +4,7 @@
 
 #include "kernels/routines.h"
 #include "kernels/rows.h"
+#include "kernels/search.h"
 #include "kernels/specialize.h"
 #include "kernels/stream.h"
 #include "support/memory.h"
@@ -77,13 +78,30 @@ static int64_t first_bound_from(const double *bounds, int64_t count, double unit
     return first;
 }
 
-static void pick_categories(rush_stream *stream, int64_t *picks, int64_t pick_count,
-                            const double *bounds, int64_t bound_count) {
+static void read_uniform(rush_stream *stream, double *units, int64_t count) {
     uint32_t words[2 * CHUNK];
-    for (int64_t i = 0; i < pick_count; i++) {
-        if (i % CHUNK == 0)
-            rush_stream_read(stream, words, 2 * (int)RUSH_MIN(CHUNK, pick_count - i));
-        picks[i] = first_bound_from(bounds, bound_count, rush_unit_f64(words + 2 * (i % CHUNK)));
+    for (int64_t i = 0; i < count; i += CHUNK) {
+        const int some = (int)RUSH_MIN(CHUNK, count - i);
+        rush_stream_read(stream, words, 2 * some);
+        RUSH_FOR_THIS_CPU(rush_random)
+            ->uniform_f64(units + i, words, some, (rush_number[]){{.f = 0}, {.f = 1}});
+    }
+}
+
+/* `units` has room for `most` values. */
+static void pick_categories(rush_stream *stream, int64_t *picks, int64_t pick_count,
+                            const double *bounds, int64_t bound_count, double *units,
+                            int64_t most) {
+    for (int64_t count; pick_count > 0; picks += count, pick_count -= count) {
+        count = RUSH_MIN(most, pick_count);
+        read_uniform(stream, units, count);
+        const rush_searches searches = {RUSH_F64,        false, bounds, units,
+                                        bound_count - 1, count, picks};
+        if (rush_guide_pays(searches.length, count) &&
+            RUSH_FOR_THIS_CPU(rush_search_by_guide)(&searches))
+            continue;
+        for (int64_t i = 0; i < count; i++)
+            picks[i] = first_bound_from(bounds, bound_count, units[i]);
     }
 }
 
@@ -91,17 +109,20 @@ static void pick_categories(rush_stream *stream, int64_t *picks, int64_t pick_co
 static rush_status pick_rows(const rush_routine_call *call, rush_stream *stream) {
     rush_rows weights;
     if (!rush_rows_of(&call->inputs[0], &weights)) return RUSH_NO_MEMORY;
-    double *bounds = rush_scratch_take((size_t)weights.length * sizeof *bounds);
-    if (!bounds) return RUSH_NO_MEMORY;
     int64_t *picks = (int64_t *)call->result->data;
     int64_t pick_count = rush_row_length(call->result);
+    /* Each round of picks makes a guide table again, so it is several times as long as a row. */
+    const int64_t round = RUSH_MIN(pick_count, RUSH_MAX(4 * weights.length, 16 * (int64_t)CHUNK));
+    double *bounds = rush_scratch_take((size_t)(weights.length + round) * sizeof *bounds);
+    if (!bounds) return RUSH_NO_MEMORY;
     for (int64_t r = 0; r < weights.count; r++) {
         const char *row = rush_row(&weights, r);
         bool valid = weights.dtype == RUSH_F32 ? accumulate(RUSH_F32, bounds, row, weights.length)
                                                : accumulate(RUSH_F64, bounds, row, weights.length);
         if (!valid) return RUSH_CHECK_FAILED;
         if (picks)
-            pick_categories(stream, picks + r * pick_count, pick_count, bounds, weights.length);
+            pick_categories(stream, picks + r * pick_count, pick_count, bounds, weights.length,
+                            bounds + weights.length, round);
         else
             rush_stream_skip(stream, 2 * pick_count);
     }

@@ -1,4 +1,6 @@
 /* searchsorted. It agrees with eager also on rows that are unsorted or hold NaN. */
+#include "kernels/search.h"
+
 #include "kernels/routines.h"
 #include "kernels/rows.h"
 #include "kernels/specialize.h"
@@ -75,6 +77,10 @@ RUSH_TEMPLATE void search_as_eager(rush_dtype dtype, bool right, int64_t *positi
 
 RUSH_TEMPLATE void search_row(rush_dtype dtype, bool right, int64_t *positions, const char *values,
                               int64_t count, const char *sorted, int64_t length) {
+    if (rush_is_real(dtype) && rush_guide_pays(length, count) &&
+        RUSH_FOR_THIS_CPU(rush_search_by_guide)(
+            &(rush_searches){dtype, right, sorted, values, length, count, positions}))
+        return;
     bool worth_checking = count >= TOGETHER && count >= length / 8;
     int64_t done = 0, bytes = rush_dtype_size(dtype);
     if (worth_checking && is_in_order(dtype, sorted, length))

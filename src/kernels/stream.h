@@ -57,8 +57,8 @@ typedef struct {
     void (*twist)(uint32_t *words);
     void (*temper)(uint32_t *tempered, const uint32_t *words, int count);
     rush_sampler *uniform_f32, *uniform_f64, *bernoulli, *exponential_f32;
-    rush_sampler *integer;    /* one word each */
-    rush_sampler *normal_f32; /* whole groups */
+    rush_sampler *integer;                 /* one word each */
+    rush_sampler *normal_f32, *normal_f64; /* whole groups */
 } rush_random_kernels;
 
 RUSH_DECLARE_PER_ISA(const rush_random_kernels, rush_random);

@@ -148,3 +148,37 @@ def test_distributions_sample_and_score_without_host_calls() -> None:
 
     a, b = torch.rand(2, 40, 10) * 3 + 0.5
     check(function, (a.requires_grad_(), b), compare=close, backend="native")
+
+
+ROWS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
+    "even": lambda x: x,
+    "crowded": lambda x: x**30,
+    "repeated": lambda x: (x * 9).floor(),
+    "constant": lambda x: x * 0,
+    "enormous": lambda x: (2 * x - 1) * torch.finfo(x.dtype).max,
+    "endless": lambda x: x.where(x < 0.99, INF),
+    "with NaN": lambda x: x.where(x < 0.99, NAN),
+}
+
+
+@pytest.mark.parametrize("dtype", REALS)
+@pytest.mark.parametrize("name", ROWS)
+def test_many_searches_in_one_row(name: str, dtype: torch.dtype) -> None:
+    def function(row, values):
+        return [torch.searchsorted(row, values, right=right) for right in (False, True)]
+
+    def call(length: int) -> tuple[torch.Tensor, torch.Tensor]:
+        row, others = (ROWS[name](torch.rand(length, dtype=dtype)) for _ in range(2))
+        return row.sort().values, torch.cat([others, edge_values(dtype), row])
+
+    row, values = call(300)
+    check(function, call(32), call(1001), (row.roll(1), values))
+
+
+@pytest.mark.parametrize("dtype", REALS)
+def test_many_picks_by_weight(dtype: torch.dtype) -> None:
+    weights = [
+        ROWS[name](torch.rand(2, 700, dtype=dtype)) for name in ("even", "crowded", "repeated")
+    ]
+    weights += [weights[0] * torch.finfo(dtype).max, weights[0] * (torch.arange(700) > 690)]
+    check(lambda x: x.multinomial(9001, True), *([x] for x in weights))

@@ -312,7 +312,8 @@ def linear_systems():
 def draws_by_rejection():
     def step(x):
         counts = torch.poisson(x.abs() * 9)
-        return counts, torch.binomial(counts, x.abs() / 3), torch._sample_dirichlet(x * x)
+        draws = torch.binomial(counts, x.abs() / 3), torch._sample_dirichlet(x * x)
+        return counts, draws, x.abs().multinomial(300, True), torch.randn(40, dtype=torch.float64)
 
     return step, vectors(200)
 

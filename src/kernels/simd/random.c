@@ -179,6 +179,44 @@ static void normal_f32(void *values, const uint32_t *words, int count, const rus
     }
 }
 
+enum { NORMALS_AT_ONCE = 32 * GROUP };
+
+/* The sines and cosines of the groups' angles. libm branches on the angle, so it is much quicker
+ * when they come in order. */
+static void turn_angles(double *circle, const double *units, int pairs) {
+    enum { SECTORS = 64 };
+    int ends[SECTORS + 1] = {0};
+    short order[NORMALS_AT_ONCE / 2] = {0};
+    for (int k = 0; k < pairs; k++) ends[(int)(units[first_of_pair(k) + HALF] * SECTORS) + 1]++;
+    for (int k = 0, sum = 0; k < SECTORS; k++) ends[k] = sum += ends[k];
+    for (int k = 0; k < pairs; k++)
+        order[ends[(int)(units[first_of_pair(k) + HALF] * SECTORS)]++] = (short)first_of_pair(k);
+    for (int k = 0; k < pairs; k++)
+        sincos(2 * M_PI * units[order[k] + HALF], &circle[order[k] + HALF], &circle[order[k]]);
+}
+
+/* The last bits are libm's, so only the arithmetic around it takes vectors. */
+static void normal_f64(void *values, const uint32_t *words, int count, const rush_number *numbers) {
+    const f64s mean = splat_f64(numbers[0].f), deviation = splat_f64(numbers[1].f);
+    for (ptrdiff_t first = 0; first < count; first += NORMALS_AT_ONCE) {
+        double units[NORMALS_AT_ONCE], circle[NORMALS_AT_ONCE], *normals = (double *)values + first;
+        const ptrdiff_t some = RUSH_MIN(NORMALS_AT_ONCE, count - first);
+        for (ptrdiff_t i = 0; i < some; i += LANES64)
+            *(f64s *)&units[i] = units_f64(words + 2 * (first + i));
+        for (ptrdiff_t group = 0; group < some; group += GROUP)
+            for (ptrdiff_t i = group; i < group + HALF; i++) units[i] = log(1 - units[i]);
+        turn_angles(circle, units, (int)some / 2);
+        for (ptrdiff_t group = 0; group < some; group += GROUP) {
+            for (ptrdiff_t i = group; i < group + HALF; i += LANES64) {
+                const f64s radius = sqrt_f64(-2 * *(const f64s *)&units[i]);
+                for (ptrdiff_t k = i; k <= i + HALF; k += HALF)
+                    *(f64s *)&normals[k] =
+                        fma_f64(radius * *(const f64s *)&circle[k], deviation, mean);
+            }
+        }
+    }
+}
+
 const rush_random_kernels RUSH_PER_ISA(rush_random) = {
     .twist = twist,
     .temper = temper,
@@ -188,4 +226,5 @@ const rush_random_kernels RUSH_PER_ISA(rush_random) = {
     .exponential_f32 = exponential_f32,
     .integer = integer,
     .normal_f32 = normal_f32,
+    .normal_f64 = normal_f64,
 };
