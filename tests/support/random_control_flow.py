@@ -103,6 +103,27 @@ STATEMENTS = {
         "pair = ({t}, {n})",
         "{t}, {n} = pair",
     ],
+    "records": [
+        "rows.append(({t}, {n}))",
+        "rows.append((({t} + 1) % 7, {n}))",
+        "notes.append({{'t': {t}, 'n': {n}}})",
+        "notes.append({{'t': ({t} * 2) % 7, 'n': {n}}})",
+        "{t} = torch.stack(next(zip(*rows))).sum(0) % 7 if rows else {t}",
+        "{t} = torch.stack([each['t'] for each in notes]).sum(0) % 7 if notes else {t}",
+        "{t}, {n} = rows[{n} % len(rows)] if rows else pair",
+        "{t} = notes[0]['t'] + 0 if notes else {t}",
+        "notes and notes[-1].update(n={n})",
+        "{l}.append({t})",
+        "{t} = {l}[len({l}) // 2] if {l} else {t}",
+    ],
+    "growth": [
+        "tail = torch.cat([tail, {t}[None]])",
+        "tail = torch.cat([tail, tail[-1:] + 1]) % 7",
+        "{t} = tail.sum(0) % 7",
+        "{t} = tail[-1]",
+        "{n} = len(tail) % 5",
+        "tail = tail[-2:]",
+    ],
     "iterators": ["{n} = next(source)", "{n} = next(steps, 1)", "{t} = maybe({t}, {n})"],
 }
 
@@ -251,6 +272,7 @@ def function(x, size):
     f, g = False, True
     xs, ys, table, pair = [], [a], {}, (b, 1)
     box = types.SimpleNamespace(value=0)
+    rows, notes, tail = [], [], x[None] + 0
     source, steps = count_to(5), iter([4, 2, 3])
 
     def bump():
@@ -261,6 +283,16 @@ def function(x, size):
 
 RESULTS = ["a", "b", "c", "i", "j", "half", "cell", "f", "g", "xs", "table", "box", "pair"]
 RESULTS += ["torch.stack(xs) if xs else None", "torch.cat(ys) if ys else None"]
+RESULTS += ["rows", "notes", "tail"]
+LONG_LOOPS = [
+    "for i in range(40):",
+    "for _ in range(size):",
+    "for _ in range(70):",
+    "for c in (a + torch.arange(36.0)[:, None]) % 7:",
+    "for i, c in enumerate(a.repeat(size + 30, 1)):",
+    "for j, (i, _) in enumerate(zip(range(50), torch.zeros(45))):",
+    "for _ in range(9):",
+]
 
 
 def count_to(limit):
@@ -306,7 +338,7 @@ class Writer:
         if self.wraps and self.random.random() < 0.3:
             return self.random.choice(WRAPPED_LOOPS)
         if not self.has_long_loop and not depth:
-            heads += ["for i in range(40):", "for _ in range(size):", "for _ in range(70):"]
+            heads += self.random.sample(LONG_LOOPS, 3)
         head = self.random.choice(heads)
         self.has_long_loop |= head in heads[3:]
         return head
