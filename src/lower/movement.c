@@ -190,7 +190,8 @@ static bool lower_diag_embed(lowering *ctx) {
     if (last < 0) return false;
     int64_t offset = pinned(ctx, rush_arg_at(ctx, 1));
     enum { LONG_DIAGONAL = 32 };
-    if (offset == 0 && RUSH_MIN(rows, columns) == last && x->sizes.at[last]->low >= LONG_DIAGONAL)
+    if (offset == 0 && RUSH_MIN(rows, columns) == last && rush_is(x->strides.at[last], 1) &&
+        x->sizes.at[last]->low >= LONG_DIAGONAL)
         return give(ctx, on_main_diagonal(ctx, x));
     rush_dims sizes = {.rank = last + 2};
     sizes.at[rows] = sizes.at[columns] =

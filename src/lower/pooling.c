@@ -98,16 +98,21 @@ static rush_node *seen_in_windows(lowering *ctx, const windows *grid, rush_node 
     return rush_view(ctx->trace, x, &map);
 }
 
-/* The kernel that computes an image also pads it, but an input must be copied. With the channels
- * last, eager pools small planes by strides in less time than that takes. */
-static bool padding_is_slower(lowering *ctx, const windows *grid) {
-    enum { MOST_COPIED = 1 << 16 };
+/* The kernel that computes an image also pads it, but an input must be copied. With many channels
+ * last and a stride, eager needs less time than that adds: if the borders are wide, or for maxima
+ * if the copy leaves the cache. */
+static bool padding_is_slower(lowering *ctx, const windows *grid, bool of_maxima) {
+    enum { MANY_CHANNELS = 64, MOST_COPIED = 1 << 16, MOST_CACHED = 1 << 20 };
     const rush_tensor *x = tensor_at(ctx, 0);
     const double count = rush_typical_count(&grid->image);
+    const double padded = rush_typical_count(&grid->padded);
+    const bool is_wide = padded > 1.25 * count;
     return rush_has_channels_last(x) && rush_is_program_input(x) &&
-           rush_typical_count(&grid->padded) > 1.25 * count &&
+           rush_typical(x->sizes.at[1]) >= MANY_CHANNELS &&
+           (is_wide || (of_maxima && padded > count)) &&
            rush_typical_count(&grid->pooled) < count / 2 &&
-           rush_host_is_quicker(ctx, element_count(ctx, &grid->image), MOST_COPIED);
+           rush_host_is_quicker(ctx, element_count(ctx, &grid->image),
+                                is_wide ? MOST_COPIED : MOST_CACHED);
 }
 
 /* Term by term, so that a kernel sums a small window in f32 and with no loop, as eager may. */
@@ -251,7 +256,7 @@ static bool give_maxima(lowering *ctx, windows grid) {
     /* A dilated window can step over a small image, and then has no position to give. */
     for (int d = grid.first; d < grid.image.rank && !ctx->declined; d++)
         if (!decide(ctx, at_most(ctx, grid.dilation[d], grid.image.at[d]))) return false;
-    if (ctx->declined || padding_is_slower(ctx, &grid)) return false;
+    if (ctx->declined || padding_is_slower(ctx, &grid, true)) return false;
     rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), -INFINITY);
     /* With the channels last, eager finds maxima and positions in one pass, and pads nothing. */
     if (rush_has_channels_last(tensor_at(ctx, 0)) &&
@@ -337,7 +342,8 @@ static bool give_gradient_of_maxima(lowering *ctx, windows grid, int positions) 
     indices[grid.first] = input(ctx, positions);
     rush_node *sums = rush_unpick(ctx, gradient, &flat, indices);
     if (!sums) return false;
-    if (rush_has_channels_last(tensor_at(ctx, 1)) && flat.rank == 3 && sums->op == RUSH_OP_SCATTER)
+    const rush_array *result = &ctx->call->results[0].example;
+    if (flat.rank == 3 && result->strides[1] == 1 && sums->op == RUSH_OP_SCATTER)
         sums->strides = rush_dense_strides(ctx->pool, &flat, (int[]){0, 2, 1});
     for (int d = grid.first; d < grid.image.rank - 1; d++)
         sums = rush_split_dim(ctx, sums, d, grid.image.at[d],
@@ -386,7 +392,7 @@ static rush_node *divisor_of(lowering *ctx, const windows *grid) {
 }
 
 static bool give_averages(lowering *ctx, windows grid) {
-    if (ctx->declined || padding_is_slower(ctx, &grid)) return false;
+    if (ctx->declined || padding_is_slower(ctx, &grid, false)) return false;
     rush_node *values = seen_in_windows(ctx, &grid, operand(ctx, 0), 0);
     return give(ctx,
                 divide(ctx, per_window(ctx, &grid, RUSH_OP_SUM, values), divisor_of(ctx, &grid)));

@@ -198,6 +198,7 @@ def test_padded_pooling_of_an_input_is_left_to_pytorch(name: str) -> None:
 
     check(pool, [last(3, 300, 9, 9)], host_ops=[name])
     check(pool, [last(2, 300, 9, 9)], backend="native")
+    check(pool, [last(300, 3, 9, 9)], backend="native")
     check(lambda x: pool(x.relu()), [last(3, 300, 9, 9)], backend="native")
 
 
