@@ -16,8 +16,6 @@ enum {
     /* A block is printed with a due one if it has had FEWEST_RUNS, and is at most so much rarer. */
     FEWEST_RUNS = 64,
     RARER = 64,
-    /* Blocks are printed a second time only to gain this part of their time. */
-    PART_TO_REPRINT = 8,
     /* In nanoseconds. */
     COMPILER_START = 25000000,
     TEXT_BYTE = 2000,
@@ -27,6 +25,8 @@ enum {
      * for the same steps, so the program has by then saved more than it is about to spend. */
     PART_FOR_A_LOOP = 32,
     PART_OTHERWISE = 8,
+    /* Code that gains less than this part of its blocks' time waits for the whole of its price. */
+    PART_THAT_SHOWS = 12,
 };
 
 static const char PRELUDE[] = {
@@ -51,23 +51,27 @@ static bool is_hot(const void *context, const rush_block *block) {
            heat->runs >= RUSH_MAX(RUSH_MIN(work->runs / 4, FEWEST_RUNS), work->runs / RARER);
 }
 
-/* How many times as often its blocks must have run for the function to be worth its price. */
-static double shortfall(const attempt *work, const rush_hot_source *source) {
-    const rush_program *program = work->frame->program;
-    double gain = source->has_loop ? 0 : -(double)work->runs * ENTRY;
+/* How many times as often some blocks must have run for their code to be worth its price. */
+static double shortfall(const attempt *work, double price, double gain, double time, int part) {
+    if (work->frame->program->forced_heat) return 0;
+    if (gain <= 0) return INFINITY;
+    return price / gain / (gain * PART_THAT_SHOWS < time ? 1 : part);
+}
+
+static double shortfall_of(const attempt *work, const rush_hot_source *source) {
+    double gain = source->has_loop ? 0 : -(double)work->runs * ENTRY, time = 0;
     bool adds = !heat_of(work, source->function.blocks.items[0])->entry, reprints = false;
     for (int k = 0; k < source->blocks.count; k++) {
         const rush_heat *heat = heat_of(work, source->function.blocks.items[k]);
         reprints |= heat->is_printed;
         adds |= !heat->is_printed;
         gain += (double)heat->runs * source->blocks.items[k].gain;
+        time += (double)heat->runs * source->blocks.items[k].work;
     }
     if (!adds || source->blocks.count == source->function.join_count) return INFINITY;
-    if (program->forced_heat) return 0;
-    if (gain <= 0 || (reprints && gain * PART_TO_REPRINT < (double)program->hot_work))
-        return INFINITY;
-    const double price = COMPILER_START + (double)strlen(source->definition) * TEXT_BYTE;
-    return price / gain / (source->has_loop ? PART_FOR_A_LOOP : PART_OTHERWISE);
+    if (reprints) time += (double)work->frame->program->hot_work;
+    return shortfall(work, COMPILER_START + (double)strlen(source->definition) * TEXT_BYTE, gain,
+                     time, source->has_loop ? PART_FOR_A_LOOP : PART_OTHERWISE);
 }
 
 /* The elementary functions are the library's, so CC must not have changed how a kernel has them. */
@@ -124,11 +128,12 @@ static void put_off(const attempt *work, const rush_block *block, double factor)
 /* For a block that no function would take. Returns the shortfall. */
 static double try_compiling_kernels(attempt *work) {
     rush_frame *frame = work->frame;
-    const double gain = (double)work->runs * rush_deferred_loss(work->block->plan);
-    if (gain == 0) return INFINITY;
-    const double factor =
-        (COMPILER_START + (double)work->block->plan->steps.count * KERNEL) / gain / PART_FOR_A_LOOP;
-    if (factor > 1 && !frame->program->forced_heat) return factor;
+    const rush_plan *plan = work->block->plan;
+    const double runs = (double)work->runs, loss = rush_deferred_loss(plan);
+    if (loss == 0) return INFINITY;
+    const double factor = shortfall(work, COMPILER_START + (double)plan->steps.count * KERNEL, runs * loss,
+                                    runs * rush_known_work(work->block), PART_FOR_A_LOOP);
+    if (factor > 1) return factor;
     frame->host->step_aside(frame->host);
     rush_compile_deferred(&work->scratch, frame->program, &frame->program->hot_compiler_runs);
     return INFINITY;
@@ -146,7 +151,7 @@ static void try_printing(attempt *work) {
         put_off(work, work->block, try_compiling_kernels(work));
         return;
     }
-    double factor = shortfall(work, &source);
+    double factor = shortfall_of(work, &source);
     if (factor <= 1) {
         frame->host->step_aside(frame->host);
         rush_any_function *code = rush_load_hot_function(

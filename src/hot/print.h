@@ -33,7 +33,7 @@ typedef struct {
 
 /* In nominal nanoseconds, for one of the function's blocks. */
 typedef struct {
-    double gain; /* of a run, over the step interpreter */
+    double gain, work; /* of a run: over the step interpreter, and what is left */
     bool is_entry;
 } rush_printed_block;
 
@@ -44,6 +44,9 @@ typedef struct {
     RUSH_LIST(rush_printed_block) blocks;
     bool has_loop;
 } rush_hot_source;
+
+/* The nominal nanoseconds of a run, without the steps whose work cannot be told beforehand. */
+double rush_known_work(const rush_block *block);
 
 typedef bool rush_block_filter(const void *context, const rush_block *block);
 

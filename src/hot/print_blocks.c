@@ -13,9 +13,11 @@
 enum {
     LONGEST_TEXT = 160 << 10, /* of a function, after which it takes no more blocks */
     DEEPEST = 64,
+    INTERPRETER_SLOWDOWN = 8, /* on small steps */
     MOST_LASTING_BYTES = 1 << 20,
     /* In nanoseconds. */
     BLOCK_GAIN = 30,
+    CELL_GAIN = 4,
     NUMBER_GAIN = 3,
     MOST_WORK_FOR_A_STEP = 1000, /* in the mean, beyond which the interpreter hardly shows */
     WORK_BETWEEN_PAUSES = 200000,
@@ -325,13 +327,13 @@ static void print_steps(function_printer *work, const rush_block *block, int num
     print->step = -1;
     rush_hot_evaluate(print, &plan->on_entry, rush_hot_fail(print, true));
     declare_cells(work, plan);
-    double gain = BLOCK_GAIN;
+    double gain = BLOCK_GAIN + CELL_GAIN * (plan->cell_count + plan->exports.count + plan->results.count);
     for (print->step = 0; print->step < plan->steps.count; print->step++)
         gain += rush_hot_print_step(print, &plan->steps.items[print->step]);
     print->step = -1;
     rush_hot_evaluate(print, &plan->on_exit, rush_hot_fail(print, true));
     print->source.blocks.items[number].gain = gain + rush_deferred_loss(plan);
-    work->work += work_of(block) + gain / 8;
+    work->work += print->source.blocks.items[number].work = work_of(block) + gain / INTERPRETER_SLOWDOWN;
 }
 
 static void print_successors(function_printer *work, const rush_block *block, int number,

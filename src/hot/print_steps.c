@@ -28,22 +28,19 @@ static double band_work(const rush_band *band) {
 }
 
 static double node_work(const rush_step *step) {
-    static const double FOR_EACH_PRODUCT = 0.03, FOR_EACH_ELEMENT = 2;
+    static const double FOR_EACH_PRODUCT = 0.015, FOR_EACH_FACTOR = 0.04, FOR_EACH_ELEMENT = 2;
     const rush_node *node = step->node;
     if (node->host) return INFINITY;
     const bool scatters = node->op == RUSH_OP_SCATTER;
     double elements = scatters || rush_op_is(node->op, RUSH_NO_TENSOR)
                           ? 0
                           : count_of(&step->result.window->sizes);
-    if (node->op == RUSH_OP_MATMUL) {
-        const rush_dims *left = &step->inputs[0].window->sizes;
-        const rush_expr *terms = left->at[left->rank - 1];
-        return rush_is_constant(terms) ? elements * (1 + (double)terms->value.i) * FOR_EACH_PRODUCT
-                                       : INFINITY;
-    }
+    const double results = elements;
     for (int k = scatters; k < node->input_count; k++)
         elements += count_of(&step->inputs[k].window->sizes);
-    return elements * FOR_EACH_ELEMENT;
+    if (node->op != RUSH_OP_MATMUL) return elements * FOR_EACH_ELEMENT;
+    const rush_dims *left = &step->inputs[0].window->sizes;
+    return elements * FOR_EACH_FACTOR + results * rush_typical(left->at[left->rank - 1]) * FOR_EACH_PRODUCT;
 }
 
 double rush_hot_step_work(const rush_block *block, const rush_step *step) {
@@ -58,6 +55,15 @@ double rush_hot_step_work(const rush_block *block, const rush_step *step) {
     case RUSH_STEP_ADOPT: return INFINITY;
     default: return 0;
     }
+}
+
+double rush_known_work(const rush_block *block) {
+    double all = 0;
+    RUSH_EACH (step, block->plan->steps) {
+        const double work = rush_hot_step_work(block, step);
+        if (isfinite(work)) all += work;
+    }
+    return all;
 }
 
 /* Calls to the step interpreter ---------------------------------------------------------------- */

@@ -68,7 +68,7 @@ static void draw_units(const rush_band_run *run, void *generator, int64_t begin,
                                          : rush_advance(cell_address(run->frame, pointer),
                                                         begin * each, node->dtype);
     rush_call_routine(run->frame, node,
-                      (rush_routine_call){.result = &values, .generator = generator});
+                      &(rush_routine_call){.result = &values, .generator = generator});
 }
 
 static void run_units(rush_band_run *run, int64_t begin, int64_t end, void *generator) {

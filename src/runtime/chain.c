@@ -59,7 +59,7 @@ static rush_status run_member(const chain_run *run, const rush_frame *view, cons
     rush_place_array(view, &step->result, &result);
     int64_t each = (int64_t)sizes_of(view, step).m / run->units;
     return rush_call_routine(view, step->node,
-                             (rush_routine_call){.inputs = inputs,
+                             &(rush_routine_call){.inputs = inputs,
                                                  .result = &result,
                                                  .choice = step->choice,
                                                  .first_row = begin * each,

@@ -158,7 +158,7 @@ rush_array rush_frame_input(rush_frame *frame, int number);
 
 /* Fills in the node's attrs and numbers, and calls its routine. */
 rush_status rush_call_routine(const rush_frame *frame, const rush_node *node,
-                              rush_routine_call call);
+                              rush_routine_call *call);
 
 /* Each runs one step. */
 rush_status rush_run_step(rush_frame *frame, const rush_step *step); /* of any kind */

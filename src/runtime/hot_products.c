@@ -18,7 +18,7 @@ static rush_status choose_and_multiply(const rush_frame *frame, const rush_step 
     rush_place_array(frame, &step->result, &result);
     return rush_call_routine(
         frame, step->node,
-        (rush_routine_call){
+        &(rush_routine_call){
             .inputs = inputs, .result = &result, .choice = step->choice, .chosen = chosen});
 }
 

@@ -33,14 +33,16 @@ static rush_routine *const ROUTINES[RUSH_OP_COUNT] = {
 };
 
 rush_status rush_call_routine(const rush_frame *frame, const rush_node *node,
-                              rush_routine_call call) {
+                              rush_routine_call *call) {
     rush_number numbers[node->expr_count + 1];
     for (int k = 0; k < node->expr_count; k++)
         numbers[k] = rush_value(node->exprs[k], frame->values);
-    call.input_count = node->input_count;
-    call.attrs = node->attrs;
-    call.numbers = numbers;
-    return ROUTINES[node->op](&call);
+    call->input_count = node->input_count;
+    call->attrs = node->attrs;
+    call->numbers = numbers;
+    const rush_status status = ROUTINES[node->op](call);
+    call->numbers = NULL;
+    return status;
 }
 
 static rush_status run_routine(rush_frame *frame, const rush_step *step, const rush_array *inputs,
@@ -53,7 +55,7 @@ static rush_status run_routine(rush_frame *frame, const rush_step *step, const r
         frame->host->step_aside(frame->host);
     return rush_call_routine(
         frame, node,
-        (rush_routine_call){
+        &(rush_routine_call){
             .inputs = inputs, .result = result, .generator = generator, .choice = step->choice});
 }
 
