@@ -6,7 +6,6 @@
 
 #include "hot/printer.h"
 #include "runtime/band.h"
-#include "runtime/normals_ahead.h"
 
 /* The nanoseconds that each way gains. */
 enum { PRODUCT_GAIN = 50, INLINE_GAIN = 30, KERNEL_GAIN = 15, INTERPRETER_GAIN = 5 };
@@ -254,55 +253,6 @@ static double print_item(printer *print, const rush_step *step) {
     return INLINE_GAIN;
 }
 
-static const char *take_word(printer *print, const char *generator) {
-    const char *name = rush_hot_name(print, 'v');
-    rush_put_line(&print->out, "const uint64_t %s = rush_take_word(%s, %s);", name, generator,
-                  rush_hot_refer(print, RUSH_REFERENCE_TO(rush_next_word)));
-    return name;
-}
-
-/* From 0 up to 1, with as many bits as the dtype has. */
-static const char *draw_unit(printer *print, const char *generator, rush_dtype dtype) {
-    const char *first = take_word(print, generator);
-    if (dtype == RUSH_F32)
-        return rush_hot_text(print, "(float)(int32_t)(%s & 0xFFFFFF) * 0x1p-24f", first);
-    return rush_hot_text(print, "(double)(int64_t)((%s & 0x1FFFFF) << 32 | %s) * 0x1p-53", first,
-                         take_word(print, generator));
-}
-
-static bool is_real(const rush_expr *expr, double value) {
-    return rush_is_constant(expr) && expr->value.i == (rush_number){.f = value}.i;
-}
-
-/* One value of a draw, by the methods of kernels/draw.c. */
-static const char *draw_value(printer *print, const rush_node *node) {
-    const char *generator = rush_hot_text(print, "generators[%" PRId64 "].state", node->attrs[0]);
-    const char *words[] = {NULL, rush_hot_number(print, node->exprs[0]),
-                           rush_hot_number(print, node->exprs[node->expr_count - 1]),
-                           rush_hot_type(node->dtype), generator};
-    if (node->op == RUSH_OP_NORMAL && node->attrs[0] == print->normals_generator) {
-        words[0] = rush_hot_refer(print, RUSH_REFERENCE_TO(rush_take_normal_slowly));
-        return rush_hot_fill_in(print, "rush_take_normal(state->normals, $4, $1, $2, $0)", words);
-    }
-    if (node->op == RUSH_OP_NORMAL) {
-        words[0] = rush_hot_refer(print, RUSH_REFERENCE_TO(rush_next_normal));
-        return rush_hot_fill_in(
-            print, "__builtin_fma(((double (*)(rush_torch_generator *))$0.function)($4), $2, $1)",
-            words);
-    }
-    const bool is_uniform = node->op == RUSH_OP_UNIFORM;
-    words[0] = draw_unit(print, generator, is_uniform ? node->dtype : RUSH_F64);
-    if (node->op == RUSH_OP_EXPONENTIAL) {
-        words[2] = rush_hot_refer(print, node->dtype == RUSH_F32
-                                             ? RUSH_REFERENCE_TO(rush_exponential_f32_of)
-                                             : RUSH_REFERENCE_TO(rush_exponential_f64_of));
-        return rush_hot_fill_in(print, "(($3 (*)(double, double))$2.function)($0, $1)", words);
-    }
-    if (!is_uniform) return rush_hot_fill_in(print, "$0 < $1", words);
-    if (is_real(node->exprs[0], 0) && is_real(node->exprs[1], 1)) return words[0];
-    return rush_hot_fill_in(print, "rush_spread_$3($0, $1, $2)", words);
-}
-
 const rush_node *rush_hot_draw_of(const rush_step *step) {
     const rush_node *node = step->band ? step->band->draw.node : step->node;
     return node && rush_op_is(node->op, RUSH_DRAWS) ? node : NULL;
@@ -315,9 +265,9 @@ bool rush_hot_can_draw_ahead(const rush_step *step) {
 
 static double print_draw(printer *print, const rush_step *step) {
     const int count = few_elements(&step->result);
-    if (!count || step->discarded) return call_interpreter(print, step);
+    if (!count || step->discarded || !rush_hot_can_draw(step->node)) return call_interpreter(print, step);
     for (int i = 0; i < count; i++) {
-        const char *value = draw_value(print, step->node);
+        const char *value = rush_hot_draw(print, step->node);
         rush_put_line(&print->out, "%s = %s;", element_in(print, &step->result, i), value);
     }
     return INLINE_GAIN;
@@ -328,9 +278,15 @@ static double print_node(printer *print, const rush_step *step) {
     case RUSH_OP_ITEM: return print_item(print, step);
     case RUSH_OP_MATMUL: return print_product(print, step);
     case RUSH_OP_UNIFORM:
+    case RUSH_OP_INTEGER:
     case RUSH_OP_EXPONENTIAL:
     case RUSH_OP_NORMAL:
     case RUSH_OP_BERNOULLI: return print_draw(print, step);
+    case RUSH_OP_PY_RANDOM:
+    case RUSH_OP_PY_BITS:
+    case RUSH_OP_PY_BELOW:
+        rush_hot_bind(print, step->node->binds, rush_hot_draw(print, step->node));
+        return KERNEL_GAIN;
     case RUSH_OP_REQUIRE:
         if (step->node->exprs[0]->kind == RUSH_TRUTH)
             rush_put_line(&print->out, "if (RUSH_SELDOM(!%s)) %s",

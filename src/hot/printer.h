@@ -1,5 +1,5 @@
-/* What the parts of the printer share: print_blocks.c has the control flow, print_steps.c the
- * steps, print_scalars.c the kernels that are inline, and print_numbers.c the expressions. */
+/* What the parts of the printer share: print_blocks.c has the control flow, print_steps.c the steps,
+ * print_scalars.c and print_draws.c what is inline, and print_numbers.c the expressions. */
 #ifndef RUSH_HOT_PRINTER_H
 #define RUSH_HOT_PRINTER_H
 
@@ -78,6 +78,10 @@ const char *rush_hot_element(printer *print, const variable *base, rush_dtype dt
 
 bool rush_hot_can_inline(const rush_launch *launch);
 void rush_hot_print_scalars(printer *print, const rush_scalar_code *code);
+
+/* Of the draws that print_steps.c lists. */
+bool rush_hot_can_draw(const rush_node *node);
+const char *rush_hot_draw(printer *print, const rush_node *node); /* its next value */
 
 /* Steps ---------------------------------------------------------------------------------------- */
 

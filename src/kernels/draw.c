@@ -137,8 +137,7 @@ static void sample_wide_integer(void *values, const uint32_t *words, int count,
 }
 
 rush_status rush_draw_integer(const rush_routine_call *call) {
-    uint64_t largest = (uint64_t)call->numbers[1].i - 1;
-    if (call->attrs[1] == 2 || (call->attrs[1] == 0 && largest >= (1U << 28) - 1))
+    if (rush_integer_takes_pair(call->attrs[1], (uint64_t)call->numbers[1].i))
         return fill_result(
             call, (draw_method){sample_wide_integer, RUSH_I64, 2, RUSH_PRICE_OF_DIVISION, false});
     return fill_result(

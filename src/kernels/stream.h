@@ -45,6 +45,11 @@ static inline double rush_exponential_f64(const uint32_t *words, double rate) {
 /* The pair of standard normal values that eager's serial method makes from four words. */
 void rush_serial_normals(const uint32_t *words, double *first, double *second);
 
+/* By a draw's attrs[1] and its range. */
+static inline bool rush_integer_takes_pair(int64_t words, uint64_t range) {
+    return words == 2 || (words == 0 && range - 1 >= (1U << 28) - 1);
+}
+
 /* The block method makes normal values in groups of this many. */
 enum { RUSH_NORMAL_GROUP = 16 };
 

@@ -185,6 +185,8 @@ def test_draws(compile):
                 1, dtype=torch.float64
             ).normal_(1, 3)
             x = x + wide.float() + torch.randint(5, (3,)) + torch.randn(20)[:3] + random.random()
+            x = x + torch.randint(-(2**40), 2**40 + 1, (1,)) % 7 + torch.randint(2**28, (3,)) % 5
+            x = x + random.randrange(3, 11) + random.getrandbits(5)
             torch.rand(2)
         return x
 

@@ -34,6 +34,7 @@ typedef struct {
         uint32_t words[624];
     } engine;
 } rush_torch_generator;
+typedef struct rush_python_generator rush_python_generator;
 
 /* clang-format off */
 #include "runtime/prelude/state.h"
