@@ -65,7 +65,8 @@ static bool jumped(rush_host *host, rush_frame *frame) {
     return !instance->options.most_jumps || ++instance->jumps <= instance->options.most_jumps;
 }
 
-static int64_t unseen_jumps(rush_host *host) {
+static int64_t unseen_jumps(rush_host *host, const rush_block *const *blocks, int count) {
+    (void)blocks, (void)count;
     const rush_instance *instance = (rush_instance *)host;
     return instance->options.most_jumps ? instance->options.most_jumps - instance->jumps
                                         : INT64_MAX;

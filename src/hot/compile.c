@@ -131,8 +131,9 @@ static double try_compiling_kernels(attempt *work) {
     const rush_plan *plan = work->block->plan;
     const double runs = (double)work->runs, loss = rush_deferred_loss(plan);
     if (loss == 0) return INFINITY;
-    const double factor = shortfall(work, COMPILER_START + (double)plan->steps.count * KERNEL, runs * loss,
-                                    runs * rush_known_work(work->block), PART_FOR_A_LOOP);
+    const double factor =
+        shortfall(work, COMPILER_START + (double)plan->steps.count * KERNEL, runs * loss,
+                  runs * rush_known_work(work->block), PART_FOR_A_LOOP);
     if (factor > 1) return factor;
     frame->host->step_aside(frame->host);
     rush_compile_deferred(&work->scratch, frame->program, &frame->program->hot_compiler_runs);

@@ -327,13 +327,15 @@ static void print_steps(function_printer *work, const rush_block *block, int num
     print->step = -1;
     rush_hot_evaluate(print, &plan->on_entry, rush_hot_fail(print, true));
     declare_cells(work, plan);
-    double gain = BLOCK_GAIN + CELL_GAIN * (plan->cell_count + plan->exports.count + plan->results.count);
+    double gain =
+        BLOCK_GAIN + CELL_GAIN * (plan->cell_count + plan->exports.count + plan->results.count);
     for (print->step = 0; print->step < plan->steps.count; print->step++)
         gain += rush_hot_print_step(print, &plan->steps.items[print->step]);
     print->step = -1;
     rush_hot_evaluate(print, &plan->on_exit, rush_hot_fail(print, true));
     print->source.blocks.items[number].gain = gain + rush_deferred_loss(plan);
-    work->work += print->source.blocks.items[number].work = work_of(block) + gain / INTERPRETER_SLOWDOWN;
+    work->work += print->source.blocks.items[number].work =
+        work_of(block) + gain / INTERPRETER_SLOWDOWN;
 }
 
 static void print_successors(function_printer *work, const rush_block *block, int number,

@@ -36,14 +36,16 @@ static const char *draw_integer(printer *print, const char *generator, const rus
 
 /* A range of 0 stands for 2^64. */
 bool rush_hot_can_draw(const rush_node *node) {
-    return node->op != RUSH_OP_INTEGER || (rush_is_constant(node->exprs[1]) && !rush_is(node->exprs[1], 0));
+    return node->op != RUSH_OP_INTEGER ||
+           (rush_is_constant(node->exprs[1]) && !rush_is(node->exprs[1], 0));
 }
 
 /* A call that has the generator as $1, the node's numbers as $2 and $3, and `unit` as $4. */
-static const char *call(printer *print, const rush_node *node, rush_reference callee, const char *pattern,
-                        const char *generator, const char *unit) {
+static const char *call(printer *print, const rush_node *node, rush_reference callee,
+                        const char *pattern, const char *generator, const char *unit) {
     const char *words[] = {rush_hot_refer(print, callee), generator, NULL, NULL, unit};
-    for (int k = 0; k < node->expr_count && k < 2; k++) words[k + 2] = rush_hot_number(print, node->exprs[k]);
+    for (int k = 0; k < node->expr_count && k < 2; k++)
+        words[k + 2] = rush_hot_number(print, node->exprs[k]);
     return rush_hot_fill_in(print, pattern, words);
 }
 
@@ -56,16 +58,19 @@ const char *rush_hot_draw(printer *print, const rush_node *node) {
                     "((double (*)(rush_python_generator *))$0.function)($1)", generator, NULL);
     case RUSH_OP_PY_BITS:
         return call(print, node, RUSH_REFERENCE_TO(rush_python_bits),
-                    "((int64_t (*)(rush_python_generator *, int))$0.function)($1, (int)$2)", generator, NULL);
+                    "((int64_t (*)(rush_python_generator *, int))$0.function)($1, (int)$2)",
+                    generator, NULL);
     case RUSH_OP_PY_BELOW:
         return call(print, node, RUSH_REFERENCE_TO(rush_python_below),
-                    "((int64_t (*)(rush_python_generator *, int64_t))$0.function)($1, $2)", generator, NULL);
+                    "((int64_t (*)(rush_python_generator *, int64_t))$0.function)($1, $2)",
+                    generator, NULL);
     case RUSH_OP_NORMAL:
         if (node->attrs[0] == print->normals_generator)
             return call(print, node, RUSH_REFERENCE_TO(rush_take_normal_slowly),
                         "rush_take_normal(state->normals, $1, $2, $3, $0)", generator, NULL);
         return call(print, node, RUSH_REFERENCE_TO(rush_next_normal),
-                    "__builtin_fma(((double (*)(rush_torch_generator *))$0.function)($1), $3, $2)", generator, NULL);
+                    "__builtin_fma(((double (*)(rush_torch_generator *))$0.function)($1), $3, $2)",
+                    generator, NULL);
     case RUSH_OP_EXPONENTIAL: {
         const char *unit = draw_unit(print, generator, RUSH_F64);
         return wide ? call(print, node, RUSH_REFERENCE_TO(rush_exponential_f64_of),
@@ -81,7 +86,8 @@ const char *rush_hot_draw(printer *print, const rush_node *node) {
         const char *unit = draw_unit(print, generator, node->dtype);
         if (is_real(node->exprs[0], 0) && is_real(node->exprs[1], 1)) return unit;
         return rush_hot_text(print, "rush_spread_%s(%s, %s, %s)", rush_hot_type(node->dtype), unit,
-                             rush_hot_number(print, node->exprs[0]), rush_hot_number(print, node->exprs[1]));
+                             rush_hot_number(print, node->exprs[0]),
+                             rush_hot_number(print, node->exprs[1]));
     }
     }
 }

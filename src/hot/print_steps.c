@@ -39,7 +39,8 @@ static double node_work(const rush_step *step) {
         elements += count_of(&step->inputs[k].window->sizes);
     if (node->op != RUSH_OP_MATMUL) return elements * FOR_EACH_ELEMENT;
     const rush_dims *left = &step->inputs[0].window->sizes;
-    return elements * FOR_EACH_FACTOR + results * rush_typical(left->at[left->rank - 1]) * FOR_EACH_PRODUCT;
+    return elements * FOR_EACH_FACTOR +
+           results * rush_typical(left->at[left->rank - 1]) * FOR_EACH_PRODUCT;
 }
 
 double rush_hot_step_work(const rush_block *block, const rush_step *step) {
@@ -265,7 +266,8 @@ bool rush_hot_can_draw_ahead(const rush_step *step) {
 
 static double print_draw(printer *print, const rush_step *step) {
     const int count = few_elements(&step->result);
-    if (!count || step->discarded || !rush_hot_can_draw(step->node)) return call_interpreter(print, step);
+    if (!count || step->discarded || !rush_hot_can_draw(step->node))
+        return call_interpreter(print, step);
     for (int i = 0; i < count; i++) {
         const char *value = rush_hot_draw(print, step->node);
         rush_put_line(&print->out, "%s = %s;", element_in(print, &step->result, i), value);

@@ -1,5 +1,5 @@
-/* What the parts of the printer share: print_blocks.c has the control flow, print_steps.c the steps,
- * print_scalars.c and print_draws.c what is inline, and print_numbers.c the expressions. */
+/* What the parts of the printer share: print_blocks.c has the control flow, print_steps.c the
+ * steps, print_scalars.c and print_draws.c what is inline, and print_numbers.c the expressions. */
 #ifndef RUSH_HOT_PRINTER_H
 #define RUSH_HOT_PRINTER_H
 

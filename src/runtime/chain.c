@@ -60,10 +60,10 @@ static rush_status run_member(const chain_run *run, const rush_frame *view, cons
     int64_t each = (int64_t)sizes_of(view, step).m / run->units;
     return rush_call_routine(view, step->node,
                              &(rush_routine_call){.inputs = inputs,
-                                                 .result = &result,
-                                                 .choice = step->choice,
-                                                 .first_row = begin * each,
-                                                 .end_row = end * each});
+                                                  .result = &result,
+                                                  .choice = step->choice,
+                                                  .first_row = begin * each,
+                                                  .end_row = end * each});
 }
 
 static int64_t unit_bytes(const chain_run *run, const rush_expr *bytes) {

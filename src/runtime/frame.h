@@ -52,9 +52,9 @@ struct rush_host {
     bool (*save_generator)(rush_host *host, void *generator);
     /* May be NULL. The frame's block is about to jump; false ends the run. */
     bool (*jumped)(rush_host *host, struct rush_frame *frame);
-    /* Needed with `jumped`. How many jumps may now be made without it, and then which blocks have
-     * made them: see runtime/hot.h. */
-    int64_t (*unseen_jumps)(rush_host *host);
+    /* Needed with `jumped`. How many jumps these blocks may now make without it, and then how many
+     * they have made: see runtime/hot.h. */
+    int64_t (*unseen_jumps)(rush_host *host, const rush_block *const *blocks, int count);
     void (*jumped_unseen)(rush_host *host, const rush_block *const *blocks,
                           const struct rush_tally *tallies, int count);
 };

@@ -153,7 +153,9 @@ static rush_status call_function(rush_frame *frame, const rush_hot_entry *entry,
 static int64_t jumps_to_make(const rush_frame *frame, const rush_hot_function *function) {
     rush_host *host = frame->host;
     if (!host->jumped || !function->jumpers.count) return function->enough_jumps;
-    return RUSH_MIN(host->unseen_jumps(host) - function->join_count, function->enough_jumps);
+    const int64_t allowed =
+        host->unseen_jumps(host, function->jumpers.items, function->jumpers.count);
+    return RUSH_MIN(allowed - function->join_count, function->enough_jumps);
 }
 
 rush_status rush_run_hot(rush_frame *frame) {

@@ -256,6 +256,22 @@ def test_products_and_sums_between_scalars(compile):
 
 
 @same_when_hot
+def test_sizes_that_vary_around_small_kernels(compile):
+    @compile
+    def function(x, count):
+        total = torch.zeros(2)
+        for _ in range(count):
+            x = x.roll(1) * 0.5 + total[0]
+            total = (total + x[:2]).tanh()
+            if total[1] > 0.5:
+                total = total * -0.25
+        return x, total
+
+    for size in (5, 9, 300, 3):
+        yield function(ramp(size), 150)
+
+
+@same_when_hot
 def test_a_loop_that_calls_pytorch_now_and_then(compile):
     @compile
     def function(x, count):
@@ -352,6 +368,13 @@ def test_a_function_is_built_once_and_only_for_a_long_loop():
     for _ in range(20):
         assert function(torch.tensor([100_000.5]))[1] == 100_000
     assert hot_functions(function) == 1
+
+
+def test_a_short_loop_of_small_kernels_needs_no_compiler(monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    function = rushlight.compile(lambda x: count_down(x * 3 + 0.125), fullgraph=True)
+    assert function(torch.tensor([20.0]))[1] == 60
+    assert rushlight.stats(function).compiler_runs == 0
 
 
 def test_without_a_compiler_the_loop_goes_on(monkeypatch):

@@ -165,14 +165,32 @@ static void jumped_unseen(rush_host *services, const rush_block *const *blocks,
     for (int k = 0; k < count; k++) exit_state->jumps += tallies[k].count;
 }
 
+/* So that a long run commits at the same turn with hot functions as without. */
+static int64_t jumps_before_commit(const rush_exit_state *exit_state,
+                                   const rush_block *const *blocks, int count) {
+    const double cost = exit_state->host.variant->worth.cost;
+    bool may_commit = false;
+    int64_t most_nodes = 1;
+    for (int k = 0; k < count; k++) {
+        const rush_join *join = blocks[k]->jump->host_data;
+        may_commit |= join->heads_loop && join->snapshot;
+        most_nodes = RUSH_MAX(most_nodes, nodes_down_to(blocks[k]));
+    }
+    if (!may_commit || cost <= 0) return INT64_MAX;
+    const double nodes = RUSH_MOST_UNCOMMITTED_COST / cost - (double)exit_state->nodes;
+    return (int64_t)RUSH_MIN(nodes / (double)most_nodes - 1, INT32_MAX);
+}
+
 /* None while a poll is overdue, and for a route only those that it skips. */
-static int64_t unseen_jumps(rush_host *services) {
+static int64_t unseen_jumps(rush_host *services, const rush_block *const *blocks, int count) {
     rush_exit_state *exit_state = (rush_exit_state *)services;
     if (!exit_state->next_poll)
         is_time_to_poll(exit_state);
     else if (microseconds() > exit_state->next_poll)
         return 0;
-    return exit_state->last_arrivals ? exit_state->skips_to - exit_state->jumps - 1 : INT64_MAX;
+    const int64_t jumps = jumps_before_commit(exit_state, blocks, count);
+    if (!exit_state->last_arrivals) return jumps;
+    return RUSH_MIN(jumps, exit_state->skips_to - exit_state->jumps - 1);
 }
 
 static bool jumped(rush_host *services, rush_frame *frame) {
