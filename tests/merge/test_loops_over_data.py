@@ -142,8 +142,12 @@ ROLLED = {
     "dataclasses": appending(lambda x, i: Step(x, x[0].item())),
     "slots": appending(lambda x, i: Frozen(x, i % 2 == 0)),
     "namespaces": appending(lambda x, i: types.SimpleNamespace(state=x)),
-    "fields": then(lambda x, i: (x, x.sum()), lambda s: [torch.stack(f) for f in zip(*s, strict=True)]),
-    "mapped fields": then(lambda x, i: (x, x + 1), lambda s: [*map(torch.cat, zip(*s, strict=True))]),
+    "fields": then(
+        lambda x, i: (x, x.sum()), lambda s: [torch.stack(f) for f in zip(*s, strict=True)]
+    ),
+    "mapped fields": then(
+        lambda x, i: (x, x + 1), lambda s: [*map(torch.cat, zip(*s, strict=True))]
+    ),
     "named fields": then(Pair, lambda s: torch.tensor(Pair(*zip(*s, strict=True)).reward)),
     "attributes": then(lambda x, i: Step(x, 1.0), lambda s: torch.stack([t.state for t in s])),
     "keys": then(lambda x, i: {"x": x, "i": i}, lambda s: torch.tensor([t["i"] for t in s])),
@@ -235,7 +239,9 @@ IRREGULAR = {
     "strided": then(lambda x, i: torch.outer(x, x).t(), lambda s: s[7] + 1),
     "outside": then(lambda x, i: x, lambda s: attempt(lambda: s[len(s)])),
     "joined fields": then(lambda x, i: (i, i), lambda s: sum(zip(*s, strict=True), ())),
-    "a field": then(lambda x, i: (x, i), lambda s: (type(f := next(zip(*s, strict=True))) is tuple, f)),
+    "a field": then(
+        lambda x, i: (x, i), lambda s: (type(f := next(zip(*s, strict=True))) is tuple, f)
+    ),
     "other keys": appending(lambda x, i: {"a" if i < 50 else "b": x}),
     "strict": lambda n: attempt(
         lambda: [a + b for a, b in zip(ramp(n), range(n + 1), strict=True)]

@@ -182,7 +182,9 @@ class Capture(_core.Capture):
             segment.variants.clear()  # their paths may go through it
         capture = type(self)(self.options, self.start, self, self.allowance)
         capture._first = self.first
-        self.first.recursive[function] = _core.Function(function, capture, capture.served_variants())
+        self.first.recursive[function] = _core.Function(
+            function, capture, capture.served_variants()
+        )
 
     def committer_for(self, session: _session.Session) -> Committer:
         session.recording.recursive = self.first.recursive

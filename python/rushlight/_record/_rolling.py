@@ -27,7 +27,7 @@ LONGEST_UNROLLED = 32
 _FEWEST_ROLLED_TURNS = 3  # since the first often differs from the others
 _MOST_UNROLLED_OPERATORS, _MOST_NESTED_OPERATORS = 1000, 4000  # with the loops around it
 _MOST_UNROLLED_JOINS = 8
-_SEQUENCE_ITERATORS = type(iter([])), type(iter(())), type(reversed([])), reversed
+_SEQUENCE_ITERATORS = *(type(iter(x)) for x in ([0], (0,), reversed([0]))), reversed
 KINDS = *_counters.KINDS, ItemIterator, *_SEQUENCE_ITERATORS
 
 
@@ -97,7 +97,7 @@ class Roller:
         """A generator can be joined at its own loop, unless C code advances it."""
         if not _numbers_a_generator(iterator):
             return None
-        return self.recording.hold(_followed.counted)(*iterator.__reduce__()[1])  # type: ignore[no-any-return]
+        return self.recording.hold(_followed.counted)(*iterator.__reduce__()[1])
 
     def _around(self) -> list[_Loop]:
         """The loops whose unrolling is a guess, from the outermost to the running one."""

@@ -133,9 +133,13 @@ static int vet_recursion(const merge *work) {
         PyObject *function = rush_frame_function(frames[k]);
         /* A comprehension or a decorator may lie between. */
         for (int outer = k + 1; outer < RUSH_MIN(k + 3, state_key->frames.count); outer++)
-            if (rush_frame_function(frames[outer]) == function && rush_reached_of(work->recording, function)) {
-                Py_XDECREF(PyObject_CallMethod(work->recording->committer, "compile_apart", "O", function));
-                return PyErr_Occurred() ? -1 : rush_blame(work->recording, rush_hash_pointer(0, function));
+            if (rush_frame_function(frames[outer]) == function &&
+                rush_reached_of(work->recording, function)) {
+                Py_XDECREF(PyObject_CallMethod(work->recording->committer, "compile_apart", "O",
+                                               function));
+                return PyErr_Occurred()
+                           ? -1
+                           : rush_blame(work->recording, rush_hash_pointer(0, function));
             }
     }
     return 0;
