@@ -19,7 +19,7 @@ typedef union {
 /* Rounds to nearest, and ties to even. */
 static inline uint16_t add_bf16(uint16_t a, uint16_t b) {
     const word sum = {.value = (word){(uint32_t)a << 16}.value + (word){(uint32_t)b << 16}.value};
-    if (sum.value != sum.value) return 0x7FC0;
+    if (__builtin_isnan(sum.value)) return 0x7FC0;
     return (uint16_t)((sum.bits + 0x7FFF + (sum.bits >> 16 & 1)) >> 16);
 }
 

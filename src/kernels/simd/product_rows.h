@@ -119,8 +119,9 @@ static void multiply_blocks(const rush_product *p, block at) {
 }
 
 static bool multiply_by_runs(const rush_product *p) {
+    const bool has_long_rows = is_shallow(p) && p->n >= RUSH_LONGEST_RUN;
     if ((p->n <= PANEL || p->k * p->b.down <= NEAR / 8) && p->k <= p->run && p->b.across == 1 &&
-        p->c.across == 1) {
+        p->c.across == 1 && !has_long_rows) {
         strip whole = strip_of(p->a, p->b, p->c, p->m, p->n, p->k);
         multiply_strip(&whole);
         return true;
