@@ -426,5 +426,6 @@ SPANS = ((0.001, 0.1), (0.5, 3.5), (8, 30), (100, 5000))
 def samplers(count: int, span: tuple[float, float], dtype: torch.dtype) -> Results:
     x = values((count, 1 + SPANS.index(span)), dtype=dtype, span=span)
     yield torch._sample_dirichlet(x), torch.poisson(x), x.digamma(), x.polygamma(1)
+    yield x.clone().cauchy_(), torch.randn_like(x.t())
     yield torch.binomial(x.ceil(), values(x.shape, dtype=dtype, span=(0, 1)))
     yield torch._standard_gamma(x.requires_grad_())

@@ -221,9 +221,12 @@ static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
     if (count > 0 && generator->double_normal.present)
         store_normal(call, done++, rush_next_normal(generator));
     int64_t paired = (count - done) / 2 * 2;
-    if (paired > 0)
-        fill(call, &(draw_method){sample_serial_normal, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false},
-             done, paired);
+    const draw_method method =
+        call->result->dtype == RUSH_F64
+            ? (draw_method){sample_serial_normal, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false}
+            : (draw_method){kernels()->serial_normal_f32, RUSH_F32, 2, RUSH_PRICE_OF_DIVISION,
+                            false};
+    if (paired > 0) fill(call, &method, done, paired);
     if (done + paired < count) store_normal(call, count - 1, rush_next_normal(generator));
 }
 

@@ -64,6 +64,7 @@ typedef struct {
     rush_sampler *uniform_f32, *uniform_f64, *bernoulli, *exponential_f32;
     rush_sampler *integer;                 /* one word each */
     rush_sampler *normal_f32, *normal_f64; /* whole groups */
+    rush_sampler *serial_normal_f32;       /* whole pairs */
 } rush_random_kernels;
 
 RUSH_DECLARE_PER_ISA(const rush_random_kernels, rush_random);

@@ -141,6 +141,22 @@ static bool lower_exponential(lowering *ctx) {
     return give_drawn(ctx, draw_exponential(ctx, &target, rate));
 }
 
+static bool lower_cauchy(lowering *ctx) {
+    const rush_expr *scale = real_named(ctx, "sigma", 1), *median = real_named(ctx, "median", 0);
+    rush_need(ctx, positive(ctx, scale));
+    canvas target = usual_canvas(ctx);
+    if (rush_host_is_quicker(ctx, element_count(ctx, &target.sizes), RUSH_MOST_SLOW_ELEMENTS))
+        return false;
+    rush_node *units =
+        draw(ctx, &target, (sampler){RUSH_OP_UNIFORM, RUSH_F64, {real(ctx, 0), real(ctx, 1)}, 0});
+    if (!units) return false;
+    rush_node *angles = mul(ctx, constant_of(ctx, RUSH_F64, M_PI),
+                            sub(ctx, units, constant_of(ctx, RUSH_F64, 0.5)));
+    return give_drawn(ctx, mul_add(ctx, rush_fill(ctx->trace, RUSH_F64, scale),
+                                   rush_unary(ctx->trace, RUSH_OP_TAN, angles),
+                                   rush_fill(ctx->trace, RUSH_F64, median)));
+}
+
 /* Integers ------------------------------------------------------------------------------------- */
 
 static int64_t greatest_drawn(rush_dtype dtype) {
@@ -339,6 +355,7 @@ const lowering_row rush_draw_lowerings[] = {
     {"normal_", lower_randn, RANDOM | FLOATS_ONLY, 0},
     {"normal", lower_normal, RANDOM | FLOATS_ONLY, 0},
     {"exponential_", lower_exponential, RANDOM | FLOATS_ONLY, 0},
+    {"cauchy_", lower_cauchy, RANDOM | FLOATS_ONLY, 0},
     {"randint", lower_randint, RANDOM, 0},
     {"randint_like", lower_randint, RANDOM, 0},
     {"random_", lower_random, RANDOM, 0},

@@ -31,11 +31,10 @@ static bool is_slow_function(const rush_node *node) {
 }
 
 bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first) {
-    enum { MOST_SLOW_ELEMENTS = 256 };
     for (int i = first; i < block->nodes.count; i++) {
         const rush_node *node = block->nodes.items[i];
         if (is_slow_function(node) &&
-            rush_host_is_quicker(ctx, element_count(ctx, &node->sizes), MOST_SLOW_ELEMENTS))
+            rush_host_is_quicker(ctx, element_count(ctx, &node->sizes), RUSH_MOST_SLOW_ELEMENTS))
             return true;
     }
     return false;

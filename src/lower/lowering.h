@@ -299,6 +299,8 @@ static inline bool rush_is_program_input(const rush_tensor *tensor) {
     return tensor->buffer->input >= 0 && !tensor->buffer->dirty;
 }
 
+enum { RUSH_MOST_SLOW_ELEMENTS = 256 };
+
 /* Whether the block's nodes from `first` on apply a function that our kernels are slow at. */
 bool rush_has_slow_function(lowering *ctx, const rush_block *block, int first);
 

@@ -148,6 +148,19 @@ def test_jitter_is_added_until_a_matrix_is_positive() -> None:
     check(function, *calls, compare=close, host_ops=["linalg_cholesky_ex"])
 
 
+def test_a_loop_of_factorizations_rolls() -> None:
+    def kalman(observations, spread):
+        mean, noise = torch.zeros(3), torch.eye(3)
+        for k in range(len(observations)):
+            gain = linalg.solve(spread + noise, spread).T
+            mean = mean + gain @ (observations[k] - mean)
+            spread = spread - gain @ spread + 0.1 * noise
+        return mean, linalg.cholesky(spread)
+
+    calls = [(torch.randn(3000, 3), positive(n=3)) for _ in range(3)]
+    assert check(kalman, *calls, compare=close, backend="native").recordings <= 3
+
+
 def test_sizes_may_vary() -> None:
     def function(a, b):
         return b.cholesky_solve(linalg.cholesky(a)), linalg.solve(a, b), a.det()

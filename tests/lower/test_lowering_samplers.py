@@ -182,3 +182,20 @@ def test_many_picks_by_weight(dtype: torch.dtype) -> None:
     ]
     weights += [weights[0] * torch.finfo(dtype).max, weights[0] * (torch.arange(700) > 690)]
     check(lambda x: x.multinomial(9001, True), *([x] for x in weights))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_many_serial_normals(dtype: torch.dtype) -> None:
+    x = torch.zeros(1001, 999, dtype=dtype).t()
+    settings = [(0.0, 1.0), (3.0, 0.01), (-0.0, 0.0), (0.0, 1e-44), (INF, 1.0), (1.0, 1e38)]
+    calls = [(x if deviation == 1 else x[:90], mean, deviation) for mean, deviation in settings]
+    check(lambda x, *numbers: x.normal_(*numbers), *calls, backend="native")
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+@pytest.mark.parametrize("dtype", [*REALS, torch.bfloat16])
+def test_cauchy(dtype: torch.dtype, backend: str) -> None:
+    x = torch.zeros(12, 21, dtype=dtype)
+    calls = [(x, 0.0, 1.0), (x.t(), 0.3, 2.7), (x, 0.3, 0.0)]
+    check(lambda x, *numbers: x.cauchy_(*numbers), *calls, errors=1, backend=backend)
+    check(lambda x: x.cauchy_(), [x.repeat(2, 1)], host_ops=["cauchy_"], backend=backend)

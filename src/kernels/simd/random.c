@@ -121,6 +121,39 @@ static void exponential_f32(void *values, const uint32_t *words, int count,
     }
 }
 
+/* The same for the serial method's normals, where two lanes share an angle and a radius. */
+static void serial_normal_f32(void *values, const uint32_t *words, int count,
+                              const rush_number *numbers) {
+    const double mean = numbers[0].f, deviation = numbers[1].f;
+    const double doubt = fabs(deviation) * 0x1p-42 + fabs(mean) * 0x1p-50;
+    for (ptrdiff_t i = 0; i < count; i += LANES64) {
+        const f64s units = units_f64(words + 2 * i);
+        f64s turns = units, shares = units, sine, cosine;
+        i64s is_second = {0};
+#pragma GCC unroll 4
+        for (int k = 0; k < LANES64; k += 2) {
+            turns[k + 1] = units[k];
+            shares[k] = units[k + 1];
+            is_second[k + 1] = -1;
+        }
+        sincos_of_turns(turns, &sine, &cosine);
+        const f64s standard =
+            sqrt_f64(2 * minus_log_f64(1 - shares)) * SELECT(is_second, sine, cosine);
+        const f64s estimate = standard * deviation + mean;
+        half_f32s value = __builtin_convertvector(estimate - doubt, half_f32s);
+        half_f32s upper = __builtin_convertvector(estimate + doubt, half_f32s);
+        STORE_WITHIN((float *)values, i, count, value);
+        const half_i32s differs = (value != upper) | (value == 0);
+        if (!lane_bits((i32s) __builtin_convertvector(differs, i64s))) continue;
+        for (ptrdiff_t k = i; k < RUSH_MIN(i + LANES64, count); k += 2) {
+            double pair[2];
+            rush_serial_normals(words + 2 * k, &pair[0], &pair[1]);
+            for (int j = 0; j < 2; j++)
+                ((float *)values)[k + j] = (float)fma(pair[j], deviation, mean);
+        }
+    }
+}
+
 /* The first half of a group's words gives the radii, and the second half the angles.
  * A vector holds part of one half, or with AVX-512 the matching halves of two groups. */
 enum { GROUP = RUSH_NORMAL_GROUP, HALF = GROUP / 2 };
@@ -227,4 +260,5 @@ const rush_random_kernels RUSH_PER_ISA(rush_random) = {
     .integer = integer,
     .normal_f32 = normal_f32,
     .normal_f64 = normal_f64,
+    .serial_normal_f32 = serial_normal_f32,
 };
