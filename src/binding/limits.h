@@ -42,6 +42,7 @@ enum {
     RUSH_ELEMENTS_PER_OPERATOR = 50000,
     /* Of a loop that only Python's state ends. It may be waiting for a flag, so it is rolled. */
     RUSH_MOST_PLAIN_TURNS = 2000,
+    RUSH_FEWEST_ROLLED_TURNS = 16, /* of such a loop with much work in it */
     /* A loop's first turns often differ from the rest. */
     RUSH_USUAL_JOIN_COPIES = 8,
     /* Of the state keys in all of a variant's joins, which keep them for as long as it lives. */

@@ -172,6 +172,14 @@ static PyObject *hold(rush_recording *recording, PyObject *object) {
     return rush_hold_object(recording, object) ? NULL : Py_NewRef(object);
 }
 
+/* has_changed(container): for an older one that has been read whole. */
+static PyObject *has_changed(rush_recording *recording, PyObject *container) {
+    const rush_reached *reached = rush_reached_of(recording, container);
+    if (PyTuple_Check(container)) Py_RETURN_FALSE;
+    return PyBool_FromLong(!reached || !reached->expected ||
+                           !rush_same_contents(container, reached->expected));
+}
+
 static PyObject *use_identity(rush_recording *recording, PyObject *object) {
     return recording->observer->use_identity(recording, object) ? NULL : Py_NewRef(Py_None);
 }
@@ -380,6 +388,7 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("check_seals", rush_method_check_seals, METH_NOARGS),
                                 METHOD("note_copy", rush_method_note_copy, METH_VARARGS),
                                 METHOD("use_identity", use_identity, METH_O),
+                                METHOD("has_changed", has_changed, METH_O),
                                 METHOD("undo", undo, METH_NOARGS),
                                 METHOD("plan", plan, METH_NOARGS),
                                 METHOD("weights", rush_method_weights, METH_NOARGS),
@@ -405,6 +414,7 @@ static PyMemberDef members[] = {
     COUNT(operators),
     COUNT(host_calls),
     COUNT(elements),
+    COUNT(products),
     COUNT(nodes),
     COUNT(probes),
     COUNT(kernel_bytes),

@@ -73,6 +73,29 @@ def over_windows(n):
     return x
 
 
+def over_parts(n):
+    x = torch.zeros(3)
+    for i, part in enumerate(ramp(3, 2 * n + 1).split(2, dim=1)):
+        x = (x + part.sum(1) * i) % 7
+    for column in ramp(3, n).unbind(-1):
+        x = (x + column) % 7
+    return x
+
+
+def over_numbers(n):
+    x = torch.zeros(3)
+    for half, whole in [(k / 2, k % 5) for k in range(n)]:
+        x = (x * whole + half).floor() % 7
+    return x
+
+
+def until_a_time(n):
+    x, time = torch.zeros(3), 0.0
+    while time < n:
+        x, time = (x.neg().neg().abs().neg().neg().abs() + time).floor() % 7, time + 0.25
+    return x
+
+
 def over_short_ranges(n):
     side, spins = int(n**0.5), torch.ones(32, 32)
     for _ in range(3):
@@ -134,7 +157,7 @@ def differences(states):
 ROLLED = {
     **{f.__name__: f for f in (over_rows, over_enumerate, over_zip, over_a_comprehension)},
     **{f.__name__: f for f in (over_a_generator, over_windows, over_short_ranges)},
-    **{f.__name__: f for f in (with_the_next_state, rejecting)},
+    **{f.__name__: f for f in (with_the_next_state, rejecting, over_parts, over_numbers)},
     "tuples": appending(lambda x, i: (x, x.sum(), i, i / 2, None, "text")),
     "one tensor twice": appending(lambda x, i: (x, x)),
     "named tuples": appending(lambda x, i: Pair(x, i % 3 == 0)),
@@ -285,18 +308,53 @@ def test_a_call_into_python_in_a_loop_over_rows(compile):
     yield function(rows := ramp(200, 3)), rows, seen
 
 
-@same_as_eager(recordings=6)
-def test_a_long_list_takes_one_segment_for_all_its_items(compile):
-    batches = [(ramp(3) + k, random.random()) for k in range(600)]
+def test_a_while_loop_on_plain_numbers_is_rolled_by_its_work():
+    functions = [rushlight.compile(until_a_time, backend="reference") for _ in range(2)]
+    for function, end in zip(functions, (100, 400), strict=True):
+        assert function(end).equal(until_a_time(end))
+    assert nodes_of(functions[0]) == nodes_of(functions[1])
+
+
+@pytest.mark.parametrize("meddles", ["never", "between calls", "with the list", "with a tensor"])
+@same_as_eager(native=True)
+def test_a_loop_over_an_older_list(compile, meddles):
+    batches = [(ramp(3) + k, random.randrange(5)) for k in range(300)]
 
     def function(x):
         for i, (batch, weight) in enumerate(batches):
-            x = ((x + batch * i).abs() + (weight > 0.5)).floor().neg() % 7
+            x = (x + batch * i + weight) % 7
+            if i == 50 and meddles == "with the list":
+                batches[200] = x, 1
+            if i == 50 and meddles == "with a tensor":
+                batches[200][0].add_(1)
         return x
 
-    compiled = compile(function)
-    yield compiled(torch.zeros(3)), compiled(torch.ones(3))
-    assert compiled is function or nodes_of(compiled) < 300
+    compiled = compile(function, backend="reference")
+    for call in range(3):
+        yield compiled(torch.zeros(3))
+        if meddles == "between calls":
+            batches[7][0].add_(1)
+            batches[9] = ramp(3), call
+    assert compiled is function or meddles.startswith("with") or nodes_of(compiled) < 300
+
+
+@pytest.mark.parametrize("source", ["list", "loader"])
+@same_as_eager(exact=False, recordings=10)
+def test_python_hands_many_batches_to_one_segment(compile, source):
+    model, data = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)), torch.randn(600, 3)
+    optimizer = torch.optim.Adam(model.double().parameters())
+    batches = torch.utils.data.DataLoader(data.double(), batch_size=4, shuffle=True)
+    batches = list(batches) if source == "list" else batches
+
+    def epoch():
+        for batch in batches:
+            optimizer.zero_grad()
+            model(batch).square().mean().backward()
+            optimizer.step()
+
+    compiled = compile(epoch, backend="reference")
+    yield compiled(), compiled(), model
+    assert compiled is epoch or nodes_of(compiled) < 3000
 
 
 def epochs(model, optimizer, data, count):

@@ -292,6 +292,9 @@ LONG_LOOPS = [
     "for i, c in enumerate(a.repeat(size + 30, 1)):",
     "for j, (i, _) in enumerate(zip(range(50), torch.zeros(45))):",
     "for _ in range(9):",
+    "for c in (a + torch.arange(40.0)[:, None]).remainder(7).flatten().split(4):",
+    "for c, i in batches:",
+    "for half in [k / 2 for k in range(300)]:",
 ]
 
 
@@ -389,7 +392,15 @@ def scenario(compile, source, gradients):
     state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
     state.table, state.slots, state.seen = {"k": 0}, [0, 0], []
     state.visits, state.serial, state.text = np.zeros(4, np.float32), itertools.count(), "n"
-    names = {"np": np, "torch": torch, "random": random, "types": types, "state": state}
+    batches = [((torch.arange(4.0) + k) % 7, k % 5) for k in range(150)]
+    names = {
+        "batches": batches,
+        "np": np,
+        "torch": torch,
+        "random": random,
+        "types": types,
+        "state": state,
+    }
     names |= {"count_to": count_to, "maybe": maybe}
     names |= {"wrap": rushlight.wrap, "contextlib": contextlib, "sys": sys}
     names["tree_map_only"] = tree_map_only

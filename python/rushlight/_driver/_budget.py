@@ -59,9 +59,12 @@ class Budget(_core.Budget):
         spared = max(overhead - recording.host_calls * _OPERATOR, 0)
         hosts, nodes = (recording.host_calls + recording.commits) * _HOST_CALL, recording.nodes + 1
         self.recorded_work = overhead + arithmetic
-        variant.work = self.recorded_work / nodes
-        variant.saving = (spared / 2 + arithmetic / 16 - hosts) / nodes
-        variant.cost = variant.work - (spared * 15 / 16 - hosts) / nodes
+        fused = (recording.elements - recording.products) * _ELEMENT * 3 / 4
+        # Runs count a loop's nodes many times, and those after it, which may be large, only once.
+        if not (variant.has_loops and 0 < variant.work < self.recorded_work / nodes):
+            variant.work = self.recorded_work / nodes
+            variant.saving = (spared / 2 + arithmetic / 16 - hosts) / nodes
+            variant.cost = variant.work - (spared * 15 / 16 + fused - hosts) / nodes
         variant.served_at = self.work
         self.waste = (
             "nearly all its work is left to PyTorch or to Python" if variant.saving < 0 else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from rushlight._operators import _literals
 from rushlight._operators._opaque import call_opaque
 from rushlight._torch import _private
-from rushlight._trace._session import Deferred, Session
+from rushlight._trace._session import Deferred, Session, Split
 from rushlight._trace._symbols import Node, calculate, is_symbol, pinned, present
 from rushlight._trace._tensors import SymbolicTensor, real, stand_in
 
@@ -123,6 +124,25 @@ def to_list(session: Session, func: Handler, tensor: Any, /) -> Any:
     if not tensor.ndim:
         return read_number(session, func, tensor)
     return [to_list(session, func, row) for row in tensor.detach().cpu().unbind()]
+
+
+@_handles("unbind split chunk")
+def _split(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    """A loop over the results can be rolled if it is known how they were made."""
+    parts, unbinds = func(*args, **kwargs), func.__name__ == "unbind"
+    dim = kwargs.get("dim", args[-1] if len(args) == 3 - unbinds else 0)
+    is_even = unbinds or (len(args) > 1 and type(args[1]) is int)
+    if (
+        args
+        and is_even
+        and type(dim) is int
+        and len(parts) > 2
+        and type(args[0]) is not SymbolicTensor
+    ):
+        split = Split(args[0], dim, None if unbinds else parts[0].shape[dim])
+        if split.size != 0 and type(parts) is tuple:
+            session.last_split = weakref.ref(parts[0]), session.recording.operators, split
+    return parts
 
 
 @_handles("numpy")

@@ -210,6 +210,15 @@ class Flow:
         starts = [(self.instruction_at(head.offset)[0], head.argval) for head in heads]
         return [start for start, end in starts if start <= offset < end]
 
+    def targets_of_loop(self, offset: int) -> list[int]:
+        """The slots of the variables that the `for` with this head assigns its item to."""
+        slots = []
+        for instruction in self.instructions[self._at(offset) + 1 :]:
+            if not instruction.opname.startswith(("UNPACK", "STORE_FAST")):
+                break
+            slots += [self.names.index(name) for name, stores in _accesses(instruction) if stores]
+        return slots
+
     def feeds_loop(self, offset: int) -> bool:
         """Whether the call's result is only iterated over."""
         return self.instructions[self._at(offset) + 1].opname == "GET_ITER"

@@ -6,12 +6,12 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import torch
 
-from rushlight._trace._session import active
+from rushlight._trace._session import Split, active, current
 from rushlight._trace._symbols import example, is_symbol
 from rushlight._trace._tensors import SymbolicTensor
 
@@ -45,42 +45,55 @@ class RangeIterator(Counter):
         return value
 
 
-def _row(rows: torch.Tensor, place: Any) -> torch.Tensor:
-    """Autograd treats a result of `unbind` unlike one of `select`."""
-    return rows.narrow(0, place, 1).unbind()[0]
+def _part(whole: torch.Tensor, dim: int, size: int | None, start: Any) -> torch.Tensor:
+    """Autograd treats one of several results unlike one of `select` or `narrow`."""
+    if size is None:
+        return whole.narrow(dim, start, 1).unbind(dim)[0]
+    length = size if start + size <= whole.shape[dim] else whole.shape[dim] - start
+    return whole.narrow(dim, start, length).split(size, dim)[0]  # type: ignore[no-any-return]
 
 
-class RowIterator:
-    """Makes each row of a tensor when it is due, where eager makes them all at first."""
+class PartIterator:
+    """Makes each result of `unbind` or `split` when it is due, where eager makes all at first."""
 
-    __slots__ = ("places", "rows")
+    __slots__ = ("places", "split")
 
-    def __init__(self, rows: torch.Tensor, places: Iterator[Any]) -> None:
-        self.rows, self.places = rows, places
+    def __init__(self, split: Split, places: Iterator[Any]) -> None:
+        self.split, self.places = split, places
 
-    def __iter__(self) -> RowIterator:
+    def __iter__(self) -> PartIterator:
         return self
 
     def __next__(self) -> torch.Tensor:
-        return _row(self.rows, next(self.places))
+        return _part(*self.split, next(self.places))
 
 
-KINDS = _RANGE_ITERATOR, itertools.count, zip, enumerate, RangeIterator, RowIterator
-
-
-def rows_at(rows: torch.Tensor, places: Iterator[Any]) -> Iterator[torch.Tensor]:
+def parts_at(split: Split, places: Iterator[Any]) -> Iterator[torch.Tensor]:
     """Outside a recording it is C code's, so that none takes its state for visible."""
-    return RowIterator(rows, places) if active() else map(functools.partial(_row, rows), places)
+    return (
+        PartIterator(split, places) if active() else map(functools.partial(_part, *split), places)
+    )
 
 
-def rows_of(site: int, tensor: torch.Tensor) -> RowIterator | None:
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter, SymbolicTensor)
-    is_usual = is_plain and type(tensor).__iter__ is _ITERATE_TENSOR
-    if not is_usual or tensor.requires_grad or not tensor.ndim:
+def _iterate(site: int, whole: torch.Tensor, dim: int, size: int | None) -> PartIterator | None:
+    if type(whole) not in (torch.Tensor, torch.nn.Parameter, SymbolicTensor) or whole.requires_grad:
         return None
-    count = tensor.shape[0]
-    places = RangeIterator(site, 0, count, 1) if is_symbol(count) else iter(range(count))
-    return RowIterator(tensor[:], places)  # a view keeps its sizes whatever the loop does
+    count, step = whole.shape[dim], size or 1
+    places = (
+        RangeIterator(site, 0, count, step) if is_symbol(count) else iter(range(0, count, step))
+    )
+    return PartIterator(Split(whole[:], dim, size), places)  # a view keeps its sizes
+
+
+def rows_of(site: int, source: Any) -> PartIterator | None:
+    """For a tensor, or for a tuple of tensors that nothing else holds."""
+    if type(source) is not tuple:
+        is_usual = type(source).__iter__ is _ITERATE_TENSOR and source.ndim
+        return _iterate(site, source, 0, None) if is_usual else None
+    session = current()
+    first, operators, split = session.last_split or (lambda: None, 0, None)
+    is_last = first() is source[0] and operators == session.recording.operators
+    return _iterate(site, *split) if split and is_last else None
 
 
 def _as_number(bound: Any) -> Any:
@@ -113,7 +126,7 @@ def _rest_of(iterator: Any) -> range | None:
 
 def sources_of(iterator: Any) -> tuple[Any, ...]:
     """The iterators that it advances."""
-    if type(iterator) is RowIterator:
+    if type(iterator) is PartIterator:
         return (iterator.places,)
     if type(iterator) not in (zip, enumerate):
         return ()
@@ -140,20 +153,20 @@ def turns_left(iterator: Any) -> int | None:
     return min(counts)
 
 
-def rolled(site: int, iterator: Any) -> Any:
-    """One like it whose state is counters. It must have `turns_left`."""
+def rolled(site: int, iterator: Any, otherwise: Callable[[Any], Any] = lambda same: same) -> Any:
+    """One like it whose state is counters."""
     if (rest := _rest_of(iterator)) is not None:
         return RangeIterator(site, rest.start, rest.stop, rest.step)
-    sources = [rolled(site, source) for source in sources_of(iterator)]
-    if type(iterator) is RowIterator:
-        return RowIterator(iterator.rows, *sources)
+    sources = [rolled(site, source, otherwise) for source in sources_of(iterator)]
+    if type(iterator) is PartIterator:
+        return PartIterator(iterator.split, *sources)
     if type(iterator) is enumerate:
         count = _rest_of(itertools.count(iterator.__reduce__()[1][1]))
         numbers = RangeIterator(site, count.start, count.stop, 1) if count else None
         return zip(numbers, *sources, strict=False) if numbers else iterator
     if type(iterator) is zip:
         return zip(*sources, strict=any(iterator.__reduce__()[2:]))
-    return iterator
+    return otherwise(iterator)
 
 
 def counter_of(iterator: Any) -> RangeIterator | None:

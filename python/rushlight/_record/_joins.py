@@ -20,7 +20,7 @@ from rushlight._trace._tensors import SymbolicTensor, real
 
 
 class Joiner:
-    Counter, Tape, iterator_kinds = _counters.Counter, _tapes.Tape, _rolling.KINDS
+    Counter, Tape = _counters.Counter, _tapes.Tape
     counter_of, sources_of = staticmethod(_counters.counter_of), staticmethod(_counters.sources_of)
     Column, reader_of = _tape_readers.Column, staticmethod(_tape_readers.reader_of)
     transposed = staticmethod(_tape_readers.transposed)

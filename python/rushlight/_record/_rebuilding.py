@@ -22,6 +22,7 @@ from rushlight._core import Role
 from rushlight._record import _counters
 from rushlight._record._frames import NoSnapshot, read_frame
 from rushlight._record._resume_code import Position, resume_function
+from rushlight._record._tables import TableIterator
 from rushlight._record._tape_readers import Column, ItemIterator, blame_tape
 from rushlight._torch import _private
 from rushlight._trace import _followed
@@ -143,8 +144,10 @@ def _dict_iterator_again(iterator: Any, rest: list[Any]) -> Deferred | None:
 def iterator_again(iterator: Any) -> Deferred | None:
     if type(iterator) is _counters.RangeIterator:
         return Deferred(count_from, (iterator.step, iterator.position, iterator.stop))
-    if type(iterator) is _counters.RowIterator:
-        return Deferred(_counters.rows_at, (iterator.rows, iterator.places))
+    if type(iterator) is _counters.PartIterator:
+        return Deferred(_counters.parts_at, (iterator.split, iterator.places))
+    if type(iterator) is TableIterator and iterator.source:
+        return Deferred(_unpickle, (iter, iterator.position, iterator.source))
     if type(iterator).__module__ not in ("builtins", "collections", "_collections"):
         return None
     try:
@@ -207,7 +210,11 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     cls = type(value)
     if cls in (Column, ItemIterator):
         blame_tape(value)
-    if cls in (base, _counters.RangeIterator, _counters.RowIterator) and hasattr(cls, "__next__"):
+    if cls is TableIterator and not value.source:
+        current().recording.blame(value.site)
+    if cls in (base, _counters.RangeIterator, _counters.PartIterator, TableIterator) and hasattr(
+        cls, "__next__"
+    ):
         current().iterators_met.add(id(value))
         current().committer.leave_making_to_python(cls)
         return (_generator_again if cls is types.GeneratorType else iterator_again)(value)

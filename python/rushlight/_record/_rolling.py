@@ -6,19 +6,18 @@ It is blamed when the loop's work or its joins turn out to be many.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import types
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
 
 from rushlight import _core
-from rushlight._record import _counters
+from rushlight._record import _counters, _tables
 from rushlight._record._bytecode import flow_of
-from rushlight._record._tape_readers import ItemIterator
 from rushlight._trace import _followed
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS, example, is_symbol
@@ -27,37 +26,39 @@ LONGEST_UNROLLED = 32
 _FEWEST_ROLLED_TURNS = 3  # since the first often differs from the others
 _MOST_UNROLLED_OPERATORS, _MOST_NESTED_OPERATORS = 1000, 4000  # with the loops around it
 _MOST_UNROLLED_JOINS = 8
-_SEQUENCE_ITERATORS = *(type(iter(x)) for x in ([0], (0,), reversed([0]))), reversed
-KINDS = *_counters.KINDS, ItemIterator, *_SEQUENCE_ITERATORS
+# Handing an item to a segment takes Python as long as so many operators take a program.
+_OPERATORS_PER_COMMIT = 40
+_MOST_LIGHT_OPERATORS = 20_000  # of a loop that would gain far less with a commit on each turn
+_FEWEST_LIKE_TURNS = 8
 
 
 def _form_of(item: Any) -> Any:
     """Equal for items of data that one program could serve."""
     if type(item) in (tuple, list):
-        return tuple(map(_form_of, item))
+        return tuple(map(_form_of, item[:8]))
     if type(item) is dict:
-        return tuple((key, _form_of(value)) for key, value in item.items())
+        return tuple((type(key), _form_of(value)) for key, value in item.items())
     if type(item) is torch.Tensor:
         return item.dtype, item.ndim, item.shape[1:]
     kind = type(example(item))
-    return kind if kind in (int, float, bool) else object()
+    return kind if kind in (int, float, bool, str) else object()
 
 
 def _items_left(iterator: Any) -> int | None:
-    is_sequence = type(iterator) in _SEQUENCE_ITERATORS
-    if is_sequence and type(iterator.__reduce__()[1][0]) in (list, tuple):
+    if (
+        type(iterator).__name__.partition("_")[0] in ("list", "tuple")
+        and type(iterator).__module__ == "builtins"
+    ):
         return operator.length_hint(iterator)
     return _counters.turns_left(iterator)
 
 
-def _holds_like_data(iterator: Any) -> bool:
-    if type(iterator) not in _SEQUENCE_ITERATORS:
-        return True
-    return len({*map(_form_of, iterator.__reduce__()[1][0][:MOST_SEPARATE_TURNS])}) == 1
-
-
 def _numbers_a_generator(iterator: Any) -> bool:
     return [*map(type, _counters.parts_of(iterator))] == [enumerate, types.GeneratorType]
+
+
+def _head_of(frame: types.FrameType) -> tuple[types.CodeType, int]:
+    return frame.f_code, flow_of(frame.f_code).instruction_at(frame.f_lasti)[0]
 
 
 @dataclass
@@ -66,7 +67,9 @@ class _Loop:
     turns: int | None  # in all, if it can be rolled
     operators: int  # of the recording, as it began
     jumps: int
+    may_roll: bool
     done: int = 0
+    forms: set[Any] = field(default_factory=set)  # of some of its items
 
 
 class Roller:
@@ -76,28 +79,28 @@ class Roller:
         self.unrolled: set[int] = set()  # the sites of those that cannot be joined
 
     def begin(
-        self, code: types.CodeType, offset: int, site: int, jumps: int, iterator: Any, private: bool
+        self, frame: types.FrameType, site: int, jumps: int, iterator: Any, private: bool
     ) -> Any:
         """Gives the iterator that is to take its place, or None."""
-        recording, head = self.recording, (code, flow_of(code).instruction_at(offset)[0])
+        recording, head = self.recording, _head_of(frame)
         self.loops.pop(head, None)
-        if recording.is_forbidden(site):
-            return None
-        turns = _counters.turns_left(iterator)
-        is_wanted = recording.is_forbidden(_core.contrary_site(site))
-        if not is_wanted and site not in self.unrolled:
-            self.loops[head] = _Loop(site, turns if private else None, recording.operators, jumps)
-        if turns is None:
-            return self._counted(iterator) if private and is_wanted else None
-        varies = any(is_symbol(getattr(x, "stop", 0)) for x in _counters.innermost(iterator))
-        rolls = is_wanted or varies or turns > LONGEST_UNROLLED
-        return _counters.rolled(site, iterator) if private and rolls else None
-
-    def _counted(self, iterator: Any) -> Iterator[Any] | None:
-        """A generator can be joined at its own loop, unless C code advances it."""
-        if not _numbers_a_generator(iterator):
-            return None
-        return self.recording.hold(_followed.counted)(*iterator.__reduce__()[1])
+        may_roll = private and not recording.is_forbidden(site)
+        is_wanted = may_roll and recording.is_forbidden(_core.contrary_site(site))
+        turns = _counters.turns_left(iterator) if may_roll else None
+        if not is_wanted:
+            is_open = may_roll and site not in self.unrolled
+            self.loops[head] = _Loop(
+                site, turns if is_open else None, recording.operators, jumps, is_open
+            )
+        if is_wanted and _numbers_a_generator(iterator):  # which C code must not advance
+            return recording.hold(_followed.counted)(*iterator.__reduce__()[1])
+        varies = any(
+            type(x) is _counters.RangeIterator and is_symbol(x.stop)
+            for x in _counters.innermost(iterator)
+        )
+        if is_wanted or (turns is not None and (varies or turns > LONGEST_UNROLLED)):
+            return _counters.rolled(site, iterator, functools.partial(_tables.tabulated, site))
+        return None
 
     def _around(self) -> list[_Loop]:
         """The loops whose unrolling is a guess, from the outermost to the running one."""
@@ -118,27 +121,51 @@ class Roller:
             return turns * repeats >= _MOST_UNROLLED_JOINS
         return operators * repeats >= _MOST_NESTED_OPERATORS
 
-    def _leave_to_python(self, loop: _Loop, iterator: Any) -> None:
-        """Python hands a long list's items to one segment, where they are alike."""
-        ends = _counters.innermost(iterator)
-        turns = min(_items_left(each) or 0 for each in ends)
-        operators = (self.recording.operators - loop.operators) * turns / loop.done
-        is_long = turns > MOST_SEPARATE_TURNS and operators >= _MOST_NESTED_OPERATORS
-        if is_long and not self.recording.avoids_python and all(map(_holds_like_data, ends)):
-            self.recording.ask_for_python("it loops over a long list")
+    def _review_other(self, loop: _Loop, frame: types.FrameType, iterator: Any) -> list[int]:
+        """For a loop that does not only count. Python may hand its items to one segment."""
+        ends, spent = _counters.innermost(iterator), self.recording.operators - loop.operators
+        known = [left for left in map(_items_left, ends) if left is not None]
+        turns = loop.done + (min(known) if len(known) == len(ends) else 0)
+        operators, is_heavy = spent * turns / loop.done, spent / loop.done >= _OPERATORS_PER_COMMIT
+        if loop.may_roll and _numbers_a_generator(iterator):
+            return [loop.site] * (turns >= LONGEST_UNROLLED)
+        is_long = turns > LONGEST_UNROLLED and operators >= _MOST_UNROLLED_OPERATORS
+        if (
+            loop.may_roll
+            and is_long
+            and not is_heavy
+            and all(
+                _counters.turns_left(each) is not None or _tables.source_of(each) for each in ends
+            )
+        ):
+            self.insist_on([loop.site])  # the items may be too many for a state key
+        slots = flow_of(frame.f_code).targets_of_loop(frame.f_lasti)
+        loop.forms.add(_form_of([_core.frame_slot(frame, slot, None) for slot in slots] or None))
+        # A snapshot takes an iterator over a short sequence apart, which unrolls it all the same.
+        fewest = MOST_SEPARATE_TURNS if len(known) == len(ends) else _FEWEST_LIKE_TURNS
+        most = _MOST_NESTED_OPERATORS if is_heavy else _MOST_LIGHT_OPERATORS
+        is_alike = (
+            len(loop.forms) == 1 and loop.done >= 2 and not all(map(_counters.turns_left, ends))
+        )
+        if is_alike and turns > fewest and operators >= most and not self.recording.avoids_python:
+            self.session.committer.ask_for(
+                self.session.committer.chooser.instruction(may_hide=True)
+            )
+            if self.session.committer.new_site:
+                self.recording.refuse("it loops over many items")
+        return []
 
-    def review(self, code: types.CodeType, offset: int, jumps: int, iterator: Any) -> list[int]:
+    def review(self, frame: types.FrameType, jumps: int, iterator: Any) -> list[int]:
         """After a turn. Gives the sites of the loops that are better rolled from their start."""
-        loop = self.loops.get((code, flow_of(code).instruction_at(offset)[0]))
+        loop = self.loops.get(_head_of(frame))
         if not loop:
             return []
         loop.done += 1
         if loop.done & (loop.done - 1) or self.recording.operators == loop.operators:
             return []
         if loop.turns is None:
-            self._leave_to_python(loop, iterator)
-            goes_on = loop.done == LONGEST_UNROLLED and _numbers_a_generator(iterator)
-            return [loop.site] if goes_on else []
+            is_joined = jumps > loop.jumps and type(iterator) is types.GeneratorType
+            return [] if is_joined else self._review_other(loop, frame, iterator)
         is_rolled = _counters.counter_of(iterator) is not None
         if is_rolled and jumps == loop.jumps:
             return [each.site for each in self._around() if each is not loop]
@@ -156,4 +183,6 @@ class Roller:
         if can_join:
             self.insist_on(sites)
         self.unrolled.update(sites)
-        self.loops = {head: x for head, x in self.loops.items() if x.site not in self.unrolled}
+        for loop in self.loops.values():
+            if loop.site in sites:
+                loop.turns, loop.may_roll = None, False

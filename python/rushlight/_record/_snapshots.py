@@ -17,6 +17,7 @@ from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
 from rushlight._record._resume_code import Position, Step, resume_code, resume_function
+from rushlight._record._tables import TableIterator
 from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
@@ -144,7 +145,10 @@ class Describer:
         """For an entry of a stack."""
         if self._parts(value):
             parts = _counters.parts_of(value)
-            if all(map(self._parts, parts)) and _counters.turns_left(value) is not None:
+            counts = _counters.turns_left(value) is not None and TableIterator not in map(
+                type, parts
+            )
+            if counts and all(map(self._parts, parts)):
                 self.taken_apart.update(map(id, parts))
                 self.rolled.append(_counters.rolled(0, value))
                 return self._form(self.rolled[-1])

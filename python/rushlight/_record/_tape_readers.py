@@ -31,7 +31,7 @@ def _length(items: list[Any]) -> Any:
     return len(items) - 1 + find_tape(items)[1].position
 
 
-def _copy_of(tape: Tape, row: Any) -> Any:
+def copy_of(tape: Tape, row: Any) -> Any:
     """It only stands for the item, so it may not be changed, handed on or told from others."""
     if not tape.dense:
         raise Irregular
@@ -56,15 +56,23 @@ def _item_at(items: list[Any], index: Any) -> Any:
     if index < 0:
         index = index + _length(items)
     if (place <= index) & (index < place + tape.position):
-        return _copy_of(tape, index - place)
+        return copy_of(tape, index - place)
     if index < 0:
         raise IndexError
     return items[operator.index(index if index < place else index + 1 - tape.position)]
 
 
-class ItemIterator(RangeIterator):
-    """Only a `for` may advance it, since C code would get items that the hook has not seen."""
+def vet_advance(site: int) -> None:
+    """Only a `for` may take copies, since C code would get them without the hook's knowledge."""
+    recording, frame = current().recording, sys._getframe(2)
+    if (
+        recording.unrecorded(lambda: flow_of(frame.f_code).decode(frame.f_lasti)).opname
+        != "FOR_ITER"
+    ):
+        recording.blame(site)
 
+
+class ItemIterator(RangeIterator):
     __slots__ = ("_items",)
 
     def __init__(self, items: list[Any], step: int) -> None:
@@ -73,12 +81,7 @@ class ItemIterator(RangeIterator):
         self._items = items
 
     def __next__(self) -> Any:
-        frame = sys._getframe(1)
-        instruction = current().recording.unrecorded(
-            lambda: flow_of(frame.f_code).decode(frame.f_lasti)
-        )
-        if instruction.opname != "FOR_ITER":
-            blame_tape(self)
+        vet_advance(self.site)
         if self.step > 0:
             self.stop = _length(self._items)
         return or_blame(self.site, _item_at, self._items, super().__next__())

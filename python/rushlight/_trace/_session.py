@@ -47,6 +47,12 @@ class Remnant(NamedTuple):
     leaves: tuple[torch.Tensor, ...]  # the older tensors that it leads to
 
 
+class Split(NamedTuple):
+    whole: torch.Tensor
+    dim: int
+    size: int | None  # of a part; None where each loses the dimension
+
+
 class Watcher(Protocol):
     """Sees each operator's result, and then takes the function's result in place of a program."""
 
@@ -87,6 +93,8 @@ class Session:
     cache_hits: dict[Any, list[Any]] = field(default_factory=dict)
     # By id, the oldest first: each token of a context variable that is not reset, with its value.
     tokens: dict[int, tuple[Token[Any], Any]] = field(default_factory=dict)
+    # Its first part, weakly, and the count of operators after it.
+    last_split: tuple[Callable[[], Any], int, Split] | None = None
     keep: list[Any] = field(default_factory=list)
 
     # Not a WeakSet, whose Python code the instruction hook would follow.

@@ -129,17 +129,19 @@ PyMethodDef rush_variant_methods[] = {
 
 #define COUNT(name, field) {name, T_INT, offsetof(rush_variant, field), READONLY, NULL}
 #define WORTH(name, field) {name, T_DOUBLE, offsetof(rush_variant, worth.field), 0, NULL}
-PyMemberDef rush_variant_members[] = {COUNT("paths", program.graph.path_count),
-                                      COUNT("nodes", program.graph.node_count),
-                                      COUNT("hot_functions", program.hot_functions),
-                                      COUNT("hot_compiler_runs", program.hot_compiler_runs),
-                                      COUNT("level", level),
-                                      COUNT("running", running),
-                                      COUNT("tries", tries),
-                                      WORTH("work", work),
-                                      WORTH("saving", saving),
-                                      WORTH("cost", cost),
-                                      WORTH("credit", credit.amount),
-                                      WORTH("most_credit", credit.most),
-                                      WORTH("served_at", served_at),
-                                      {0}};
+PyMemberDef rush_variant_members[] = {
+    COUNT("paths", program.graph.path_count),
+    COUNT("nodes", program.graph.node_count),
+    COUNT("hot_functions", program.hot_functions),
+    COUNT("hot_compiler_runs", program.hot_compiler_runs),
+    COUNT("level", level),
+    COUNT("running", running),
+    COUNT("tries", tries),
+    WORTH("work", work),
+    WORTH("saving", saving),
+    {"has_loops", T_BOOL, offsetof(rush_variant, has_loops), READONLY, NULL},
+    WORTH("cost", cost),
+    WORTH("credit", credit.amount),
+    WORTH("most_credit", credit.most),
+    WORTH("served_at", served_at),
+    {0}};

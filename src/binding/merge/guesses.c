@@ -62,7 +62,6 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
                             part_of(recording, joiner, "Counter"),
                             part_of(recording, joiner, "Tape"),
                             part_of(recording, joiner, "Column"),
-                            part_of(recording, joiner, "iterator_kinds"),
                             part_of(recording, joiner, "roller"),
                             .route = recording->forced,
                             .may_stop = may_stop,

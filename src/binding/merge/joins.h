@@ -33,8 +33,7 @@ typedef struct {
 typedef struct rush_joining {
     PyObject *joiner;                  /* the Python layer's side */
     PyObject *Counter, *Tape, *Column; /* its classes */
-    PyObject *iterator_kinds;          /* a tuple of the classes that it may roll a loop over */
-    PyObject *roller;                  /* which chooses those loops */
+    PyObject *roller;                  /* which chooses the loops to roll */
     PyObject *route;                   /* of the native run before: see binding/run/exit_state.h */
     bool may_stop;                     /* once a loop has closed */
     bool stages;                       /* autograd history is cut at joins */

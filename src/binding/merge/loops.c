@@ -8,19 +8,13 @@
 
 typedef struct {
     int first_node;
+    long long first_operator;
     int turns;
     int joins; /* that were made at its head */
 } loop_tally;
 
 static PyObject *ask_about(rush_recording *recording, const char *question, PyObject *iterator) {
     return PyObject_CallMethod(recording->joining->joiner, question, "(O)", iterator);
-}
-
-static bool is_of_kind(const rush_joining *joining, PyObject *iterator) {
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(joining->iterator_kinds); k++)
-        if (PyTuple_GET_ITEM(joining->iterator_kinds, k) == (PyObject *)Py_TYPE(iterator))
-            return true;
-    return false;
 }
 
 /* Whether a copy could take its place. A counter or a generator would be kept, and may be shared.
@@ -51,20 +45,21 @@ static int begin(rush_recording *recording, PyFrameObject *frame, rush_instructi
         rush_frame_slot_at(frame, 0) == iterator;
     bool private = is_private(recording, iterator, 2 + is_argument);
     if (PyErr_Occurred()) return -1;
-    int outcome = rush_replace_operand(
-        next->operands, PyObject_CallMethod(recording->joining->roller, "begin", "OiKLOO", code,
-                                            PyFrame_GetLasti(frame), rush_site_of(frame),
-                                            (long long)recording->joining->jumps, iterator,
-                                            private ? Py_True : Py_False));
+    recording->paused--; /* it may make a table */
+    int outcome = rush_replace_operand(next->operands,
+                                       PyObject_CallMethod(recording->joining->roller, "begin",
+                                                           "OKLOO", frame, rush_site_of(frame),
+                                                           (long long)recording->joining->jumps,
+                                                           iterator, private ? Py_True : Py_False));
+    recording->paused++;
     rush_write_operands(next);
     return RUSH_MIN(outcome, 0);
 }
 
 static int review(rush_recording *recording, PyFrameObject *frame, PyObject *iterator) {
     PyObject *roller = recording->joining->roller;
-    PyObject *sites =
-        PyObject_CallMethod(roller, "review", "OiLO", rush_code_of(frame), PyFrame_GetLasti(frame),
-                            (long long)recording->joining->jumps, iterator);
+    PyObject *sites = PyObject_CallMethod(roller, "review", "OLO", frame,
+                                          (long long)recording->joining->jumps, iterator);
     if (sites && PyList_GET_SIZE(sites)) {
         rush_state_key state_key;
         bool has_key = !rush_take_state_key(&state_key, recording, frame);
@@ -101,8 +96,9 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
     bool symbolic =
         is_symbolic(counter, RUSH_NAME("position")) || is_symbolic(counter, RUSH_NAME("stop"));
     /* A loop that has only computed with plain numbers costs a native run nothing if unrolled. */
-    bool plain = !symbolic && tally->first_node == rush_trace_node_count(recording->trace) &&
-                 !rush_is_forbidden(recording, rush_contrary_site(site));
+    const bool is_wanted = rush_is_forbidden(recording, rush_contrary_site(site));
+    bool plain =
+        !symbolic && !is_wanted && tally->first_node == rush_trace_node_count(recording->trace);
     joining->period += !tally->turns;
     if (++tally->turns < RUSH_MOST_PLAIN_TURNS && plain) return 0;
     /* A commit point may well come again before the next turn. */
@@ -111,13 +107,12 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
     int outcome = joins ? rush_merge(recording, frame, &tally->joins) : 1;
     if (outcome < 0) return -1;
     /* A loop that does not close is better unrolled with plain numbers. */
-    bool stays_open = outcome ? symbolic : tally->joins > RUSH_MOST_UNLIKE_TURNS;
-    return stays_open ? rush_blame(recording, rush_counter_site(counter)) : 0;
+    bool stays_open = outcome ? symbolic || is_wanted : tally->joins > RUSH_MOST_UNLIKE_TURNS;
+    return stays_open ? rush_blame(recording, symbolic ? rush_counter_site(counter) : site) : 0;
 }
 
 int rush_join_at_loop(rush_recording *recording, PyFrameObject *frame, rush_instruction *next,
                       bool turns) {
-    if (!is_of_kind(recording->joining, next->operands[0])) return 0;
     if (rush_can_join(recording) &&
         (turns ? review(recording, frame, next->operands[0]) : begin(recording, frame, next)))
         return -1;
@@ -138,10 +133,17 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
         tally = RUSH_NEW(&recording->arena, loop_tally, 1);
         rush_table_add(&recording->arena, &joining->turn_tallies, site, tally);
     }
-    tally->turns = rush_is_repeated(recording, ~site) ? tally->turns + 1 : 0;
+    if (!rush_is_repeated(recording, ~site))
+        *tally = (loop_tally){
+            .first_operator = recording->counts.operators, .joins = tally->joins, .turns = -1};
+    /* At a power of two, so that a loop which cannot be joined is rarely tried. */
+    const int turns = ++tally->turns;
+    const bool is_long =
+        turns == RUSH_MOST_PLAIN_TURNS ||
+        (turns >= RUSH_FEWEST_ROLLED_TURNS && !(turns & (turns - 1)) &&
+         recording->counts.operators - tally->first_operator >= RUSH_OPERATORS_PER_RECORDING);
     bool rolled = joining->last && joining->last->site == site;
-    if ((!rolled && tally->turns != RUSH_MOST_PLAIN_TURNS) || !rush_can_join(recording) ||
-        rush_is_forbidden(recording, site))
+    if ((!rolled && !is_long) || !rush_can_join(recording) || rush_is_forbidden(recording, site))
         return 0;
     PyObject *heads_for =
         rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi",
@@ -154,10 +156,19 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
                : 0;
 }
 
+/* The stack and the decoded instruction are the tuple's only holders. */
+static bool is_private_parts(PyObject *source) {
+    bool private = PyTuple_CheckExact(source) && Py_REFCNT(source) == 2 && PyTuple_GET_SIZE(source);
+    for (Py_ssize_t k = 0; private && k < PyTuple_GET_SIZE(source); k++)
+        private = rush_is_tensor(PyTuple_GET_ITEM(source, k)) &&
+                  Py_REFCNT(PyTuple_GET_ITEM(source, k)) == 1;
+    return private;
+}
+
 int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
     const uint64_t site = rush_site_of(frame);
     if (rush_read_through_column(recording, operand) < 0) return -1;
-    if (!rush_is_tensor(*operand) || !rush_can_join(recording) ||
+    if (!(rush_is_tensor(*operand) || is_private_parts(*operand)) || !rush_can_join(recording) ||
         rush_is_forbidden(recording, site))
         return 0;
     recording->paused--;

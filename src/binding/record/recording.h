@@ -76,6 +76,7 @@ typedef struct {
         long long working_operators; /* which do more than convert or copy */
         long long instructions, operators, host_calls, commits, nodes, probes;
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
+        long long products;     /* the share of those terms */
         long long objects;      /* in all its state keys */
         long long kernel_bytes; /* that are new to the process */
     } counts;                   /* by which the driver prices it */

@@ -38,9 +38,12 @@ void rush_count_work(rush_recording *recording, const char *name, PyObject *oper
     for (Py_ssize_t k = 0; k < PyList_GET_SIZE(results); k++) {
         PyObject *result = PyList_GET_ITEM(results, k);
         rush_array array;
-        if (is_on_cpu(result, &array) && rush_tensor_storage(result) != first &&
-            !strstr(name, "empty"))
-            recording->counts.elements +=
-                rush_array_count(&array) * (1 + terms_of(name, operands) / TERMS_PER_ELEMENT);
+        if (!is_on_cpu(result, &array) || rush_tensor_storage(result) == first ||
+            strstr(name, "empty"))
+            continue;
+        const int64_t products =
+            rush_array_count(&array) * (terms_of(name, operands) / TERMS_PER_ELEMENT);
+        recording->counts.elements += rush_array_count(&array) + products;
+        recording->counts.products += products;
     }
 }
