@@ -182,9 +182,10 @@ static variable outline_of(const printer *print, const rush_plan *plan, int cell
 
 static bool can_pass(const variable *value, const rush_node *parameter) {
     const int count = dense_count(parameter);
-    return !value->is_shared && (!value->is_local || (fits_variables(parameter->dtype, count) &&
-                                                      bytes_of(parameter->dtype, count) ==
-                                                          bytes_of(value->dtype, value->count)));
+    if (value->is_shared || (value->is_local && !fits_variables(parameter->dtype, count)))
+        return false;
+    return !count || !value->count ||
+           bytes_of(parameter->dtype, count) == bytes_of(value->dtype, value->count);
 }
 
 static bool can_hand_on(const printer *print, const rush_block *block) {

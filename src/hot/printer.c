@@ -33,8 +33,10 @@ const char *rush_hot_fill_in(printer *print, const char *pattern, const char *co
 
 /* Kernels that share a prebuilt function here have their own texts in an export. */
 static bool are_alike(const rush_reference *a, const rush_reference *b) {
-    return a->address.bits == b->address.bits && a->is_real == b->is_real &&
-           (!a->launch || !b->launch || a->launch->source.body == b->launch->source.body);
+    if (a->launch || b->launch)
+        return a->launch && b->launch && a->launch->source.body == b->launch->source.body &&
+               a->launch->source.wide == b->launch->source.wide;
+    return a->address.bits == b->address.bits && a->is_real == b->is_real;
 }
 
 const char *rush_hot_refer(printer *print, rush_reference reference) {

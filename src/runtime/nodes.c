@@ -84,10 +84,9 @@ static rush_number draw_number(const rush_frame *frame, const rush_node *node) {
                                                           : rush_python_below(generator, bound)};
 }
 
-rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
+/* `inputs` has room for the node's, and for at least one. */
+static rush_status run_on_arrays(rush_frame *frame, const rush_step *step, rush_array *inputs) {
     const rush_node *node = step->node;
-    if (node->op == RUSH_OP_HOST) return rush_run_host_call(frame, step);
-    rush_array inputs[node->input_count + 1];
     rush_array result;
     /* A node may have no input or no result. */
     inputs[0].data = result.data = NULL;
@@ -116,4 +115,17 @@ rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
         if (ROUTINES[node->op]) return run_routine(frame, step, inputs, &result);
         return rush_interpret(node, inputs, &result, frame->values);
     }
+}
+
+rush_status rush_run_node(rush_frame *frame, const rush_step *step) {
+    enum { MOST_ON_STACK = 16 }; /* a concatenation may have any number */
+    const int count = step->node->input_count;
+    if (step->node->op == RUSH_OP_HOST) return rush_run_host_call(frame, step);
+    rush_array few[MOST_ON_STACK];
+    if (count <= MOST_ON_STACK) return run_on_arrays(frame, step, few);
+    const rush_scratch_mark mark = rush_scratch_save();
+    rush_array *many = rush_scratch_take(sizeof *many * (size_t)count);
+    const rush_status status = many ? run_on_arrays(frame, step, many) : RUSH_NO_MEMORY;
+    rush_scratch_restore(mark);
+    return status;
 }
