@@ -21,6 +21,7 @@ enum {
     TEXT_BYTE = 2000,
     KERNEL = 10000000,
     ENTRY = 50,
+    CALL = 2000, /* guards, and making the results */
     /* Code is built once it would have gained this part of its price. Eager takes many times that
      * for the same steps, so the program has by then saved more than it is about to spend. */
     PART_FOR_A_LOOP = 32,
@@ -69,6 +70,7 @@ static double shortfall_of(const attempt *work, const rush_hot_source *source) {
         time += (double)heat->runs * source->blocks.items[k].work;
     }
     if (!adds || source->blocks.count == source->function.join_count) return INFINITY;
+    if (!source->function.blocks.items[0]->is_join) time += (double)work->runs * CALL;
     if (reprints) time += (double)work->frame->program->hot_work;
     return shortfall(work, COMPILER_START + (double)strlen(source->definition) * TEXT_BYTE, gain,
                      time, source->has_loop ? PART_FOR_A_LOOP : PART_OTHERWISE);

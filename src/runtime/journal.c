@@ -215,7 +215,7 @@ bool rush_journal_save_scatter(rush_journal *journal, const rush_scatter_spec *s
     rush_array indices[spec->index_count + 1], arrays[spec->index_count + 1];
     size_t bytes = bytes_for(&spec->target);
     for (int k = 0; k < spec->index_count; k++) {
-        for (int d = 0; d < spec->target.rank; d++)
+        for (int d = 0; d < RUSH_MIN(spec->target.rank, RUSH_MAX_RANK); d++)
             saved.repeats[k] |= (uint32_t)!spec->indices[k].strides[d] << d;
         indices[k] = without_repeats(&spec->indices[k], saved.repeats[k]);
         bytes += bytes_for(&indices[k]);
