@@ -192,16 +192,27 @@ RUSH_INLINE rush_doubles rush_atanh_core(rush_doubles x) {
     return RUSH_NAN_UNLESS(size < 1, result);
 }
 
-/* Stirling's series at x + 6, less log(x (x + 1) ... (x + 5)). That cancels near the roots 1 and 2,
- * which have Taylor's series instead. */
-RUSH_MAY_INLINE rush_doubles rush_lgamma_core(rush_doubles x) {
-    rush_doubles far = x + 6, inverse = 1 / far, pair = x * (x + 5);
+/* For a = |x|, Stirling's series at a + 6, less log(a (a + 1) ... (a + 5)). Below zero it is
+ * log(pi / |a sin(pi a)|) less that, with the two logarithms taken as one. These cancel near a
+ * root: 1 and 2 have Taylor's series, and the negative ones go to libm. */
+RUSH_MAY_INLINE rush_doubles rush_lgamma_core(rush_doubles x, int reflects) {
+    rush_doubles size = RUSH_SIZE(x), far = size + 6, inverse = 1 / far, pair = size * (size + 5);
     rush_doubles product = pair * (pair + 4) * (pair + 6);
+    rush_doubles bounded = RUSH_PICK(size > 0x1p30, v_splat_doubles(0x1p30), size);
+    rush_doubles fraction = RUSH_SIZE(bounded - (bounded + 0x1.8p52 - 0x1.8p52));
+    if (reflects) {
+        rush_doubles sinc =
+            RUSH_SERIES(fraction * fraction, 1, -1.6449340668482264, 0.8117424252833535,
+                        -0.1907518241220842, 0.02614784781765479, -0.0023460810354558226,
+                        0.00014842879303107092, -6.975873661656377e-06, 2.531217404137026e-07);
+        product /= RUSH_PICK(x < 0, size * fraction * sinc, v_splat_doubles(1.0));
+    }
     rush_doubles value =
         v_fma_doubles(far - 0.5, rush_log_of_normal(far), 0.9189385332046728 - far) -
         rush_log_of_normal(product) +
         inverse * RUSH_SERIES(inverse * inverse, 1.0 / 12, -1.0 / 360, 1.0 / 1260, -1.0 / 1680,
                               1.0 / 1188);
+    value = RUSH_PICK(x < 0, RUSH_NAN_UNLESS(RUSH_SIZE(value) > 0x1p-10, -value), value);
     rush_doubles first = x - 1, second = x - 2;
     value = RUSH_PICK(RUSH_SIZE(first) < 0x1p-8,
                       first * RUSH_SERIES(first, -0.5772156649015329, 0.8224670334241132,
@@ -212,7 +223,8 @@ RUSH_MAY_INLINE rush_doubles rush_lgamma_core(rush_doubles x) {
         RUSH_SIZE(second) < 0x1p-8,
         second * RUSH_SERIES(second, 0.42278433509846713, 0.3224670334241132, -0.0673523010531981),
         value);
-    return RUSH_NAN_UNLESS((x > 0) & (x < 0x1p128), value);
+    return RUSH_PICK((x <= 0) & (fraction == 0), v_splat_doubles(__builtin_inf()),
+                     RUSH_NAN_UNLESS(size < 0x1p128, value));
 }
 
 RUSH_INLINE rush_doubles rush_hypot_core(rush_doubles a, rush_doubles b) {
@@ -234,10 +246,13 @@ RUSH_INLINE rush_doubles rush_hypot_core(rush_doubles a, rush_doubles b) {
 #define v_asinh_f32(x) RUSH_IN_DOUBLES(asinh, x)
 #define v_acosh_f32(x) RUSH_IN_DOUBLES(acosh, x)
 #define v_atanh_f32(x) RUSH_IN_DOUBLES(atanh, x)
-#define v_lgamma_f32(x)                                                                            \
-    rush_mend_f32(rush_lgamma, x,                                                                  \
-                  rush_round_to_f32(rush_lgamma_core(RUSH_LOW_DOUBLES(x)),                         \
-                                    rush_lgamma_core(RUSH_HIGH_DOUBLES(x))))
+
+RUSH_INLINE v_f32 v_lgamma_f32(v_f32 x) {
+    int reflects = rush_truth_bits(v_lt_f32(x, v_splat_f32(0))) != 0;
+    rush_doubles low = rush_lgamma_core(RUSH_LOW_DOUBLES(x), reflects);
+    rush_doubles high = rush_lgamma_core(RUSH_HIGH_DOUBLES(x), reflects);
+    return rush_mend_f32(rush_lgamma, x, rush_round_to_f32(low, high));
+}
 
 RUSH_INLINE v_f32 v_hypot_f32(v_f32 a, v_f32 b) {
     rush_doubles low = rush_hypot_core(RUSH_LOW_DOUBLES(a), RUSH_LOW_DOUBLES(b));
