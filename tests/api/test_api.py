@@ -205,7 +205,7 @@ def test_mark_dynamic_saves_the_second_recording(compile):
 
 
 def repeat(x, count):
-    return [x + 1 for _ in range(count)]
+    return [x + 1 for _ in "x" * count]
 
 
 def test_past_the_path_limit_known_paths_stay_native(monkeypatch):

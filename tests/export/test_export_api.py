@@ -262,3 +262,22 @@ def test_a_weights_file_of_version_1_still_opens(folder):
     torch.manual_seed(7)
     random.seed(8)
     assert_follows(instance, eager)
+
+
+def test_lists_that_loops_fill_and_a_recursion_are_exported(tmp_path):
+    offsets = [torch.full((3,), k % 3.0) for k in range(400)]
+
+    def halve(x, depth):
+        if x.sum() > 1000:
+            return x
+        return halve(halve(x, depth - 1), depth - 1) if depth else (x + 1) % 7
+
+    def function(x):
+        for offset in offsets:
+            x = (x + offset).abs() % 7
+        return [(row + 1, row.sum()) for row in x.repeat(40, 1)], halve(x, 4)
+
+    rushlight.export(function, [(torch.ones(3),)], tmp_path)
+    assert "result_0_39_1" in (tmp_path / "function.h").read_text()
+    names = safetensors.torch.load_file(tmp_path / "function.safetensors")
+    assert sum("offsets" in name for name in names) == len(offsets)

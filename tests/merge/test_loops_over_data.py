@@ -526,3 +526,18 @@ def test_a_recursion_whose_depth_depends_on_data(compile, kind):
     function = compile({"function": lambda x: grow(x, 7), "method": tree.descend}[kind])
     for _ in range(150):
         yield function(ramp(3)), tree.visits
+
+
+@same_as_eager(recordings=1, native=True)
+def test_a_gradient_through_a_long_list_stays_one_program(compile):
+    weight, items = nn.Parameter(torch.ones(3)), [ramp(3) for _ in range(140)]
+
+    def function():
+        x = torch.zeros(3)
+        for item in items:
+            for _ in range(21):
+                x = (x * weight).neg()
+            x = x + item
+        return torch.autograd.grad(x.sum(), weight)
+
+    yield compile(function, backend="reference")()

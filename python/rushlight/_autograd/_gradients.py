@@ -143,8 +143,9 @@ def saving(session: Session) -> saved_tensors_hooks:
         original = session.originals.get(id(tensor))
         kept = _private.TensorBase.detach(tensor) if original is None else original
         saved = Saved(kept, session.recording.unrecorded(_private.version_of, kept))
+        session.last_saved = weakref.ref(saved)
         if session.detached:
-            session.saved.append(weakref.ref(saved))
+            session.saved.append(session.last_saved)
         return saved
 
     return saved_tensors_hooks(pack, _unpack)

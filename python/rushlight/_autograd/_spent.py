@@ -60,6 +60,8 @@ def cut(session: Session, tensors: list[torch.Tensor], site: int) -> Any:
         id(tensor) in places for tensor in tensors
     ):
         return [places[id(tensor)] for tensor in tensors]
+    if torch.is_inference_mode_enabled():  # in which nothing gets a history
+        session.recording.blame(site)
     recording, distinct = session.recording, {id(tensor): tensor for tensor in tensors}
     edges = {key: recording.unrecorded(key_of, tensor) for key, tensor in distinct.items()}
     session.remnants = []

@@ -140,7 +140,7 @@ def _split(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any
         and type(args[0]) is not SymbolicTensor
     ):
         split = Split(args[0], dim, None if unbinds else parts[0].shape[dim])
-        if split.size != 0 and type(parts) is tuple:
+        if split.size != 0 and type(parts) is tuple and not split.whole.requires_grad:
             session.last_split = weakref.ref(parts[0]), session.recording.operators, split
     return parts
 

@@ -45,12 +45,8 @@ def _form_of(item: Any) -> Any:
 
 
 def _items_left(iterator: Any) -> int | None:
-    if (
-        type(iterator).__name__.partition("_")[0] in ("list", "tuple")
-        and type(iterator).__module__ == "builtins"
-    ):
-        return operator.length_hint(iterator)
-    return _counters.turns_left(iterator)
+    is_sequence = type(iterator) in _tables.ITERATORS
+    return operator.length_hint(iterator) if is_sequence else _counters.turns_left(iterator)
 
 
 def _numbers_a_generator(iterator: Any) -> bool:
@@ -122,38 +118,35 @@ class Roller:
         return operators * repeats >= _MOST_NESTED_OPERATORS
 
     def _review_other(self, loop: _Loop, frame: types.FrameType, iterator: Any) -> list[int]:
-        """For a loop that does not only count. Python may hand its items to one segment."""
-        ends, spent = _counters.innermost(iterator), self.recording.operators - loop.operators
-        known = [left for left in map(_items_left, ends) if left is not None]
-        turns = loop.done + (min(known) if len(known) == len(ends) else 0)
-        operators, is_heavy = spent * turns / loop.done, spent / loop.done >= _OPERATORS_PER_COMMIT
+        """For a loop that does not only count."""
+        ends = [x for x in _counters.innermost(iterator) if _counters.turns_left(x) is None]
+        if not ends or self.session.last_saved():  # a backward pass gains from one program
+            return []
+        left = [_items_left(each) for each in _counters.innermost(iterator)]
+        turns = loop.done + min(count or 0 for count in left)
+        per_turn = (self.recording.operators - loop.operators) / loop.done
+        is_light = per_turn < _OPERATORS_PER_COMMIT
         if loop.may_roll and _numbers_a_generator(iterator):
             return [loop.site] * (turns >= LONGEST_UNROLLED)
-        is_long = turns > LONGEST_UNROLLED and operators >= _MOST_UNROLLED_OPERATORS
-        if (
-            loop.may_roll
-            and is_long
-            and not is_heavy
-            and all(
-                _counters.turns_left(each) is not None or _tables.source_of(each) for each in ends
-            )
-        ):
+        is_long = turns > LONGEST_UNROLLED and per_turn * turns >= _MOST_UNROLLED_OPERATORS
+        if loop.may_roll and is_long and is_light and all(map(_tables.source_of, ends)):
             self.insist_on([loop.site])  # the items may be too many for a state key
         slots = flow_of(frame.f_code).targets_of_loop(frame.f_lasti)
         loop.forms.add(_form_of([_core.frame_slot(frame, slot, None) for slot in slots] or None))
         # A snapshot takes an iterator over a short sequence apart, which unrolls it all the same.
-        fewest = MOST_SEPARATE_TURNS if len(known) == len(ends) else _FEWEST_LIKE_TURNS
-        most = _MOST_NESTED_OPERATORS if is_heavy else _MOST_LIGHT_OPERATORS
-        is_alike = (
-            len(loop.forms) == 1 and loop.done >= 2 and not all(map(_counters.turns_left, ends))
-        )
-        if is_alike and turns > fewest and operators >= most and not self.recording.avoids_python:
-            self.session.committer.ask_for(
-                self.session.committer.chooser.instruction(may_hide=True)
-            )
-            if self.session.committer.new_site:
-                self.recording.refuse("it loops over many items")
+        fewest = _FEWEST_LIKE_TURNS if None in left else MOST_SEPARATE_TURNS
+        most = _MOST_LIGHT_OPERATORS if is_light else _MOST_NESTED_OPERATORS
+        if len(loop.forms) == 1 < loop.done and turns > fewest and per_turn * turns >= most:
+            self._let_python_advance()
         return []
+
+    def _let_python_advance(self) -> None:
+        """One segment then serves every item."""
+        committer = self.session.committer
+        if not self.recording.avoids_python:
+            committer.ask_for(committer.chooser.instruction(may_hide=True))
+        if committer.new_site:
+            self.recording.refuse("it loops over many items")
 
     def review(self, frame: types.FrameType, jumps: int, iterator: Any) -> list[int]:
         """After a turn. Gives the sites of the loops that are better rolled from their start."""

@@ -15,7 +15,7 @@ from rushlight._record._tapes import Tape, leaf_forms
 from rushlight._trace._session import current
 from rushlight._trace._symbols import example
 
-_ITERATORS = type(iter([0])), type(iter((0,)))
+ITERATORS = type(iter([0])), type(iter((0,)))
 _MOST_BYTES = 16 << 20  # of a table, which each call fills anew
 
 
@@ -58,14 +58,16 @@ def _is_plain_row(tensor: torch.Tensor, like: torch.Tensor) -> bool:
 
 
 def source_of(iterator: Any) -> tuple[Any, Form] | None:
-    """What it goes through, if it is at the start and a table can stand for the items."""
-    if type(iterator) not in _ITERATORS or not operator.length_hint(iterator):
+    """What it goes through, if a table can stand for the items."""
+    if type(iterator) not in ITERATORS or not operator.length_hint(iterator):
         return None
     recording, items = current().recording, iterator.__reduce__()[1][0]
     form = _form_of(items[0]) if type(items) in (list, tuple) else None
     if not form or any(_form_of(item) != form for item in items):
         return None
     is_older, size = recording.is_older(items), 0
+    if is_older and recording.avoids_python:  # which fills its table for each call
+        return None
     for leaf, path in zip(leaf_forms(form), _paths(form), strict=True):
         column = [functools.reduce(operator.getitem, path, item) for item in items]
         if leaf.cls is torch.Tensor:

@@ -107,6 +107,7 @@ class Session:
     cast_whole: frozenset[str] = frozenset()
 
     saved: list[weakref.ref[Saved]] = field(default_factory=list)
+    last_saved: Callable[[], Saved | None] = lambda: None  # weakly
     holes: list[Saved] = field(default_factory=list)  # of its templates
     template_leaves: list[torch.Tensor] = field(default_factory=list)
     compile_backward: Any = None

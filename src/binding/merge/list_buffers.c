@@ -69,7 +69,8 @@ int rush_divert_unpacked(rush_recording *recording, PyObject **operands) {
 }
 
 PyObject *rush_unwinder_of(rush_recording *recording, PyObject *list_buffer, const char *name) {
-    if (rush_keep(recording, PyObject_GetAttr(list_buffer, RUSH_NAME("exact"))) != Py_True) {
+    if (recording->variant->program.graph.standalone || /* which has no Python to make the items */
+        rush_keep(recording, PyObject_GetAttr(list_buffer, RUSH_NAME("exact"))) != Py_True) {
         rush_blame(recording, rush_counter_site(list_buffer));
         return NULL;
     }

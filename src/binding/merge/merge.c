@@ -126,6 +126,7 @@ static int explain_another_copy(const merge *work) {
 static int vet_recursion(const merge *work) {
     const rush_state_key *state_key = &work->state_key;
     PyFrameObject *const *frames = state_key->frames.items;
+    if (!work->recording->joining->may_stop || work->recording->avoids_python) return 0;
     const uint64_t site = rush_site_of(frames[0]);
     int copies = 0;
     RUSH_EACH (join, work->recording->variant->joins) copies += (*join)->site == site;
