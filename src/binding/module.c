@@ -32,7 +32,8 @@ static PyObject *new_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int level;
     int native;
     int host_only;
-    if (!PyArg_ParseTuple(arguments, "nOipp", &positional, &keywords, &level, &native, &host_only))
+    int resumes_loop;
+    if (!PyArg_ParseTuple(arguments, "nOippp", &positional, &keywords, &level, &native, &host_only, &resumes_loop))
         return NULL;
     rush_variant *variant = (rush_variant *)PyType_GenericAlloc(&rush_variant_type, 0);
     if (!variant) return NULL;
@@ -42,6 +43,7 @@ static PyObject *new_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
     variant->level = level;
     variant->program.native = native;
     variant->host_only = host_only;
+    variant->program.graph.root.resumes_loop = resumes_loop;
     variant->closed = true;
     return (PyObject *)variant;
 }

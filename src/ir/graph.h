@@ -78,6 +78,7 @@ typedef struct rush_block {
     rush_table maps, windows; /* which are large and few, so they are shared */
     RUSH_LIST(struct rush_block *) successors;
     bool returns, is_join;
+    bool resumes_loop; /* of a root: it repeats what another graph has below a join */
     struct rush_block *jump;
     rush_results results;
     void *host_data; /* the host's note on how this path ends */

@@ -167,7 +167,7 @@ void rush_fill_lanes(rush_body *body, rush_exprs *pool) {
         if ((*node)->op == RUSH_OP_SUM) narrow_count(*node);
         if (rush_op_is((*node)->op, RUSH_REDUCES) &&
             !(depends_on_order(*node) &&
-              (body->may_grow || rush_table_find(&shared, key_of_loops(*node), NULL, NULL))))
+              (body->may_regroup || rush_table_find(&shared, key_of_loops(*node), NULL, NULL))))
             reduce_by_fours(pool, *node);
         rush_put_back(*node);
     }

@@ -10,7 +10,7 @@ typedef struct {
     rush_block *block;     /* owns everything here */
     rush_nodes parameters; /* the earlier blocks' nodes that PARAMETER nodes stand for */
     rush_nodes exports;    /* one node of the body for each that was asked for */
-    bool may_grow;         /* a later path may ask for more, which will be fused in other ways */
+    bool may_regroup;      /* another plan may fuse the same work in other ways */
 } rush_body;
 
 /* The node in whose memory a view lies. */

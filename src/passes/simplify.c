@@ -156,10 +156,16 @@ static bool has_branch_below(const rush_block *block) {
     return !block->returns && !block->jump;
 }
 
+/* A run may leave a loop on any turn, and go on in a graph whose blocks begin elsewhere. */
+static bool may_be_in_loop(const rush_block *block) {
+    while (block->parent && !block->is_join) block = block->parent;
+    return block->is_join || block->resumes_loop;
+}
+
 rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted) {
     simplifier pass = {.recorded = recorded, .body.block = rush_block_new(NULL)};
     pass.body.block->id = recorded->id;
-    pass.body.may_grow = has_branch_below(recorded);
+    pass.body.may_regroup = has_branch_below(recorded) || may_be_in_loop(recorded);
     pass.notes = RUSH_NEW(&pass.arena, node_note, recorded->nodes.count);
     note_uses(&pass, wanted);
     RUSH_EACH (each, recorded->nodes) {

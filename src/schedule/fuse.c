@@ -153,7 +153,7 @@ static int step_for(fuser *fuse, const rush_kernel *formula, const rush_node *no
         if (should_join(fuse, node, formula, step)) return step;
     rush_kernel *kernel = RUSH_NEW(schedule->arena, rush_kernel, 1);
     *kernel = (rush_kernel){.extents = formula->extents,
-                            .may_regroup = schedule->body->may_grow,
+                            .may_regroup = schedule->body->may_regroup,
                             .origin = formula->origin};
     return add_step(fuse, kernel, NULL);
 }

@@ -22,6 +22,16 @@ rush_status rush_load_kernels(rush_source *const *sources, int count, int *runs,
     return RUSH_OK;
 }
 
+bool rush_load_deferred_kernels(rush_source *const *sources, int count, int *runs) {
+    (void)sources, (void)count, (void)runs;
+    return false;
+}
+
+rush_any_function *rush_load_hot_function(const char *prelude, const char *definition, int *runs) {
+    (void)prelude, (void)definition, (void)runs;
+    return NULL;
+}
+
 static void demand(bool holds, const char *rule, const char *detail) {
     if (holds) return;
     (void)fprintf(stderr, "broken: %s\n%s\n", rule, detail);

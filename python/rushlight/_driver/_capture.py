@@ -372,7 +372,8 @@ class Capture(_core.Capture):
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         host_only = self.options.backend == "eager" or self.compiler_failed
         native = self.options.backend == "native" and not host_only
-        return _core.new_variant(call.positional, call.keywords, level, native, host_only)
+        in_loop = bool(self.point and self.point.is_interruption)
+        return _core.new_variant(call.positional, call.keywords, level, native, host_only, in_loop)
 
     def pay_for(self, recording: _core.Recording, variant: _core.Variant, known: int) -> None:
         """`known` is the count of recordings before this one."""

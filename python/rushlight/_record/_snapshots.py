@@ -74,6 +74,10 @@ class Point(NamedTuple):
     def only_returns(self) -> bool:
         return all(only_returns(position) for position, _ in self.frames)
 
+    @property
+    def is_interruption(self) -> bool:
+        return bool(self.frames) and self.frames[0][0].step is Step.INTERRUPT
+
     def after(self, outcome: Any) -> Point:
         """At the next instruction, if the call has entered a `with`, which an error must leave."""
         if self.raises or not self.frames:
