@@ -53,7 +53,8 @@ test-core: sanitized
 # reference count shows. ASan must find C++'s runtime loaded, or PyTorch cannot throw.
 BINDING_TESTS ?= $(addprefix tests/record/test_,bytecode.py guards.py hidden_state.py resuming.py state.py wrap.py) \
 	tests/generated/test_random_control_flow.py tests/runtime/test_bystanders.py \
-	tests/merge/test_joins.py tests/autograd/test_autograd_graph.py tests/operators/test_errors.py
+	tests/merge/test_joins.py tests/merge/test_loops_over_data.py \
+	tests/autograd/test_autograd_graph.py tests/operators/test_errors.py
 
 test-binding: sanitized install $(VENV)/.dev-tools
 	rm -rf build/sanitized/python && cp -r python build/sanitized/

@@ -1,6 +1,7 @@
 """Two processes on loopback. pytest starts torchrun, which runs this file once for each rank."""
 
 import datetime
+import os
 import socket
 
 import pytest
@@ -79,5 +80,7 @@ if __name__ == "__main__":
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=60))
     for scenario in SCENARIOS:
         scenario()
-        print(scenario.__name__, "agrees with eager")
-    dist.destroy_process_group()
+        print(scenario.__name__, "agrees with eager", flush=True)
+    dist.barrier()
+    # After DDP, gloo's threads outlive their group, and abort if they drop a tensor as Python ends.
+    os._exit(0)

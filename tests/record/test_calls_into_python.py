@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import datetime
+import gc
 import inspect
 import io
 import itertools
@@ -551,3 +552,31 @@ def test_a_profiler_between_two_recordings_hides_no_instruction():
     compiled(X)
     state["scale"] = 3
     assert compiled(X).equal(X * 3)
+
+
+@same_as_eager
+def test_a_recording_that_asks_for_python_keeps_no_generator_alive(compile):
+    closed = []
+
+    def turns():
+        try:
+            yield from rushlight.wrap(range)(2)
+        finally:
+            closed.append(True)
+
+    @rushlight.wrap
+    def check(text):
+        raise KeyError(text)
+
+    @compile
+    def function(x, number):
+        for _ in turns():
+            time.monotonic()
+            check(str(int(x.sum()) + number))
+
+    gc.disable()
+    try:
+        for number in range(5):
+            yield attempt(function, X, number), len(closed)
+    finally:
+        gc.enable()

@@ -137,10 +137,10 @@ def test_an_argument_nested_too_deeply_to_hand_to_a_builtin():
     def describe(x, value):
         return x + len(repr(value))
 
-    with pytest.raises(rushlight.CaptureError, match=r"nested more than \d+ deep"):
-        rushlight.compile(describe, fullgraph=True)(torch.ones(1), nested(0, 300))
-    with pytest.warns(rushlight.FallbackWarning):
-        assert rushlight.compile(describe)(torch.zeros(1), nested(0, 300)) == 601
+    compiled = rushlight.compile(describe, fullgraph=True)
+    assert compiled(torch.zeros(1), nested(0, 300)) == 601
+    assert compiled(torch.zeros(1), nested(1000, 300)) == 604
+    assert "repr" in rushlight.stats(compiled).host_ops
 
 
 def test_a_result_that_contains_itself():
@@ -151,15 +151,16 @@ def test_a_result_that_contains_itself():
         assert result[1] is result
 
 
-def test_a_container_that_is_too_large():
+def test_a_container_that_is_too_large_to_guard():
     def total(x, values):
         return x + sum(values)
 
     values = [1] * 300_000
-    with pytest.raises(rushlight.CaptureError, match=r"more than \d+ Python values"):
-        rushlight.compile(total, fullgraph=True)(torch.zeros(1), values)
-    with pytest.warns(rushlight.FallbackWarning):
-        assert rushlight.compile(total)(torch.zeros(1), values) == 300_000
+    compiled = rushlight.compile(total, fullgraph=True)
+    assert compiled(torch.zeros(1), values) == 300_000
+    values[-1] = 5
+    assert compiled(torch.zeros(1), values) == 300_004
+    assert rushlight.stats(compiled).host_ops == ["sum"]
 
 
 @pytest.mark.parametrize(
