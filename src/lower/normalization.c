@@ -216,9 +216,19 @@ static statistics saved_statistics(lowering *ctx, const scope *over, int positio
     return (statistics){mean, saved_statistic(ctx, over, position + 1), false};
 }
 
+/* Eager sums its columns in the pass over its rows. We read both operands again, which shows once
+ * they have left the cache and nothing is fused. */
+static bool is_read_twice_from_memory(lowering *ctx, const scope *over) {
+    enum { MOST_ELEMENTS = 1 << 19, SHORT_ROW = 64, LONG_ROW = 8192 };
+    const double row = rush_typical(rush_count_over(ctx, &over->sizes, over->dims));
+    return ctx->dtype == RUSH_F32 && row > SHORT_ROW && row <= LONG_ROW &&
+           rush_is_program_input(tensor_at(ctx, 0)) && rush_is_program_input(tensor_at(ctx, 1)) &&
+           rush_host_is_quicker(ctx, element_count(ctx, &over->sizes), MOST_ELEMENTS);
+}
+
 static bool lower_layer_norm_backward(lowering *ctx) {
     scope over;
-    return layer_scope(ctx, 1, &over) &&
+    return layer_scope(ctx, 1, &over) && !is_read_twice_from_memory(ctx, &over) &&
            give_gradients(ctx, &over, saved_statistics(ctx, &over, 3), 5);
 }
 

@@ -145,7 +145,10 @@ static rush_node *fitted_slope(lowering *ctx, rush_node *a, rush_node *log_ratio
 
 static bool lower_gamma_gradient(lowering *ctx) {
     const rush_dtype dtype = ctx->dtype;
-    if (!rush_decide_same_sizes(ctx, &tensor_at(ctx, 0)->sizes, &tensor_at(ctx, 1)->sizes))
+    const rush_dims *sizes = &tensor_at(ctx, 0)->sizes;
+    /* Every lane works out all three regions, and eager's for large shapes is cheap. */
+    if (!rush_decide_same_sizes(ctx, sizes, &tensor_at(ctx, 1)->sizes) ||
+        rush_host_is_quicker(ctx, element_count(ctx, sizes), RUSH_MOST_SLOW_ELEMENTS))
         return false;
     compute_in(ctx, RUSH_F64);
     rush_node *a = operand(ctx, 0), *x = operand(ctx, 1);

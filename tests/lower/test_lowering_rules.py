@@ -17,6 +17,14 @@ RULES: dict[str, Case] = {
     "lgamma": (lambda x: x.lgamma(), lambda n: [torch.rand(n).double() + 3], 256),
     "gelu": (lambda x: functional.gelu(x), lambda n: [randn(n, dtype=torch.float64)], 256),
     "bitwise_and": (lambda a, b: a & b, lambda n: [randn(n, 2) > 0, randn(n, 2) > 0], 1 << 14),
+    "_standard_gamma_grad": (torch._standard_gamma_grad, lambda n: [torch.rand(n) + 1] * 2, 256),
+    "native_layer_norm_backward": (
+        lambda g, x, mean, scale: torch.ops.aten.native_layer_norm_backward(
+            g, x, [512], mean, scale, None, None, [True, False, False]
+        )[0],
+        lambda n: [randn(n, 512), randn(n, 512), torch.zeros(n, 1), torch.ones(n, 1)],
+        1024,
+    ),
     "cummax": (lambda x: x.cummax(0), lambda n: [randn(n)], 1024),
     "cumsum": (lambda x: x.cumsum(0), lambda n: [ramp(4, n)], 4096),
     "unique_consecutive": (lambda x: x.unique_consecutive(), lambda n: [ramp(n) // 3], 4096),

@@ -129,7 +129,7 @@ def test_gradient_of_a_gamma_draw(dtype: torch.dtype) -> None:
     shapes = spread(20_000, -3, 4, dtype)
     check(
         lambda a, x: torch._standard_gamma_grad(a, x),
-        (shapes, torch._standard_gamma(shapes)),
+        *zip(shapes.split(250), torch._standard_gamma(shapes).split(250), strict=True),
         compare=relatively_close,
         backend="native",
     )
@@ -146,7 +146,7 @@ def test_distributions_sample_and_score_without_host_calls() -> None:
         loss = gamma.log_prob(gamma.rsample()).mean() + poisson.log_prob(poisson.sample()).mean()
         return loss, torch.autograd.grad(loss, a), [other.sample() for other in others]
 
-    a, b = torch.rand(2, 40, 10) * 3 + 0.5
+    a, b = torch.rand(2, 25, 10) * 3 + 0.5
     check(function, (a.requires_grad_(), b), compare=close, backend="native")
 
 
