@@ -33,7 +33,8 @@ static PyObject *new_variant(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int native;
     int host_only;
     int resumes_loop;
-    if (!PyArg_ParseTuple(arguments, "nOippp", &positional, &keywords, &level, &native, &host_only, &resumes_loop))
+    if (!PyArg_ParseTuple(arguments, "nOippp", &positional, &keywords, &level, &native, &host_only,
+                          &resumes_loop))
         return NULL;
     rush_variant *variant = (rush_variant *)PyType_GenericAlloc(&rush_variant_type, 0);
     if (!variant) return NULL;
