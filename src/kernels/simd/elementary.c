@@ -4,12 +4,12 @@
 
 #include "kernels/elementary.h"
 
+/* clang-format off */
 #define EACH_UNARY(X)                                                                              \
-    X(EXP, exp)                                                                                    \
-    X(EXP2, exp2)                                                                                  \
-    X(EXPM1, expm1) X(LOG, log) X(LOG2, log2) X(LOG10, log10) X(LOG1P, log1p) X(SIN, sin)          \
-        X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos) X(ATAN, atan) X(SINH, sinh)            \
-            X(COSH, cosh) X(TANH, tanh) X(ERF, erf)
+    X(EXP, exp) X(EXP2, exp2) X(EXPM1, expm1) X(LOG, log) X(LOG2, log2) X(LOG10, log10)            \
+    X(LOG1P, log1p) X(SIN, sin) X(COS, cos) X(TAN, tan) X(ASIN, asin) X(ACOS, acos) X(ATAN, atan)  \
+    X(SINH, sinh) X(COSH, cosh) X(TANH, tanh) X(ERF, erf)
+/* clang-format on */
 #define EACH_BINARY(X) X(POW, pow) X(ATAN2, atan2) X(HYPOT, hypot) X(REM, rem)
 
 #define DEFINE_UNARY(id, name)                                                                     \
