@@ -126,7 +126,7 @@ static PyObject *run(rush_recording *recording, PyObject *const *arguments, Py_s
     Py_XDECREF(rush_swap_handled_exception(handled));
     if (collects) PyGC_Enable();
     recording->paused = 0;
-    recording->importing = recording->unrecorded = NULL;
+    recording->importing = recording->unrecorded = recording->kernel = NULL;
     rush_swap_recording(outer);
     return result;
 }

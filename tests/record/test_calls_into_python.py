@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import datetime
+import functools
 import gc
 import inspect
 import io
@@ -580,3 +581,16 @@ def test_a_recording_that_asks_for_python_keeps_no_generator_alive(compile):
             yield attempt(function, X, number), len(closed)
     finally:
         gc.enable()
+
+
+@same_as_eager
+def test_a_function_that_pytorch_hides_from_dynamo_and_then_renames(compile):
+    def plain(x):
+        return x + 1
+
+    @functools.wraps(plain)
+    @torch._disable_dynamo
+    def doubled(x):
+        return plain(x) * 2
+
+    yield compile(lambda x: doubled(x))(ramp(3))

@@ -121,6 +121,8 @@ def guard_engine_settings(session: Session) -> None:
 def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Replaces `Function.apply`, which does not pass the function mode."""
     session = current()
+    if _private.are_transforms_active():
+        session.recording.refuse(f"it applies {cls.__name__} inside a function transform")
     args = tuple(stand_in(session, x) if isinstance(x, torch.Tensor) else x for x in args)
     if cls.setup_context is not torch.autograd.Function.setup_context:
         bound = session.recording.unrecorded(
@@ -137,21 +139,28 @@ def saving(session: Session) -> saved_tensors_hooks:
     # A template holds `pack` where the collector cannot see it, and the session holds the weights.
     reference = weakref.ref(session)
 
-    def pack(tensor: torch.Tensor) -> Saved:
+    def pack(tensor: torch.Tensor) -> Saved | torch.Tensor:
         session = reference()
         assert session
-        original = session.originals.get(id(tensor))
-        kept = _private.TensorBase.detach(tensor) if original is None else original
+        if session.recording.unrecorded(_private.is_zero_tensor, tensor):
+            return tensor  # which has no memory for a program to fill
+        kept, is_wrapper = session.originals.get(id(tensor)), _private.is_wrapper(tensor)
+        if is_wrapper:  # `detach` would cut the levels below it too
+            kept = session.recording.unrecorded(getattr, tensor, "data")
+        elif kept is None:
+            kept = _private.TensorBase.detach(tensor)
         saved = Saved(kept, session.recording.unrecorded(_private.version_of, kept))
         session.last_saved = weakref.ref(saved)
-        if session.detached:
+        if session.detached and not is_wrapper:
             session.saved.append(session.last_saved)
         return saved
 
     return saved_tensors_hooks(pack, _unpack)
 
 
-def _unpack(saved: Saved) -> torch.Tensor:
+def _unpack(saved: Saved | torch.Tensor) -> torch.Tensor:
+    if isinstance(saved, torch.Tensor):
+        return saved
     session = active()
     if saved.tensor is None:
         tensor = filling_of(saved)

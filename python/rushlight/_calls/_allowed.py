@@ -146,6 +146,11 @@ _NATIVE = [
         "unwrap_if_dead is_functorch_wrapped_tensor is_batchedtensor",
     ),
     (T.FOLLOWED, "torch._C._functorch", "is_legacy_batchedtensor is_gradtrackingtensor"),
+    (
+        T.FOLLOWED,
+        "torch._C._functorch",
+        "get_inplace_requires_grad_allowed set_inplace_requires_grad_allowed",
+    ),
     (T.FOLLOWED, "torch._C._profiler", "_RecordFunctionFast"),
     (T.FOLLOWED, "DisableTorchFunctionSubclass _RecordFunctionFast", "__enter__ __exit__"),
     (T.READS, "torch torch._C", "_group_tensors_by_device_and_dtype _infer_size _parse_to"),
@@ -164,10 +169,7 @@ NATIVE_TREATMENTS = {
     for name in names.split() or [""]
 }
 
-TRANSFORMING = (
-    *("_vmap", "_grad_increment", "_jvp_increment", "_func_increment", "_add_batch_dim"),
-    *("_enter_dual_level", "_push_on_torch", "_saved_tensors_hooks_disable"),
-)
+TRANSFORMING = ("_vmapmode", "_func_increment", "_push_on_torch")
 
 QUESTIONS = (
     "get_",
@@ -374,6 +376,7 @@ def python_replacements() -> dict[int, Answer]:
         _private.engine_entry: (T.READS, _gradients.backward_inside),
         importlib.import_module: (T.FOLLOWED, use.unrecorded(importlib.import_module)),
         logging.getLogger: (T.FOLLOWED, use.unrecorded(logging.getLogger)),
+        **{load: (T.FOLLOWED, use.unrecorded(load)) for load in _private.LAZY_LOADERS},
     }
     for function, front in (
         (_private.check, _followed.check),

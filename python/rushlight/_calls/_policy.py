@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections.abc
 import functools
 import operator
 import types
@@ -13,7 +14,7 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _gradients
-from rushlight._calls import _allowed, _objects, _text
+from rushlight._calls import _allowed, _objects, _text, _transforms
 from rushlight._calls import _replacements as use
 from rushlight._calls._allowed import Answer, T
 from rushlight._core import Attention
@@ -54,6 +55,8 @@ def _treat_native(function: Any) -> Answer:
         return T.FOLLOWED, functools.partial(_gradients.apply_function, function.__self__)
     if key in _allowed.NATIVE_TREATMENTS:
         return _allowed.NATIVE_TREATMENTS[key], None
+    if owner.startswith("torch") and name in _transforms.REPLACEMENTS:
+        return T.FOLLOWED, _transforms.REPLACEMENTS[name]
     if owner.startswith("torch") and name.startswith(_allowed.TRANSFORMING):
         return T.FOLLOWED, use.starts_transform(function)
     if name in ("register_hook", "register_prehook"):
@@ -140,6 +143,7 @@ def _treat_function(function: Any) -> Answer:
 
 # An operator's warning is shown while it is recorded; a native run does not repeat it.
 _SHOW_WARNING = warnings._showwarnmsg.__code__  # type: ignore[attr-defined]
+_SUBSCRIPT_CALLABLE = type(collections.abc.Callable[..., None]).__new__.__code__
 _SYMBOL_CONSTRUCTORS = {cls.__init__.__code__ for cls in SYMBOL_TYPES}
 
 _NATIVE_TYPES = (
@@ -158,7 +162,9 @@ def attention_for(code: types.CodeType) -> Attention:
         return Attention.UNRECORDED
     if file.endswith(("weakref.py", "_weakrefset.py")) and code.co_name in ("remove", "_remove"):
         return Attention.UNRECORDED
-    subscripts_type = file == typing.__file__ and code.co_name == "inner"
+    subscripts_type = code is _SUBSCRIPT_CALLABLE or (
+        file == typing.__file__ and code.co_name == "inner"
+    )
     if code is _private.dispatch_rule_lookup or code is _SHOW_WARNING or subscripts_type:
         return Attention.UNRECORDED
     if code is _private.start_cuda:  # the function may be the first to use a GPU
@@ -166,6 +172,8 @@ def attention_for(code: types.CodeType) -> Attention:
     if file == _private.operators_file:
         # Looking an operator up by name makes its Python object on first use.
         return Attention.UNRECORDED if code.co_name == "__getattr__" else Attention.SKIPPED
+    if file.startswith(_private.KERNEL_FILES):
+        return Attention.KERNEL
     own = is_own(file) and file != _followed.__file__
     return Attention.SKIPPED if own or code in _SYMBOL_CONSTRUCTORS else Attention.FOLLOWED
 

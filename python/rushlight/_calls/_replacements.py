@@ -426,8 +426,8 @@ def handled_exception(function: Function) -> Function:
 
 
 def starts_transform(function: Function) -> Function:
-    """No program could follow it, and Python cannot take over in the middle of a transform."""
-    reason = f"it calls {function.__name__} for a function transform or a torch mode"
+    """No program could follow it, and Python cannot take over in the middle of it."""
+    reason = f"it calls {function.__name__} for functionalize, the old vmap or a torch mode"
     return lambda *_, **__: current().recording.refuse(reason)
 
 
@@ -510,6 +510,8 @@ def saving_under(function: Function, change: int) -> Function:
         session = current()
         if session.pushed_hooks + change < 0:
             session.recording.refuse("it removes its caller's saved_tensors_hooks")
+        if session.hooks_forbidden:
+            session.recording.refuse("it sets up saved_tensors_hooks where they are disabled")
         result = function(*args)
         session.hooked, session.pushed_hooks = True, session.pushed_hooks + change
         return result

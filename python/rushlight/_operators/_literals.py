@@ -86,7 +86,7 @@ def _convert(session: Session, data: Any, convert: Callable[[Any], Any]) -> Any:
         return convert(data)
     like = session.recording.unrecorded(convert, _plain(data))
     made = _assemble(data, like).reshape(like.shape).clone()
-    return made.requires_grad_(like.requires_grad)
+    return made.requires_grad_() if like.requires_grad else made
 
 
 def make_tensor(session: Session, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

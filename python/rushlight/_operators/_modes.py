@@ -29,6 +29,9 @@ from rushlight._trace._symbols import example, pinned
 from rushlight._trace._tensors import SymbolicTensor, real, stand_in
 
 _fill = torch.ops.aten.fill_.Scalar
+_scalar_tensor = torch.ops.aten.scalar_tensor.default
+_WRAPPED_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.double, complex: torch.cdouble}
+_META = torch.device("meta")
 _UNINITIALISED = frozenset(
     "empty empty_like empty_permuted empty_strided new_empty new_empty_strided "
     "resize_ resize_as_".split()
@@ -51,6 +54,22 @@ def _filler(dtype: torch.dtype) -> float:
     return True if dtype is torch.bool else torch.iinfo(dtype).max
 
 
+def _has_no_data(
+    session: Session, about: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    """Autograd has tensors without memory for zeros, and finds their results' sizes on `meta`."""
+    if about.name == "_efficientzerotensor" or kwargs.get("device") == _META:
+        return True
+    empty = [x for x in args if torch.is_tensor(x) and (x.is_meta or _private.is_zero_tensor(x))]
+    return bool(empty) and not any(map(session.recording.is_older, empty))
+
+
+def _pinned_form(value: Any) -> Any:
+    for number in (*value.shape, *value.stride()) if type(value) is SymbolicTensor else ():
+        pinned(number)
+    return real(pinned(value))
+
+
 def _casting(func: Any, args: tuple[Any, ...], casts: _autocast.Casts) -> Operator:
     about = describe_call(func, args)
     return about._replace(kernel=functools.partial(_autocast.call_casting, casts, about.kernel))
@@ -63,6 +82,10 @@ class OperatorMode(_private.DispatchMode):
 
     def _unsmuggled(self, value: Any) -> Any:
         return self.session.smuggled.get(value, value) if type(value) is float else value
+
+    def _wrapped(self, number: Any) -> Any:
+        dtype = _WRAPPED_DTYPES[type(example(number))]
+        return self._dispatch(_scalar_tensor, (number,), {"dtype": dtype})
 
     def __torch_dispatch__(
         self,
@@ -85,6 +108,13 @@ class OperatorMode(_private.DispatchMode):
             return [
                 pinned(n) for n in (args[0].shape if about.name == "size" else args[0].stride())
             ]
+        if (session.transforms or _private.is_in_backward()) and recording.unrecorded(
+            _has_no_data, session, about, args, kwargs
+        ):
+            args, kwargs = recording.unrecorded(_private.tree_map, _pinned_form, (args, kwargs))
+            return recording.unrecorded(lambda: about.kernel(*args, **kwargs))
+        if about.name in ("to", "_to_copy", "_conj") and not isinstance(args[0], torch.Tensor):
+            args = self._wrapped(args[0]), *args[1:]  # as a rule of vmap converts it
         casts = recording.unrecorded(_autocast.casts_inside, session, func)
         if about.decomposes:
             return _autocast.call_casting(casts, _private.decompose, self, func, args, kwargs)

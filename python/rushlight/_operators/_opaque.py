@@ -46,6 +46,9 @@ def _with_tensors(value: Any, tensors: Sequence[Any]) -> Any:
 
 
 def needs_gradients(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Under a transform a tensor does not say so."""
+    if (session := active()) and session.transforms:
+        return True
     tensors = _tensors_in((args, [*kwargs.values()]))
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
@@ -147,6 +150,8 @@ def call_opaque(
 ) -> Any:
     """For a function that writes nothing, and gives one new tensor or a tuple of several."""
     name = function.__name__.partition(".")[0]
+    if session.transforms:
+        session.recording.refuse(f"it calls {name} inside a function transform")
     device = _tensors_in((args, [*kwargs.values()]))[0].device.type
     if draws and device != "cpu" and needs_gradients(args, kwargs):
         session.recording.refuse(f"the backward of {name} cannot repeat its dropout on {device}")

@@ -111,6 +111,8 @@ def _copy(value: Any) -> Any:
         return value.clone_state()
     if not isinstance(value, torch.Tensor):
         return value
+    if _private.is_wrapper(value):
+        return value.clone()
     layout = value.storage_offset(), value.shape, value.stride()
     copy = value.new_empty(0).set_(value.untyped_storage().clone(), *layout)
     copy.requires_grad_(value.requires_grad)

@@ -101,7 +101,8 @@ def _compare(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
 
 @_handles("item")
 def read_number(session: Session, func: Handler, tensor: Any, /) -> Any:
-    if _own(tensor.numel()) != 1:
+    tensor = _private.untracked(tensor)
+    if _own(tensor.numel()) != 1 or _private.is_wrapper(tensor):
         return func(real(tensor))
     return session.recording.dispatch(_private.read_item, (tensor,), {})
 
@@ -121,6 +122,8 @@ def _plain_number(session: Session, func: Handler, tensor: Any, /) -> Any:
 
 @_handles("tolist")
 def to_list(session: Session, func: Handler, tensor: Any, /) -> Any:
+    if _private.is_wrapper(tensor):
+        return _unseen(session, func, tensor)
     if not tensor.ndim:
         return read_number(session, func, tensor)
     return [to_list(session, func, row) for row in tensor.detach().cpu().unbind()]
@@ -205,7 +208,7 @@ def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
 def _as_strided(session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     """It may reach all of the storage behind an input, which then becomes an input too."""
     older = session.originals.get(id(tensor), tensor)
-    if tensor.requires_grad or not session.recording.is_older(older):
+    if tensor.requires_grad or session.transforms or not session.recording.is_older(older):
         return func(tensor, *args, **kwargs)
     given = dict(zip(("size", "stride", "storage_offset"), args, strict=False), **kwargs)
     if given.get("storage_offset") is None:
@@ -216,7 +219,8 @@ def _as_strided(session: Session, func: Handler, tensor: Any, /, *args: Any, **k
 def _as_number(session: Session, index: Any) -> Any:
     """An integer tensor without dimensions indexes as the number in it does."""
     integer = isinstance(index, torch.Tensor) and index.dtype in (torch.int64, torch.int32)
-    return read_number(session, torch.Tensor.item, index) if integer and not index.ndim else index
+    is_number = integer and not index.ndim and not _private.is_wrapper(index)
+    return read_number(session, torch.Tensor.item, index) if is_number else index
 
 
 def _dims_taken(index: Any) -> int:
@@ -297,8 +301,8 @@ def _with_floats(session: Session, func: Handler, /, *args: Any, **kwargs: Any) 
     """These take plain floats, so each symbol travels as a marker that dispatch swaps back."""
 
     def marker(value: Any) -> Any:
-        if not is_symbol(value):
-            return value
+        if not is_symbol(value) or session.transforms:  # whose rules may compute with it
+            return pinned(value)
         code = math.ldexp(math.pi, -700 - len(session.smuggled))
         session.smuggled[code] = calculate("float", float, value)
         return code
@@ -310,14 +314,16 @@ def _with_floats(session: Session, func: Handler, /, *args: Any, **kwargs: Any) 
 
 
 @_handles("dropout dropout_")
-def _dropout(_: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> Any:
+def _dropout(session: Session, func: Handler, tensor: Any, p: Any, train: Any, /) -> Any:
     if not is_symbol(p) or not 0 < p < 1:
         return func(tensor, p, train)
     if not train:
         return tensor
-    if not tensor.is_cpu:  # there eager has a kernel of its own, which draws otherwise
+    if not tensor.is_cpu or session.transforms:  # there eager draws otherwise
         return func(tensor, pinned(p), train)
-    noise = _with_floats(_, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(1 - p)
+    noise = _with_floats(session, torch.Tensor.bernoulli_, torch.empty_like(tensor), 1 - p).div_(
+        1 - p
+    )
     return tensor.mul_(noise) if func.__name__ == "dropout_" else tensor * noise
 
 
@@ -365,8 +371,16 @@ def _batched_product(left: torch.Tensor, right: torch.Tensor) -> Any:
     return _unsafe_view(product, [*batch, rows, columns])
 
 
+def _squeezes_batch(session: Session, *operands: Any) -> bool:
+    """PyTorch would squeeze the product in place, which pins the size of a batch under `vmap`."""
+    ranks = [getattr(x, "ndim", 1) for x in operands] if session.transforms else None
+    return ranks in ([1, 2], [1, 2, 1])
+
+
 @_handles("matmul __matmul__")
-def _matmul(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+def _matmul(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    if not kwargs and _squeezes_batch(session, *args):
+        return func(args[0].unsqueeze(0), *args[1:]).squeeze(0)
     plain = len(args) == 2 and not kwargs
     return _batched_product(*args) if plain and _pins_products(*args) else func(*args, **kwargs)
 
@@ -381,6 +395,8 @@ def _widens(weight: torch.Tensor, bias: torch.Tensor) -> bool:
 def _linear(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 3 and all(isinstance(x, torch.Tensor) for x in args) and _widens(*args[1:]):
         return call_opaque(session, func, args, kwargs)
+    if not kwargs and _squeezes_batch(session, *args):
+        return func(args[0].unsqueeze(0), *args[1:]).squeeze(0)
     if kwargs or not _pins_products(*args[:2]) or args[1].ndim != 2:
         return func(*args, **kwargs)
     tensor, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None

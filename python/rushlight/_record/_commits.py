@@ -99,6 +99,7 @@ class Committer:
         """What the segment returns: see src/binding/run/snapshot.h. `step` is for an innermost
         frame that is not in a call."""
         session = self.session
+        _endings.check_commit(session)
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
         for frame in frames:
@@ -147,11 +148,13 @@ class Committer:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)
                 recording.commits += 1
-                _endings.end_at_commit(session, result)
+                _endings.end(session, result)
                 result[0]._capture.note_site(recording.site)
             except NoSnapshot as obstacle:
                 self.ask_for(self.chooser.enclosing_call())
-                recording.refuse(f"it calls {full_name(call[0])} as Python where {obstacle}")
+                site = recording.site
+                need = f", since {site.reason}" if site and site.reason else ""
+                recording.refuse(f"it calls {full_name(call[0])} as Python where {obstacle}{need}")
             except Exception as error:
                 self.error = error
         recording.refuse("it has reached a commit point")

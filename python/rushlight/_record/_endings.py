@@ -106,7 +106,7 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
     return _history.give_history(session, outputs, attacher)
 
 
-def _end(session: Session, result: Any) -> None:
+def end(session: Session, result: Any) -> None:
     recording, last = session.recording, _last_calls(session)
     with _as_on_entry(session):
         guard_surroundings(session)
@@ -126,25 +126,23 @@ def _end(session: Session, result: Any) -> None:
         recording.end(Ending(result, session.substitutes, (*first, *_tokens(session)), last))
 
 
-def _check_hooks(session: Session) -> None:
+def check_commit(session: Session) -> None:
     if session.pushed_hooks:
         raise NoSnapshot("its saved_tensors_hooks are in place")
+    if session.transforms or session.hooks_forbidden:
+        raise NoSnapshot("a function transform is running")
 
 
 def end_at_return(session: Session, result: Any) -> None:
-    if session.mode_guards or session.pushed_hooks:
+    if session.mode_guards or session.pushed_hooks or session.hooks_forbidden:
         session.recording.refuse("it leaves inference mode or saved_tensors_hooks changed")
-    _end(session, result)
-
-
-def end_at_commit(session: Session, result: Any) -> None:
-    _check_hooks(session)
-    _end(session, result)
+    if session.transforms:
+        session.recording.refuse("it leaves a level of forward-mode AD open")
+    end(session, result)
 
 
 def ending_in_loop(session: Session, result: Any) -> Ending:
     """At a join only remnants have a history, and nothing is unrepeatable."""
-    _check_hooks(session)
     substitutes = dict(session.substitutes)
     _spent.substitute(session, substitutes)
     for tensor in session.recording.outputs((result, _tokens(session)), substitutes):

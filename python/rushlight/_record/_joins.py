@@ -78,6 +78,8 @@ class Joiner:
             if session.committer.new_site:
                 session.recording.refuse(session.unrepeatable.reason)
             return session.unrepeatable.reason
+        if session.transforms or session.hooks_forbidden:
+            return "a function transform is running"
         if session.assigned_data:
             return "it has assigned to a tensor's .data"
         if self.stages and (session.hooked or session.ran_backward):

@@ -72,6 +72,9 @@ def _hooked(session: Session) -> Iterator[None]:
             try:
                 yield
             finally:
+                while session.transforms:
+                    session.transforms.pop()()
+                    _private.allow_marking_in_transforms(False)
                 for guard in reversed(session.mode_guards.values()):
                     guard.guard.__exit__(None, None, None)
                 for _ in range(session.pushed_hooks):

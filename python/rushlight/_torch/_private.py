@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import os
 import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,10 @@ OPERATOR_TYPES = (torch._ops.OpOverload, torch._ops.OpOverloadPacket, torch._ops
 dispatch_rule_lookup = torch._library.simple_registry.find_torch_dispatch_rule.__code__
 start_cuda = torch.cuda._lazy_init.__code__
 operators_file: str = torch._ops.__file__
+# The kernels in Python that transforms use: decompositions, and rules for the sizes of results.
+KERNEL_FILES = tuple(
+    os.path.join(torch.__path__[0], name) for name in ("_decomp", "_refs", "_prims_common")
+)
 OWN_NAMESPACES = ("aten", "prims", "profiler")
 set_grad_enabled = _C._set_grad_enabled
 forward_grad_switch = _C._is_fwd_grad_enabled, _C._set_fwd_grad_enabled
@@ -61,6 +66,30 @@ TORCH_COMPILE_KEYWORDS = frozenset(inspect.signature(torch.compile).parameters)
 AUTOGRAD_MEMBERS = frozenset(
     "grad _grad grad_dtype grad_fn is_leaf retains_grad output_nr "
     "_backward_hooks _post_accumulate_grad_hooks".split()
+)
+
+_functorch = _C._functorch
+# How each kind of transform opens a level, and how that level is closed.
+LEVELS: list[tuple[Any, Callable[[int], Any]]] = [
+    (_functorch._vmap_increment_nesting, lambda _: _functorch._vmap_decrement_nesting()),
+    (_functorch._grad_increment_nesting, lambda _: _functorch._grad_decrement_nesting()),
+    (_functorch._jvp_increment_nesting, lambda _: _functorch._jvp_decrement_nesting()),
+    (_C._enter_dual_level, lambda level: _C._exit_dual_level(level=level)),
+]
+LEVEL_ENDINGS = (
+    "_vmap_decrement_nesting _grad_decrement_nesting _jvp_decrement_nesting _exit_dual_level"
+).split()
+WRAPPERS = (
+    *(_functorch._add_batch_dim, _functorch._remove_batch_dim),
+    *(_functorch._wrap_for_grad, _functorch._unwrap_for_grad),
+)
+is_wrapper: Callable[[torch.Tensor], bool] = _functorch.is_functorch_wrapped_tensor
+is_zero_tensor = TensorBase._is_zerotensor
+are_transforms_active: Callable[[], bool] = _C._are_functorch_transforms_active
+allow_marking_in_transforms = _functorch.set_inplace_requires_grad_allowed
+LAZY_LOADERS = (
+    torch._functorch.vmap.lazy_load_decompositions,  # type: ignore[attr-defined]
+    torch.autograd.forward_ad._maybe_load_decompositions,
 )
 
 
@@ -142,7 +171,7 @@ def foreign_modes() -> bool:
         function_mode_count() > (default_device_of_mode() is not None)
         or _C._is_torch_function_all_disabled()
         or _C._len_torch_dispatch_stack()
-        or _C._are_functorch_transforms_active()
+        or are_transforms_active()
         or _C._is_tracing()
         or torch.autograd.forward_ad._current_level >= 0
     )
@@ -160,6 +189,28 @@ def modes_set_aside() -> Iterator[None]:
             _C._push_on_torch_dispatch_stack(mode)
         for mode in reversed(functions):
             _C._push_on_torch_function_stack(mode)
+
+
+def outside_transforms(function: Callable[..., Any], /, *args: Any) -> Any:
+    """So that its result is no wrapper."""
+    if not are_transforms_active():
+        return function(*args)
+    layer = _functorch.pop_dynamic_layer_stack()
+    try:
+        return outside_transforms(function, *args)
+    finally:
+        _functorch.push_dynamic_layer_stack(layer)
+
+
+def untracked(tensor: torch.Tensor) -> torch.Tensor:
+    """What lies under the wrappers of `grad` and `jvp`, down to one of `vmap`."""
+    while _functorch.is_gradtrackingtensor(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
+    return tensor
+
+
+def has_autograd_compiler() -> bool:
+    return bool(torch._dynamo.compiled_autograd.compiled_autograd_enabled)
 
 
 def log_is_enabled(name: str) -> bool:
@@ -281,6 +332,8 @@ def wrapper_tensor(cls: type, like: torch.Tensor, sizes: Any, strides: Any) -> A
 
 
 def version_of(tensor: torch.Tensor) -> int:
+    while is_wrapper(tensor):
+        tensor = _functorch.get_unwrapped(tensor)
     return -1 if tensor.is_inference() else int(tensor._version)
 
 
@@ -342,6 +395,10 @@ def unpack_saved(context: Any, place: int) -> torch.Tensor:
 
 def result_count(node: Any) -> int:
     return len(node._input_metadata)
+
+
+def is_in_backward() -> bool:
+    return bool(_C._current_graph_task_id() >= 0)
 
 
 def is_wanted(node: Any) -> bool:
@@ -417,7 +474,7 @@ def behind_dynamo_wrapper(function: Any) -> tuple[Any, bool] | None:
     """
     marks = vars(function)
     if function.__code__.co_filename == torch._compile.__file__ and "__wrapped__" in marks:
-        original = marks["__wrapped__"]
+        original = inspect.getclosurevars(function).nonlocals["fn"]  # `wraps` may change the mark
     elif marks.get("_torchdynamo_wrapper_id") == id(function):
         original = marks["_torchdynamo_orig_callable"]
     else:

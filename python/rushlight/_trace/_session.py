@@ -120,6 +120,9 @@ class Session:
     hooked: bool = False
     hook_site: Any = None
     pushed_hooks: int = 0  # for saved tensors
+    hooks_forbidden: str | None = None  # the error of pushing one
+    # What closes each open level of torch.func or of forward-mode AD, the outermost first.
+    transforms: list[Callable[[], Any]] = field(default_factory=list)
     autocast_kinds: set[str] = field(default_factory=set)  # the types of device whose dtype it uses
     cleared_autocast_cache: bool = False
     made_generators: int = 0

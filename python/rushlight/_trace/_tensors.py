@@ -38,9 +38,13 @@ def stand_in(session: Session, tensor: torch.Tensor) -> torch.Tensor:
     """What operators get for a tensor that is older than the call."""
     if known := session.standins.get(id(tensor)):
         return known[1]
-    recording = session.recording
-    if not recording.is_older(tensor):
+    if not session.recording.is_older(tensor):
         return tensor
+    return _private.outside_transforms(_make_standin, session, tensor)  # type: ignore[no-any-return]
+
+
+def _make_standin(session: Session, tensor: torch.Tensor) -> torch.Tensor:
+    recording = session.recording
     session.standins[id(tensor)] = tensor, tensor
     if session.detached and tensor.requires_grad:
         standin = _private.TensorBase.detach(tensor)

@@ -6,6 +6,7 @@
 #define RUSH_BINDING_MERGE_JOINS_H
 
 #include "binding/merge/state_key.h"
+#include "binding/record/frames.h"
 #include "binding/record/observer.h"
 
 /* What a test of a truth value leads to. */
@@ -78,12 +79,6 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame);
 /* Returns 1 if it has replaced the callable. */
 int rush_divert_iteration(rush_recording *recording, PyFrameObject *frame,
                           const rush_instruction *next);
-
-static inline PyObject *rush_code_of(PyFrameObject *frame) { /* borrowed */
-    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
-    Py_DECREF(code);
-    return code;
-}
 
 /* Takes over the reference; None leaves the operand as it is. Returns 1 if it has replaced it. */
 static inline int rush_replace_operand(PyObject **operand, PyObject *replacement) {

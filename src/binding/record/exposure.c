@@ -70,6 +70,9 @@ static int vet_item(rush_recording *recording, PyObject *object) {
     if (!is_opaque(recording, object)) return 0;
     if (rush_unseen_method(recording, Py_TYPE(object)) != Py_None)
         return rush_vet(recording, object);
+    /* Such as a weight that `functional_call` puts aside. No operator accepts it. */
+    if (rush_is_tensor(object) && rush_keys_are_meta(rush_tensor_keys(object)))
+        return rush_pin_identity(recording, rush_reached_of(recording, object));
     const PyTypeObject *base = rush_native_base(Py_TYPE(object));
     bool compares =
         base->tp_richcompare && base->tp_richcompare != PyBaseObject_Type.tp_richcompare;

@@ -38,4 +38,10 @@ PyObject *rush_method_site_of(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_operators_in(rush_recording *recording, PyObject *frame);
 PyObject *rush_method_frames(rush_recording *recording, PyObject *nothing);
 
+static inline PyObject *rush_code_of(PyFrameObject *frame) { /* borrowed */
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    Py_DECREF(code);
+    return (PyObject *)code;
+}
+
 #endif

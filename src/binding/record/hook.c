@@ -14,7 +14,7 @@
 #include "binding/record/state.h"
 
 static rush_frame_policy attention_for(rush_recording *recording, PyFrameObject *frame) {
-    PyObject *code = (PyObject *)PyFrame_GetCode(frame);
+    PyObject *code = rush_code_of(frame);
     PyObject *verdict = rush_table_find(&recording->followed, (uintptr_t)code, NULL, NULL);
     if (!verdict) {
         verdict = rush_keep(recording, PyObject_CallOneArg(rush_lent.attention_for, code));
@@ -22,7 +22,6 @@ static rush_frame_policy attention_for(rush_recording *recording, PyFrameObject 
             rush_table_add(&recording->arena, &recording->followed,
                            (uintptr_t)rush_keep(recording, Py_NewRef(code)), verdict);
     }
-    Py_DECREF(code);
     return verdict ? (rush_frame_policy)PyLong_AsLong(verdict) : RUSH_CODE_SKIPPED;
 }
 
@@ -37,6 +36,12 @@ static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject
 
 static int enter_frame(rush_recording *recording, PyFrameObject *frame) {
     rush_frame_policy given = attention_for(recording, frame);
+    if (given == RUSH_CODE_KERNEL) {
+        if (rush_code_of(frame) == recording->expected_code || !recording->first_frame)
+            given = RUSH_CODE_FOLLOWED;
+        else
+            recording->kernel = frame;
+    }
     rush_note_entry(recording, frame, given == RUSH_CODE_FOLLOWED);
     if (given == RUSH_CODE_UNRECORDED) {
         recording->unrecorded = frame;
@@ -147,6 +152,8 @@ static int test_membership(rush_recording *recording, PyObject **operands, PyObj
     int replaced = keep_symbol(recording, operands, key, "for_membership");
     if (replaced) return RUSH_MIN(replaced, 0);
     if (PyDict_Check(operands[0])) return rush_read_item(recording, operands[0], key);
+    if (PyAnySet_Check(operands[0]) && rush_is_tensor(key)) /* which is only hashed */
+        return read_operands(recording, operands, 1, RUSH_TAKES_ORDER);
     return read_operands(recording, operands - 1, 2, RUSH_TAKES_ORDER);
 }
 
@@ -382,6 +389,10 @@ int rush_hook(PyObject *self, PyFrameObject *frame, int event, PyObject *argumen
     if (frame == recording->unrecorded && event == PyTrace_RETURN) {
         recording->unrecorded = NULL;
         recording->paused--;
+        return 0;
+    }
+    if (recording->kernel) {
+        if (frame == recording->kernel && event == PyTrace_RETURN) recording->kernel = NULL;
         return 0;
     }
     if (recording->paused) return 0;

@@ -9,6 +9,8 @@ typedef enum {
     RUSH_CODE_FOLLOWED,
     RUSH_CODE_SKIPPED,    /* but the functions that it calls are judged for themselves */
     RUSH_CODE_UNRECORDED, /* with all that it calls */
+    /* Where C calls it, it is an operator's kernel: only the operators that it calls are seen. */
+    RUSH_CODE_KERNEL,
 } rush_frame_policy;
 
 int rush_hook(PyObject *recording, PyFrameObject *frame, int event, PyObject *argument);

@@ -123,6 +123,7 @@ typedef struct {
     PyObject *expected_code;   /* of the frame that the running instruction enters directly */
     PyFrameObject *importing;  /* the frame whose import is running */
     PyFrameObject *unrecorded; /* a frame that runs, with all that it calls, as if outside */
+    PyFrameObject *kernel;     /* one that runs unseen but for its operators */
     int paused;
     bool c_reads_results;   /* of the Python functions that the running instruction calls */
     bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */

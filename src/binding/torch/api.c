@@ -77,6 +77,8 @@ int rush_tensor_device(PyObject *tensor) {
     return type << INDEX_BITS | (uint8_t)index;
 }
 
+bool rush_keys_are_meta(uint64_t keys) { return keys & torch.meta_keys; }
+
 bool rush_keys_conjugated(uint64_t keys) { return keys & torch.conjugate_keys; }
 
 bool rush_keys_negated(uint64_t keys) { return keys & torch.negative_keys; }

@@ -49,6 +49,7 @@ uint64_t rush_tensor_keys(PyObject *tensor);
 
 /* Whether such a tensor is plain strided memory on some device, perhaps with lazy bits. */
 bool rush_keys_are_plain(uint64_t keys);
+bool rush_keys_are_meta(uint64_t keys);
 bool rush_keys_conjugated(uint64_t keys);
 bool rush_keys_negated(uint64_t keys);
 
