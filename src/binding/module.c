@@ -9,6 +9,7 @@
 #include "binding/inspect/validation.h"
 #include "binding/record/reach.h"
 #include "binding/run/gpu.h"
+#include "binding/run/stage_log.h"
 #include "binding/torch/settings.h"
 #include "codegen/cache.h"
 #include "codegen/compiler.h"
@@ -201,6 +202,7 @@ PyMODINIT_FUNC PyInit__core(void) {
                    PyModule_AddType(module, &rush_variant_type) || rush_add_enums(module) ||
                    PyModule_AddType(module, &rush_recording_type) ||
                    PyModule_AddType(module, &rush_budget_type) ||
+                   PyModule_AddType(module, &rush_stage_log_type) ||
                    PyModule_AddType(module, &rush_capture_type) ||
                    PyModule_AddFunctions(module, rush_export_functions) ||
                    PyModule_AddStringConstant(module, "VERSION", RUSH_VERSION) ||

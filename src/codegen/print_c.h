@@ -10,12 +10,12 @@ typedef int rush_kernel_function(char *const *pointers, const rush_number *numbe
                                  int64_t end);
 
 typedef struct {
-    const char *body; /* of the function, without its braces */
-    bool wide;
+    const char *body;       /* of the function, without its braces */
     rush_accesses pointers; /* each points at its statement's `offset` */
     rush_expr_list numbers;
     rush_kernel_function *function; /* set by rush_load_kernels */
-    bool is_deferred;               /* it is not wanted yet: see hot/defer.h */
+    bool wide;
+    bool is_deferred; /* it is not wanted yet: see hot/defer.h */
 } rush_source;
 
 rush_source rush_print_c(rush_arena *arena, const rush_kernel *kernel);

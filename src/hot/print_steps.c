@@ -29,7 +29,7 @@ static double band_work(const rush_band *band) {
 static double node_work(const rush_step *step) {
     static const double FOR_EACH_PRODUCT = 0.015, FOR_EACH_FACTOR = 0.04, FOR_EACH_ELEMENT = 2;
     const rush_node *node = step->node;
-    if (node->host) return INFINITY;
+    if (node->host) return node->host->borrows ? 0 : INFINITY;
     const bool scatters = node->op == RUSH_OP_SCATTER;
     double elements = scatters || rush_op_is(node->op, RUSH_NO_TENSOR)
                           ? 0

@@ -16,6 +16,8 @@ typedef struct rush_host_call {
     const rush_window *windows; /* one per input; their `value` is unused */
     const bool *writes;         /* one per input */
     bool has_spare_numbers;     /* so that two recordings of it may differ in its exprs */
+    /* It reads its operands' memory and neither needs nor gives any tensor of the host's. */
+    bool borrows;
 } rush_host_call;
 
 /* A RESULT that is not on the CPU has the host's number for its device as attrs[2]. */

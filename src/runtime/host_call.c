@@ -76,7 +76,7 @@ rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
         for (int k = 0; k < node->expr_count; k++)
             numbers[k] = rush_value(node->exprs[k], frame->values);
         frame->wrong_guess = node;
-        rush_pool_trim();
+        if (!node->host->borrows) rush_pool_trim();
         status = frame->host->call(frame->host, node, operands, numbers, results, (int)count);
         if (status == RUSH_OK) status = take_results(frame, step, results);
     }

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ir/host.h"
 #include "schedule/schedule.h"
 
 typedef struct {
@@ -197,7 +198,8 @@ static void house_step(planner *plan, int at) {
             (storage->home == RUSH_IN_PARAMETER && (*node)->op != RUSH_OP_WRITTEN);
         occupy(schedule, *node, storage);
     }
-    for (int k = 0; step->node && step->node->host && k < step->node->input_count; k++)
+    const bool calls_host = step->node && step->node->host && !step->node->host->borrows;
+    for (int k = 0; calls_host && k < step->node->input_count; k++)
         rush_placement_of(schedule, rush_memory_of(step->node->inputs[k]))->storage->needs_handle =
             true;
 }

@@ -87,8 +87,6 @@ def backward_inside(
     """Replaces the entry to the autograd engine."""
     session = current()
     recording = session.recording
-    if session.cut:
-        recording.refuse("it runs a backward pass after many branches that need gradients")
     session.refuse_anomaly_mode()
     session.ran_backward = True
     accumulates = kwargs["accumulate_grad"]
@@ -98,6 +96,8 @@ def backward_inside(
             for values in (roots, inputs)
         )
     leaves = recording.unrecorded(_leaves_behind, session, roots)
+    if {*map(id, leaves)} & {id(leaf) for leaf, _, _ in session.cut}:
+        recording.ask_for_python("it runs a backward pass through a loop or many branches")
     leaves = [session.originals.get(id(leaf), leaf) for leaf in leaves]
     older = [leaf for leaf in leaves if recording.is_older(leaf)]
     _guard_leaves(session, older, accumulates)
@@ -123,6 +123,7 @@ def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     session = current()
     if _private.are_transforms_active():
         session.recording.refuse(f"it applies {cls.__name__} inside a function transform")
+    session.recording.unrecorded(session.committer.note_maker, cls)
     args = tuple(stand_in(session, x) if isinstance(x, torch.Tensor) else x for x in args)
     if cls.setup_context is not torch.autograd.Function.setup_context:
         bound = session.recording.unrecorded(

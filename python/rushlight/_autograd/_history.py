@@ -37,7 +37,7 @@ from rushlight._trace._session import Deferred, Session
 from rushlight._trace._symbols import Node, is_symbol, present
 from rushlight._trace._tensors import real, strided_view
 
-_FIXED = (int, float, str, type(None), torch.dtype, torch.device)
+_FIXED = (int, float, str, type(None), type(...), torch.dtype, torch.device)
 
 
 class NeedsDetachedInputs(Exception):
@@ -148,6 +148,7 @@ class Templates:
             self.refuse("through hooks or checkpoints that it sets up itself")
         session.refuse_anomaly_mode()
         self.nodes = list(nodes_behind([result.grad_fn for result in results]))
+        self.contexts: set[Any] = set()  # whose attributes differ from call to call
         for node in self.nodes:
             self._check(node)
         self.saved = {node: _saved_by(node) for node in self.nodes}
@@ -173,12 +174,20 @@ class Templates:
         if self.session.is_older_node(node):
             self.refuse("through a graph that is older than the call")
         if isinstance(node, BackwardCFunction):
-            own = _private.function_of_node(node).__module__.startswith("rushlight.")
-            values = _private.tree_flatten(vars(node))[0]
-            if not own and not all(type(x) is not Opaque and isinstance(x, _FIXED) for x in values):
-                self.session.recording.refuse(
-                    f"{type(node).__name__} keeps objects on its context; use save_for_backward"
-                )
+            self._check_context(node)
+
+    def _check_context(self, node: Any) -> None:
+        function, recording = _private.function_of_node(node), self.session.recording
+        values = _private.tree_flatten(vars(node))[0]
+        others = [x for x in values if type(x) is Opaque or not isinstance(x, _FIXED)]
+        if function.__module__.startswith("rushlight.") or not others:
+            return
+        if not all(torch.is_tensor(x) and not x.requires_grad for x in others):
+            self.session.committer.leave_making_to_python(function)
+            recording.refuse(
+                f"{type(node).__name__} keeps objects on its context; use save_for_backward"
+            )
+        self.contexts.add(node)
 
     def make(
         self,
@@ -205,10 +214,12 @@ class Templates:
             calls_python=any(isinstance(node, BackwardCFunction) for node in group),
             splits=len(_first_of(savers, roots, inside)) > 1,
             nodes=self.symbols,
+            contexts=[node for node in group if node in self.contexts],
             size=len(group),
         )
         template.backward = self.session.compile_backward(template.differentiate)
         self.session.holes += needed
+        self.session.contexts += template.contexts
         return template, tuple(item.tensor for item in holes)
 
 
@@ -335,7 +346,8 @@ class _Attacher:
                 for item in templates.saved[node] or ()
                 if item in template.holes and real(item.tensor).is_set_to(real(x))
             ][:1]
-            made = self.session.recording.hold(template), results, saved, templates.numbers
+            values = *templates.numbers, *(dict(vars(node)) for node in template.contexts)
+            made = self.session.recording.hold(template), results, saved, values
             call: tuple[Any, ...] = Compiled, made
         else:
             call = Spent, (None, results)
@@ -474,6 +486,8 @@ def let_go_of_tensors(session: Session) -> None:
     """A template needs only the form of its leaves, and may outlive their model."""
     for hole in session.holes:
         hole.tensor = None
+    for context in session.contexts:
+        vars(context).clear()
     for leaf in session.template_leaves:
         if type(leaf) is torch.Tensor:
             leaf.data = leaf.new_empty(()).expand(leaf.shape)

@@ -21,6 +21,7 @@ from torch.autograd.graph import GradientEdge
 from rushlight._operators._modes import PlainMode
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
+from rushlight._trace import _followed
 from rushlight._trace._saved import OVERWRITTEN, Saved
 from rushlight._trace._session import Session, active, recording_lock
 from rushlight._trace._symbols import Node, example, is_symbol
@@ -55,15 +56,20 @@ class Template:
     calls_python: bool  # a custom function's backward, which may have effects
     splits: bool  # passes for different stops may have no saved tensor in common
     nodes: list[list[Node]]  # the symbols that the graph holds, grouped by value
+    contexts: list[Any]  # of custom functions, whose attributes each forward gives
     size: int  # in nodes of autograd
     saves_roots: list[tuple[int, int]] = field(default_factory=list)  # a hole and the root in it
     backward: Any = None
 
     @contextmanager
     def filled(
-        self, unpack: Unpack, numbers: Sequence[Any], session: Session | None = None
+        self, unpack: Unpack, values: Sequence[Any], session: Session | None = None
     ) -> Iterator[None]:
+        """The `values` are a number for each symbol, and then the attributes of each context."""
+        numbers, attributes = values[: len(self.nodes)], values[len(self.nodes) :]
         with recording_lock:
+            for context, own in zip(self.contexts, attributes, strict=True):
+                context.__dict__ = own
             outer, _running.filling = _running.filling, (self.holes, unpack)
             for nodes, number in zip(self.nodes, numbers, strict=True):
                 id = (
@@ -79,13 +85,16 @@ class Template:
                 yield
             finally:
                 _running.filling = outer
+                for context in self.contexts:
+                    context.__dict__ = {}
                 for node in (node for nodes in self.nodes for node in nodes):
                     node.session = None
 
     def differentiate(self, *values: Any) -> Gradients:
-        """The function that is compiled as the backward: saved tensors, numbers, then gradients."""
+        """The function that is compiled as the backward: saved tensors, values, then gradients."""
         unpack, values = values.__getitem__, values[len(self.holes) :]
-        numbers, gradients = values[: len(self.nodes)], values[len(self.nodes) :]
+        count = len(self.nodes) + len(self.contexts)
+        numbers, gradients = values[:count], values[count:]
         if not (session := active()):
             ends = [(stop, None) for stop in self.stops]
             with torch.no_grad():
@@ -97,12 +106,19 @@ class Template:
             if g is not None
         ]
         unrecorded = session.recording.unrecorded
-        filling = unrecorded(self.filled, unpack, numbers, session)
+        attributes = [_followed.copy_of(own) for own in numbers[len(self.nodes) :]]
+        before = [[*map(id, own.values())] for own in attributes]
+        filling = unrecorded(
+            self.filled, unpack, (*numbers[: len(self.nodes)], *attributes), session
+        )
         unrecorded(filling.__enter__)
         try:
-            return differentiate(given, self.stops, False, unrecorded=unrecorded)
+            found = differentiate(given, self.stops, False, unrecorded=unrecorded)
         finally:
             unrecorded(filling.__exit__, None, None, None)
+        if before != [[*map(id, own.values())] for own in attributes]:
+            session.recording.refuse("a custom function's backward changes its context")
+        return found
 
 
 def _in_eager(
@@ -155,7 +171,7 @@ class _Higher(torch.autograd.Function):
         return None, *_in_eager(filling, roots, gradients, ends)
 
 
-def _wanted_inputs(ctx: Any) -> list[bool]:
+def wanted_inputs(ctx: Any) -> list[bool]:
     return [_private.is_wanted(node) for node, _ in ctx.next_functions]
 
 
@@ -168,7 +184,7 @@ def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:
 def _on_operators(ctx: Any, unpack: Unpack, gradients: Gradients) -> Gradients:
     """Runs only what the pass has a use for, so that it fails only where eager's would."""
     template = ctx.template
-    wanted = _wanted_inputs(ctx)
+    wanted = wanted_inputs(ctx)
     ends = list(zip(template.stops, ctx.inputs, strict=True))
     later = [end for end, is_wanted in zip(ends, wanted, strict=True) if not is_wanted]
     if torch.is_grad_enabled():
@@ -199,12 +215,12 @@ class Compiled(torch.autograd.Function):
             saved = ctx.saved_tensors if True in template.behind_saved else ()
         except RuntimeError:  # one is freed or overwritten, which this pass may not need
             unpack = getattr(ctx, "left", None)
-            needed = any(compress(template.behind_saved, _wanted_inputs(ctx)))
+            needed = any(compress(template.behind_saved, wanted_inputs(ctx)))
             if needed and not unpack and _private.packed_by(ctx) is None:
                 raise
             unpack = unpack or partial(_private.unpack_saved, ctx)
             return None, *_on_operators(ctx, unpack, gradients)
-        is_partial = (template.splits or template.calls_python) and not all(_wanted_inputs(ctx))
+        is_partial = (template.splits or template.calls_python) and not all(wanted_inputs(ctx))
         if is_partial and template.splits and not _private.keeps_graph():
             # The engine will free all of them, where eager's frees only a part.
             ctx.left = _unpacker([tensor.detach() for tensor in saved])

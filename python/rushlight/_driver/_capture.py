@@ -31,7 +31,7 @@ from rushlight._record._sites import Site
 from rushlight._record._snapshots import Point, Resumer, rebuild
 from rushlight._report._guards import open_side_of, why_unguarded
 from rushlight._torch import _private
-from rushlight._trace import _session
+from rushlight._trace import _followed, _session
 from rushlight._weak import WeakTable
 
 MANY_NODES = 4000  # of a program that has only set something up, and is not worth its memory
@@ -149,6 +149,12 @@ class Capture(_core.Capture):
         self.parts = [part for part in self.parts if part.forward()]
         self.parts.append(function._capture)
         return function
+
+    def compiled_walk(self, forward: _core.Variant) -> _core.Function:
+        """The backward through the stages of all its programs."""
+        if not self.paths.walk:
+            self.paths.walk = self.compile_backward(forward, _followed.walk_back)
+        return self.paths.walk
 
     def note_pass_on_operators(self, nodes: int) -> None:
         """For a backward pass that PyTorch has run, at more than eager's cost."""

@@ -20,7 +20,7 @@ from rushlight._driver import _logs
 from rushlight._driver._cuda import Gpu, NeedsGpu
 from rushlight._errors import Refusal
 from rushlight._record._joins import Joiner
-from rushlight._record._paths import limits
+from rushlight._record._paths import Staging, limits
 from rushlight._record._recording import Call, Raised, record
 from rushlight._record._sites import Site
 from rushlight._report._guards import failed_guard
@@ -75,6 +75,8 @@ class _Goal:
 
 
 class Driver:
+    may_stage = True
+
     def __init__(self, capture: Capture, function: _core.Function, call: Call) -> None:
         self.capture, self.function, self.call = capture, function, call
         self.goal = _Goal()
@@ -133,11 +135,13 @@ class Driver:
         )
         capture.fusion.prepare(session, variant, goal.gpu)
         on_cpu = not _core.home_of(variant)  # on a GPU each path is checked by how its call ends
-        stages = capture.paths.staged and on_cpu
-        joiner = Joiner(session, capture.paths, stages)
+        staging = capture.paths.staging if on_cpu and self.may_stage else Staging.NEVER
+        joiner = Joiner(session, capture.paths, staging, bool(goal.variant))
         recording.allow_joins(
-            joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, stages
+            joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, joiner.stages
         )
+        session.copies_saved = staging is Staging.LOOPS
+        session.compiled_walk = functools.partial(capture.compiled_walk, variant)
         committer = capture.committer_for(session)
         session.compile_backward = functools.partial(capture.compile_backward, variant)
         try:
@@ -151,6 +155,8 @@ class Driver:
                 _logs.python_call(capture.first.name, refusal)
                 site = committer.new_site._replace(reason=refusal.reason)
                 return Outcome(Exit.NEEDS_PYTHON, None, site)
+            if session.cut:
+                return Outcome(Exit.MISJOINED, variant, Staging.NEVER)
             if not recording.avoids_python and (recording.site or recording.has_opaque_values):
                 return Outcome(Exit.NEEDS_LESS_PYTHON)
             raise
@@ -265,6 +271,12 @@ class Driver:
     def _misjoined(self, outcome: Outcome) -> State:
         """Gives up a guess that joins have made, with the variant that rests on it."""
         capture, site = self.capture, outcome.data
+        if site in list(Staging):
+            capture.paths.change_staging(Staging(site))
+            capture.hints.detached |= capture.paths.staged
+            capture.hints.python_sites.clear()  # a backward pass is one only in stages
+            capture.variants.clear()
+            return self._unfit(outcome)
         forbidden = capture.paths.forbidden_now()
         if site in forbidden and outcome.variant not in capture.variants:
             raise Refusal("its paths cannot be joined, and cannot be kept apart")
@@ -312,7 +324,7 @@ class Driver:
         self.is_fresh = outcome.data
         if paths.note_call(self.function._calls):
             capture.variants.clear()
-            self.is_fresh = False
+            capture.hints.detached, self.is_fresh = True, False
         self.attempts += self.is_fresh or not paths.stopped
         return self.run
 
@@ -344,6 +356,8 @@ _NEXT: dict[int, Callable[[Driver, Outcome], State]] = {
 
 class RecordingDriver(Driver):
     """Records and plans a call's path without running it."""
+
+    may_stage = False  # a log of stages needs Python
 
     def run(self, *_: bytes) -> Outcome:
         return (

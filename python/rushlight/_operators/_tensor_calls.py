@@ -176,8 +176,8 @@ def _set_autograd_flag(
     session.hooked |= retains
     wanted = next(iter((*args, *kwargs.values())), func.__name__ != "detach_")
     if session.recording.is_older(tensor) and (retains or wanted != tensor.requires_grad):
-        session.recording.refuse(
-            "it changes whether a tensor older than the call needs gradients; use .detach() first"
+        session.recording.ask_for_python(
+            "it changes whether a tensor older than the call needs gradients"
         )
     return func(tensor, *args, **kwargs)
 

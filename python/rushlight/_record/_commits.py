@@ -148,6 +148,7 @@ class Committer:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)
                 recording.commits += 1
+                session.next_call = call
                 _endings.end(session, result)
                 result[0]._capture.note_site(recording.site)
             except NoSnapshot as obstacle:

@@ -13,7 +13,7 @@ from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
-from rushlight._record._paths import Paths
+from rushlight._record._paths import FORKS_BEFORE_STAGING, Paths, Staging
 from rushlight._torch import _user_modes
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor, real
@@ -27,17 +27,33 @@ class Joiner:
     rows_of = staticmethod(_counters.rows_of)
     unwind, extend = staticmethod(_tapes.unwind), staticmethod(_tapes.extend)
 
-    def __init__(self, session: Session, paths: Paths, stages: bool) -> None:
-        self.session, self.apart, self.stages = session, paths.apart, stages
+    def __init__(self, session: Session, paths: Paths, staging: Staging, extends: bool) -> None:
+        """One that `extends` a variant is for a call that has left the known paths."""
+        self.session, self.apart, self.staging, self.extends = (
+            session,
+            paths.apart,
+            staging,
+            extends,
+        )
+        self.stages = staging in (Staging.BRANCHES, Staging.LOOPS)
         self.nodes = session.nodes
-        self.roller = _rolling.Roller(session, paths.forbidden_now())
+        self.roller = _rolling.Roller(session, paths.forbidden_now(), self._stage_if_it_helps)
+        self.met_history = -1  # the recording's count of instructions when a state key last did
+        # By line: the recording's operators at each turn of a loop that history has kept open.
+        self.open_turns: dict[Any, list[int]] = {}
 
     def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
         flow = flow_of(code)
         return None if flow.running_handlers(offset) else flow.state(offset, role)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
-        return flow_of(code).test(offset)
+        kind, has_history = (
+            flow_of(code).test(offset),
+            self.session.cut or self.session.last_saved(),
+        )
+        if kind == _core.Test.BRANCH and self.staging is Staging.LOOPS and has_history:
+            return _core.Test.ERROR  # which is no place to join, so that a turn stays one stage
+        return kind
 
     def heads_for(self, code: types.CodeType, offset: int) -> bool:
         return flow_of(code).decode(offset).opname == "FOR_ITER"
@@ -60,10 +76,13 @@ class Joiner:
 
     def can_cut(self) -> bool:
         """Whether a tensor with a history may be replaced by one without much of it."""
+        self.met_history = self.session.recording.instructions
         return self.stages or (self.session.ran_backward and not self.session.hooked)
 
     def cut(self, tensors: list[torch.Tensor], site: int) -> dict[int, torch.Tensor] | list[int]:
         if not self.stages:
+            if self._could_stage() and self.session.recording.unrecorded(self.roller.is_heavy):
+                site = Staging.LOOPS  # if a backward pass turns out to need the history
             return _tape_readers.or_blame(site, _spent.cut, self.session, tensors, site)  # type: ignore[no-any-return]
         try:
             return _stages.end_stage(self.session, tensors)
@@ -82,8 +101,8 @@ class Joiner:
             return "a function transform is running"
         if session.assigned_data:
             return "it has assigned to a tensor's .data"
-        if self.stages and (session.hooked or session.ran_backward):
-            return "it has set up hooks or run a backward pass"
+        if self.stages and session.hooked:
+            return "it has set up hooks"
         if not self.stages and any(reference() for reference in session.saved):
             return "it has saved tensors for a backward pass"
         for older, standin in session.standins.values():
@@ -105,5 +124,24 @@ class Joiner:
         guard = self.session.mode_guards.get(id(value))
         return repr((guard.args, *guard.modes.values())) if guard else None
 
-    def keep_apart(self, reason: str) -> None:
-        self.apart.setdefault(self.session.recording.origin(), {})[reason] = None
+    def _could_stage(self) -> bool:
+        session = self.session
+        return self.staging is Staging.NOT_YET and not (session.hooked or session.transforms)
+
+    def _stage_if_it_helps(self) -> None:
+        """For a loop that is too long to unroll, and whose state could not be taken just now."""
+        if self._could_stage() and self.met_history == self.session.recording.instructions:
+            self.session.recording.blame(Staging.LOOPS)
+
+    def keep_apart(self, reason: str, in_loop: bool) -> None:
+        recording = self.session.recording
+        self.apart.setdefault(recording.origin(), {})[reason] = None
+        if in_loop and self.staging is Staging.LOOPS and self.session.cut:
+            recording.blame(Staging.NEVER)
+        if not in_loop:
+            return
+        turns = self.open_turns.setdefault(recording.origin(), [])
+        turns.append(recording.operators)
+        varies = self.extends and len(turns) >= FORKS_BEFORE_STAGING
+        if varies or self.roller.is_heavy(turns[-1] - turns[0]):
+            self._stage_if_it_helps()

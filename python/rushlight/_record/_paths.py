@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
+import enum
 
 from rushlight import _core
 from rushlight._errors import Refusal
@@ -12,6 +14,16 @@ from rushlight._trace._session import Session
 FORKS_BEFORE_STAGING = 8
 # Calls in a row, each on a new path with so many forks.
 CALLS_BEFORE_STAGING = 4
+
+
+class Staging(enum.IntEnum):
+    """Whether autograd history is cut at joins: see _autograd/_stages.py. To blame one of these is
+    to ask for it. A function goes only forward in this order."""
+
+    NOT_YET = 0
+    BRANCHES = 1
+    LOOPS = 2
+    NEVER = 3
 
 
 @dataclasses.dataclass
@@ -27,16 +39,25 @@ limits = Limits()
 
 class Paths:
     def __init__(self) -> None:
-        self.forbidden: dict[bool, set[int]] = {False: set(), True: set()}  # sites, by grad mode
+        self.forbidden: dict[Any, set[int]] = collections.defaultdict(set)  # sites
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
-        self.staged = False  # autograd history is cut at joins: see _stages.py
+        self.staging = Staging.NOT_YET
+        self.walk: _core.Function | None = None  # the backward through its stages
         self.stopped = False  # the last recording did, in a loop that had closed
         self.forks, self.might_stage = 0, False  # likewise
         self.streak: list[int] = []  # the forks of the latest calls in a row that added a path
         self.last_call = 0
 
+    @property
+    def staged(self) -> bool:
+        return self.staging in (Staging.BRANCHES, Staging.LOOPS)
+
+    def change_staging(self, staging: Staging) -> None:
+        self.staging, self.streak = staging, []
+        self.apart.clear()
+
     def forbidden_now(self) -> set[int]:
-        return self.forbidden[_core.modes()[2]]
+        return self.forbidden[_core.modes()[2], self.staged]
 
     def kept_apart(self) -> list[str]:
         return [
@@ -48,9 +69,8 @@ class Paths:
     def note_recording(self, session: Session) -> None:
         self.stopped = session.recording.stopped
         self.forks = session.recording.forks
-        self.might_stage = (
-            bool(session.template_leaves) and session.histories == 1 and not self.staged
-        )
+        has_history = session.ran_backward or (session.template_leaves and session.histories == 1)
+        self.might_stage = bool(has_history) and self.staging is Staging.NOT_YET
 
     def note_call(self, number: int) -> bool:
         """For a call that has added a path. True if the programs are to be made again in stages."""
@@ -61,8 +81,7 @@ class Paths:
         )
         if not (self.might_stage and forked):
             return False
-        self.staged, self.streak = True, []
-        self.apart.clear()
+        self.change_staging(Staging.BRANCHES)
         return True
 
     def check_room(self, variants: list[_core.Variant]) -> None:

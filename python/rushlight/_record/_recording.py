@@ -165,7 +165,7 @@ def record(
             session.let_go_of_symbols()
             _history.let_go_of_tensors(session)
             # An exception holds these frames, and they the call's arguments.
-            session.committer = session.unrepeatable = committer.error = None
+            session.committer = session.unrepeatable = session.next_call = committer.error = None
 
 
 def run_as_python(call: Call, through: Callable[..., Any] = operator.call) -> Any:

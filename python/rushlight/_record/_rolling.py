@@ -10,6 +10,7 @@ import functools
 import math
 import operator
 import types
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -26,10 +27,12 @@ LONGEST_UNROLLED = 32
 _FEWEST_ROLLED_TURNS = 3  # since the first often differs from the others
 _MOST_UNROLLED_OPERATORS, _MOST_NESTED_OPERATORS = 1000, 4000  # with the loops around it
 _MOST_UNROLLED_JOINS = 8
+_MOST_OPEN_OPERATORS = 2000  # of a loop with gradients whose end is not in sight
 # Handing an item to a segment takes Python as long as so many operators take a program.
 _OPERATORS_PER_COMMIT = 40
 _MOST_LIGHT_OPERATORS = 20_000  # of a loop that would gain far less with a commit on each turn
 _FEWEST_LIKE_TURNS = 8
+_FEWEST_OPERATORS = 4  # that a turn which has yet to be seen is taken to have
 
 
 def _form_of(item: Any) -> Any:
@@ -64,12 +67,15 @@ class _Loop:
     operators: int  # of the recording, as it began
     jumps: int
     may_roll: bool
+    varies: bool  # its count of turns does
     done: int = 0
     forms: set[Any] = field(default_factory=set)  # of some of its items
 
 
 class Roller:
-    def __init__(self, session: Session, forbidden: set[int]) -> None:
+    def __init__(self, session: Session, forbidden: set[int], stage: Callable[[], None]) -> None:
+        """`stage` asks for a recording in stages, if only gradients have prevented a join."""
+        self.stage = stage
         self.session, self.recording, self.forbidden = session, session.recording, forbidden
         self.loops: dict[tuple[types.CodeType, int], _Loop] = {}  # by their heads
         self.unrolled: set[int] = set()  # the sites of those that cannot be joined
@@ -83,17 +89,17 @@ class Roller:
         may_roll = private and not recording.is_forbidden(site)
         is_wanted = may_roll and recording.is_forbidden(_core.contrary_site(site))
         turns = _counters.turns_left(iterator) if may_roll else None
-        if not is_wanted:
-            is_open = may_roll and site not in self.unrolled
-            self.loops[head] = _Loop(
-                site, turns if is_open else None, recording.operators, jumps, is_open
-            )
-        if is_wanted and _numbers_a_generator(iterator):  # which C code must not advance
-            return recording.hold(_followed.counted)(*iterator.__reduce__()[1])
         varies = any(
             type(x) is _counters.RangeIterator and is_symbol(x.stop)
             for x in _counters.innermost(iterator)
         )
+        if not is_wanted:
+            is_open = may_roll and site not in self.unrolled
+            self.loops[head] = _Loop(
+                site, turns if is_open else None, recording.operators, jumps, is_open, varies
+            )
+        if is_wanted and _numbers_a_generator(iterator):  # which C code must not advance
+            return recording.hold(_followed.counted)(*iterator.__reduce__()[1])
         if is_wanted or (turns is not None and (varies or turns > LONGEST_UNROLLED)):
             return _counters.rolled(site, iterator, functools.partial(_tables.tabulated, site))
         return None
@@ -116,6 +122,18 @@ class Roller:
         if jumps > loop.jumps:
             return turns * repeats >= _MOST_UNROLLED_JOINS
         return operators * repeats >= _MOST_NESTED_OPERATORS
+
+    def is_heavy(self, operators: int = 0) -> bool:
+        """At a loop's header: whether unrolling it would take long. A `while` has had so many
+        `operators`."""
+        around = self._around()
+        repeats = math.prod(each.turns or 1 for each in around)
+        loop = self.loops.get(_head_of(self.recording.frames()[0][-1]))
+        if not loop or loop not in around:
+            return operators >= _MOST_OPEN_OPERATORS
+        done = self.recording.operators - loop.operators
+        per_turn = done / loop.done if loop.done else _FEWEST_OPERATORS
+        return loop.varies or per_turn * repeats >= _MOST_NESTED_OPERATORS
 
     def _review_other(self, loop: _Loop, frame: types.FrameType, iterator: Any) -> list[int]:
         """For a loop that does not only count."""
@@ -175,6 +193,8 @@ class Roller:
         """About what `review` has proposed."""
         if can_join:
             self.insist_on(sites)
+        if self.is_heavy():
+            self.stage()
         self.unrolled.update(sites)
         for loop in self.loops.values():
             if loop.site in sites:

@@ -8,15 +8,12 @@ from typing import Any
 import torch
 
 from rushlight import _core
+from rushlight._autograd import _rows
 from rushlight._record._counters import Counter
 from rushlight._record._items import DTYPE_OF, Form, Irregular, Parts, put_together
+from rushlight._trace._symbols import fresh
 
 _LINK_BITS = 62
-
-
-def fresh(number: Any) -> Any:
-    """As a symbol of its own, so that a size is the same at a join however it came about."""
-    return torch.scalar_tensor(number, dtype=torch.int64, device="cpu").item()
 
 
 def _as_row(leaf: Any) -> torch.Tensor:
@@ -50,22 +47,19 @@ class Tape(Counter):
         if self.position + count <= self.stores[0].shape[0]:
             return False
         capacity = fresh(2 * (self.position + count))
-
-        def grown(store: torch.Tensor) -> torch.Tensor:
-            larger = store.new_empty((capacity, *store.shape[1:]))
-            self.rows(larger).copy_(self.rows(store))
-            return larger
-
-        self.stores = [grown(store) for store in self.stores]
-        self.links = None if self.links is None else grown(self.links)
+        self.stores = [_rows.grown(store, self.position, capacity) for store in self.stores]
+        if self.links is not None:
+            self.links = _rows.grown(self.links, self.position, capacity)
         return True
 
     def append(self, leaves: list[Any], link: int) -> None:
         self.make_room(1)
         if link and self.links is None:
             self.links = torch.zeros(self.stores[0].shape[0], dtype=torch.int64, device="cpu")
-        for store, leaf in zip(self.stores, leaves, strict=True):
-            store[self.position] = leaf
+        pairs = zip(self.stores, leaves, strict=True)
+        self.stores = [_rows.written(store, self.position, leaf) for store, leaf in pairs]
+        if any(store.requires_grad for store in self.stores):
+            self.dense = False  # only a use of all the rows gives each a gradient
         if self.links is not None:
             self.links[self.position] = link
         self.position += 1
@@ -158,6 +152,8 @@ def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
 
 
 def _copies_of(rows: torch.Tensor) -> list[torch.Tensor]:
+    if rows.requires_grad:
+        return _rows.spent_copies(rows)
     return _core.copy_rows(rows) if rows.is_cpu else [row.clone() for row in rows.unbind()]
 
 

@@ -427,6 +427,11 @@ def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor._base
 
 
+def untracked_alias(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, in a tensor that autograd does not take for a view."""
+    return kernel_of(torch.ops.aten._unsafe_view.default)(tensor, tensor.shape)  # type: ignore[no-any-return]
+
+
 def negated(tensor: torch.Tensor) -> torch.Tensor:
     return torch._neg_view(tensor)
 
@@ -465,6 +470,12 @@ def marked_dims(attributes: dict[str, Any], symbolic: int) -> int:
     for dim in attributes.get("_dynamo_static_indices", ()):
         symbolic &= ~(1 << dim)
     return symbolic
+
+
+def marked_dynamic(tensor: torch.Tensor) -> torch.Tensor:
+    """Its first size is a symbol from the first recording on."""
+    tensor._dynamo_weak_dynamic_indices = (0,)  # type: ignore[attr-defined]
+    return tensor
 
 
 def behind_dynamo_wrapper(function: Any) -> tuple[Any, bool] | None:

@@ -178,3 +178,16 @@ def counted(items: Iterable[Any], number: int) -> Iterator[tuple[int, Any]]:
     for item in items:
         yield number, item
         number += 1
+
+
+def walk_back(begin: Any, step: Any, kept: Any, older: Any, carried: Any) -> Any:
+    """The loop of _autograd/_reverse.py, where a recording can roll it."""
+    end, totals, reached = begin(kept, older)
+    carried = [*carried]
+    while end > 0:
+        end, carried, reached = step(kept, end, carried, totals, reached)
+    return totals, reached
+
+
+def copy_of(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: attributes[name] for name in attributes}

@@ -109,14 +109,18 @@ class Session:
     saved: list[weakref.ref[Saved]] = field(default_factory=list)
     last_saved: Callable[[], Saved | None] = lambda: None  # weakly
     holes: list[Saved] = field(default_factory=list)  # of its templates
+    contexts: list[Any] = field(default_factory=list)  # likewise, of custom functions
     template_leaves: list[torch.Tensor] = field(default_factory=list)
     compile_backward: Any = None
+    compiled_walk: Any = None  # gives the function's backward through stages
+    copies_saved: bool = False  # its stages are those of a loop, whose backward is to be rolled
     # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
     cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
     remnants: list[Remnant] = field(default_factory=list)
     has_dropped_history: bool = False
     histories: int = 0  # how many new tensors it hands on through which gradients can flow
     ran_backward: bool = False
+    next_call: Any = None  # of Python's, at a commit point: a function, its arguments and keywords
     hooked: bool = False
     hook_site: Any = None
     pushed_hooks: int = 0  # for saved tensors

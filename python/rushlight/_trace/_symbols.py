@@ -198,6 +198,11 @@ def example(value: Any) -> Any:
     return value.node.example if is_symbol(value) else value
 
 
+def fresh(number: Any) -> Any:
+    """As a symbol of its own, so that a size is the same at a join however it came about."""
+    return torch.scalar_tensor(number, dtype=torch.int64, device="cpu").item()
+
+
 def pinned(value: Any) -> Any:
     return value.node.pin() if is_symbol(value) else value
 

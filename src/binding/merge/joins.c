@@ -51,8 +51,9 @@ static int join_at_test(rush_recording *recording, PyFrameObject *frame,
                   joining->tests >= RUSH_MOST_UNJOINED_TESTS ||
                   (joining->last && depends == ON_DATA);
     int made = 0;
-    int outcome =
-        wanted && !rush_is_forbidden(recording, site) ? rush_merge(recording, frame, &made) : 1;
+    int outcome = wanted && !rush_is_forbidden(recording, site)
+                      ? rush_merge(recording, frame, kind == RUSH_TEST_LOOP, &made)
+                      : 1;
     if (outcome < 0) return -1;
     recording->forks += outcome || made;
     rush_is_repeated(recording, site);

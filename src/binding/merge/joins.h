@@ -95,7 +95,7 @@ bool rush_is_repeated(rush_recording *recording, uint64_t site);
 
 /* Jumps to the join for the present state, which is made if need be. Returns 1 if there can be
  * none. `*made` counts the new ones. */
-int rush_merge(rush_recording *recording, PyFrameObject *frame, int *made);
+int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made);
 
 /* guesses.c */
 uint64_t rush_site_of(PyFrameObject *frame);
@@ -157,6 +157,9 @@ PyObject *rush_method_note_copy(rush_recording *recording, PyObject *arguments);
 
 /* Returns 1 if it has replaced tensors, so that the state key must be taken again. */
 int rush_end_stage(rush_state_key *state_key);
+PyObject *rush_method_steady_view(rush_recording *recording, PyObject *object);
+PyObject *rush_method_is_carried(rush_recording *recording, PyObject *object);
+PyObject *rush_method_are_alike(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments);
 
 /* skipping.c */

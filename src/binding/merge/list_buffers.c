@@ -94,8 +94,10 @@ static int mirror_appended(const rush_reached *older) {
 PyObject *rush_method_can_be_row(rush_recording *recording, PyObject *object) {
     const rush_tensor *tensor = rush_tensor_of(recording, object);
     PyObject *attributes = rush_instance_dict(object);
-    return PyBool_FromLong(tensor && !rush_requires_grad(object) && !tensor->conjugated &&
-                           !tensor->negated && !(attributes && PyDict_GET_SIZE(attributes)) &&
+    const bool is_plain = !rush_requires_grad(object) ||
+                          (recording->joining->stages && !rush_reached_of(recording, object));
+    return PyBool_FromLong(tensor && is_plain && !tensor->conjugated && !tensor->negated &&
+                           !(attributes && PyDict_GET_SIZE(attributes)) &&
                            tensor->sizes.rank < RUSH_MAX_RANK);
 }
 

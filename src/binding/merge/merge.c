@@ -9,6 +9,7 @@
 typedef struct {
     rush_state_key state_key;
     rush_recording *recording;
+    bool in_loop; /* the join would be a loop's header */
     uint64_t hash;
     const rush_join *alike;    /* the latest join with these words that does not cover the state */
     int mismatch;              /* the number that the last join did not cover */
@@ -88,9 +89,9 @@ static const rush_expr **choose_parameters(merge *work) {
 }
 
 static int keep_apart(const merge *work, PyObject *reason) {
-    PyObject *done =
-        reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart", "N", reason)
-               : NULL;
+    PyObject *done = reason ? PyObject_CallMethod(work->recording->joining->joiner, "keep_apart",
+                                                  "Ni", reason, work->in_loop)
+                            : NULL;
     Py_XDECREF(done);
     return done ? 0 : -1;
 }
@@ -339,14 +340,21 @@ static int jump(merge *work, int *made) {
                : 0;
 }
 
-int rush_merge(rush_recording *recording, PyFrameObject *frame, int *made) {
+/* Returns 1 if that has changed the state. A stage takes in the writes to list buffers, whereas a
+ * spent history has to go before its tensor can be an item. */
+static int settle_lists_and_history(rush_state_key *state_key) {
+    const bool stages = state_key->recording->joining->stages;
+    const int outcome = (stages ? rush_wind_lists : rush_end_stage)(state_key);
+    return outcome ? outcome : (stages ? rush_end_stage : rush_wind_lists)(state_key);
+}
+
+int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made) {
     rush_locate(recording);
     for (;;) {
-        merge work = {.recording = recording};
+        merge work = {.recording = recording, .in_loop = in_loop};
         int outcome = rush_take_state_key(&work.state_key, recording, frame)
                           ? -1
-                          : rush_end_stage(&work.state_key);
-        if (!outcome) outcome = rush_wind_lists(&work.state_key);
+                          : settle_lists_and_history(&work.state_key);
         if (!outcome) outcome = jump(&work, made) ? -1 : rush_grow_list_buffers(&work.state_key);
         bool obstructed = outcome < 0 && work.state_key.obstacle && !PyErr_Occurred() &&
                           !keep_apart(&work, Py_NewRef(work.state_key.obstacle));

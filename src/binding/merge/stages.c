@@ -3,64 +3,121 @@
 #include "binding/merge/joins.h"
 #include "binding/record/compose.h"
 #include "binding/record/host_nodes.h"
+#include "binding/record/numbers.h"
+#include "binding/record/reach.h"
 #include "binding/record/tensors.h"
+#include "binding/run/stage_log.h"
 
-/* log_stage(call, saved): adds a call that keeps the saved tensors, which must not change after. */
-PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments) {
-    PyObject *call;
-    rush_host_spec spec = {.name = "rushlight.stage", .site = RUSH_NAME("rushlight.stage")};
-    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_UNDOABLE);
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyTuple_Type, &call, &PyList_Type, &spec.written) ||
-        rush_check_seals(recording) || rush_compose_result(&composer, call))
-        return NULL;
-    PyObject *saved = spec.written;
-    spec.written = rush_keep(recording, PyList_New(0));
-    for (Py_ssize_t k = 0; spec.written && k < PyList_GET_SIZE(saved); k++) {
+static bool is_steady(const rush_dims *dims) {
+    for (int d = 0; d < dims->rank; d++)
+        if (dims->at[d]->newest_symbol >= 0) return false;
+    return true;
+}
+
+/* steady_view(tensor): (an input's number, that input, sizes, strides, offset), if it is a view of
+ * the input that is the same throughout a run. */
+PyObject *rush_method_steady_view(rush_recording *recording, PyObject *object) {
+    const rush_tensor *tensor = rush_tensor_of(recording, object);
+    if (!tensor || tensor->buffer->input < 0) Py_RETURN_NONE;
+    PyObject *input = recording->inputs.items[tensor->buffer->input].object;
+    const rush_tensor *whole = rush_tensor_of(recording, input);
+    if (tensor->dtype != whole->dtype || tensor->conjugated != whole->conjugated ||
+        tensor->negated != whole->negated || !is_steady(&tensor->sizes) ||
+        !is_steady(&tensor->strides) || tensor->offset->newest_symbol >= 0)
+        Py_RETURN_NONE;
+    return Py_BuildValue("iONNN", tensor->buffer->input, input,
+                         rush_present_dims(recording, &tensor->sizes),
+                         rush_present_dims(recording, &tensor->strides),
+                         rush_present_number(recording, tensor->offset));
+}
+
+/* is_carried(tensor): whether it has come through the last join. */
+PyObject *rush_method_is_carried(rush_recording *recording, PyObject *object) {
+    const rush_tensor *tensor = rush_tensor_of(recording, object);
+    return PyBool_FromLong(!tensor || tensor->buffer->input >= 0 ||
+                           tensor->buffer->value->op == RUSH_OP_ARGUMENT);
+}
+
+/* are_alike(a, b): whether they are the same view of the same memory. */
+PyObject *rush_method_are_alike(rush_recording *recording, PyObject *arguments) {
+    PyObject *objects[2];
+    if (!PyArg_ParseTuple(arguments, "OO", &objects[0], &objects[1])) return NULL;
+    const rush_tensor *a = rush_tensor_of(recording, objects[0]);
+    const rush_tensor *b = rush_tensor_of(recording, objects[1]);
+    return PyBool_FromLong(a && b && a->buffer == b->buffer && a->dtype == b->dtype &&
+                           a->offset == b->offset && a->conjugated == b->conjugated &&
+                           a->negated == b->negated && rush_dims_equal(&a->sizes, &b->sizes) &&
+                           rush_dims_equal(&a->strides, &b->strides));
+}
+
+static void forbid_changes(rush_recording *recording, PyObject *saved) {
+    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(saved); k++) {
         const rush_buffer *buffer = rush_tensor_of(recording, PyList_GET_ITEM(saved, k))->buffer;
         if (buffer->input >= 0)
             rush_note_input_use(recording->variant, buffer->input, RUSH_INPUT_SAVED);
-        if (buffer->input >= 0) continue;
-        /* As if written, so that no plan reuses the memory. */
-        if (PyList_Append(spec.written, PyList_GET_ITEM(saved, k))) return NULL;
-        rush_seal_buffer(recording, buffer, recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
+        else
+            rush_seal_buffer(recording, buffer, recording->joining->stage_site,
+                             RUSH_SEALED_FOR_GOOD);
     }
-    if (!spec.written) return NULL;
-    ((rush_host_call *)rush_emit_host_call(&composer, &spec)->host)->has_spare_numbers = true;
+}
+
+/* log_stage(log, stage, (copied tensors, symbols), call, saved tensors). The call is made on the
+ * first pass of each run, and on every pass if it has new tensors of its own, which it may keep. */
+PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments) {
+    PyObject *log, *entry, *call, *saved;
+    long long stage;
+    if (!PyArg_ParseTuple(arguments, "O!LO!O!O!", &rush_stage_log_type, &log, &stage, &PyTuple_Type,
+                          &entry, &PyTuple_Type, &call, &PyList_Type, &saved))
+        return NULL;
+    rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_STAGE);
+    if (rush_check_seals(recording) || rush_compose_result(&composer, entry)) return NULL;
+    const int copies = composer.tensors.count;
+    composer.callee->logging = (rush_logging){rush_reached_of(recording, log)->slot, copies,
+                                              composer.numbers.count, stage};
+    rush_host_spec spec = {.name = "rushlight.stage",
+                           .site = RUSH_NAME("rushlight.stage"),
+                           .written = rush_keep(recording, PyList_New(0))};
+    if (!spec.written || rush_compose_result(&composer, call)) return NULL;
+    /* As if written, so that no plan reuses the memory. */
+    for (int k = copies; k < composer.tensors.count; k++)
+        if (rush_tensor_of(recording, composer.tensors.items[k])->buffer->input < 0 &&
+            PyList_Append(spec.written, composer.tensors.items[k]))
+            return NULL;
+    forbid_changes(recording, saved);
+    rush_host_call *host = (rush_host_call *)rush_emit_host_call(&composer, &spec)->host;
+    host->has_spare_numbers = true;
+    host->borrows = composer.tensors.count == copies;
+    recording->counts.host_calls -= host->borrows;
     RUSH_EACH (seal, recording->joining->seals) seal->value = seal->buffer->value;
     Py_RETURN_NONE;
 }
 
-/* A copy must be able to take its place wherever it is held. */
-static bool can_be_cut(const rush_state_key *state_key, PyObject *object) {
-    rush_recording *recording = state_key->recording;
-    const rush_tensor *tensor = rush_tensor_of(recording, object);
-    rush_exprs *pool = recording->trace->pool;
-    int holders = 0;
-    int references = 0;
-    RUSH_EACH (held, state_key->histories) {
-        references += held->tensor == object;
-        holders += held->tensor == object && rush_can_replace(&held->holder);
-    }
-    PyObject *attributes = rush_instance_dict(object);
-    if (attributes && PyDict_GET_SIZE(attributes)) return false;
-    /* After a backward pass it is replaced by an alias. */
-    if (!recording->joining->stages) return holders == references;
-    return tensor->buffer->input < 0 && holders == rush_count_holders(state_key, tensor->buffer) &&
-           !tensor->conjugated && !tensor->negated &&
-           rush_is_gapless(pool, &tensor->sizes, &tensor->strides) &&
-           rush_dims_product(pool, &tensor->sizes) ==
-               rush_dims_product(pool, &tensor->buffer->sizes);
+static int count_references(const rush_state_key *state_key, const PyObject *object) {
+    int count = 0;
+    RUSH_EACH (held, state_key->histories) count += held->tensor == object;
+    return count;
+}
+
+/* An alias is to take its place. */
+static bool can_be_cut(const rush_state_key *state_key, const rush_held_tensor *held) {
+    const rush_tensor *tensor = rush_tensor_of(state_key->recording, held->tensor);
+    PyObject *attributes = rush_instance_dict(held->tensor);
+    return rush_can_replace(&held->holder) && !(attributes && PyDict_GET_SIZE(attributes)) &&
+           !(state_key->recording->joining->stages && (tensor->conjugated || tensor->negated));
 }
 
 static int replace_histories(rush_state_key *state_key, PyObject *replacements) {
     rush_recording *recording = state_key->recording;
     RUSH_EACH (held, state_key->histories) {
-        PyObject *copy = rush_numbered_item(replacements, (intptr_t)held->tensor);
-        if (recording->joining->stages &&
-            rush_sealing_of(recording, rush_tensor_of(recording, held->tensor)->buffer))
-            rush_seal_buffer(recording, rush_tensor_of(recording, copy)->buffer,
-                             recording->joining->stage_site, RUSH_SEALED_FOR_GOOD);
-        if (rush_replace_held(state_key, &held->holder, copy)) return -1;
+        /* A write to one alias would no longer reach the history of the others. */
+        const rush_buffer *buffer = rush_tensor_of(recording, held->tensor)->buffer;
+        if (recording->joining->stages && buffer->input < 0 &&
+            rush_count_holders(state_key, buffer) > count_references(state_key, held->tensor))
+            rush_seal_buffer(recording, buffer, recording->joining->stage_site,
+                             RUSH_SEALED_FOR_GOOD);
+        if (rush_replace_held(state_key, &held->holder,
+                              rush_numbered_item(replacements, (intptr_t)held->tensor)))
+            return -1;
     }
     return 0;
 }
@@ -72,9 +129,9 @@ int rush_end_stage(rush_state_key *state_key) {
     joining->has_cut = state_key->histories.count;
     PyObject *tensors = rush_key_borrow(state_key, PyList_New(0));
     RUSH_EACH (held, state_key->histories) {
-        if (!can_be_cut(state_key, held->tensor))
+        if (!can_be_cut(state_key, held))
             return rush_obstruct(state_key,
-                                 "%U holds a tensor that needs gradients and shares its memory",
+                                 "%U holds a tensor that needs gradients and cannot be replaced",
                                  held->label);
         if (!tensors || PyList_Append(tensors, held->tensor)) return -1;
     }

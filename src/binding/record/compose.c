@@ -181,7 +181,7 @@ static int compose_new(rush_composer *composer, PyObject *object) {
 static int compose_once(rush_composer *composer, PyObject *object) {
     rush_recording *recording = composer->recording;
     const rush_reached *reached = rush_reached_of(recording, object);
-    bool operand = composer->callee->kind != RUSH_CALLEE_ENDING && rush_is_tensor(object) &&
+    bool operand = composer->callee->kind == RUSH_CALLEE_UNDOABLE && rush_is_tensor(object) &&
                    rush_tensor_of(recording, object);
     if (composer->callee->kind == RUSH_CALLEE_ENDING &&
         recording->observer->use_identity(recording, object))

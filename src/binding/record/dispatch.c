@@ -546,10 +546,9 @@ static int vet_history(dispatch *work) {
     for (Py_ssize_t k = 0; work->writes_input && k < PyList_GET_SIZE(work->operands); k++)
         tracked |= rush_requires_grad(PyList_GET_ITEM(work->operands, k));
     if (!tracked || !rush_current_modes().gradients) return 0;
-    return rush_refuse_older(work->recording,
-                             "%s writes, with gradients, to a tensor that is older than the call; "
-                             "write to a clone, or under torch.no_grad()",
-                             work->spec.name);
+    return rush_ask_for_python(work->recording,
+                               "%s writes, with gradients, to a tensor that is older than the call",
+                               work->spec.name);
 }
 
 static PyObject *run_and_record(dispatch *work) {

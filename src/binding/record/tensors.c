@@ -255,7 +255,7 @@ void rush_pin_layout(rush_trace *trace, const rush_tensor *tensor) {
     }
 }
 
-static PyObject *present_dims(rush_recording *recording, const rush_dims *dims) {
+PyObject *rush_present_dims(rush_recording *recording, const rush_dims *dims) {
     PyObject *numbers = PyTuple_New(dims->rank);
     for (int d = 0; numbers && d < dims->rank; d++) {
         PyObject *number = rush_present_number(recording, dims->at[d]);
@@ -272,10 +272,11 @@ PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_te
         rush_pin_layout(recording->trace, tensor);
         symbolic = false;
     }
-    PyObject *object = symbolic ? PyObject_CallFunction(rush_lent.make_tensor, "ONN", real,
-                                                        present_dims(recording, &tensor->sizes),
-                                                        present_dims(recording, &tensor->strides))
-                                : Py_NewRef(real);
+    PyObject *object = symbolic
+                           ? PyObject_CallFunction(rush_lent.make_tensor, "ONN", real,
+                                                   rush_present_dims(recording, &tensor->sizes),
+                                                   rush_present_dims(recording, &tensor->strides))
+                           : Py_NewRef(real);
     if (object && rush_register_tensor(recording, object, tensor)) Py_CLEAR(object);
     return object;
 }

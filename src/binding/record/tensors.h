@@ -16,6 +16,8 @@ PyObject *rush_real_tensor(PyObject *object);
 
 /* A new reference to what the function gets for `real`: a wrapper if its layout is symbolic. */
 PyObject *rush_present_tensor(rush_recording *recording, PyObject *real, rush_tensor *tensor);
+PyObject *rush_present_dims(rush_recording *recording, const rush_dims *dims);
+
 bool rush_has_symbolic_layout(const rush_tensor *tensor);
 void rush_pin_layout(rush_trace *trace, const rush_tensor *tensor);
 rush_dims rush_constant_dims(rush_exprs *pool, const int64_t *numbers, int rank);

@@ -3,6 +3,7 @@
 #include "binding/cpython/threads.h"
 #include "binding/run/devices.h"
 #include "binding/run/resizing.h"
+#include "binding/run/stage_log.h"
 #include "binding/torch/recycle.h"
 
 void rush_host_return(rush_python_host *host) {
@@ -193,12 +194,22 @@ static rush_status call_with(rush_python_host *host, const rush_host_call *call,
 static rush_status call(rush_host *services, const rush_node *node, const rush_operand *operands,
                         const rush_number *numbers, rush_returned *results, int count) {
     rush_python_host *host = (rush_python_host *)services;
+    const rush_callee *callee = node->host->callee;
+    const rush_logging *logging = &callee->logging;
+    if (callee->kind == RUSH_CALLEE_STAGE) {
+        bool is_first;
+        if (!rush_log_stage(host->slots[logging->slot], logging, operands, numbers, &is_first))
+            return RUSH_NO_MEMORY;
+        if (node->host->borrows && !is_first) return RUSH_OK;
+    }
     enter_pytorch(host);
     PyObject *tensors[node->input_count + 1];
     int made = 0;
     for (; made < node->input_count; made++) {
         const rush_operand *operand = &operands[made];
-        if (operand->whole)
+        if (made < logging->copies)
+            tensors[made] = Py_NewRef(Py_None);
+        else if (operand->whole)
             tensors[made] = Py_NewRef((PyObject *)operand->handle);
         else
             tensors[made] = rush_operand_tensor(operand, false);

@@ -9,7 +9,14 @@
 typedef enum {
     RUSH_CALLEE_UNDOABLE, /* an operator of PyTorch, or any call that undo can take back */
     RUSH_CALLEE_ENDING, /* no call: how a path builds its result, or what it wrote before a jump */
+    RUSH_CALLEE_STAGE,  /* an entry of a log of stages, and a call that takes older tensors whole */
 } rush_callee_kind;
+
+typedef struct {
+    int slot;            /* of the log */
+    int copies, numbers; /* so many of the first operands and numbers make the entry */
+    int64_t stage;
+} rush_logging;
 
 /* The host's side of a HOST node, or of a path's end. */
 typedef struct {
@@ -21,6 +28,7 @@ typedef struct {
     int written_count;  /* the inputs that an ending's path writes */
     int *written;
     bool *takes_handle; /* by result of an ending: the buffer's own tensor, not a view of it */
+    rush_logging logging;
 } rush_callee;
 
 /* A variable with all that is reached from it first. */

@@ -1,0 +1,76 @@
+#include "binding/run/stage_log.h"
+
+#include "kernels/movement.h"
+#include "support/arrays.h"
+
+enum { WORD = sizeof(rush_number), FIRST_CAPACITY = 4096 };
+
+typedef struct {
+    PyObject_HEAD char *bytes;
+    int64_t size, capacity;
+    rush_arena arena;
+    rush_table stages; /* those that it has an entry of */
+} stage_log;
+
+static char *extend(stage_log *log, int64_t bytes) {
+    const int64_t size = log->size + rush_round_up(bytes, WORD);
+    if (size > log->capacity) {
+        const int64_t capacity = RUSH_MAX(size + size / 2, FIRST_CAPACITY);
+        char *larger = realloc(log->bytes, (size_t)capacity);
+        if (!larger) return NULL;
+        log->bytes = larger;
+        log->capacity = capacity;
+    }
+    char *end = log->bytes + log->size;
+    log->size = size;
+    return end;
+}
+
+static bool add_array(stage_log *log, const rush_array *array) {
+    rush_array copy = *array;
+    const int64_t bytes = rush_lay_out_rows(&copy);
+    if (!bytes) return true;
+    if (!(copy.data = extend(log, bytes))) return false;
+    bool is_row_major = true;
+    for (int d = 0; d < copy.rank; d++)
+        is_row_major &= copy.sizes[d] == 1 || copy.strides[d] == array->strides[d];
+    if (is_row_major)
+        memcpy(copy.data, array->data, (size_t)bytes);
+    else
+        rush_copy(&copy, array);
+    return true;
+}
+
+bool rush_log_stage(PyObject *object, const rush_logging *logging, const rush_operand *operands,
+                    const rush_number *numbers, bool *is_first) {
+    stage_log *log = (stage_log *)object;
+    for (int k = 0; k < logging->copies; k++)
+        if (!add_array(log, &operands[k].array)) return false;
+    rush_number *words = (rush_number *)extend(log, (int64_t)WORD * (logging->numbers + 1));
+    if (!words) return false;
+    for (int k = 0; k < logging->numbers; k++) words[k] = numbers[k];
+    words[logging->numbers].i = logging->stage;
+    *is_first = !rush_table_find(&log->stages, (uintptr_t)logging, NULL, NULL);
+    if (*is_first) rush_table_add(&log->arena, &log->stages, (uintptr_t)logging, log);
+    return true;
+}
+
+static int get_buffer(PyObject *self, Py_buffer *view, int flags) {
+    const stage_log *log = (stage_log *)self;
+    return PyBuffer_FillInfo(view, self, log->bytes, log->size, false, flags);
+}
+
+static void deallocate(stage_log *log) {
+    free(log->bytes);
+    rush_arena_free(&log->arena);
+    Py_TYPE(log)->tp_free(log);
+}
+
+PyTypeObject rush_stage_log_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "rushlight._core.StageLog",
+    .tp_basicsize = sizeof(stage_log),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = (destructor)deallocate,
+    .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = get_buffer},
+};

@@ -1,0 +1,107 @@
+"""What a function may do to autograd itself and still be a program."""
+
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+from helpers import attempt, same_as_eager
+
+SETTINGS = {"scale": 2.0}
+
+
+def keeping(keep, use):
+    class Keeps(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, factor):
+            ctx.kept, ctx.factor = keep(x), factor
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * use(ctx) * ctx.factor, None
+
+    return Keeps
+
+
+def counting(ctx):
+    ctx.kept = ctx.kept + 1
+    return ctx.kept
+
+
+CONTEXTS = {
+    "mask": keeping(lambda x: x.abs() < 0.5, lambda ctx: ctx.kept),
+    "nested": keeping(lambda x: {"a": [x.cos(), 3]}, lambda ctx: ctx.kept["a"][0]),
+    "older object": keeping(lambda _: SETTINGS.get, lambda ctx: ctx.kept("scale")),
+    "with history": keeping(lambda x: x, lambda ctx: ctx.kept.cos()),
+}
+
+
+@pytest.mark.parametrize("name", CONTEXTS)
+@same_as_eager(exact=False)
+def test_attributes_on_a_context(compile, name):
+    layer = nn.Linear(4, 4, dtype=torch.float64)
+    compiled = compile(lambda x, factor: CONTEXTS[name].apply(layer(x), factor).square().sum())
+    for call in range(4):
+        SETTINGS["scale"] = 2.0 + call
+        x = torch.randn(2 + call, 4, dtype=torch.float64, requires_grad=True)
+        first, second = compiled(x, 1.5 + call), compiled(-x, 0.5)
+        yield torch.autograd.grad(second, x)
+        (slope,) = torch.autograd.grad(first, x, create_graph=True)
+        (first + slope.sum()).backward()
+        yield x, layer
+
+
+@same_as_eager(exact=False)
+def test_a_backward_that_changes_its_context(compile):
+    function = keeping(torch.cos, counting)
+    compiled = compile(lambda x: function.apply(x * 2, 1.0).sum())
+    for _ in range(3):
+        result = compiled(x := torch.randn(3, requires_grad=True))
+        yield [torch.autograd.grad(result, x, retain_graph=True) for _ in range(3)]
+
+
+def test_a_tensor_on_a_context_needs_no_python():
+    compiled = rushlight.compile(lambda x: CONTEXTS["mask"].apply(x * 2, 1.0), fullgraph=True)
+    compiled(torch.randn(3, requires_grad=True)).sum().backward()
+    assert rushlight.stats(compiled).host_ops == []
+
+
+@same_as_eager(exact=False)
+def test_an_input_that_is_marked_for_gradients(compile):
+    potential = nn.Linear(3, 1)
+
+    @compile
+    def forces(positions):
+        positions.requires_grad_()
+        return -torch.autograd.grad(potential(positions).tanh().sum(), positions)[0]
+
+    for _ in range(3):
+        yield forces(positions := torch.randn(3)), positions
+    yield attempt(forces, torch.ones(3, dtype=torch.long))
+
+
+@same_as_eager(exact=False)
+def test_a_module_that_is_frozen_for_a_part_of_the_step(compile):
+    maker, judge = nn.Linear(3, 3), nn.Linear(3, 1)
+
+    @compile
+    def step(x):
+        judge.requires_grad_(False)
+        judge(maker(x)).sum().backward()
+        judge.requires_grad_(True)
+        judge(maker(x).detach()).square().sum().backward()
+
+    for _ in range(3):
+        yield step(torch.randn(2, 3)), maker, judge
+
+
+@same_as_eager(exact=False)
+def test_a_write_to_an_input_with_history(compile):
+    stem = nn.Linear(4, 4)
+    block = compile(nn.Sequential(nn.ReLU(inplace=True), nn.Linear(4, 2)))
+    for _ in range(3):
+        hidden = stem(torch.randn(3, 4))
+        (block(hidden).sum() + hidden.square().sum()).backward()
+        yield hidden, stem
+    yield attempt(block, torch.ones(4, requires_grad=True))
