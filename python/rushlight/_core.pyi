@@ -207,6 +207,8 @@ def export_files(name: str, /, *rows: Any) -> tuple[list[bytes], list[tuple[str,
 class StageLog:
     """See src/binding/run/stage_log.h. Its words are read through the buffer protocol."""
 
+    def inputs_behind(self, place: int, /) -> list[int]: ...
+
 class Budget:
     """See src/binding/run/budget.h."""
 
@@ -391,11 +393,13 @@ class Recording:
     ) -> None: ...
     def steady_view(self, tensor: torch.Tensor, /) -> tuple[Any, ...] | None: ...
     def are_alike(self, a: torch.Tensor, b: torch.Tensor, /) -> bool: ...
+    def is_saved(self, tensor: torch.Tensor, /) -> bool: ...
     def is_carried(self, tensor: torch.Tensor, /) -> bool: ...
     def log_stage(
         self,
         log: StageLog,
         stage: int,
+        sources: list[list[int]],
         entry: tuple[Any, ...],
         call: tuple[Any, ...],
         saved: list[torch.Tensor],

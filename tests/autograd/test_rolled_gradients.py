@@ -97,7 +97,7 @@ def rollout_of(actor, critic, steps):
         for _ in range(steps):
             x = (x + 0.1 * actor(x)).tanh()
             rows.append((x.sum(), critic(x.detach()).sum(), 1.0))
-        rewards, values, _ = zip(*rows)
+        rewards, values, _ = zip(*rows, strict=True)
         return torch.stack(rewards).mean(), torch.stack(values).square().mean()
 
     return rollout

@@ -4,16 +4,20 @@ A program is the text of a function and of its caller. Both are played in eager 
 float64, and all that the caller sees is compared: values, gradients, calls of hooks, and errors.
 """
 
+import itertools
 import random
 import textwrap
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_flatten
 
 import rushlight
+from rushlight._autograd import _stages
+from rushlight._record import _rolling
 
 WEIGHTS = ("w0", "w1", "w2")
 CALLS = 3
@@ -37,6 +41,7 @@ UNARY = (
 )
 BINARY = ("{} + {}", "{} * {}.cos()", "{} - {}", "torch.lerp({}, {}, 0.25)", "{} * {}.mean()")
 VIEWS = ("{}.view_as({})", "{}[:]", "{}.t().t()", "{}.unsqueeze(0)[0]", "Reverse.apply({})")
+RANDOMNESS = "same", "different"
 # What a result may be made of a value, besides the value itself.
 ENDINGS = ("{}.sum()", "{}.square().mean()", "{}[0]", "{}[:, 1:3]", "{}.t()", "{}.unbind(1)[2]")
 
@@ -100,6 +105,54 @@ def statement(rng, name, values):
     return rng.choices([text for _, text in forms], [weight for weight, _ in forms])[0]
 
 
+def transform(rng, name, values):
+    a, b, weight = rng.choice(values[-4:]), rng.choice(values), rng.choice(WEIGHTS)
+    row = f"lambda row: (row @ {weight}).sin() * row"
+    total = f"lambda z: ((z @ {weight}).tanh() * {b}).sum()"
+    forms = [
+        f"func.vmap({row})({a})",
+        f"func.vmap(lambda row: row * torch.rand(4), randomness={rng.choice(RANDOMNESS)!r})({a})",
+        f"func.grad({total})({a})",
+        f"func.vjp({row}, {a})[1]({b})[0]",
+        f"func.jvp({row}, ({a},), ({b}.clone(),))[1]",
+        f"func.vmap(func.{rng.choice(['jacrev', 'jacfwd'])}({row}))({a}).mean(1)",
+        f"func.vmap(func.hessian(lambda row: (row @ {weight}).sin().sum()))({a})[:, 0]",
+    ]
+    return f"{name} = {rng.choice(forms)}"
+
+
+def branch(rng, name, values):
+    test = rng.choice(["torch.rand(()) < 0.5", f"{rng.choice(values)}.sum() > 0.01"])
+    sides = [statement(rng, name, values) for _ in range(2)]
+    return f"if {test}:\n    {sides[0]}\nelse:\n    {sides[1]}"
+
+
+def loop(rng, name, values):
+    """Its state stays within (-1, 1) and moves slowly, so that rounding does not grow."""
+    other, body = f"{name}_other", []
+    known = [*values, other, name]
+    for number in range(rng.randint(1, 2)):
+        make = rng.choices([statement, branch, transform], [6, 2, 1])[0]
+        # A gradient through all the earlier turns would double the graph on each.
+        texts = (make(rng, f"{name}_{number}", known) for _ in itertools.count())
+        body.append(next(text for text in texts if "+ slope" not in text))
+        known.append(f"{name}_{number}")
+    body.append(f"{name} = (0.9 * {name} + 0.1 * {known[-1]}).tanh()")
+    if rng.random() < 0.4:
+        body.append(f"{other} = {rng.choice(VIEWS[:4] + UNARY[:3]).format(name, name)}")
+    lines = [f"{name}, {other}, items = {rng.choice(values)}, {rng.choice(values)}, []"]
+    if lists := rng.random() < 0.4:
+        body.append(f"items.append({rng.choice(known[len(values) :])}{rng.choice(['', ' * 2'])})")
+    heads = [
+        f"for _ in range({rng.randint(33, 36)}):",
+        "for _ in range(int(torch.randint(1, 12, ()))):",
+        "first = True\nwhile first or torch.rand(()) < 0.9:\n    first = False",
+    ]
+    lines += [rng.choice(heads), textwrap.indent("\n".join(body), "    ")]
+    lines.append(f"{name} = {name} + {'torch.stack(items).mean(0)' if lists else other}")
+    return "\n".join(lines)
+
+
 def retention(rng):
     return "retain_graph=True" * (rng.random() < 0.6)
 
@@ -122,16 +175,22 @@ def use(rng, count):
     return rng.choices([text for _, text in forms], [weight for weight, _ in forms])[0]
 
 
-def generate(seed):
+def generate(seed, control_flow=False):
+    """With `control_flow` it has loops, branches and function transforms too."""
     rng = random.Random(seed)
     values, lines = ["x"], []
-    for number in range(rng.randint(2, 9)):
-        lines.append(statement(rng, f"v{number}", values))
+    for number in range(rng.randint(2, 4 if control_flow else 9)):
+        make = rng.choice([statement, transform, branch, loop]) if control_flow else statement
+        lines.append(make(rng, f"v{number}", values))
         values.append(f"v{number}")
     results = [
         rng.choice(["{}", "{}", rng.choice(ENDINGS)]).format(rng.choice([values[-1], *values]))
-        for _ in range(rng.randint(1, 4))
+        for _ in range(rng.randint(1, 2 if control_flow else 4))
     ]
+    if control_flow and rng.random() < 0.25:
+        lines.append(
+            f"if {values[-1]}.requires_grad: {values[-1]}.sum().backward({retention(rng)})"
+        )
     lines.append(f"return [{', '.join(results)}]")
     uses = [[use(rng, len(results)) for _ in range(rng.randint(1, 5))] for _ in range(CALLS)]
     kinds, varies = ("plain", "leaf", "history"), rng.random() < 0.3
@@ -180,7 +239,8 @@ def play(program, compile):
         curvature = first.square().sum() + total
         return torch.autograd.grad(curvature, sources, retain_graph=True, materialize_grads=True)
 
-    names = {"torch": torch, "F": F, "Cube": Cube, "Reverse": Reverse, "slope": slope, **weights}
+    names = {"torch": torch, "F": F, "Cube": Cube, "Reverse": Reverse, "slope": slope}
+    names |= {"func": torch.func, **weights}
     exec(program.source(), names)
     function = compile(names["function"], dynamic=program.dynamic)
     tools = dict(see=see, hook=hook, second=second, loss=loss, step=step, grad=torch.autograd.grad)
@@ -219,7 +279,12 @@ def difference(program, backend, statistics=None):
         compiled.append(rushlight.compile(function, backend=backend, **options))
         return compiled[-1]
 
-    with warnings.catch_warnings(action="ignore"):
+    # So that short loops run in stages too, and small tensors are sometimes held as large ones are.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.multiple(_rolling, _MOST_NESTED_OPERATORS=50, _MOST_OPEN_OPERATORS=20),
+        mock.patch.object(_stages, "_MOST_COPIED", 100 if program.seed % 4 else 0),
+    ):
         expected = play(program, lambda function, **_: function)
         actual = play(program, compile)
     if statistics is not None:

@@ -56,6 +56,12 @@ def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     return torch.empty((), dtype=dtype, device=device).expand(shape)
 
 
+def blank_like(edge: Edge) -> Deferred:
+    shape, dtype, device = _private.form_of(*edge)
+    sizes = tuple(present(size.node) if is_symbol(size) else size for size in shape)
+    return Deferred(blank, (sizes, dtype, device))
+
+
 def _view_of(parent: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
     """Its backward will be a template's. Only after a write does autograd go by the strides."""
     with torch.no_grad():
@@ -298,12 +304,7 @@ class _Attacher:
             return Deferred(_view_of, (self._value(self.parents[edge]), self.tensors[edge]))
         if edge in self.tensors:
             return unattached(self.tensors[edge], edge in self.read_only)
-        return self._blank_for(edge)
-
-    def _blank_for(self, edge: Edge) -> Deferred:
-        shape, dtype, device = _private.form_of(*edge)
-        sizes = tuple(present(size.node) if is_symbol(size) else size for size in shape)
-        return Deferred(blank, (sizes, dtype, device))
+        return blank_like(edge)
 
     def _is_seen(self, edge: Edge) -> bool:
         """Nobody can ask for the gradient of a leaf that the call has made and dropped."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,14 +16,18 @@ from rushlight._autograd._stage_log import Entry, Kept, Log, Stage, read_entry
 from rushlight._autograd._templates import Compiled, attach, wanted_inputs
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
+from rushlight._trace import _followed
 from rushlight._trace._saved import Saved
 from rushlight._trace._session import active
 from rushlight._trace._symbols import fresh, is_symbol
 
-Totals = dict[str, Any]  # by the name of an older tensor
+Totals = dict[int, Any]  # by source
 
 # A program of the walk knows a stage by its number, which a path's condition has fixed.
 stages: weakref.WeakValueDictionary[int, Stage] = weakref.WeakValueDictionary()
+
+with torch.inference_mode(False):
+    NO_INPUT = torch.empty(0, device="cpu", requires_grad=True)  # for a history to end in
 
 _USUAL_DTYPES = torch.int64, torch.float64, torch.float32, torch.bool
 
@@ -36,12 +40,12 @@ def _entry_before(kept: Kept, end: Any) -> Entry:
     return read_entry(kept, stages[number], end)
 
 
-def _begin(kept: Kept, older: dict[str, torch.Tensor]) -> tuple[Any, Totals, Any]:
+def _begin(kept: Kept, older: dict[int, torch.Tensor]) -> tuple[Any, Totals, Any]:
     """In a program every total exists from the start, or each set of them would take a loop."""
     if not (session := active()):
         return kept.stores[torch.int64].shape[0], dict.fromkeys(older), None
     session.recording.expose((kept, older))
-    totals = {name: torch.zeros_like(tensor) for name, tensor in older.items()}
+    totals = {source: torch.zeros_like(tensor) for source, tensor in older.items()}
     end = fresh(kept.stores[torch.int64].shape[0])
     return end, totals, torch.zeros(len(older), dtype=torch.bool, device="cpu")
 
@@ -51,12 +55,12 @@ def _step(kept: Kept, end: Any, carried: Gradients, totals: Totals, reached: Any
     template, given = stage.template, [*carried, *[None] * len(forms)][: len(forms)]
     found = (template.differentiate if active() else template.backward)(*saved, *numbers, *given)
     pairs = {source: g for source, g in zip(stage.sources, found, strict=True) if g is not None}
-    for name, total in totals.items():
-        if name in pairs:
-            totals[name] = pairs[name] if total is None else total + pairs[name]
-    if reached is not None and any(marks := [name in pairs for name in totals]):
+    for source, total in totals.items():
+        if source in pairs:
+            totals[source] = pairs[source] if total is None else total + pairs[source]
+    if reached is not None and any(marks := [source in pairs for source in totals]):
         reached = reached | torch.tensor(marks, device="cpu")
-    count = max((source + 1 for source in pairs if isinstance(source, int)), default=0)
+    count = max([-1, *pairs]) + 1
     earlier = [pairs[place].contiguous() if place in pairs else None for place in range(count)]
     return start, earlier, reached
 
@@ -68,72 +72,88 @@ def _entries(kept: Kept) -> Iterator[Entry]:
         end = entry.start
 
 
-def _with_history(kept: Kept, older: dict[str, torch.Tensor], gradients: Gradients) -> Gradients:
+def _with_history(kept: Kept, older: dict[int, torch.Tensor], gradients: Gradients) -> Gradients:
     """Under `create_graph`: gives each stage a node of its own for autograd to go through."""
-    aliases = {name: tensor.view_as(tensor) for name, tensor in older.items()}
+    aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
     carried: Sequence[torch.Tensor] = ()
     for stage, saved, numbers, forms, _ in reversed([*_entries(kept)]):
         blanks = tuple(_history.blank(*form).detach() for form in forms)
-        leaves = [aliases[x] if isinstance(x, str) else carried[x] for x in stage.sources]
+        leaves = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in stage.sources]
         carried = attach(Compiled, (stage.template, blanks, saved, numbers), *leaves)
-    given = [(r, g) for r, g in zip(carried, gradients, strict=True) if g is not None]
+    given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]
     return differentiate(given, [edge_of(alias) for alias in aliases.values()], True)
 
 
-def _store(words: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return _private.marked_dynamic(words.view(dtype))
+class _Contents(NamedTuple):
+    """Of a log, but for its tensors. Only autograd may hold those, so that it can free them."""
 
+    stages: list[Stage]
+    steady: list[str]
+    held: list[tuple[int, int, int]]  # a stage, its passes, and the tensors of each
 
-def _kept(ctx: Any, saved: Sequence[torch.Tensor]) -> Kept:
-    words, rest = saved[0], iter(saved[1:])
-    others = {dtype for stage in ctx.stages for _, dtype in stage.copies} - {*_USUAL_DTYPES}
-    stores = {dtype: _store(words, dtype) for dtype in (*_USUAL_DTYPES, *sorted(others, key=str))}
-    steady = dict(zip(ctx.steady, rest, strict=False))
-    held = {
-        number: [tuple([next(rest) for _ in range(width)]) for _ in range(passes)]
-        for number, passes, width in ctx.held
-    }
-    return Kept(stores, steady, held)
+    def kept(self, saved: Sequence[torch.Tensor]) -> Kept:
+        words, rest = saved[0], iter(saved[1:])
+        others = {dtype for stage in self.stages for _, dtype in stage.copies} - {*_USUAL_DTYPES}
+        dtypes = *_USUAL_DTYPES, *sorted(others, key=str)
+        stores = {dtype: _private.marked_dynamic(words.view(dtype)) for dtype in dtypes}
+        steady = dict(zip(self.steady, rest, strict=False))
+        held = {
+            number: [tuple([next(rest) for _ in range(width)]) for _ in range(passes)]
+            for number, passes, width in self.held
+        }
+        return Kept(stores, steady, held)
 
 
 class Staged(torch.autograd.Function):
+    """Its results stand for some of the tensors of the last cut."""
+
     @staticmethod
     def forward(ctx: Any, made: Any, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        log, ctx.older, ctx.walks, results = made
-        ctx.stages, ctx.steady = [*log.stages.values()], sorted(log.steady)
-        held = sorted(log.held.items())
-        ctx.held = [(number, len(passes), len(passes[0])) for number, passes in held]
-        ctx.waiting = set(range(len(results)))  # for a pass that frees them
+        ctx.contents, saved, ctx.older, ctx.walk, ctx.places, blanks = made
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(
-            torch.frombuffer(log, dtype=torch.int64),
-            *map(log.steady.__getitem__, ctx.steady),
-            *[tensor for _, passes in held for tensors in passes for tensor in tensors],
-        )
-        vars(log).clear()  # only autograd may hold the saved tensors, so that it can free them
-        return results  # type: ignore[no-any-return]
+        ctx.save_for_backward(*saved)
+        return tuple([blank.detach() for blank in blanks])
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        was_left = vars(ctx).pop("left", None)
-        saved = [each.unpack() for each in was_left] if was_left else ctx.saved_tensors
-        if not _private.keeps_graph() and all(wanted_inputs(ctx)):
-            ctx.waiting -= {place for place, g in enumerate(gradients) if g is not None}
-        if ctx.waiting and (was_left or not _private.keeps_graph()):
+        left = vars(ctx).pop("left", None)
+        saved = [each.unpack() for each in left] if left else ctx.saved_tensors
+        saves = any(True in stage.template.behind_saved for stage in ctx.contents.stages)
+        is_whole = saves and all(wanted_inputs(ctx))
+        if left if _private.keeps_graph() else not is_whole:
             # The engine frees all of them, where eager's frees only what this pass has used.
-            ctx.left = [Saved(x.detach(), _private.version_of(x)) for x in saved]
-        kept = _kept(ctx, saved)
+            ctx.left = [Saved(tensor.detach(), _private.version_of(tensor)) for tensor in saved]
+        kept, given = ctx.contents.kept(saved), dict(zip(ctx.places, gradients, strict=True))
+        gradients = tuple(map(given.get, range(ctx.places[-1] + 1)))
+        if not ctx.older:
+            return None, None
         if torch.is_grad_enabled():
             return None, *_with_history(kept, ctx.older, gradients)
-        walk = ctx.walks[all(passes == 1 for _, passes, _ in ctx.held)]
-        totals, reached = walk(_begin, _step, kept, ctx.older, gradients)
+        totals, reached = ctx.walk(_begin, _step, kept, ctx.older, gradients)
         flags = [True] * len(totals) if reached is None else reached.tolist()
         return None, *[x if flag else None for x, flag in zip(totals.values(), flags, strict=True)]
 
 
 def attach_log(
-    log: Log, walks: Sequence[Callable[..., Any]], results: tuple[torch.Tensor, ...]
-) -> tuple[torch.Tensor, ...]:
-    """The first of the `walks` is for a log that holds tensors of many turns."""
-    older = dict(sorted(log.older.items()))
-    return attach(Staged, (log, older, walks, results), *older.values())  # type: ignore[no-any-return]
+    log: Log, walk: Callable[..., Any], watched: Sequence[torch.Tensor], ends: Sequence[Any]
+) -> list[torch.Tensor]:
+    """Each of the `ends` is some places in the last cut with a blank for each, and gets a node."""
+    held, steady = sorted(log.held.items()), sorted(log.steady)
+    counts = [(number, len(passes), len(passes[0])) for number, passes in held]
+    contents = _Contents([*log.stages.values()], steady, counts)
+    saved = [
+        torch.frombuffer(log, dtype=torch.int64),
+        *map(log.steady.__getitem__, steady),
+        *[tensor for _, passes in held for tensors in passes for tensor in tensors],
+        *watched,
+    ]
+    if any(passes > 1 for _, passes, _ in counts):  # which no program could take as arguments
+        walk = _followed.walk_back
+    results = []
+    for places, blanks in ends:
+        inputs = sorted({number for place in places for number in log.inputs_behind(place)})
+        older = {~number: log.older[~number] for number in inputs}
+        made = contents, saved, older, walk, places, blanks
+        results += attach(Staged, made, *older.values() or [NO_INPUT])
+    vars(log).clear()
+    return results

@@ -38,7 +38,7 @@ class Held(NamedTuple):
 class Stage:
     number: int  # which no other stage has
     template: Template
-    sources: list[int | str]  # by leaf: a result of the stage before, or an older tensor's name
+    sources: list[int]  # by leaf: a result of the stage before, or ~n for the program's input n
     holes: list[Copied | Held | str]  # or a steady tensor's name
     kinds: list[type]  # of its entry's numbers
     numbers: tuple[Any, ...]  # the template's
@@ -50,12 +50,8 @@ class Log(_core.StageLog):
     def __init__(self) -> None:
         self.stages: dict[int, Stage] = {}
         self.steady: dict[str, torch.Tensor] = {}
-        self.older: dict[str, torch.Tensor] = {}  # those that need gradients
+        self.older: dict[int, torch.Tensor] = {}  # the inputs that need gradients, by source
         self.held: dict[int, list[tuple[torch.Tensor, ...]]] = {}  # by stage, for each pass
-
-    def hold(self, number: int, tensors: tuple[torch.Tensor, ...]) -> None:
-        if tensors:
-            self.held.setdefault(number, []).append(tensors)
 
 
 class Kept(NamedTuple):

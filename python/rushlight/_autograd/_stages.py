@@ -25,12 +25,10 @@ from rushlight._trace._tensors import real
 # In elements. One that has come through a join may be the same on every turn.
 _MOST_COPIED, _MOST_COPIED_AGAIN = 1 << 16, 1 << 11
 
-with torch.inference_mode(False):
-    _LEAF = torch.empty(0, device="cpu", requires_grad=True)  # behind each spent history
 _stage_numbers = itertools.count()
 
 
-def _noter(stage: Stage, steady: list[str], older: list[str]) -> Callable[..., None]:
+def _noter(stage: Stage, steady: list[str], older: list[int]) -> Callable[..., None]:
     def note(log: Log, views: Sequence[Any], leaves: Sequence[Any], held: Any) -> None:
         if stage.number not in log.stages:
             log.stages[stage.number] = stage
@@ -38,7 +36,8 @@ def _noter(stage: Stage, steady: list[str], older: list[str]) -> Callable[..., N
             for name, (tensor, *layout) in zip(steady, views, strict=True):
                 if name not in log.steady:
                     log.steady[name] = _view_of(tensor, *layout) if layout else tensor
-        log.hold(stage.number, held)
+        if held:
+            log.held.setdefault(stage.number, []).append(held)
 
     return note
 
@@ -96,14 +95,12 @@ class _Entry:
             and count <= (_MOST_COPIED if is_new else _MOST_COPIED_AGAIN)
         )
 
-    def place_of(self, tensor: torch.Tensor, may_copy: bool) -> Copied | Held | str:
+    def place_of(self, tensor: torch.Tensor) -> Copied | Held | str:
         for whole in self.inputs.get(_history.storage_of(tensor), ()):
             self.name_of(whole)  # which has the version counter that a backward pass checks
         if name := self.name_of(tensor):
             return name
-        kind, kept = (
-            (Copied, self.copied) if may_copy and self._is_small(tensor) else (Held, self.held)
-        )
+        kind, kept = (Copied, self.copied) if self._is_small(tensor) else (Held, self.held)
         for place, other in enumerate(kept):
             if self.recording.are_alike(tensor, other):
                 return kind(place)
@@ -111,43 +108,39 @@ class _Entry:
         return kind(len(kept) - 1)
 
 
-def _log(session: Session, results: list[torch.Tensor], is_last: bool) -> tuple[Log, Stage, Any]:
-    """Also gives the tensors that the last stage holds, which may share memory with results."""
+def _log(session: Session, results: list[torch.Tensor]) -> None:
     recording, templates = session.recording, _history.Templates(session, results)
     places = {id(leaf): place for place, (leaf, _, _) in enumerate(session.cut)}
-    ends = [node for node in templates.nodes if is_leaf(node)]
-    ends = [n for n in ends if id(n.variable) in session.originals or id(n.variable) in places]
+    sources: dict[Any, int] = {}  # by the node of a leaf
+    older = {}
+    for node in filter(is_leaf, templates.nodes):
+        if (original := session.originals.get(id(node.variable))) is not None:
+            if original.is_conj() or original.is_neg():
+                recording.refuse("it needs gradients for a conjugated or negated view")
+            sources[node] = ~recording.steady_view(original)[0]  # type: ignore[index]
+            older[sources[node]] = original
+        elif id(node.variable) in places:
+            sources[node] = places[id(node.variable)]
     roots = [edge_of(result) for result in results]
-    template, saved = templates.make(templates.nodes, roots, [(node, 0) for node in ends])
+    template, saved = templates.make(templates.nodes, roots, [(node, 0) for node in sources])
     if template.contexts:
         recording.refuse("it keeps tensors on a custom function's context, in a loop")
     if not template.is_whole:
         recording.refuse("it overwrites a tensor that its backward needs")
-    entry, older = _Entry(session, results), {}
-    sources: list[int | str] = []
-    for leaf in (node.variable for node in ends):
-        if (original := session.originals.get(id(leaf))) is None:
-            sources.append(places[id(leaf)])
-            continue
-        if original.is_conj() or original.is_neg():
-            recording.refuse("it needs gradients for a conjugated or negated view")
-        sources.append(name := str(recording.steady_view(original)[0]))  # type: ignore[index]
-        older[name] = original
-    # The caller may write to a result, which a backward pass has to notice.
-    exposed = {_history.storage_of(result) for result in results if is_last}
-    holes = [entry.place_of(x, _history.storage_of(x) not in exposed) for x in saved]
-    numbers = entry.logged(templates.numbers)
+    entry = _Entry(session, results)
+    holes, numbers = [*map(entry.place_of, saved)], entry.logged(templates.numbers)
     copies = [(entry.logged(tensor.shape), tensor.dtype) for tensor in entry.copied]
     forms = [(entry.logged(x.shape), x.dtype, real(x).device) for x in results]
     kinds = [type(example(symbol)) for symbol in entry.symbols.values()]
-    stage = Stage(next(_stage_numbers), template, sources, holes, kinds, numbers, copies, forms)
-    _reverse.stages[stage.number] = stage
-    log, held = recording.probe(None, Log), tuple(entry.held)
-    given = log, tuple(entry.steady.values()), tuple(older.values()), () if is_last else held
+    number = next(_stage_numbers)
+    stage = Stage(number, template, [*sources.values()], holes, kinds, numbers, copies, forms)
+    _reverse.stages[number] = stage
+    log = recording.probe(None, Log)
+    given = log, tuple(entry.steady.values()), tuple(older.values()), tuple(entry.held)
     call: Any = _noter(stage, list(entry.steady), list(older)), given, {}
+    behind = [[sources[n] for n in nodes_behind([x.grad_fn]) if n in sources] for x in results]
     words = *entry.copied, *entry.symbols.values()
-    recording.log_stage(log, stage.number, words, call, [] if is_last else list(saved))
-    return log, stage, held
+    recording.log_stage(log, number, behind, words, call, list(saved))
 
 
 def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
@@ -158,7 +151,7 @@ def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.
         return [places[id(tensor)] for tensor in tensors]
     results = list({id(tensor): tensor for tensor in tensors}.values())
     with _private.modes_set_aside():
-        session.recording.unrecorded(_log, session, results, False)
+        session.recording.unrecorded(_log, session, results)
     session.saved, session.cut = [], []
     with torch.enable_grad():
         for result in results:
@@ -167,18 +160,6 @@ def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.
             alias = _private.untracked_alias(leaf)
             session.cut.append((leaf, alias, alias.grad_fn))
     return {id(result): alias for result, (_, alias, _) in zip(results, session.cut, strict=True)}
-
-
-def _are_independent(session: Session, results: list[torch.Tensor]) -> bool:
-    """Whether one node for all of them has eager's structure: none leads to another."""
-    storages = {*map(_history.storage_of, results)}
-    carried = {_history.storage_of(alias) for _, alias, _ in session.cut}
-    behind = nodes_behind([child for x in results for child, _ in edges_from(x.grad_fn)])
-    return (
-        len(storages) == len(results)
-        and storages.isdisjoint(carried)
-        and {x.grad_fn for x in results}.isdisjoint(behind)
-    )
 
 
 def _about_to_be_spent(session: Session, results: list[torch.Tensor]) -> set[int]:
@@ -194,35 +175,55 @@ def _about_to_be_spent(session: Session, results: list[torch.Tensor]) -> set[int
     return {id(x) for x in results if x.grad_fn in behind} - {*map(id, roots)}
 
 
-def attach_later(session: Session, results: list[torch.Tensor]) -> list[Deferred]:
-    """For a call that has been cut."""
-    has_new_leaf, spent = session.histories > len(results), _about_to_be_spent(session, results)
+def _groups(session: Session, results: list[torch.Tensor]) -> list[list[int]]:
+    """The places in the last cut that lie behind the results, by which results those are."""
+    places = {id(leaf): place for place, (leaf, _, _) in enumerate(session.cut)}
+    users: dict[int, tuple[int, ...]] = {}
+    for number, result in enumerate(results):
+        for node in filter(is_leaf, nodes_behind([result.grad_fn])):
+            if (place := places.get(id(node.variable))) is not None:
+                users[place] = *users.get(place, ()), number
+    return [sorted(p for p in users if users[p] == own) for own in sorted({*users.values()})]
+
+
+def _vet_results(session: Session, results: list[torch.Tensor], places: list[int]) -> None:
+    """Between the tensors of a cut, and the inputs whose memory they share, no structure is left."""
+    carried = {_history.storage_of(session.cut[place][1]) for place in places}
+    shared = carried.intersection(map(_history.storage_of, results))
+    is_alone = len(places) == 1 or len(results) == 1
+    if shared and not (
+        is_alone and shared.isdisjoint(map(_history.storage_of, session.recording.inputs()))
+    ):
+        session.recording.refuse("it hands on a loop's state with gradients, and more besides")
+
+
+def attach_later(
+    outputs: Sequence[torch.Tensor], session: Session, results: list[torch.Tensor]
+) -> list[Deferred]:
+    """For a call that has been cut. What follows the last cut gets its history as in any call."""
+    recording, spent = session.recording, _about_to_be_spent(session, results)
+    if session.histories > len(results):
+        recording.refuse("it hands on a leaf that it has made, after a loop with gradients")
     for result in (x for x in results if id(x) in spent):
         session.substitutes[id(result)] = Deferred(_spent, (result,))
     results = [x for x in results if id(x) not in spent]
-    if has_new_leaf or not (len(results) == 1 or _are_independent(session, results)):
-        session.recording.refuse(
-            "it hands on a tensor with gradients and another that comes from it, after many branches"
-        )
+    groups = _groups(session, results)
+    _vet_results(session, results, [place for group in groups for place in group])
     _history.keep_from_outer_hooks(session)
-    log, stage, held = _log(session, results, True)
-    inputs = {_history.storage_of(tensor) for tensor in session.recording.inputs()}
-    made = tuple(
-        _history.unattached(x, _history.storage_of(x) in inputs or _private.forbids_writes(x))
-        for x in results
-    )
     walk = session.compiled_walk() if session.copies_saved else _followed.walk_back
-    walks = _followed.walk_back, session.recording.hold(walk)
-    attached = Deferred(_attach, (log, stage.number, held, walks, made))
-    for place, result in enumerate(results):
-        session.substitutes[id(result)] = Deferred(operator.getitem, (attached, place))
-    return []
+    ends = []
+    for group in groups:
+        blanks = [_history.blank_like((session.cut[place][2], 0)) for place in group]
+        ends.append((tuple(group), tuple(blanks)))
+    # The caller may write to these, which a backward pass has to notice.
+    watched = tuple(filter(recording.is_saved, outputs))
+    given = recording.probe(None, Log), recording.hold(walk), watched, tuple(ends)
+    attached = Deferred(_reverse.attach_log, given)
+    for number, place in enumerate(itertools.chain.from_iterable(groups)):
+        leaf = session.cut[place][0]
+        session.substitutes[id(leaf)] = Deferred(operator.getitem, (attached, number))
+    return _history.attach_later(session, results) if results else []
 
 
 def _spent(tensor: torch.Tensor) -> torch.Tensor:
-    return attach(Spent, (None, (tensor.detach(),)), _LEAF)[0]  # type: ignore[no-any-return]
-
-
-def _attach(log: Log, last: int, held: Any, walks: Any, results: Any) -> Any:
-    log.hold(last, held)
-    return _reverse.attach_log(log, walks, results)
+    return attach(Spent, (None, (tensor.detach(),)), _reverse.NO_INPUT)[0]  # type: ignore[no-any-return]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -102,7 +103,9 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
             tensor.grad_fn  # noqa: B018
     if session.has_dropped_history:
         _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
-    attacher = _stages.attach_later if session.cut else _history.attach_later
+    attacher = (
+        functools.partial(_stages.attach_later, outputs) if session.cut else _history.attach_later
+    )
     return _history.give_history(session, outputs, attacher)
 
 

@@ -39,7 +39,7 @@ limits = Limits()
 
 class Paths:
     def __init__(self) -> None:
-        self.forbidden: dict[Any, set[int]] = collections.defaultdict(set)  # sites
+        self.forbidden: dict[tuple[bool, bool], set[int]] = collections.defaultdict(set)
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.staging = Staging.NOT_YET
         self.walk: _core.Function | None = None  # the backward through its stages
@@ -57,6 +57,7 @@ class Paths:
         self.apart.clear()
 
     def forbidden_now(self) -> set[int]:
+        """The sites at which a guess has failed, in this grad mode and with or without stages."""
         return self.forbidden[_core.modes()[2], self.staged]
 
     def kept_apart(self) -> list[str]:

@@ -20,7 +20,8 @@ typedef enum {
     RUSH_UNSEALED,
     RUSH_SEALED_LINKED, /* the list buffer still knows it for the item that it has copied */
     RUSH_SEALED_FOR_GOOD,
-    RUSH_SEALED_COPY, /* it has been read from a list buffer, and only stands for the item */
+    RUSH_SEALED_SAVED, /* likewise, and a backward pass will read it */
+    RUSH_SEALED_COPY,  /* it has been read from a list buffer, and only stands for the item */
 } rush_sealing;
 
 /* Memory that a list buffer has copied or a stage has saved, while references to it remain. */
@@ -160,6 +161,7 @@ int rush_end_stage(rush_state_key *state_key);
 PyObject *rush_method_steady_view(rush_recording *recording, PyObject *object);
 PyObject *rush_method_is_carried(rush_recording *recording, PyObject *object);
 PyObject *rush_method_are_alike(rush_recording *recording, PyObject *arguments);
+PyObject *rush_method_is_saved(rush_recording *recording, PyObject *object);
 PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments);
 
 /* skipping.c */

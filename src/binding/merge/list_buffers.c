@@ -119,6 +119,7 @@ PyObject *rush_method_is_alone(rush_recording *recording, PyObject *arguments) {
         !Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Parameter) && rush_is(tensor->offset, 0) &&
         rush_dims_equal(&tensor->strides, &strides) &&
         rush_sealing_of(recording, buffer) != RUSH_SEALED_FOR_GOOD &&
+        rush_sealing_of(recording, buffer) != RUSH_SEALED_SAVED &&
         rush_dims_product(pool, &buffer->sizes) == rush_dims_product(pool, &tensor->sizes));
 }
 

@@ -56,24 +56,48 @@ static void forbid_changes(rush_recording *recording, PyObject *saved) {
         if (buffer->input >= 0)
             rush_note_input_use(recording->variant, buffer->input, RUSH_INPUT_SAVED);
         else
-            rush_seal_buffer(recording, buffer, recording->joining->stage_site,
-                             RUSH_SEALED_FOR_GOOD);
+            rush_seal_buffer(recording, buffer, recording->joining->stage_site, RUSH_SEALED_SAVED);
     }
 }
 
-/* log_stage(log, stage, (copied tensors, symbols), call, saved tensors). The call is made on the
- * first pass of each run, and on every pass if it has new tensors of its own, which it may keep. */
+/* is_saved(tensor): whether an earlier stage has saved its memory. */
+PyObject *rush_method_is_saved(rush_recording *recording, PyObject *object) {
+    const rush_tensor *tensor = rush_tensor_of(recording, object);
+    return PyBool_FromLong(tensor &&
+                           rush_sealing_of(recording, tensor->buffer) == RUSH_SEALED_SAVED);
+}
+
+/* Each list's length, and then its numbers. */
+static const int *flatten(rush_arena *arena, PyObject *lists) {
+    RUSH_LIST(int) numbers = {0};
+    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(lists); k++) {
+        PyObject *list = PyList_GET_ITEM(lists, k);
+        RUSH_PUSH(arena, numbers, (int)PyList_GET_SIZE(list));
+        for (Py_ssize_t at = 0; at < PyList_GET_SIZE(list); at++)
+            RUSH_PUSH(arena, numbers, (int)PyLong_AsLong(PyList_GET_ITEM(list, at)));
+    }
+    return numbers.items;
+}
+
+/* log_stage(log, stage, sources, (copied tensors, symbols), call, saved tensors). The call is made
+ * on the first pass of each run, and on every pass if it has new tensors of its own, which it may
+ * keep. */
 PyObject *rush_method_log_stage(rush_recording *recording, PyObject *arguments) {
-    PyObject *log, *entry, *call, *saved;
+    PyObject *log, *sources, *entry, *call, *saved;
     long long stage;
-    if (!PyArg_ParseTuple(arguments, "O!LO!O!O!", &rush_stage_log_type, &log, &stage, &PyTuple_Type,
-                          &entry, &PyTuple_Type, &call, &PyList_Type, &saved))
+    if (!PyArg_ParseTuple(arguments, "O!LO!O!O!O!", &rush_stage_log_type, &log, &stage,
+                          &PyList_Type, &sources, &PyTuple_Type, &entry, &PyTuple_Type, &call,
+                          &PyList_Type, &saved))
         return NULL;
     rush_composer composer = rush_composer_for(recording, RUSH_CALLEE_STAGE);
     if (rush_check_seals(recording) || rush_compose_result(&composer, entry)) return NULL;
     const int copies = composer.tensors.count;
-    composer.callee->logging = (rush_logging){rush_reached_of(recording, log)->slot, copies,
-                                              composer.numbers.count, stage};
+    composer.callee->logging = (rush_logging){rush_reached_of(recording, log)->slot,
+                                              copies,
+                                              composer.numbers.count,
+                                              stage,
+                                              flatten(&composer.callee->recipe.arena, sources),
+                                              (int)PyList_GET_SIZE(sources)};
     rush_host_spec spec = {.name = "rushlight.stage",
                            .site = RUSH_NAME("rushlight.stage"),
                            .written = rush_keep(recording, PyList_New(0))};

@@ -198,7 +198,8 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
     const rush_logging *logging = &callee->logging;
     if (callee->kind == RUSH_CALLEE_STAGE) {
         bool is_first;
-        if (!rush_log_stage(host->slots[logging->slot], logging, operands, numbers, &is_first))
+        if (!rush_log_stage(host->slots[logging->slot], logging,
+                            host->variant->guards.tensors.count, operands, numbers, &is_first))
             return RUSH_NO_MEMORY;
         if (node->host->borrows && !is_first) return RUSH_OK;
     }

@@ -8,7 +8,7 @@ extern PyTypeObject rush_stage_log_type;
 
 /* Adds an entry of 8-byte words: the copied operands in row-major order, the numbers, and the
  * stage's own number. It needs no GIL. `*is_first` says that the log has no other of this stage. */
-bool rush_log_stage(PyObject *log, const rush_logging *logging, const rush_operand *operands,
-                    const rush_number *numbers, bool *is_first);
+bool rush_log_stage(PyObject *log, const rush_logging *logging, int input_count,
+                    const rush_operand *operands, const rush_number *numbers, bool *is_first);
 
 #endif

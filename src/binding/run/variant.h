@@ -16,6 +16,10 @@ typedef struct {
     int slot;            /* of the log */
     int copies, numbers; /* so many of the first operands and numbers make the entry */
     int64_t stage;
+    /* For each of its results: a count, and so many of the last stage's results or ~inputs that
+     * its history leads to. */
+    const int *sources;
+    int results;
 } rush_logging;
 
 /* The host's side of a HOST node, or of a path's end. */
