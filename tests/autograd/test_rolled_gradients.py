@@ -107,12 +107,14 @@ def rollout_of(actor, critic, steps):
 def test_two_results_with_a_pass_for_each(compile):
     actor, critic = nn.Linear(3, 3, **F64), nn.Linear(3, 1, **F64)
     compiled = compile(rollout_of(actor, critic, 600))
+    optimizer = torch.optim.SGD([*actor.parameters(), *critic.parameters()], 0.1)
     for order in (1, -1):
-        actor.zero_grad(), critic.zero_grad()
         losses = compiled(torch.randn(3, **F64))[::order]
         for loss in losses:
+            optimizer.zero_grad()
             loss.backward()
             yield loss, actor, critic
+            optimizer.step()  # which changes only weights that the other pass does not need
         yield type(attempt(losses[0].backward)).__name__
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from random_autograd import difference, generate
-from rushlight._autograd import _gradients, _history
+from rushlight._autograd import _gradients, _history, _stage_log
 from rushlight._torch import _autograd_graph
 
 LONG = os.environ.get("RUSH_LONG_TESTS", "0") != "0"
@@ -21,6 +21,23 @@ def test_graphs_agree_with_eager(backend, first, quick, long):
         if found := difference(program := generate(seed), backend, statistics):
             pytest.fail(f"{found}\n{program}", pytrace=False)
     assert sum(not counts.eager_calls for counts in statistics) >= 0.75 * count
+
+
+@pytest.mark.parametrize(
+    ("backend", "first", "quick", "long"),
+    [("reference", 0, 80, 5000), ("native", 100_000, 4, 200)],
+)
+def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, long):
+    count, statistics = int(os.environ.get("RUSH_PROGRAMS", long if LONG else quick)), []
+    for seed in range(first, first + count):
+        if found := difference(program := generate(seed, control_flow=True), backend, statistics):
+            pytest.fail(f"{found}\n{program}", pytrace=False)
+    assert sum("rushlight.stage" in counts.host_ops for counts in statistics) >= count // 5
+
+
+def test_a_fault_in_the_rolled_backward_is_noticed(monkeypatch):
+    monkeypatch.setattr(_stage_log.Log, "inputs_behind", lambda log, _: [~min(log.older)])
+    assert any(difference(generate(seed, control_flow=True), "reference") for seed in range(80))
 
 
 def one_group(results, is_end, partition=_history.partition):

@@ -287,14 +287,18 @@ def difference(program, backend, statistics=None):
     ):
         expected = play(program, lambda function, **_: function)
         actual = play(program, compile)
+    counts = rushlight.stats(compiled[0])
     if statistics is not None:
-        statistics.append(rushlight.stats(compiled[0]))
+        statistics.append(counts)
     line = "the call"
     for ours, eagers in zip(actual, expected, strict=False):
         if torch.is_tensor(ours) and torch.is_tensor(eagers):
             same = ours.shape == eagers.shape and torch.allclose(ours, eagers, rtol=1e-7, atol=1e-7)
         else:
             same = type(ours) is type(eagers) and ours == eagers
+        # Stages may serve a pass that eager refuses: see "Known differences" in the manual.
+        if not same and str(eagers) == "raises" and "rushlight.stage" in counts.host_ops:
+            return None
         if not same:
             return f"after {line}: {ours} where eager has {eagers}"
         line = eagers if isinstance(eagers, str) else line

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rushlight
 from helpers import assert_same_rows, attempt, fallbacks, play
+from rushlight._record._paths import Staging
 from rushlight._report._facts import blocks_of
 
 CALLS = 14
@@ -432,9 +433,9 @@ def check(seed, backend, gradients=False, wraps=False):
     def compile(function):
         compiled.append(rushlight.compile(function, backend=backend))
         capture = compiled[0]._capture
-        capture.hints.detached = capture.paths.staged = (
-            gradients  # at once, and not after many paths
-        )
+        if gradients:  # at once, and not after many paths
+            capture.hints.detached = True
+            capture.paths.staging = Staging.LOOPS if seed % 2 else Staging.BRANCHES
         return compiled[0]
 
     expected = play(scenario, lambda function: function, arguments)

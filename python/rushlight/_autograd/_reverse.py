@@ -7,17 +7,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 
 from rushlight._autograd import _history
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage, read_entry
-from rushlight._autograd._templates import Compiled, attach, wanted_inputs
+from rushlight._autograd._templates import Compiled, attach, in_eager, wanted_inputs
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed
-from rushlight._trace._saved import Saved
+from rushlight._trace._saved import OVERWRITTEN, Saved
 from rushlight._trace._session import active
 from rushlight._trace._symbols import fresh, is_symbol
 
@@ -84,6 +86,39 @@ def _with_history(kept: Kept, older: dict[int, torch.Tensor], gradients: Gradien
     return differentiate(given, [edge_of(alias) for alias in aliases.values()], True)
 
 
+def _unpack_unless(spoiled: set[int], kept: Kept, entry: Entry, place: int) -> torch.Tensor:
+    wholes = map(kept.steady.__getitem__, entry.stage.wholes[place])
+    if not spoiled.isdisjoint(map(_history.storage_of, (entry.saved[place], *wholes))):
+        raise RuntimeError(OVERWRITTEN)
+    return entry.saved[place]
+
+
+def _around(spoiled: set[int], kept: Kept, wanted: set[int], gradients: Gradients) -> Totals:
+    """Runs on PyTorch's operators only what the pass has a use for, so that it meets an
+    overwritten tensor only where eager's would."""
+    entries, needs = [*_entries(kept)], []
+    for entry in reversed(entries):
+        needs.append(wanted)
+        leading = [place for place, own in enumerate(entry.stage.behind) if wanted & {*own}]
+        wanted = {*leading, *(source for source in wanted if source < 0)}
+    totals: Totals = {}
+    found: Totals = dict(enumerate(gradients))
+    for entry, need in zip(entries, reversed(needs), strict=True):
+        template, unpack = entry.stage.template, partial(_unpack_unless, spoiled, kept, entry)
+        ends = {
+            x: (stop, None) for x, stop in zip(entry.stage.sources, template.stops, strict=True)
+        }
+        ends = {source: end for source, end in ends.items() if source in need}
+        given = tuple(map(found.get, range(len(entry.forms))))
+        results = in_eager(
+            (template, unpack, entry.numbers), template.roots, given, [*ends.values()]
+        )
+        found = {source: g for source, g in zip(ends, results, strict=True) if g is not None}
+        for source in filter(lambda source: source < 0, found):
+            totals[source] = totals[source] + found[source] if source in totals else found[source]
+    return totals
+
+
 class _Contents(NamedTuple):
     """Of a log, but for its tensors. Only autograd may hold those, so that it can free them."""
 
@@ -112,21 +147,32 @@ class Staged(torch.autograd.Function):
         ctx.contents, saved, ctx.older, ctx.walk, ctx.places, blanks = made
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
+        ctx.versions = [*map(_private.version_of, saved)]
         return tuple([blank.detach() for blank in blanks])
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        left = vars(ctx).pop("left", None)
-        saved = [each.unpack() for each in left] if left else ctx.saved_tensors
+        left, spoiled = vars(ctx).pop("left", None), set()
+        try:
+            saved = [each.unpack() for each in left] if left else ctx.saved_tensors
+        except RuntimeError:  # one is overwritten, which this pass may not need
+            saved = [each.tensor for each in left] if left else _private.packed_by(ctx)
+            if saved is None or torch.is_grad_enabled():
+                raise
+            pairs = zip(saved, ctx.versions, strict=True)
+            spoiled = {_history.storage_of(x) for x, old in pairs if _private.version_of(x) != old}
         saves = any(True in stage.template.behind_saved for stage in ctx.contents.stages)
-        is_whole = saves and all(wanted_inputs(ctx))
-        if left if _private.keeps_graph() else not is_whole:
+        wanted = wanted_inputs(ctx)
+        if left if _private.keeps_graph() else not (saves and all(wanted)):
             # The engine frees all of them, where eager's frees only what this pass has used.
-            ctx.left = [Saved(tensor.detach(), _private.version_of(tensor)) for tensor in saved]
+            ctx.left = [*map(Saved, map(torch.Tensor.detach, saved), ctx.versions)]
         kept, given = ctx.contents.kept(saved), dict(zip(ctx.places, gradients, strict=True))
         gradients = tuple(map(given.get, range(ctx.places[-1] + 1)))
         if not ctx.older:
             return None, None
+        if spoiled:
+            totals = _around(spoiled, kept, {*compress(ctx.older, wanted)}, gradients)
+            return None, *map(totals.get, ctx.older)
         if torch.is_grad_enabled():
             return None, *_with_history(kept, ctx.older, gradients)
         totals, reached = ctx.walk(_begin, _step, kept, ctx.older, gradients)
@@ -151,9 +197,8 @@ def attach_log(
         walk = _followed.walk_back
     results = []
     for places, blanks in ends:
-        inputs = sorted({number for place in places for number in log.inputs_behind(place)})
-        older = {~number: log.older[~number] for number in inputs}
+        older = log.inputs_for(places)
         made = contents, saved, older, walk, places, blanks
         results += attach(Staged, made, *older.values() or [NO_INPUT])
-    vars(log).clear()
+    del log.steady, log.held
     return results

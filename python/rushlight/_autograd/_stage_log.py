@@ -40,6 +40,8 @@ class Stage:
     template: Template
     sources: list[int]  # by leaf: a result of the stage before, or ~n for the program's input n
     holes: list[Copied | Held | str]  # or a steady tensor's name
+    wholes: list[list[str]]  # by hole: the steady inputs in whose memory it lies
+    behind: list[list[int]]  # by result: the sources that its history leads to
     kinds: list[type]  # of its entry's numbers
     numbers: tuple[Any, ...]  # the template's
     copies: list[tuple[tuple[Any, ...], torch.dtype]]  # their shapes and dtypes
@@ -52,6 +54,11 @@ class Log(_core.StageLog):
         self.steady: dict[str, torch.Tensor] = {}
         self.older: dict[int, torch.Tensor] = {}  # the inputs that need gradients, by source
         self.held: dict[int, list[tuple[torch.Tensor, ...]]] = {}  # by stage, for each pass
+
+    def inputs_for(self, places: Sequence[int]) -> dict[int, torch.Tensor]:
+        """By source: those that these results of the last stage lead to."""
+        numbers = {number for place in places for number in self.inputs_behind(place)}
+        return {~number: self.older[~number] for number in sorted(numbers)}
 
 
 class Kept(NamedTuple):

@@ -95,9 +95,11 @@ class _Entry:
             and count <= (_MOST_COPIED if is_new else _MOST_COPIED_AGAIN)
         )
 
+    def wholes_of(self, tensor: torch.Tensor) -> list[Any]:
+        """Only they have the version counters that a backward pass checks."""
+        return [*map(self.name_of, self.inputs.get(_history.storage_of(tensor), ()))]
+
     def place_of(self, tensor: torch.Tensor) -> Copied | Held | str:
-        for whole in self.inputs.get(_history.storage_of(tensor), ()):
-            self.name_of(whole)  # which has the version counter that a backward pass checks
         if name := self.name_of(tensor):
             return name
         kind, kept = (Copied, self.copied) if self._is_small(tensor) else (Held, self.held)
@@ -132,13 +134,15 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
     copies = [(entry.logged(tensor.shape), tensor.dtype) for tensor in entry.copied]
     forms = [(entry.logged(x.shape), x.dtype, real(x).device) for x in results]
     kinds = [type(example(symbol)) for symbol in entry.symbols.values()]
-    number = next(_stage_numbers)
-    stage = Stage(number, template, [*sources.values()], holes, kinds, numbers, copies, forms)
+    behind = [[sources[n] for n in nodes_behind([x.grad_fn]) if n in sources] for x in results]
+    number, wholes = next(_stage_numbers), [*map(entry.wholes_of, saved)]
+    stage = Stage(
+        number, template, [*sources.values()], holes, wholes, behind, kinds, numbers, copies, forms
+    )
     _reverse.stages[number] = stage
     log = recording.probe(None, Log)
     given = log, tuple(entry.steady.values()), tuple(older.values()), tuple(entry.held)
     call: Any = _noter(stage, list(entry.steady), list(older)), given, {}
-    behind = [[sources[n] for n in nodes_behind([x.grad_fn]) if n in sources] for x in results]
     words = *entry.copied, *entry.symbols.values()
     recording.log_stage(log, number, behind, words, call, list(saved))
 
@@ -187,7 +191,7 @@ def _groups(session: Session, results: list[torch.Tensor]) -> list[list[int]]:
 
 
 def _vet_results(session: Session, results: list[torch.Tensor], places: list[int]) -> None:
-    """Between the tensors of a cut, and the inputs whose memory they share, no structure is left."""
+    """A cut leaves no structure among its tensors, or to the inputs whose memory they share."""
     carried = {_history.storage_of(session.cut[place][1]) for place in places}
     shared = carried.intersection(map(_history.storage_of, results))
     is_alone = len(places) == 1 or len(results) == 1
@@ -204,8 +208,12 @@ def attach_later(
     recording, spent = session.recording, _about_to_be_spent(session, results)
     if session.histories > len(results):
         recording.refuse("it hands on a leaf that it has made, after a loop with gradients")
+    log = recording.probe(None, Log)
     for result in (x for x in results if id(x) in spent):
-        session.substitutes[id(result)] = Deferred(_spent, (result,))
+        leaves = [node.variable for node in filter(is_leaf, nodes_behind([result.grad_fn]))]
+        older = [session.originals[id(leaf)] for leaf in leaves if id(leaf) in session.originals]
+        places = itertools.chain.from_iterable(_groups(session, [result]))
+        session.substitutes[id(result)] = Deferred(_spent, (result, log, tuple(places), *older))
     results = [x for x in results if id(x) not in spent]
     groups = _groups(session, results)
     _vet_results(session, results, [place for group in groups for place in group])
@@ -217,7 +225,7 @@ def attach_later(
         ends.append((tuple(group), tuple(blanks)))
     # The caller may write to these, which a backward pass has to notice.
     watched = tuple(filter(recording.is_saved, outputs))
-    given = recording.probe(None, Log), recording.hold(walk), watched, tuple(ends)
+    given = log, recording.hold(walk), watched, tuple(ends)
     attached = Deferred(_reverse.attach_log, given)
     for number, place in enumerate(itertools.chain.from_iterable(groups)):
         leaf = session.cut[place][0]
@@ -225,5 +233,6 @@ def attach_later(
     return _history.attach_later(session, results) if results else []
 
 
-def _spent(tensor: torch.Tensor) -> torch.Tensor:
-    return attach(Spent, (None, (tensor.detach(),)), _reverse.NO_INPUT)[0]  # type: ignore[no-any-return]
+def _spent(tensor: torch.Tensor, log: Log, places: Sequence[int], *older: torch.Tensor) -> Any:
+    inputs = *older, *log.inputs_for(places).values()
+    return attach(Spent, (None, (tensor.detach(),)), *inputs or [_reverse.NO_INPUT])[0]

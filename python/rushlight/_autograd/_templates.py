@@ -98,7 +98,7 @@ class Template:
         if not (session := active()):
             ends = [(stop, None) for stop in self.stops]
             with torch.no_grad():
-                return _in_eager((self, unpack, numbers), self.roots, gradients, ends)
+                return in_eager((self, unpack, numbers), self.roots, gradients, ends)
         session.refuse_anomaly_mode()
         given = [
             (r, stand_in(session, g))
@@ -121,7 +121,7 @@ class Template:
         return found
 
 
-def _in_eager(
+def in_eager(
     filling: tuple[Template, Unpack, Sequence[Any]],
     roots: Sequence[Any],
     gradients: Gradients,
@@ -168,7 +168,7 @@ class _Higher(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
         filling, results, ends = ctx.link
         roots = [r if r is not None and r.requires_grad else None for r in results]
-        return None, *_in_eager(filling, roots, gradients, ends)
+        return None, *in_eager(filling, roots, gradients, ends)
 
 
 def wanted_inputs(ctx: Any) -> list[bool]:
@@ -191,7 +191,7 @@ def _on_operators(ctx: Any, unpack: Unpack, gradients: Gradients) -> Gradients:
         # A result that its own node has saved is met again by a higher derivative, hooks and all.
         later += [(template.roots[root], unpack(hole)) for hole, root in template.saves_roots]
     filling, now = (template, unpack, ctx.numbers), list(compress(ends, wanted))
-    found = iter(_in_eager(filling, template.roots, gradients, now, later))
+    found = iter(in_eager(filling, template.roots, gradients, now, later))
     return tuple([next(found) if is_wanted else None for is_wanted in wanted])
 
 
