@@ -6,6 +6,7 @@ from torch import nn
 
 import rushlight
 from helpers import attempt, same_as_eager
+from rushlight._autograd import _templates
 
 SETTINGS = {"scale": 2.0}
 
@@ -105,3 +106,28 @@ def test_a_write_to_an_input_with_history(compile):
         (block(hidden).sum() + hidden.square().sum()).backward()
         yield hidden, stem
     yield attempt(block, torch.ones(4, requires_grad=True))
+
+
+def derivative(y, x):
+    return torch.autograd.grad(y, x, torch.ones_like(y), create_graph=True)[0]
+
+
+@same_as_eager(exact=False)
+def test_third_derivatives_of_a_compiled_network(compile):
+    layers = nn.Linear(2, 8), nn.Tanh(), nn.Linear(8, 8), nn.Softplus(), nn.Linear(8, 1), nn.Tanh()
+    network = nn.Sequential(*layers).double()
+    compiled = compile(network)
+    for _ in range(3):
+        x = torch.randn(5, 2, dtype=torch.float64, requires_grad=True)
+        slope = derivative(u := compiled(x), x)
+        u.register_hook(lambda gradient: gradient * 0.5)
+        (derivative(slope[:, 0], x) + u * slope).square().sum().backward()
+        yield slope, x, network
+
+
+def test_a_gradient_penalty_leaves_nothing_to_pytorch(monkeypatch):
+    monkeypatch.delattr(_templates, "in_eager")
+    critic = rushlight.compile(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)))
+    x = torch.randn(5, 3, requires_grad=True)
+    derivative(critic(x), x).norm(dim=1).sum().backward()
+    assert x.grad.abs().sum() > 0

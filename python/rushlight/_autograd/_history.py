@@ -20,7 +20,7 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 
 from rushlight._autograd._gradients import guard_gradient_dtype
-from rushlight._autograd._templates import Compiled, Spent, Template, attach
+from rushlight._autograd._templates import Compiled, Spent, Template, attach, blank
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import (
     Edge,
@@ -49,11 +49,6 @@ def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
     with torch.inference_mode(inference):
         layout = tensor.dtype, tensor.shape, tensor.stride()
         return strided_view(tensor, *layout, 0, tensor.is_conj(), tensor.is_neg())
-
-
-def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Stands for a value of which the graph needs only the form."""
-    return torch.empty((), dtype=dtype, device=device).expand(shape)
 
 
 def blank_like(edge: Edge) -> Deferred:
@@ -153,7 +148,8 @@ class Templates:
             session.committer.ask_for(session.hook_site)
             self.refuse("through hooks or checkpoints that it sets up itself")
         session.refuse_anomaly_mode()
-        self.nodes = list(nodes_behind([result.grad_fn for result in results]))
+        ends = {node for node, _ in session.older_edges}
+        self.nodes = list(nodes_behind([result.grad_fn for result in results], ends.__contains__))
         self.contexts: set[Any] = set()  # whose attributes differ from call to call
         for node in self.nodes:
             self._check(node)
@@ -238,10 +234,11 @@ class _Attacher:
         self.parents: dict[Edge, Edge] = {}  # of the views that are made again as views
         self.read_only: set[Edge] = set()
         self.lone_views: set[Edge] = set()  # whose bases nobody else can reach
-        self._find_views(results)
+        if not session.gives_gradients:
+            self._find_views(results)
         self.values: dict[Edge, Any] = {
             key_of(tensor): tensor for tensor in session.recording.inputs() if tensor.grad_fn
-        }
+        } | session.older_edges
 
     def _is_end(self, node: Any) -> bool:
         return is_leaf(node) or self.session.is_older_node(node)
@@ -322,7 +319,11 @@ class _Attacher:
         for edge in self.tensors:
             wanted[edge[0]][edge] = None
         groups = []
-        for nodes in reversed(partition(dict.fromkeys(wanted), self._is_end)):
+        if self.session.gives_gradients:
+            parts = [[*nodes_behind([*wanted], self._is_end)]]
+        else:
+            parts = partition(dict.fromkeys(wanted), self._is_end)
+        for nodes in reversed(parts):
             roots = [edge for node in nodes for edge in wanted[node]]
             inside = set(nodes)
             out = {e: None for node in nodes for e in edges_from(node) if e[0] not in inside}
@@ -347,6 +348,7 @@ class _Attacher:
                 for item in templates.saved[node] or ()
                 if item in template.holes and real(item.tensor).is_set_to(real(x))
             ][:1]
+            template.met_again = {group.roots[root]: hole for hole, root in template.saves_roots}
             values = *templates.numbers, *(dict(vars(node)) for node in template.contexts)
             made = self.session.recording.hold(template), results, saved, values
             call: tuple[Any, ...] = Compiled, made

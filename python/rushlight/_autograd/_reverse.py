@@ -15,7 +15,7 @@ import torch
 
 from rushlight._autograd import _history
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage, read_entry
-from rushlight._autograd._templates import Compiled, attach, in_eager, wanted_inputs
+from rushlight._autograd._templates import Compiled, attach, blank, in_eager, wanted_inputs
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed
@@ -79,7 +79,7 @@ def _with_history(kept: Kept, older: dict[int, torch.Tensor], gradients: Gradien
     aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
     carried: Sequence[torch.Tensor] = ()
     for stage, saved, numbers, forms, _ in reversed([*_entries(kept)]):
-        blanks = tuple(_history.blank(*form).detach() for form in forms)
+        blanks = tuple(blank(*form).detach() for form in forms)
         leaves = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in stage.sources]
         carried = attach(Compiled, (stage.template, blanks, saved, numbers), *leaves)
     given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]

@@ -7,10 +7,12 @@ template: a function like any other, compiled when it is first needed.
 
 from __future__ import annotations
 
+import operator
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -20,11 +22,19 @@ from torch.autograd.graph import GradientEdge
 
 from rushlight._operators._modes import PlainMode
 from rushlight._torch import _private
-from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
+from rushlight._torch._autograd_graph import (
+    Edge,
+    Gradients,
+    differentiate,
+    edge_of,
+    edges_from,
+    is_leaf,
+    nodes_behind,
+)
 from rushlight._trace import _followed
 from rushlight._trace._saved import OVERWRITTEN, Saved
-from rushlight._trace._session import Session, active, recording_lock
-from rushlight._trace._symbols import Node, example, is_symbol
+from rushlight._trace._session import Deferred, Session, active, recording_lock
+from rushlight._trace._symbols import Node, example, is_symbol, pinned
 from rushlight._trace._tensors import stand_in
 
 Unpack = Callable[[int], torch.Tensor]
@@ -60,6 +70,11 @@ class Template:
     size: int  # in nodes of autograd
     saves_roots: list[tuple[int, int]] = field(default_factory=list)  # a hole and the root in it
     backward: Any = None
+    under_create_graph: Any = None  # likewise, but its results have a history
+    # By their roots: those of the same nodes, for gradients that arrive at what the nodes save.
+    inner: dict[tuple[Edge, ...], Template] = field(default_factory=dict)
+    blanks: list[torch.Tensor] = field(default_factory=list)  # for the roots of such a one
+    met_again: dict[Edge, int] = field(default_factory=dict)  # `saves_roots`, which those keep
 
     @contextmanager
     def filled(
@@ -99,6 +114,17 @@ class Template:
             ends = [(stop, None) for stop in self.stops]
             with torch.no_grad():
                 return in_eager((self, unpack, numbers), self.roots, gradients, ends)
+        return self._record(session, unpack, numbers, gradients, self.stops)
+
+    def _record(
+        self,
+        session: Session,
+        unpack: Unpack,
+        numbers: Sequence[Any],
+        gradients: Gradients,
+        stops: Sequence[GradientEdge],
+        create: bool = False,
+    ) -> Gradients:
         session.refuse_anomaly_mode()
         given = [
             (r, stand_in(session, g))
@@ -113,12 +139,92 @@ class Template:
         )
         unrecorded(filling.__enter__)
         try:
-            found = differentiate(given, self.stops, False, unrecorded=unrecorded)
+            found = differentiate(given, stops, create, unrecorded=unrecorded)
         finally:
             unrecorded(filling.__exit__, None, None, None)
         if before != [[*map(id, own.values())] for own in attributes]:
             session.recording.refuse("a custom function's backward changes its context")
         return found
+
+    def differentiate_with_history(self, ctx: Any, wanted: int, *values: Any) -> Gradients:
+        """Compiled for `create_graph=True`. `wanted` has a bit for each stop."""
+        saved, gradients = values[: len(self.holes)], values[len(self.holes) :]
+        if not (session := active()):
+            return _on_operators(ctx, _unpacker(saved), gradients)
+        wanted = pinned(wanted)
+        flags = [bool(wanted >> place & 1) for place in range(len(self.stops))]
+        stops = [*compress(self.stops, flags)]
+        found = self._record(session, saved.__getitem__, (), gradients, stops, True)
+        session.recording.unrecorded(self._link, session, ctx, saved, found)
+        rest = iter(found)
+        return tuple([next(rest) if flag else None for flag in flags])
+
+    def _link(self, session: Session, ctx: Any, saved: Sequence[Any], found: Gradients) -> None:
+        """The new history leads into this template. Says what a run has in place of each edge."""
+        session.gives_gradients = True
+        results = [x for x in found if x is not None and x.grad_fn]
+        bases = [base for x in results if (base := _private.base_of(x)) is not None]
+        if any(x.grad_fn and session.is_older_node(x.grad_fn) for x in (*results, *bases)):
+            session.recording.refuse("a gradient is a tensor that its forward has saved")
+        nodes = nodes_behind([x.grad_fn for x in results], session.is_older_node)
+        stops = {stop[:2]: place for place, stop in enumerate(self.stops)}
+        inside = []
+        for edge in dict.fromkeys(edge for node in nodes for edge in edges_from(node)):
+            if edge in stops and is_leaf(edge[0]):
+                session.substitutes[id(edge[0].variable)] = Deferred(_input_of, (ctx, stops[edge]))
+            elif edge in stops:
+                session.older_edges[edge] = Deferred(_input_of, (ctx, stops[edge]))
+            elif edge in self.met_again:
+                session.older_edges[edge] = saved[self.met_again[edge]]
+            elif session.is_older_node(edge[0]):
+                inside.append(edge)
+        if not inside:
+            return
+        roots = tuple(sorted(inside, key=lambda edge: (_private.sequence_number(edge[0]), edge[1])))
+        if roots not in self.inner:
+            inner = self.inner[roots] = replace(
+                self,
+                roots=[GradientEdge(*edge) for edge in roots],
+                saves_roots=[],
+                splits=True,
+                under_create_graph=None,
+                inner={},
+                blanks=[blank(*_private.form_of(*edge)) for edge in roots],
+            )
+            inner.backward = self.backward._capture.compile_beside(inner.differentiate)
+        blanks = Deferred(_inner_results, (ctx, session.recording.hold(self.inner[roots]), *saved))
+        for place, edge in enumerate(roots):
+            session.older_edges[edge] = Deferred(operator.getitem, (blanks, place))
+
+
+def _input_of(ctx: Any, place: int) -> Any:
+    return ctx.inputs[place]
+
+
+def _inner_results(ctx: Any, inner: Template, *saved: torch.Tensor) -> Any:
+    """Stand for the inner template's roots. All the passes of one forward share them."""
+    known = vars(ctx).setdefault("inner", {})
+    results = [reference() for reference in known.get(inner, ())]
+    if not results or any(result is None for result in results):
+        blanks = tuple([form.detach() for form in inner.blanks])
+        results = attach(Compiled, (inner, blanks, saved, ()), *ctx.inputs)
+        known[inner] = [*map(weakref.ref, results)]
+    return results
+
+
+def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Stands for a value of which the graph needs only the form."""
+    return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
+
+
+def _compiled_with_history(template: Template) -> Any:
+    """None where only PyTorch's operators will do."""
+    if template.nodes or template.calls_python or not template.is_whole:
+        return None
+    if not template.under_create_graph:
+        capture = template.backward._capture
+        template.under_create_graph = capture.compile_beside(template.differentiate_with_history)
+    return template.under_create_graph
 
 
 def in_eager(
@@ -138,7 +244,7 @@ def in_eager(
         for r, g in zip(roots, gradients, strict=True)
         if g is not None and r is not None
     ]
-    with Template.filled(*filling), PlainMode():
+    with Template.filled(*filling), PlainMode() if filling[0].nodes else nullcontext():
         own = [root.node for root in filling[0].roots]
         results = differentiate(given, [stop for stop, _ in ends], create, own)
     if not create:
@@ -189,7 +295,7 @@ def _on_operators(ctx: Any, unpack: Unpack, gradients: Gradients) -> Gradients:
     later = [end for end, is_wanted in zip(ends, wanted, strict=True) if not is_wanted]
     if torch.is_grad_enabled():
         # A result that its own node has saved is met again by a higher derivative, hooks and all.
-        later += [(template.roots[root], unpack(hole)) for hole, root in template.saves_roots]
+        later += [(GradientEdge(*edge), unpack(hole)) for edge, hole in template.met_again.items()]
     filling, now = (template, unpack, ctx.numbers), list(compress(ends, wanted))
     found = iter(in_eager(filling, template.roots, gradients, now, later))
     return tuple([next(found) if is_wanted else None for is_wanted in wanted])
@@ -224,6 +330,9 @@ class Compiled(torch.autograd.Function):
         if is_partial and template.splits and not _private.keeps_graph():
             # The engine will free all of them, where eager's frees only a part.
             ctx.left = _unpacker([tensor.detach() for tensor in saved])
+        if torch.is_grad_enabled() and (compiled := _compiled_with_history(template)):
+            wanted = sum(flag << place for place, flag in enumerate(wanted_inputs(ctx)))
+            return None, *compiled(ctx, wanted, *saved, *gradients)
         if (
             torch.is_grad_enabled()
             or not template.is_whole

@@ -150,6 +150,13 @@ class Capture(_core.Capture):
         self.parts.append(function._capture)
         return function
 
+    def compile_beside(self, original: Callable[..., Any]) -> _core.Function:
+        """Another backward pass of the same forward as this one."""
+        function = self._compile_part(original, self, self.allowance)
+        function._capture.forward = self.forward
+        self.parts.append(function._capture)
+        return function
+
     def compiled_walk(self, forward: _core.Variant) -> _core.Function:
         """The backward through the stages of all its programs."""
         if not self.paths.walk:

@@ -110,6 +110,9 @@ class Session:
     last_saved: Callable[[], Saved | None] = lambda: None  # weakly
     holes: list[Saved] = field(default_factory=list)  # of its templates
     contexts: list[Any] = field(default_factory=list)  # likewise, of custom functions
+    gives_gradients: bool = False  # to the engine, which needs no structure among them
+    # For the edges by which a compiled backward's own history leads into its template.
+    older_edges: dict[Any, Any] = field(default_factory=dict)
     template_leaves: list[torch.Tensor] = field(default_factory=list)
     compile_backward: Any = None
     compiled_walk: Any = None  # gives the function's backward through stages
