@@ -149,8 +149,9 @@ def test_a_segment_that_only_calls_the_host_stays_in_a_function_that_gains():
 
 
 def test_a_network_under_create_graph_gives_way_to_python():
+    """Its sizes vary, so that its higher derivatives are not compiled."""
     net = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1))
-    compiled, x = compile(net), torch.randn(5, 2, requires_grad=True)
+    compiled, x = compile(net, dynamic=True), torch.randn(5, 2, requires_grad=True)
 
     def curvature(model):
         (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)

@@ -269,9 +269,10 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
             T.FOLLOWED,
             _introspection.in_its_frame(function),
         )
-        for function in (dir, eval, exec, breakpoint, sys.settrace, sys.setprofile)
+        for function in (eval, exec, breakpoint, sys.settrace, sys.setprofile)
     },
     ("sys", "_getframe"): (T.READS, _introspection.get_frame),
+    ("builtins", "dir"): (T.FOLLOWED, _introspection.list_names),
     ("builtins", "locals"): (T.FOLLOWED, _introspection.local_variables),
     ("builtins", "globals"): (T.FOLLOWED, _introspection.global_variables),
     ("builtins", "min"): (T.READS, _objects.calling_back(use.extreme(min), None, "key")),

@@ -80,6 +80,20 @@ def in_its_frame(function: Any) -> Callable[..., Any]:
     return lambda *_, **__: _leave_whole_call(function.__name__)
 
 
+def _names_in(cls: type) -> str:
+    return "\0".join(dir(cls))
+
+
+def list_names(*args: Any) -> list[str]:
+    """`dir`"""
+    recording = current().recording
+    if not args:
+        _leave_whole_call("dir")
+    if not (isinstance(args[0], type) and type(args[0]).__dir__ is type.__dir__):  # type: ignore[comparison-overlap]
+        recording.ask_for_python("it calls dir on an object that is no plain class")
+    return recording.probe(args[0], _names_in).split("\0")
+
+
 class _Place:
     """Stands for a frame of the call, of which the path fixes the file and the line."""
 
