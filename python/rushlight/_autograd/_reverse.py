@@ -20,7 +20,7 @@ from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed
 from rushlight._trace._saved import OVERWRITTEN, Saved
-from rushlight._trace._session import active
+from rushlight._trace._session import active, current
 from rushlight._trace._symbols import fresh, is_symbol
 
 Totals = dict[int, Any]  # by source
@@ -52,6 +52,20 @@ def _begin(kept: Kept, older: dict[int, torch.Tensor]) -> tuple[Any, Totals, Any
     return end, totals, torch.zeros(len(older), dtype=torch.bool, device="cpu")
 
 
+def _apart(gradients: list[Any]) -> list[Any]:
+    """Each in row-major memory of its own, so that turns end in few states."""
+    storages: set[int] = set()
+    for place, gradient in enumerate(gradients):
+        if gradient is None:
+            continue
+        is_view = current().recording.unrecorded(_private.base_of, gradient) is not None
+        storage = current().recording.unrecorded(_history.storage_of, gradient)
+        if is_view or storage in storages or gradient.is_contiguous() is not True:
+            gradients[place] = gradient.clone(memory_format=torch.contiguous_format)
+        storages.add(storage)
+    return gradients
+
+
 def _step(kept: Kept, end: Any, carried: Gradients, totals: Totals, reached: Any) -> Any:
     stage, saved, numbers, forms, start = _entry_before(kept, end)
     template, given = stage.template, [*carried, *[None] * len(forms)][: len(forms)]
@@ -63,8 +77,8 @@ def _step(kept: Kept, end: Any, carried: Gradients, totals: Totals, reached: Any
     if reached is not None and any(marks := [source in pairs for source in totals]):
         reached = reached | torch.tensor(marks, device="cpu")
     count = max([-1, *pairs]) + 1
-    earlier = [pairs[place].contiguous() if place in pairs else None for place in range(count)]
-    return start, earlier, reached
+    earlier = [*map(pairs.get, range(count))]
+    return start, _apart(earlier) if active() else earlier, reached
 
 
 def _entries(kept: Kept) -> Iterator[Entry]:

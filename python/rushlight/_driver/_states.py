@@ -187,7 +187,7 @@ class Driver:
 
     def _overdraft(self, extended: _core.Variant | None) -> State | None:
         capture = self.capture
-        if capture.is_new or not capture.budget.is_spent():
+        if capture.is_new or capture.recordings < capture.advance or not capture.budget.is_spent():
             return None
         if capture.budget.unlimited:
             capture.note_overdraft(self.call, extended)

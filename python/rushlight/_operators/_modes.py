@@ -147,8 +147,11 @@ class PlainMode(_private.DispatchMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        args, kwargs = _private.tree_map(lambda x: real(example(x)), (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return func(*_plain(args), **{key: _plain(x) for key, x in (kwargs or {}).items()})
+
+
+def _plain(value: Any) -> Any:
+    return [*map(_plain, value)] if type(value) in (list, tuple) else real(example(value))
 
 
 def _with_standins(session: Session, value: Any) -> Any:

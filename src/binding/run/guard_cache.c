@@ -32,8 +32,25 @@ static bool watch(builder *build, int slot, rush_guard_cache_action action) {
     uint64_t version = rush_seen_version(action, build->slots[slot]);
     if (!version) return false;
     rely_on(build, slot);
-    add_step(build, (rush_guard_cache_step){action, slot, build->slots[slot], version});
+    add_step(build, (rush_guard_cache_step){action, slot, build->slots[slot], {version}});
     return note->seen[action] = true;
+}
+
+static bool watch_field(builder *build, const rush_probe *probe, PyObject *const *field) {
+    if (*field && (probe->expects != RUSH_EXPECT_IDENTICAL || *field != probe->expected))
+        return false;
+    add_step(build,
+             (rush_guard_cache_step){RUSH_SEE_FIELD, probe->owner, *field, {.field = field}});
+    return true;
+}
+
+static bool watch_function(builder *build, const rush_probe *probe,
+                           const PyFunctionObject *function) {
+    const PyObject *name = PyDescr_NAME(probe->key);
+    if (name == RUSH_NAME("__code__")) return watch_field(build, probe, &function->func_code);
+    if (name == RUSH_NAME("__defaults__"))
+        return watch_field(build, probe, &function->func_defaults);
+    return name == RUSH_NAME("__globals__") || name == RUSH_NAME("__closure__"); /* read-only */
 }
 
 /* Adds what shows that the probe would find its value again, if anything can. */
@@ -49,6 +66,10 @@ static bool vouch_for(builder *build, const rush_probe *probe) {
     case RUSH_AT_DICT: return watch(build, probe->owner, RUSH_SEE_INSTANCE);
     case RUSH_AT_ITEM: return watch(build, probe->owner, RUSH_SEE_DICT);
     case RUSH_AT_CLASS: return watch(build, probe->owner, RUSH_SEE_CLASS);
+    case RUSH_AT_MEMBER:
+        return known && PyFunction_Check(owner) &&
+               watch_function(build, probe, (PyFunctionObject *)owner);
+    case RUSH_AT_CELL: return known && watch_field(build, probe, &((PyCellObject *)owner)->ob_ref);
     case RUSH_AT_INDEX: return fixed;
     /* An OrderedDict can be reordered without a new version. */
     case RUSH_AT_CONTENTS:
@@ -77,12 +98,12 @@ static void plan_probe(builder *build, int slot) {
     note->step = build->cache->steps.count;
     build->cache->known[slot] = value;
     if (!note->known)
-        add_step(build, (rush_guard_cache_step){RUSH_LOAD_ANY, slot, value, 0});
+        add_step(build, (rush_guard_cache_step){RUSH_LOAD_ANY, slot, value, {0}});
     else if (needs_checking(build, probe))
-        add_step(build, (rush_guard_cache_step){RUSH_USE_KNOWN, slot, value, 0});
+        add_step(build, (rush_guard_cache_step){RUSH_USE_KNOWN, slot, value, {0}});
     else if (probe->expects == RUSH_EXPECT_TYPE &&
              !PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_IMMUTABLETYPE))
-        add_step(build, (rush_guard_cache_step){RUSH_SEE_TYPE, slot, probe->expected, 0});
+        add_step(build, (rush_guard_cache_step){RUSH_SEE_TYPE, slot, probe->expected, {0}});
 }
 
 void rush_guard_cache_build(rush_guards *guards, PyObject *const *slots) {

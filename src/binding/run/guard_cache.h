@@ -11,6 +11,7 @@ typedef enum {
     RUSH_SEE_DICT,
     RUSH_SEE_INSTANCE,
     RUSH_SEE_CLASS,
+    RUSH_SEE_FIELD, /* `field` still holds `object`, which is NULL or which a guard keeps alive */
     RUSH_SEE_TYPE,  /* the object in the slot still has the class `object` */
     RUSH_USE_KNOWN, /* the slot's value is known, but must be checked or held */
     RUSH_LOAD_SAME, /* later steps rely on the probe finding `object` again */
@@ -21,7 +22,10 @@ typedef struct {
     rush_guard_cache_action action;
     int slot;
     PyObject *object;
-    uint64_t version;
+    union {
+        uint64_t version;
+        PyObject *const *field;
+    };
 } rush_guard_cache_step;
 
 /* It holds no references. The steps are in an order in which each one shows that the objects of

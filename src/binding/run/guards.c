@@ -364,6 +364,10 @@ static verdict check_by_cache(checker *check, PyObject *const *arguments) {
                 probes[step->slot].surprises++ >= RUSH_MOST_SURPRISES;
             return UNSURE;
         }
+        if (step->action == RUSH_SEE_FIELD) {
+            if (*step->field == step->object) continue;
+            return UNSURE;
+        }
         if (step->action == RUSH_SEE_TYPE) {
             if ((PyObject *)Py_TYPE(check->slots[step->slot]) == step->object) continue;
             return UNSURE;
