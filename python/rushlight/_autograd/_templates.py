@@ -169,8 +169,8 @@ class Template:
         nodes = nodes_behind([x.grad_fn for x in results], session.is_older_node)
         stops = {stop[:2]: place for place, stop in enumerate(self.stops)}
         inside = []
-        edge: Edge
-        for edge in dict.fromkeys(edge for node in nodes for edge in edges_from(node)):
+        edges: list[Any] = [edge for node in nodes for edge in edges_from(node)]
+        for edge in dict.fromkeys(edges):
             if edge in stops and is_leaf(edge[0]):
                 session.substitutes[id(edge[0].variable)] = Deferred(_input_of, (ctx, stops[edge]))
             elif edge in stops:

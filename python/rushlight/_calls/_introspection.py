@@ -89,7 +89,7 @@ def list_names(*args: Any) -> list[str]:
     recording = current().recording
     if not args:
         _leave_whole_call("dir")
-    if not (isinstance(args[0], type) and type(args[0]).__dir__ is type.__dir__):  # type: ignore[comparison-overlap]
+    if not (isinstance(args[0], type) and type(args[0]).__dir__ is type.__dir__):
         recording.ask_for_python("it calls dir on an object that is no plain class")
     return recording.probe(args[0], _names_in).split("\0")
 

@@ -36,7 +36,6 @@ from rushlight._weak import WeakTable
 
 MANY_NODES = 4000  # of a program that has only set something up, and is not worth its memory
 MOST_FIRST_RECORDINGS = 24  # that count as the first program
-WALKS_IN_ADVANCE = 6  # since without its rolled backward, a rolled loop may lose to eager
 MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do not pay
 
 Miss = tuple[int, Any, Any]
@@ -77,7 +76,6 @@ class Capture(_core.Capture):
 
     budget: Budget
     is_new: bool
-    advance = 0  # the recordings that it may make on an empty budget, and pay off later
 
     def __init__(
         self,
@@ -163,7 +161,6 @@ class Capture(_core.Capture):
         """The backward through the stages of all its programs."""
         if not self.paths.walk:
             self.paths.walk = self.compile_backward(forward, _followed.walk_back)
-            self.paths.walk._capture.advance = WALKS_IN_ADVANCE
         return self.paths.walk
 
     def note_pass_on_operators(self, nodes: int) -> None:

@@ -187,7 +187,7 @@ class Driver:
 
     def _overdraft(self, extended: _core.Variant | None) -> State | None:
         capture = self.capture
-        if capture.is_new or capture.recordings < capture.advance or not capture.budget.is_spent():
+        if capture.is_new or not capture.budget.is_spent():
             return None
         if capture.budget.unlimited:
             capture.note_overdraft(self.call, extended)
@@ -271,7 +271,7 @@ class Driver:
     def _misjoined(self, outcome: Outcome) -> State:
         """Gives up a guess that joins have made, with the variant that rests on it."""
         capture, site = self.capture, outcome.data
-        if site in list(Staging):
+        if capture.paths.staging < site <= Staging.NEVER:
             capture.paths.change_staging(Staging(site))
             capture.hints.detached |= capture.paths.staged
             capture.hints.python_sites.clear()  # a backward pass is one only in stages

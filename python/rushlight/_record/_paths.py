@@ -20,10 +20,7 @@ class Staging(enum.IntEnum):
     """Whether autograd history is cut at joins: see _autograd/_stages.py. To blame one of these is
     to ask for it. A function goes only forward in this order."""
 
-    NOT_YET = 0
-    BRANCHES = 1
-    LOOPS = 2
-    NEVER = 3
+    NOT_YET, BRANCHES, LOOPS, NEVER = range(1 << 32, (1 << 32) + 4)  # which no other site is
 
 
 @dataclasses.dataclass
