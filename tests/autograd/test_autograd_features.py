@@ -1,8 +1,12 @@
 """What a function may do to autograd itself and still be a program."""
 
+import weakref
+from unittest import mock
+
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import rushlight
 from helpers import attempt, same_as_eager
@@ -131,3 +135,40 @@ def test_a_gradient_penalty_leaves_nothing_to_pytorch(monkeypatch):
     x = torch.randn(5, 3, requires_grad=True)
     derivative(critic(x), x).norm(dim=1).sum().backward()
     assert x.grad.abs().sum() > 0
+
+
+def blocks():
+    return [nn.Sequential(nn.Linear(8, 8), nn.Dropout(0.3), nn.BatchNorm1d(8)) for _ in range(3)]
+
+
+def through_checkpoints(layers, x, reentrant=False):
+    for layer in layers:
+        x = checkpoint(lambda x, layer=layer: layer(x).tanh().sin(), x * 2, use_reentrant=reentrant)
+    return x.sum()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@same_as_eager(exact=False)
+def test_checkpoints_with_the_backward_outside(compile, reentrant):
+    layers, compiled = nn.ModuleList(blocks()).double(), compile(through_checkpoints)
+    for _ in range(3):
+        x = torch.randn(5, 8, dtype=torch.float64, requires_grad=True)
+        compiled(layers, x, reentrant).backward()
+        yield x, layers
+
+
+def test_a_checkpointed_function_is_native_and_saves_only_its_input():
+    layers, compiled = blocks(), rushlight.compile(through_checkpoints, fullgraph=True)
+    compiled(layers, torch.randn(5, 8)).backward()
+    made = []
+    real = _templates.Compiled.forward
+
+    def forward(ctx, parts, *inputs):
+        made.extend(weakref.ref(x.untyped_storage()) for x in parts[2] if x.shape == (5, 8))
+        return real(ctx, parts, *inputs)
+
+    with mock.patch.object(_templates.Compiled, "forward", forward):
+        result = compiled(layers, torch.randn(5, 8))
+    assert len(made) >= 12 and sum(reference() is not None for reference in made) <= 3
+    result.backward()
+    assert compiled._capture.checkpointed._capture.eager_calls == 0

@@ -166,7 +166,7 @@ def test_a_scheduler_outside_the_step(compile):
 
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("whole_step", [False, True])
-@same_as_eager(exact=False, may_fall_back=True)
+@same_as_eager(exact=False)
 def test_dropout_under_checkpoint(compile, reentrant, whole_step):
     model = network(nn.Dropout(0.5))
 

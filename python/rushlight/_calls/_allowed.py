@@ -25,7 +25,7 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _gradients
-from rushlight._calls import _addresses, _introspection, _memoized, _objects, _text
+from rushlight._calls import _addresses, _checkpoints, _introspection, _memoized, _objects, _text
 from rushlight._calls import _replacements as use
 from rushlight._core import Treatment
 from rushlight._torch import _private
@@ -371,6 +371,7 @@ def python_replacements() -> dict[int, Answer]:
         below: (T.FOLLOWED, use.draw_below(below)),
         random.Random.choice: (T.READS, use.choose_from),
         inspect.unwrap(torch.manual_seed): (T.FOLLOWED, use.seed_torch),
+        _checkpoints.USUAL: (T.FOLLOWED, _checkpoints.replacement),
         torch.cond: (T.FOLLOWED, _followed.cond),
         torch.while_loop: (T.FOLLOWED, _followed.while_loop),
         _private.function_apply: (T.FOLLOWED, _gradients.apply_function),

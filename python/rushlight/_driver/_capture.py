@@ -114,6 +114,7 @@ class Capture(_core.Capture):
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}
         self.recursive: dict[Any, _core.Function] = {}  # by the function that it calls
+        self.checkpointed: _core.Function | None = None
         self.variants.clear()
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
@@ -170,8 +171,8 @@ class Capture(_core.Capture):
             self.budget.note_waste(forward, nodes * _budget.TEMPLATE_NODE, reason)
 
     def every_segment(self) -> list[Capture]:
-        others = *self.segments.values(), *self.recursive.values()
-        return [self, *(function._capture for function in others)]
+        others = *self.segments.values(), *self.recursive.values(), self.checkpointed
+        return [self, *(function._capture for function in others if function)]
 
     def served_variants(self) -> list[_core.Variant]:
         """Those that calls try before they come here."""
@@ -198,6 +199,12 @@ class Capture(_core.Capture):
         self.first.recursive[function] = _core.Function(
             function, capture, capture.served_variants()
         )
+
+    def checkpointed_part(self) -> _core.Function:
+        first = self.first
+        if not first.checkpointed:
+            first.checkpointed = self._compile_part(_followed.forward, self, self.allowance)
+        return first.checkpointed
 
     def committer_for(self, session: _session.Session) -> Committer:
         session.recording.recursive = self.first.recursive

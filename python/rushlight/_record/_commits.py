@@ -34,6 +34,9 @@ class Segments(Protocol):
     def compile_apart(self, function: Any) -> None:
         """From now on each call of it is a commit point, and runs programs of its own."""
 
+    def checkpointed_part(self) -> _core.Function:
+        """Calls its first argument with the others."""
+
 
 def _nothing() -> None:
     """A call in which handlers run, and other threads."""
