@@ -67,6 +67,19 @@ def rollout(compile):
     return roll_out, roll_out, 10
 
 
+def gradient_through_a_loop(compile):
+    stiffness = torch.tensor(1.0, requires_grad=True)
+
+    @compile
+    def slope():
+        x = torch.zeros(64)
+        for _ in range(2000):
+            x = x + 0.001 * (stiffness * x - x**3) + 0.02 * torch.randn(64)
+        return torch.autograd.grad(x.square().mean(), stiffness)
+
+    return slope, slope, 10
+
+
 def seconds(call, count):
     began = time.perf_counter()
     for _ in range(count):
@@ -77,7 +90,8 @@ def seconds(call, count):
 def main():
     warnings.simplefilter("ignore", rushlight.FallbackWarning)  # the whole step runs by regions
     print(f"{'program':28}{'recordings':>11}{'first call':>12}{'call':>12}{'over eager':>12}")
-    for build in (skipped_layers, rollout, training_a_compiled_model, a_compiled_training_step):
+    training = training_a_compiled_model, a_compiled_training_step, gradient_through_a_loop
+    for build in (skipped_layers, rollout, *training):
         torch.manual_seed(0)
         _, eager, count = build(lambda function: function)
         compiled, call, _ = build(rushlight.compile)

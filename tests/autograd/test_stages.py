@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import rushlight
-from helpers import attempt, same_as_eager
+from helpers import attempt, fallbacks, same_as_eager
 
 
 class LayerDrop(nn.Module):
@@ -122,16 +122,26 @@ def test_overwriting_what_an_earlier_stage_saved_fails_as_in_eager(compile):
         yield type(attempt(result.sum().backward)).__name__
 
 
-@same_as_eager(exact=False, recordings=35)
-def test_a_backward_pass_inside(compile):
-    model = LayerDrop(*MODELS["residual"])
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+def test_a_whole_training_step_runs_its_model_as_a_region():
+    def train(compile):
+        torch.manual_seed(0)
+        model = LayerDrop(*MODELS["residual"])
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 
-    def step(x):
-        optimizer.zero_grad()
-        model(x).square().mean().backward()
+        @compile
+        def step(x):
+            optimizer.zero_grad()
+            model(x).square().mean().backward()
+            optimizer.step()
 
-    step = compile(step, backend="reference")
-    for _ in range(40):
-        step(batch().detach())
-        yield optimizer.step(), model
+        for _ in range(120):
+            step(batch().detach())
+        return step, list(model.parameters())
+
+    _, expected = train(lambda function: function)
+    with fallbacks() as found:
+        step, weights = train(rushlight.compile(backend="reference"))
+    torch.testing.assert_close(weights, expected)
+    assert len(found) == 1
+    (region,) = [region for region in step._capture.regions if region.name == "LayerDrop"]
+    assert region.capture.eager_calls == 0

@@ -25,3 +25,9 @@ def test_example_runs_natively(name, capsys):
     assert "as in eager" in output
     assert "eager_calls=0" in output
     assert "host_ops=[]" in output
+
+
+def test_a_controller_learns_through_a_rolled_loop(capsys):
+    output = output_of("train_controller", capsys)
+    assert "eager_calls=0" in output
+    assert "rushlight.stage" in output

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight._autograd import _history
-from rushlight._autograd._stage_log import Entry, Kept, Log, Stage, read_entry
-from rushlight._autograd._templates import Compiled, attach, blank, in_eager, wanted_inputs
+from rushlight._autograd._stage_log import Entry, Kept, Log, Stage
+from rushlight._autograd._templates import Compiled, attach, in_eager, wanted_inputs
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed
@@ -35,17 +35,17 @@ _USUAL_DTYPES = torch.int64, torch.float64, torch.float32, torch.bool
 
 
 def _entry_before(kept: Kept, end: Any) -> Entry:
-    number: Any = kept.stores[torch.int64][end - 1].item()
+    number = kept.word(end - 1, int)
     if session := active():
         number = session.recording.pin(number.node.id) if is_symbol(number) else number
-        return read_entry(kept, session.recording.unrecorded(stages.__getitem__, number), end)
-    return read_entry(kept, stages[number], end)
+        return Entry(kept, session.recording.unrecorded(stages.__getitem__, number), end)
+    return Entry(kept, stages[number], end)
 
 
 def _begin(kept: Kept, older: dict[int, torch.Tensor]) -> tuple[Any, Totals, Any]:
     """In a program every total exists from the start, or each set of them would take a loop."""
     if not (session := active()):
-        return kept.stores[torch.int64].shape[0], dict.fromkeys(older), None
+        return kept.open_to_python(), dict.fromkeys(older), None
     session.recording.expose((kept, older))
     totals = {source: torch.zeros_like(tensor) for source, tensor in older.items()}
     end = fresh(kept.stores[torch.int64].shape[0])
@@ -67,22 +67,23 @@ def _apart(gradients: list[Any]) -> list[Any]:
 
 
 def _step(kept: Kept, end: Any, carried: Gradients, totals: Totals, reached: Any) -> Any:
-    stage, saved, numbers, forms, start = _entry_before(kept, end)
-    template, given = stage.template, [*carried, *[None] * len(forms)][: len(forms)]
-    found = (template.differentiate if active() else template.backward)(*saved, *numbers, *given)
+    entry = _entry_before(kept, end)
+    stage, is_recorded = entry.stage, reached is not None
+    given = [*carried, *[None] * (len(stage.forms) - len(carried))]
+    backward = stage.template.differentiate if is_recorded else stage.template.backward
+    found = backward(*entry.saved, *entry.numbers, *given)
     pairs = {source: g for source, g in zip(stage.sources, found, strict=True) if g is not None}
-    for source, total in totals.items():
-        if source in pairs:
-            totals[source] = pairs[source] if total is None else total + pairs[source]
-    if reached is not None and any(marks := [source in pairs for source in totals]):
+    for source in filter(totals.__contains__, pairs):
+        total = totals[source]
+        totals[source] = pairs[source] if total is None else total + pairs[source]
+    if is_recorded and any(marks := [source in pairs for source in totals]):
         reached = reached | torch.tensor(marks, device="cpu")
-    count = max([-1, *pairs]) + 1
-    earlier = [*map(pairs.get, range(count))]
-    return start, _apart(earlier) if active() else earlier, reached
+    earlier = [*map(pairs.get, range(max(pairs, default=-1) + 1))]
+    return entry.start, _apart(earlier) if is_recorded else earlier, reached
 
 
 def _entries(kept: Kept) -> Iterator[Entry]:
-    end = kept.stores[torch.int64].shape[0]
+    end = kept.open_to_python()
     while end:
         yield (entry := _entry_before(kept, end))
         end = entry.start
@@ -92,10 +93,10 @@ def _with_history(kept: Kept, older: dict[int, torch.Tensor], gradients: Gradien
     """Under `create_graph`: gives each stage a node of its own for autograd to go through."""
     aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
     carried: Sequence[torch.Tensor] = ()
-    for stage, saved, numbers, forms, _ in reversed([*_entries(kept)]):
-        blanks = tuple(blank(*form).detach() for form in forms)
-        leaves = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in stage.sources]
-        carried = attach(Compiled, (stage.template, blanks, saved, numbers), *leaves)
+    for entry in reversed([*_entries(kept)]):
+        leaves = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in entry.stage.sources]
+        made = entry.stage.template, entry.blanks(), entry.saved, entry.numbers
+        carried = attach(Compiled, made, *leaves)
     given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]
     return differentiate(given, [edge_of(alias) for alias in aliases.values()], True)
 
@@ -123,7 +124,7 @@ def _around(spoiled: set[int], kept: Kept, wanted: set[int], gradients: Gradient
             x: (stop, None) for x, stop in zip(entry.stage.sources, template.stops, strict=True)
         }
         ends = {source: end for source, end in ends.items() if source in need}
-        given = tuple(map(found.get, range(len(entry.forms))))
+        given = tuple(map(found.get, range(len(entry.stage.forms))))
         results = in_eager(
             (template, unpack, entry.numbers), template.roots, given, [*ends.values()]
         )
@@ -150,7 +151,7 @@ class _Contents(NamedTuple):
             number: [tuple([next(rest) for _ in range(width)]) for _ in range(passes)]
             for number, passes, width in self.held
         }
-        return Kept(stores, steady, held)
+        return Kept(stores, steady, held, {})
 
 
 class Staged(torch.autograd.Function):
@@ -161,8 +162,8 @@ class Staged(torch.autograd.Function):
         ctx.contents, saved, ctx.older, ctx.walk, ctx.places, blanks = made
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
-        ctx.versions = [*map(_private.version_of, saved)]
-        return tuple([blank.detach() for blank in blanks])
+        ctx.versions = [*map(_private.counted_version, saved)]
+        return blanks  # type: ignore[no-any-return]
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:

@@ -7,6 +7,7 @@ a run. Any other is *held* by a call into Python on each pass.
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
-from rushlight._autograd._templates import Template
+from rushlight._autograd._templates import Template, blank
 
 WORD = 8  # bytes
+COPIED, HELD, STEADY = range(3)
 
 
 class Logged(NamedTuple):
@@ -26,20 +28,12 @@ class Logged(NamedTuple):
     place: int
 
 
-class Copied(NamedTuple):
-    place: int
-
-
-class Held(NamedTuple):
-    place: int
-
-
 @dataclass(eq=False)
 class Stage:
     number: int  # which no other stage has
     template: Template
     sources: list[int]  # by leaf: a result of the stage before, or ~n for the program's input n
-    holes: list[Copied | Held | str]  # or a steady tensor's name
+    holes: list[tuple[int, Any]]  # the way in which each is kept, and its place or name there
     wholes: list[list[str]]  # by hole: the steady inputs in whose memory it lies
     behind: list[list[int]]  # by result: the sources that its history leads to
     kinds: list[type]  # of its entry's numbers
@@ -67,42 +61,51 @@ class Kept(NamedTuple):
     stores: dict[torch.dtype, torch.Tensor]  # all its words, in each dtype that it has
     steady: dict[str, torch.Tensor]
     held: dict[int, list[tuple[torch.Tensor, ...]]]
+    plain: dict[type, Any]  # outside a recording: its words as Python's `int` and `float`
+
+    def word(self, place: Any, kind: type) -> Any:
+        if kind is bool:
+            return self.word(place, int) != 0
+        if self.plain:
+            return self.plain[kind][place]
+        return self.stores[torch.float64 if kind is float else torch.int64][place].item()
+
+    def open_to_python(self) -> int:
+        """Gives the count of its words."""
+        words = self.stores[torch.int64]
+        for kind, word in ((int, ctypes.c_int64), (float, ctypes.c_double)):
+            self.plain[kind] = ctypes.cast(words.data_ptr(), ctypes.POINTER(word))
+        return words.shape[0]
 
 
-class Entry(NamedTuple):
-    """One pass through a stage."""
-
-    stage: Stage
-    saved: list[torch.Tensor]
-    numbers: list[Any]
-    forms: list[tuple[list[Any], torch.dtype, torch.device]]
-    start: Any  # in words
+def _filled(values: Sequence[Any], logged: list[Any]) -> list[Any]:
+    return [logged[value.place] if type(value) is Logged else value for value in values]
 
 
-def _number(kept: Kept, place: Any, kind: type) -> Any:
-    number = kept.stores[torch.float64 if kind is float else torch.int64][place].item()
-    return number != 0 if kind is bool else number
+class Entry:
+    """One pass through a stage: the one that ends before a word. Reading it takes what it holds
+    out of `kept`."""
 
+    __slots__ = ("logged", "numbers", "saved", "stage", "start")
 
-def read_entry(kept: Kept, stage: Stage, end: Any) -> Entry:
-    """The one that ends before that word. It takes what the entry holds out of `kept`."""
-    start = end - 1 - len(stage.kinds)
-    numbers = [_number(kept, start + place, kind) for place, kind in enumerate(stage.kinds)]
+    def __init__(self, kept: Kept, stage: Stage, end: Any) -> None:
+        start = end - 1 - len(stage.kinds)
+        logged = [kept.word(start + place, kind) for place, kind in enumerate(stage.kinds)]
+        copies: list[torch.Tensor] = []
+        for shape, dtype in reversed(stage.copies):
+            sizes, per_word = _filled(shape, logged), WORD // dtype.itemsize
+            count = math.prod(sizes)
+            start = start - (count + per_word - 1) // per_word
+            copies.insert(0, kept.stores[dtype].narrow(0, start * per_word, count).view(sizes))
+        passes = kept.held.get(stage.number, [()])
+        ways: Any = copies, passes.pop() if len(passes) > 1 else passes[0], kept.steady
+        self.saved: list[torch.Tensor] = [ways[way][key] for way, key in stage.holes]
+        self.stage, self.start, self.logged = stage, start, logged
+        self.numbers = _filled(stage.numbers, logged)
 
-    def filled(values: Sequence[Any]) -> list[Any]:
-        return [numbers[value.place] if type(value) is Logged else value for value in values]
-
-    copies: list[torch.Tensor] = []
-    for shape, dtype in reversed(stage.copies):
-        sizes, per_word = filled(shape), WORD // dtype.itemsize
-        count = math.prod(sizes)
-        start = start - (count + per_word - 1) // per_word
-        copies.insert(0, kept.stores[dtype].narrow(0, start * per_word, count).view(sizes))
-    passes = kept.held.get(stage.number, [()])
-    held = passes.pop() if len(passes) > 1 else passes[0]
-    saved = [
-        kept.steady[x] if isinstance(x, str) else (copies if type(x) is Copied else held)[x.place]
-        for x in stage.holes
-    ]
-    forms = [(filled(shape), dtype, device) for shape, dtype, device in stage.forms]
-    return Entry(stage, saved, filled(stage.numbers), forms, start)
+    def blanks(self) -> tuple[torch.Tensor, ...]:
+        """For its results."""
+        forms = self.stage.forms
+        return tuple(
+            [blank(_filled(shape, self.logged), dtype, device) for shape, dtype, device in forms]
+        )

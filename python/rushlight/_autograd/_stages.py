@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from rushlight._autograd import _history, _reverse
-from rushlight._autograd._stage_log import WORD, Copied, Held, Log, Logged, Stage
+from rushlight._autograd._stage_log import COPIED, HELD, STEADY, WORD, Log, Logged, Stage
 from rushlight._autograd._templates import Spent, attach
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import edge_of, edges_from, is_leaf, nodes_behind
@@ -99,15 +99,16 @@ class _Entry:
         """Only they have the version counters that a backward pass checks."""
         return [*map(self.name_of, self.inputs.get(_history.storage_of(tensor), ()))]
 
-    def place_of(self, tensor: torch.Tensor) -> Copied | Held | str:
-        if name := self.name_of(tensor):
-            return name
-        kind, kept = (Copied, self.copied) if self._is_small(tensor) else (Held, self.held)
+    def place_of(self, tensor: torch.Tensor) -> tuple[int, Any]:
+        is_input = self.recording.is_older(tensor)
+        if (is_input or self.session.copies_saved) and (name := self.name_of(tensor)):
+            return STEADY, name
+        kind, kept = (COPIED, self.copied) if self._is_small(tensor) else (HELD, self.held)
         for place, other in enumerate(kept):
             if self.recording.are_alike(tensor, other):
-                return kind(place)
+                return kind, place
         kept.append(tensor)
-        return kind(len(kept) - 1)
+        return kind, len(kept) - 1
 
 
 def _log(session: Session, results: list[torch.Tensor]) -> None:

@@ -67,8 +67,8 @@ class Paths:
     def note_recording(self, session: Session) -> None:
         self.stopped = session.recording.stopped
         self.forks = session.recording.forks
-        has_history = session.ran_backward or (session.template_leaves and session.histories == 1)
-        self.might_stage = bool(has_history) and self.staging is Staging.NOT_YET
+        has_one_result = bool(session.template_leaves) and session.histories == 1
+        self.might_stage = has_one_result and self.staging is Staging.NOT_YET
 
     def note_call(self, number: int) -> bool:
         """For a call that has added a path. True if the programs are to be made again in stages."""

@@ -84,6 +84,7 @@ WRAPPERS = (
     *(_functorch._wrap_for_grad, _functorch._unwrap_for_grad),
 )
 is_wrapper: Callable[[torch.Tensor], bool] = _functorch.is_functorch_wrapped_tensor
+counted_version = TensorBase._version.__get__  # of a plain tensor that is not for inference
 is_zero_tensor = TensorBase._is_zerotensor
 are_transforms_active: Callable[[], bool] = _C._are_functorch_transforms_active
 allow_marking_in_transforms = _functorch.set_inplace_requires_grad_allowed
