@@ -36,7 +36,7 @@ def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, l
 
 
 def test_a_fault_in_the_rolled_backward_is_noticed(monkeypatch):
-    monkeypatch.setattr(_stage_log.Log, "inputs_behind", lambda log, _: [~min(log.older)])
+    monkeypatch.setattr(_stage_log.Log, "inputs_behind", lambda log, _: [0, ~min(log.older)])
     assert any(difference(generate(seed, control_flow=True), "reference") for seed in range(80))
 
 

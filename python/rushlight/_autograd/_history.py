@@ -104,6 +104,10 @@ def _saved_by(node: Any) -> list[Saved] | None:
     return packed and [item for item in packed if type(item) is Saved]
 
 
+def saves(node: Any) -> bool:
+    return bool(_private.hides_saved_tensors(node) or _private.packed_by(node))
+
+
 def _is_broken(node: Any) -> bool:
     """Whether the function has freed or overwritten what the node needs, so that it would raise."""
     saved = _saved_by(node)
@@ -203,7 +207,7 @@ class Templates:
             {item for items in lists for item in items or ()}, key=self.order.__getitem__
         )
         holes = {item: place for place, item in enumerate(filter(Saved.is_intact, needed))}
-        savers = {n for n in group if _private.hides_saved_tensors(n) or _private.packed_by(n)}
+        savers = set(filter(saves, group))
         inside = set(group)
         below = nodes_behind(list(savers), lambda node: node not in inside)
         behind_saved = {edge for node in below for edge in edges_from(node)}

@@ -159,7 +159,7 @@ class Staged(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, made: Any, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        ctx.contents, saved, ctx.older, ctx.walk, ctx.places, blanks = made
+        ctx.contents, saved, ctx.older, ctx.walk, ctx.places, ctx.saves, blanks = made
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         ctx.versions = [*map(_private.counted_version, saved)]
@@ -176,9 +176,8 @@ class Staged(torch.autograd.Function):
                 raise
             pairs = zip(saved, ctx.versions, strict=True)
             spoiled = {_history.storage_of(x) for x, old in pairs if _private.version_of(x) != old}
-        saves = any(True in stage.template.behind_saved for stage in ctx.contents.stages)
         wanted = wanted_inputs(ctx)
-        if left if _private.keeps_graph() else not (saves and all(wanted)):
+        if left if _private.keeps_graph() else not (ctx.saves and all(wanted)):
             # The engine frees all of them, where eager's frees only what this pass has used.
             ctx.left = [*map(Saved, map(torch.Tensor.detach, saved), ctx.versions)]
         kept, given = ctx.contents.kept(saved), dict(zip(ctx.places, gradients, strict=True))
@@ -213,7 +212,7 @@ def attach_log(
     results = []
     for places, blanks in ends:
         older = log.inputs_for(places)
-        made = contents, saved, older, walk, places, blanks
+        made = contents, saved, older, walk, places, log.saves_for(places), blanks
         results += attach(Staged, made, *older.values() or [NO_INPUT])
     del log.steady, log.held
     return results

@@ -19,7 +19,12 @@ from rushlight import _core
 from rushlight._autograd._templates import Template, blank
 
 WORD = 8  # bytes
+SAVING = ~0  # counts as a source of each history that saves anything, if only a number
 COPIED, HELD, STEADY = range(3)
+
+
+def source_of(input: int) -> int:
+    return ~(input + 1)
 
 
 class Logged(NamedTuple):
@@ -32,7 +37,7 @@ class Logged(NamedTuple):
 class Stage:
     number: int  # which no other stage has
     template: Template
-    sources: list[int]  # by leaf: a result of the stage before, or ~n for the program's input n
+    sources: list[int]  # by leaf: a result of the stage before, or `source_of` an input
     holes: list[tuple[int, Any]]  # the way in which each is kept, and its place or name there
     wholes: list[list[str]]  # by hole: the steady inputs in whose memory it lies
     behind: list[list[int]]  # by result: the sources that its history leads to
@@ -52,7 +57,10 @@ class Log(_core.StageLog):
     def inputs_for(self, places: Sequence[int]) -> dict[int, torch.Tensor]:
         """By source: those that these results of the last stage lead to."""
         numbers = {number for place in places for number in self.inputs_behind(place)}
-        return {~number: self.older[~number] for number in sorted(numbers)}
+        return {~number: self.older[~number] for number in sorted(numbers - {~SAVING})}
+
+    def saves_for(self, places: Sequence[int]) -> bool:
+        return any(~SAVING in self.inputs_behind(place) for place in places)
 
 
 class Kept(NamedTuple):

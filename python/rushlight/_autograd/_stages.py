@@ -13,7 +13,17 @@ from typing import Any
 import torch
 
 from rushlight._autograd import _history, _reverse
-from rushlight._autograd._stage_log import COPIED, HELD, STEADY, WORD, Log, Logged, Stage
+from rushlight._autograd._stage_log import (
+    COPIED,
+    HELD,
+    SAVING,
+    STEADY,
+    WORD,
+    Log,
+    Logged,
+    Stage,
+    source_of,
+)
 from rushlight._autograd._templates import Spent, attach
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import edge_of, edges_from, is_leaf, nodes_behind
@@ -120,7 +130,7 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
         if (original := session.originals.get(id(node.variable))) is not None:
             if original.is_conj() or original.is_neg():
                 recording.refuse("it needs gradients for a conjugated or negated view")
-            sources[node] = ~recording.steady_view(original)[0]  # type: ignore[index]
+            sources[node] = source_of(recording.steady_view(original)[0])  # type: ignore[index]
             older[sources[node]] = original
         elif id(node.variable) in places:
             sources[node] = places[id(node.variable)]
@@ -135,7 +145,8 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
     copies = [(entry.logged(tensor.shape), tensor.dtype) for tensor in entry.copied]
     forms = [(entry.logged(x.shape), x.dtype, real(x).device) for x in results]
     kinds = [type(example(symbol)) for symbol in entry.symbols.values()]
-    behind = [[sources[n] for n in nodes_behind([x.grad_fn]) if n in sources] for x in results]
+    known = sources | dict.fromkeys(filter(_history.saves, templates.nodes), SAVING)
+    behind = [sorted({known[n] for n in nodes_behind([x.grad_fn]) if n in known}) for x in results]
     number, wholes = next(_stage_numbers), [*map(entry.wholes_of, saved)]
     stage = Stage(
         number, template, [*sources.values()], holes, wholes, behind, kinds, numbers, copies, forms

@@ -319,7 +319,7 @@ class Compiled(torch.autograd.Function):
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
         template = ctx.template
         try:
-            saved = ctx.saved_tensors if True in template.behind_saved else ()
+            saved = ctx.saved_tensors if template.holes or True in template.behind_saved else ()
         except RuntimeError:  # one is freed or overwritten, which this pass may not need
             unpack = getattr(ctx, "left", None)
             needed = any(compress(template.behind_saved, wanted_inputs(ctx)))

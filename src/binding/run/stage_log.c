@@ -10,7 +10,7 @@ typedef struct {
     int64_t size, capacity;
     rush_arena arena;
     rush_table stages; /* those that it has an entry of */
-    /* For each result of the last stage, a bit set of the inputs behind it; and room for the next.
+    /* For each result of the last stage, a bit set of what lies behind it; and room for the next.
      */
     uint64_t *behind, *spare;
     int set_words, most_sets;
@@ -84,7 +84,8 @@ bool rush_log_stage(PyObject *object, const rush_logging *logging, int input_cou
     return true;
 }
 
-/* inputs_behind(place): the numbers of the inputs that this result of the last stage leads to. */
+/* inputs_behind(place): the bits in the set of this result of the last stage. There is one for
+ * each input, and one more. */
 static PyObject *inputs_behind(stage_log *log, PyObject *number) {
     const long place = PyLong_AsLong(number);
     if (place < 0 || place >= log->most_sets)

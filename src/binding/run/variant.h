@@ -16,7 +16,7 @@ typedef struct {
     int slot;            /* of the log */
     int copies, numbers; /* so many of the first operands and numbers make the entry */
     int64_t stage;
-    /* For each of its results: a count, and so many of the last stage's results or ~inputs that
+    /* For each of its results: a count, and so many of the last stage's results or ~bits that
      * its history leads to. */
     const int *sources;
     int results;
