@@ -1,7 +1,6 @@
 /* Calls to the host, and the check that what comes back is what the graph expects. */
 #include "runtime/frame.h"
 #include "runtime/inputs.h"
-#include "support/pool.h"
 
 void rush_place_operand(const rush_frame *frame, const rush_place *place, rush_operand *operand) {
     operand->handle = frame->cells[place->cell].handle;
@@ -76,7 +75,6 @@ rush_status rush_run_host_call(rush_frame *frame, const rush_step *step) {
         for (int k = 0; k < node->expr_count; k++)
             numbers[k] = rush_value(node->exprs[k], frame->values);
         frame->wrong_guess = node;
-        if (!node->host->borrows) rush_pool_trim();
         status = frame->host->call(frame->host, node, operands, numbers, results, (int)count);
         if (status == RUSH_OK) status = take_results(frame, step, results);
     }

@@ -21,7 +21,7 @@ def test_programs_agree_with_eager(backend, first, quick, long):
 
 
 def test_gradients_agree_with_eager():
-    count = 1500 if LONG else 15
+    count = 1500 if LONG else 40
     joined = sum(check(seed, "reference", gradients=True) for seed in range(30_000, 30_000 + count))
     assert joined > count / 4
 

@@ -435,7 +435,7 @@ def check(seed, backend, gradients=False, wraps=False):
         capture = compiled[0]._capture
         if gradients:  # at once, and not after many paths
             capture.hints.detached = True
-            capture.paths.staging = Staging.LOOPS if seed % 2 else Staging.BRANCHES
+            capture.paths.staging = Staging.LOOPS if wraps and seed % 2 else Staging.BRANCHES
         return compiled[0]
 
     expected = play(scenario, lambda function: function, arguments)

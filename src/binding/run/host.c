@@ -5,6 +5,7 @@
 #include "binding/run/resizing.h"
 #include "binding/run/stage_log.h"
 #include "binding/torch/recycle.h"
+#include "support/pool.h"
 
 void rush_host_return(rush_python_host *host) {
     if (!host->aside) return;
@@ -203,6 +204,7 @@ static rush_status call(rush_host *services, const rush_node *node, const rush_o
             return RUSH_NO_MEMORY;
         if (node->host->borrows && !is_first) return RUSH_OK;
     }
+    rush_pool_trim();
     enter_pytorch(host);
     PyObject *tensors[node->input_count + 1];
     int made = 0;
