@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import rushlight
 from helpers import attempt, same_as_eager
-from rushlight._autograd import _templates
+from rushlight._autograd import _nodes, _templates
 
 SETTINGS = {"scale": 2.0}
 
@@ -131,6 +131,7 @@ def test_third_derivatives_of_a_compiled_network(compile):
 
 def test_a_gradient_penalty_leaves_nothing_to_pytorch(monkeypatch):
     monkeypatch.delattr(_templates, "in_eager")
+    monkeypatch.delattr(_nodes, "in_eager")
     critic = rushlight.compile(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)))
     x = torch.randn(5, 3, requires_grad=True)
     derivative(critic(x), x).norm(dim=1).sum().backward()
@@ -161,13 +162,13 @@ def test_a_checkpointed_function_is_native_and_saves_only_its_input():
     layers, compiled = blocks(), rushlight.compile(through_checkpoints, fullgraph=True)
     compiled(layers, torch.randn(5, 8)).backward()
     made = []
-    real = _templates.Compiled.forward
+    real = _nodes.Compiled.forward
 
     def forward(ctx, parts, *inputs):
         made.extend(weakref.ref(x.untyped_storage()) for x in parts[2] if x.shape == (5, 8))
         return real(ctx, parts, *inputs)
 
-    with mock.patch.object(_templates.Compiled, "forward", forward):
+    with mock.patch.object(_nodes.Compiled, "forward", forward):
         result = compiled(layers, torch.randn(5, 8))
     assert len(made) >= 12 and sum(reference() is not None for reference in made) <= 3
     result.backward()

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 import rushlight
 from helpers import attempt, same_as_eager
 from rushlight._autograd import _stages
+from rushlight._record import _rolling
 
 F64 = {"dtype": torch.float64}
 
@@ -211,6 +213,21 @@ def test_results_that_lead_to_each_other_keep_their_structure(compile, function)
     layer = nn.Linear(2, 2, **F64)
     first, last = compile(function, backend="reference")(layer, torch.randn(2, **F64))
     yield torch.autograd.grad(last.sum(), [first, layer.weight])
+
+
+def test_an_export_unrolls_such_a_loop(tmp_path):
+    weight = torch.ones(3, requires_grad=True)
+
+    def slope(x):
+        for _ in range(50):
+            x = (x + weight * x).tanh()
+        return torch.autograd.grad(x.sum(), weight)[0]
+
+    with mock.patch.object(_rolling, "_MOST_NESTED_OPERATORS", 100):
+        (compiled := rushlight.compile(slope))(torch.ones(3))
+        assert is_rolled(compiled)
+        rushlight.export(slope, [(torch.ones(3),)], tmp_path)
+    assert (tmp_path / "slope.c").exists()
 
 
 def test_a_backward_pass_frees_the_log_and_notices_changed_data():

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight._autograd import _history
+from rushlight._autograd._nodes import Compiled, attach, wanted_inputs
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage
-from rushlight._autograd._templates import Compiled, attach, in_eager, wanted_inputs
+from rushlight._autograd._templates import in_eager
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed

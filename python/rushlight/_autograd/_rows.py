@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from rushlight import _core
-from rushlight._autograd._templates import Spent, attach
+from rushlight._autograd._nodes import Spent, attach
 
 
 class _Write(torch.autograd.Function):
@@ -61,6 +61,9 @@ def grown(store: torch.Tensor, rows: Any, capacity: Any) -> torch.Tensor:
     return larger
 
 
-def spent_copies(rows: torch.Tensor) -> list[torch.Tensor]:
-    """The items of a list that is handed on after a backward pass has gone through them."""
-    return list(attach(Spent, (None, tuple(_core.copy_rows(rows))), rows)) if len(rows) else []
+def copies_of(rows: torch.Tensor) -> list[torch.Tensor]:
+    """A list with a history is handed on only once a backward pass has gone through it."""
+    copies = _core.copy_rows(rows) if rows.is_cpu else [row.clone() for row in rows.detach()]
+    if not (rows.requires_grad and copies):
+        return copies
+    return list(attach(Spent, (None, tuple(copies)), rows))

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from rushlight._autograd import _history, _reverse
+from rushlight._autograd._nodes import Spent, attach
 from rushlight._autograd._stage_log import (
     COPIED,
     HELD,
@@ -24,7 +25,6 @@ from rushlight._autograd._stage_log import (
     Stage,
     source_of,
 )
-from rushlight._autograd._templates import Spent, attach
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import edge_of, edges_from, is_leaf, nodes_behind
 from rushlight._trace import _followed
@@ -100,6 +100,7 @@ class _Entry:
         count = present(count.node) if is_symbol(count) else count  # type: ignore[attr-defined]
         return bool(
             self.session.copies_saved
+            and real(tensor).is_cpu
             and tensor.element_size() <= WORD
             and not (tensor.is_conj() or tensor.is_neg())
             and count <= (_MOST_COPIED if is_new else _MOST_COPIED_AGAIN)

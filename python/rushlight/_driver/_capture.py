@@ -25,7 +25,7 @@ from rushlight._driver._watches import Watch
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
-from rushlight._record._paths import Paths, limits
+from rushlight._record._paths import Paths, Staging, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._sites import Site
 from rushlight._record._snapshots import Point, Resumer, rebuild
@@ -384,6 +384,7 @@ class Capture(_core.Capture):
 
     def record_only(self, function: _core.Function, call: Call) -> _core.Variant:
         """Records and plans the call's path without running it. Needs the recording lock."""
+        self.paths.change_staging(Staging.NEVER)  # which would leave out the backward
         exit, variant, data = self.drive(function, call, Outcome(Exit.UNCHANGED), RecordingDriver)
         if exit == Exit.REFUSED:
             raise CaptureError(self._describe(_place(call, data[1]), data[0]))

@@ -75,8 +75,6 @@ class _Goal:
 
 
 class Driver:
-    may_stage = True
-
     def __init__(self, capture: Capture, function: _core.Function, call: Call) -> None:
         self.capture, self.function, self.call = capture, function, call
         self.goal = _Goal()
@@ -135,7 +133,7 @@ class Driver:
         )
         capture.fusion.prepare(session, variant, goal.gpu)
         on_cpu = not _core.home_of(variant)  # on a GPU each path is checked by how its call ends
-        staging = capture.paths.staging if on_cpu and self.may_stage else Staging.NEVER
+        staging = capture.paths.staging if on_cpu else Staging.NEVER
         joiner = Joiner(session, capture.paths, staging, bool(goal.variant))
         recording.allow_joins(
             joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, joiner.stages
@@ -356,8 +354,6 @@ _NEXT: dict[int, Callable[[Driver, Outcome], State]] = {
 
 class RecordingDriver(Driver):
     """Records and plans a call's path without running it."""
-
-    may_stage = False  # a log of stages needs Python
 
     def run(self, *_: bytes) -> Outcome:
         return (

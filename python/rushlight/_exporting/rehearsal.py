@@ -27,6 +27,7 @@ from rushlight._exporting.places import (
 from rushlight._exporting.recipes import check_ending
 from rushlight._exporting.trees import Route, leaves
 from rushlight._record._frames import NoSnapshot
+from rushlight._record._paths import Staging
 from rushlight._record._recording import Call
 from rushlight._record._snapshots import Point
 from rushlight._record._startup import start
@@ -125,6 +126,7 @@ class _ExportCapture(Capture):
         super().__init__(Options(fullgraph=True), start)
         self.snapshot = snapshot
         self.hints.avoids_python = True
+        self.paths.change_staging(Staging.NEVER)  # whose log needs Python
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))

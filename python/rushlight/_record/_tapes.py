@@ -151,15 +151,9 @@ def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
     return True
 
 
-def _copies_of(rows: torch.Tensor) -> list[torch.Tensor]:
-    if rows.requires_grad:
-        return _rows.spent_copies(rows)
-    return _core.copy_rows(rows) if rows.is_cpu else [row.clone() for row in rows.unbind()]
-
-
 def _items_of(tape: Tape) -> list[Any]:
     columns = [
-        _copies_of(rows) if form.cls is torch.Tensor else rows.tolist()
+        _rows.copies_of(rows) if form.cls is torch.Tensor else rows.tolist()
         for form, rows in zip(leaf_forms(tape.form), map(tape.rows, tape.stores), strict=True)
     ]
     if tape.links is not None:
