@@ -251,3 +251,29 @@ def test_a_backward_pass_frees_the_log_and_notices_changed_data():
     assert alive() is None
     with pytest.raises(RuntimeError, match="second time"):
         loss.backward()
+
+
+@pytest.mark.parametrize("needed", [False, True])
+def test_a_higher_derivative_after_a_weight_is_overwritten(needed):
+    def function(x, gain, other):
+        side = x
+        for _ in range(1500):
+            x, side = (x + 0.001 * x * gain).tanh(), (side * other).tanh()
+        return x.sum() + side.sum()
+
+    def curvature(function):
+        gain, other = (torch.full((3,), 1.1, requires_grad=True, **F64) for _ in range(2))
+        loss = function(torch.ones(3, **F64), gain, other)
+        with torch.no_grad():
+            (gain if needed else other).mul_(2)
+        (slope,) = torch.autograd.grad(loss, gain, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), gain)
+
+    compiled = rushlight.compile(function, fullgraph=True)
+    if needed:
+        for each in (function, compiled):
+            with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                curvature(each)
+    else:
+        torch.testing.assert_close(curvature(compiled), curvature(function))
+    assert is_rolled(compiled)

@@ -28,7 +28,7 @@ from rushlight._trace._symbols import pinned
 
 
 def wanted_inputs(ctx: Any) -> list[bool]:
-    return [_private.is_wanted(node) for node, _ in ctx.next_functions]
+    return vars(ctx).get("wanted") or [_private.is_wanted(node) for node, _ in ctx.next_functions]
 
 
 def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:

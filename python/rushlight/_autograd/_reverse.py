@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -16,11 +15,10 @@ import torch
 from rushlight._autograd import _history
 from rushlight._autograd._nodes import Compiled, attach, wanted_inputs
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage
-from rushlight._autograd._templates import in_eager
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
 from rushlight._trace import _followed
-from rushlight._trace._saved import OVERWRITTEN, Saved
+from rushlight._trace._saved import Saved
 from rushlight._trace._session import active, current
 from rushlight._trace._symbols import fresh, is_symbol
 
@@ -90,49 +88,47 @@ def _entries(kept: Kept) -> Iterator[Entry]:
         end = entry.start
 
 
-def _with_history(kept: Kept, older: dict[int, torch.Tensor], gradients: Gradients) -> Gradients:
-    """Under `create_graph`: gives each stage a node of its own for autograd to go through."""
-    aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
+def _is_spoiled(spoiled: set[int], kept: Kept, entry: Entry, place: int) -> bool:
+    wholes = map(kept.steady.__getitem__, entry.stage.wholes[place])
+    return not spoiled.isdisjoint(map(_history.storage_of, (entry.saved[place], *wholes)))
+
+
+def _node_for(spoiled: set[int], kept: Kept, entry: Entry, inputs: Sequence[torch.Tensor]) -> Any:
+    places = range(len(entry.saved) if spoiled else 0)
+    stale = {k: entry.saved[k].data for k in places if _is_spoiled(spoiled, kept, entry, k)}
+    saved = tuple(stale.get(place, tensor) for place, tensor in enumerate(entry.saved))
+    made = entry.stage.template, entry.blanks(), saved, entry.numbers
+    results = attach(Compiled, made, *inputs)
+    # So the node finds them overwritten, and raises in whichever pass needs one.
+    _private.increment_version([*stale.values()])
+    return results
+
+
+def _by_nodes(
+    spoiled: set[int], kept: Kept, older: Totals, wanted: set[int], gradients: Gradients
+) -> Totals:
+    """Gives each stage a node of its own, for `create_graph`. Only what the pass has a use for is
+    run, so that it meets an overwritten tensor only where eager's would."""
+    with torch.enable_grad():
+        aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
+    ends = {source: edge_of(alias) for source, alias in aliases.items() if source in wanted}
+    nodes = []
     carried: Sequence[torch.Tensor] = ()
     for entry in reversed([*_entries(kept)]):
-        leaves = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in entry.stage.sources]
-        made = entry.stage.template, entry.blanks(), entry.saved, entry.numbers
-        carried = attach(Compiled, made, *leaves)
-    given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]
-    return differentiate(given, [edge_of(alias) for alias in aliases.values()], True)
-
-
-def _unpack_unless(spoiled: set[int], kept: Kept, entry: Entry, place: int) -> torch.Tensor:
-    wholes = map(kept.steady.__getitem__, entry.stage.wholes[place])
-    if not spoiled.isdisjoint(map(_history.storage_of, (entry.saved[place], *wholes))):
-        raise RuntimeError(OVERWRITTEN)
-    return entry.saved[place]
-
-
-def _around(spoiled: set[int], kept: Kept, wanted: set[int], gradients: Gradients) -> Totals:
-    """Runs on PyTorch's operators only what the pass has a use for, so that it meets an
-    overwritten tensor only where eager's would."""
-    entries, needs = [*_entries(kept)], []
-    for entry in reversed(entries):
-        needs.append(wanted)
+        sources = entry.stage.sources
+        inputs = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in sources]
+        carried = _node_for(spoiled, kept, entry, inputs)
+        if node := carried[0].grad_fn:
+            # The engine would want every result of the stage before, if it wants one.
+            node.wanted = [source in wanted for source in sources]
+            nodes.append(node)
         leading = [place for place, own in enumerate(entry.stage.behind) if wanted & {*own}]
-        wanted = {*leading, *(source for source in wanted if source < 0)}
-    totals: Totals = {}
-    found: Totals = dict(enumerate(gradients))
-    for entry, need in zip(entries, reversed(needs), strict=True):
-        template, unpack = entry.stage.template, partial(_unpack_unless, spoiled, kept, entry)
-        ends = {
-            x: (stop, None) for x, stop in zip(entry.stage.sources, template.stops, strict=True)
-        }
-        ends = {source: end for source, end in ends.items() if source in need}
-        given = tuple(map(found.get, range(len(entry.stage.forms))))
-        results = in_eager(
-            (template, unpack, entry.numbers), template.roots, given, [*ends.values()]
-        )
-        found = {source: g for source, g in zip(ends, results, strict=True) if g is not None}
-        for source in filter(lambda source: source < 0, found):
-            totals[source] = totals[source] + found[source] if source in totals else found[source]
-    return totals
+        wanted = {*leading, *ends}
+    given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]
+    totals = differentiate(given, [*ends.values()], torch.is_grad_enabled())
+    for node in nodes:
+        del node.wanted
+    return dict(zip(ends, totals, strict=True))
 
 
 class _Contents(NamedTuple):
@@ -173,7 +169,7 @@ class Staged(torch.autograd.Function):
             saved = [each.unpack() for each in left] if left else ctx.saved_tensors
         except RuntimeError:  # one is overwritten, which this pass may not need
             saved = [each.tensor for each in left] if left else _private.packed_by(ctx)
-            if saved is None or torch.is_grad_enabled():
+            if saved is None:
                 raise
             pairs = zip(saved, ctx.versions, strict=True)
             spoiled = {_history.storage_of(x) for x, old in pairs if _private.version_of(x) != old}
@@ -185,11 +181,9 @@ class Staged(torch.autograd.Function):
         gradients = tuple(map(given.get, range(ctx.places[-1] + 1)))
         if not ctx.older:
             return None, None
-        if spoiled:
-            totals = _around(spoiled, kept, {*compress(ctx.older, wanted)}, gradients)
+        if spoiled or torch.is_grad_enabled():
+            totals = _by_nodes(spoiled, kept, ctx.older, {*compress(ctx.older, wanted)}, gradients)
             return None, *map(totals.get, ctx.older)
-        if torch.is_grad_enabled():
-            return None, *_with_history(kept, ctx.older, gradients)
         totals, reached = ctx.walk(_begin, _step, kept, ctx.older, gradients)
         flags = [True] * len(totals) if reached is None else reached.tolist()
         return None, *[x if flag else None for x, flag in zip(totals.values(), flags, strict=True)]
