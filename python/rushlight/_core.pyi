@@ -350,7 +350,8 @@ class Recording:
     def site(self) -> Any: ...
     operator_failed: bool
     avoids_python: bool
-    recursive: dict[Any, Function]
+    apart: dict[CodeType, Function]
+    heavy_calls: list[tuple[CodeType, int]] | None
     commits: int
 
     # What it has seen and made, which gives its price.

@@ -32,6 +32,8 @@ enum {
     RUSH_MOST_UNJOINED_TESTS = 3,
     /* A loop that has not closed by then is better unrolled. */
     RUSH_MOST_UNLIKE_TURNS = 16,
+    /* In a call that is worth a commit point, if that keeps its caller's paths few. */
+    RUSH_FEWEST_OPERATORS_APART = 40,
     /* Without news: enough to meet the likely sides of a loop's branches, or a list's growth. */
     RUSH_TURNS_BEFORE_STOPPING = 24,
     RUSH_STRAIGHT_TURNS_BEFORE_STOPPING = 6,

@@ -331,7 +331,8 @@ static PyObject *release(rush_recording *recording, PyObject *Py_UNUSED(nothing)
     recording->joining = NULL;
     rush_arena_free(&recording->arena);
     Py_CLEAR(recording->saved);
-    Py_CLEAR(recording->recursive);
+    Py_CLEAR(recording->apart);
+    Py_CLEAR(recording->heavy_calls);
     Py_CLEAR(recording->keep);
     Py_CLEAR(recording->unclosed);
     recording->signals = recording->site = NULL;
@@ -438,7 +439,8 @@ static PyMemberDef members[] = {
     {"made_proxies", T_BOOL, offsetof(rush_recording, made_proxies), READONLY, NULL},
     {"rejected_symbol", T_BOOL, offsetof(rush_recording, rejected_symbol), READONLY, NULL},
     {"has_opaque_values", T_BOOL, offsetof(rush_recording, has_opaque_values), READONLY, NULL},
-    {"recursive", T_OBJECT, offsetof(rush_recording, recursive), 0, NULL},
+    {"apart", T_OBJECT, offsetof(rush_recording, apart), 0, NULL},
+    {"heavy_calls", T_OBJECT, offsetof(rush_recording, heavy_calls), 0, NULL},
     {"avoids_python", T_BOOL, offsetof(rush_recording, avoids_python), 0, NULL},
     {"commits", T_LONGLONG, offsetof(rush_recording, counts.commits), 0, NULL},
     {"site", T_OBJECT, offsetof(rush_recording, site), READONLY, NULL},

@@ -541,3 +541,32 @@ def test_a_gradient_through_a_long_list_stays_one_program(compile):
         return torch.autograd.grad(x.sum(), weight)
 
     yield compile(function, backend="reference")()
+
+
+def heavy(x):
+    for _ in range(25):
+        x = (x * 0.5).neg()
+    return x + 1
+
+
+def search(x):
+    """Its paths do not join, since each leaves other types behind."""
+    found = ()
+    for _ in range(14):
+        x = heavy(x)
+        found = (*found, None if torch.rand(()) < 0.5 else "far")
+        x = x * len(found[-1] or "o")
+    return x, found
+
+
+@pytest.mark.filterwarnings("ignore:.*fullgraph=True goes on recording")
+def test_a_heavy_callee_among_tests_that_do_not_join_is_compiled_apart():
+    compiled = rushlight.compile(search, fullgraph=True)
+    for seed in range(12):
+        torch.manual_seed(seed)
+        x, found = compiled(ramp(3))
+        torch.manual_seed(seed)
+        expected = search(ramp(3))
+        assert torch.equal(x, expected[0]) and found == expected[1]
+    counts = rushlight.stats(compiled._capture.apart[heavy.__code__])
+    assert counts.recordings <= 2 and counts.calls > 50

@@ -1,10 +1,13 @@
 """Large values have memory only while they are needed, and no path finds one gone too early."""
 
+import gc
 import itertools
+import weakref
 
 import pytest
 import torch
 
+import rushlight
 from helpers import ramp, same_as_eager
 
 
@@ -57,3 +60,15 @@ def test_one_program_serves_as_a_small_block_and_as_a_large_one(compile):
     weights = [torch.nn.Parameter(ramp(32, 32) + k, requires_grad=False) for k in range(4)]
     for rows in (5, 90_000, 7, 2000, 70_000):
         yield work(ramp(rows, 32), weights)
+
+
+def test_reset_frees_the_programs_without_the_garbage_collector():
+    compiled = rushlight.compile(lambda x: x + 1, fullgraph=True)
+    gc.disable()
+    try:
+        compiled(torch.ones(3))
+        (program,) = map(weakref.ref, compiled._capture.variants)
+        rushlight.reset()
+        assert program() is None
+    finally:
+        gc.enable()

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import operator
 import sys
 import types
 import warnings
@@ -113,7 +114,7 @@ class Capture(_core.Capture):
 
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}
-        self.recursive: dict[Any, _core.Function] = {}  # by the function that it calls
+        self.apart: dict[types.CodeType, _core.Function] = {}  # by the code that it calls
         self.checkpointed: _core.Function | None = None
         self.variants.clear()
         self.hints = Hints()
@@ -171,7 +172,7 @@ class Capture(_core.Capture):
             self.budget.note_waste(forward, nodes * _budget.TEMPLATE_NODE, reason)
 
     def every_segment(self) -> list[Capture]:
-        others = *self.segments.values(), *self.recursive.values(), self.checkpointed
+        others = *self.segments.values(), *self.apart.values(), self.checkpointed
         return [self, *(function._capture for function in others if function)]
 
     def served_variants(self) -> list[_core.Variant]:
@@ -191,23 +192,21 @@ class Capture(_core.Capture):
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
         return segments[point]
 
-    def compile_apart(self, function: Any) -> None:
+    def compile_apart(self, code: types.CodeType) -> None:
         for segment in self.first.every_segment():
             segment.variants.clear()  # their paths may go through it
         capture = type(self)(self.options, self.start, self, self.allowance)
         capture._first = self.first
-        self.first.recursive[function] = _core.Function(
-            function, capture, capture.served_variants()
-        )
+        self.first.apart[code] = _core.Function(operator.call, capture, capture.served_variants())
 
     def checkpointed_part(self) -> _core.Function:
         first = self.first
         if not first.checkpointed:
-            first.checkpointed = self._compile_part(_followed.forward, self, self.allowance)
+            first.checkpointed = self._compile_part(operator.call, self, self.allowance)
         return first.checkpointed
 
     def committer_for(self, session: _session.Session) -> Committer:
-        session.recording.recursive = self.first.recursive
+        session.recording.apart, session.recording.heavy_calls = self.first.apart, []
         session.recording.avoids_python = self.hints.avoids_python
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 

@@ -323,6 +323,10 @@ class Driver:
         if paths.note_call(self.function._calls):
             capture.variants.clear()
             capture.hints.detached, self.is_fresh = True, False
+        elif capture.options.fullgraph and paths.repeated and paths.keep_multiplying():
+            # It has no regions to fall back on. Commit points divide its paths among segments.
+            capture.compile_apart(paths.repeated)
+            paths.streak, self.is_fresh = [], False
         self.attempts += self.is_fresh or not paths.stopped
         return self.run
 

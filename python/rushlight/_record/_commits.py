@@ -31,7 +31,7 @@ class Segments(Protocol):
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
         """Raises NoSnapshot if there is to be none."""
 
-    def compile_apart(self, function: Any) -> None:
+    def compile_apart(self, code: types.CodeType) -> None:
         """From now on each call of it is a commit point, and runs programs of its own."""
 
     def checkpointed_part(self) -> _core.Function:
@@ -78,8 +78,8 @@ class Committer:
     def choose(self, whole_call: bool = False) -> Site | None:
         return self.chooser.enclosing_call() or (None if whole_call else self.chooser.instruction())
 
-    def compile_apart(self, function: Any) -> None:
-        self.segments.compile_apart(function)
+    def compile_apart(self, code: types.CodeType) -> None:
+        self.segments.compile_apart(code)
 
     def leave_to_python(self) -> None:
         if not self.new_site:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import FORKS_BEFORE_STAGING, Paths, Staging
-from rushlight._torch import _user_modes
+from rushlight._torch import _private, _user_modes
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor, real
 
@@ -37,7 +38,9 @@ class Joiner:
         )
         self.stages = staging in (Staging.BRANCHES, Staging.LOOPS)
         self.nodes = session.nodes
-        self.roller = _rolling.Roller(session, paths.forbidden_now(), self._stage_if_it_helps)
+        # A cycle would keep the session, and its program, until the garbage collector comes.
+        stage = types.MethodType(Joiner._stage_if_it_helps, weakref.proxy(self))
+        self.roller = _rolling.Roller(session, paths.forbidden_now(), stage)
         self.met_history = -1  # the recording's count of instructions when a state key last did
         # By line: the recording's operators at each turn of a loop that history has kept open.
         self.open_turns: dict[Any, list[int]] = {}
@@ -121,6 +124,8 @@ class Joiner:
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""
+        if _private.is_profiler_range(value):  # which a program leaves out
+            return "range"
         guard = self.session.mode_guards.get(id(value))
         return repr((guard.args, *guard.modes.values())) if guard else None
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 import collections
 import dataclasses
 import enum
+import inspect
+import types
 
 from rushlight import _core
 from rushlight._errors import Refusal
+from rushlight._torch import _private
 from rushlight._trace._session import Session
 
 # A fork is a test that no join absorbs, so that it may double the paths.
@@ -34,6 +37,22 @@ class Limits:
 limits = Limits()
 
 
+def _most_repeated(recording: _core.Recording) -> types.CodeType | None:
+    """Of the functions without forks that have been called often, the one with most of the work."""
+    calls = collections.defaultdict(list)
+    for code, operators in recording.heavy_calls or ():
+        calls[code].append(operators)
+    fitting = (
+        code
+        for code, counts in calls.items()
+        if len(counts) >= FORKS_BEFORE_STAGING / 2
+        and sum(counts) >= recording.operators / 8
+        and code.co_flags & (inspect.CO_GENERATOR | inspect.CO_VARARGS) == 0
+        and not code.co_filename.startswith(_private.AUTOGRAD_FILES)
+    )
+    return max(fitting, key=lambda code: sum(calls[code]), default=None)
+
+
 class Paths:
     def __init__(self) -> None:
         self.forbidden: dict[tuple[bool, bool], set[int]] = collections.defaultdict(set)
@@ -42,6 +61,7 @@ class Paths:
         self.walk: _core.Function | None = None  # the backward through its stages
         self.stopped = False  # the last recording did, in a loop that had closed
         self.forks, self.might_stage = 0, False  # likewise
+        self.repeated: types.CodeType | None = None  # likewise: see `_most_repeated`
         self.streak: list[int] = []  # the forks of the latest calls in a row that added a path
         self.last_call = 0
 
@@ -67,6 +87,7 @@ class Paths:
     def note_recording(self, session: Session) -> None:
         self.stopped = session.recording.stopped
         self.forks = session.recording.forks
+        self.repeated = None if session.template_leaves else _most_repeated(session.recording)
         has_one_result = bool(session.template_leaves) and session.histories == 1
         self.might_stage = has_one_result and self.staging is Staging.NOT_YET
 
@@ -74,13 +95,14 @@ class Paths:
         """For a call that has added a path. True if the programs are to be made again in stages."""
         earlier = self.streak if number <= self.last_call + 1 else []
         self.streak, self.last_call = [*earlier[1 - CALLS_BEFORE_STAGING :], self.forks], number
-        forked = (
-            len(self.streak) == CALLS_BEFORE_STAGING and min(self.streak) >= FORKS_BEFORE_STAGING
-        )
-        if not (self.might_stage and forked):
+        if not (self.might_stage and self.keep_multiplying()):
             return False
         self.change_staging(Staging.BRANCHES)
         return True
+
+    def keep_multiplying(self) -> bool:
+        """Whether each of the latest calls has taken a new path with many forks."""
+        return len(self.streak) == CALLS_BEFORE_STAGING and min(self.streak) >= FORKS_BEFORE_STAGING
 
     def check_room(self, variants: list[_core.Variant]) -> None:
         if sum(variant.paths for variant in variants) >= limits.paths:

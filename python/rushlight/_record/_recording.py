@@ -39,7 +39,8 @@ class Call(NamedTuple):
         if type(function) is Resumer:
             return function.function_for(rest), [], {}
         named = zip(self.keywords or (), rest[self.positional :], strict=True)
-        return function, rest[: self.positional], dict(named)
+        args = rest[: self.positional]
+        return args.pop(0) if function is operator.call and args else function, args, dict(named)
 
     def make(self, values: Any) -> Any:
         return _followed.call(*self.parts(values))

@@ -48,6 +48,7 @@ operators_file: str = torch._ops.__file__
 KERNEL_FILES = tuple(
     os.path.join(torch.__path__[0], name) for name in ("_decomp", "_refs", "_prims_common")
 )
+AUTOGRAD_FILES = os.path.dirname(torch.autograd.__file__), torch._tensor.__file__
 OWN_NAMESPACES = ("aten", "prims", "profiler")
 set_grad_enabled = _C._set_grad_enabled
 forward_grad_switch = _C._is_fwd_grad_enabled, _C._set_fwd_grad_enabled

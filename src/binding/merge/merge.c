@@ -138,7 +138,7 @@ static int vet_recursion(const merge *work) {
             if (rush_frame_function(frames[outer]) == function &&
                 rush_reached_of(work->recording, function)) {
                 Py_XDECREF(PyObject_CallMethod(work->recording->committer, "compile_apart", "O",
-                                               function));
+                                               PyFunction_GET_CODE(function)));
                 return PyErr_Occurred()
                            ? -1
                            : rush_blame(work->recording, rush_hash_pointer(0, function));

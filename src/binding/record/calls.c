@@ -175,14 +175,10 @@ static int decide_flags(rush_recording *recording, PyObject **place, PyObject *c
     return PyErr_Occurred() ? -1 : 0;
 }
 
-static int call_apart(rush_recording *recording, PyObject **place, PyObject *function,
-                      PyObject *compiled) {
-    const rush_reached *reached = rush_reached_of(recording, function);
-    if ((reached && rush_pin_identity(recording, reached)) || rush_hold_object(recording, compiled))
-        return -1;
+static int call_apart(rush_recording *recording, PyObject **place, PyObject *compiled) {
+    if (rush_hold_object(recording, compiled)) return -1;
     PyObject *call = PyObject_CallMethod(rush_lent.objects, "in_python", "(O)", compiled);
-    if (call && PyMethod_Check(*place))
-        Py_SETREF(call, PyMethod_New(call, PyMethod_GET_SELF(*place)));
+    if (call) Py_SETREF(call, PyMethod_New(call, *place));
     if (call) Py_SETREF(*place, call);
     return call ? 0 : -1;
 }
@@ -197,11 +193,11 @@ int rush_watch_call(rush_recording *recording, PyObject **place, PyObject *const
         self = PyMethod_GET_SELF(callable);
         key = callable = PyMethod_GET_FUNCTION(callable);
     }
-    PyObject *compiled = recording->recursive && PyFunction_Check(callable) &&
+    PyObject *compiled = recording->apart && PyFunction_Check(callable) &&
                                  PyEval_GetFrame() != recording->first_frame
-                             ? PyDict_GetItem(recording->recursive, callable)
+                             ? PyDict_GetItem(recording->apart, PyFunction_GET_CODE(callable))
                              : NULL;
-    if (compiled) return call_apart(recording, place, callable, compiled);
+    if (compiled) return call_apart(recording, place, compiled);
     const treatment *how = treatment_of(recording, callable, key);
     /* A generator may be handed on before the hook has seen it start. */
     bool generates = PyFunction_Check(callable) &&

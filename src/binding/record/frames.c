@@ -35,6 +35,7 @@ void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool follo
     *rush_note_of_frame(recording, frame) = (rush_frame_note){
         .context = context,
         .operators = recording->counts.working_operators,
+        .forks = recording->forks,
         .followed = followed,
         .plain = followed && (code == recording->expected_code || frame == recording->first_frame),
         .returns_to_c = recording->c_reads_results};

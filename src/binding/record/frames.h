@@ -11,6 +11,7 @@ typedef struct {
     int offset;          /* of its last instruction */
     uint64_t context;    /* a hash of its code, and of the instructions that have led to it */
     long long operators; /* that had run when it was entered */
+    int forks;           /* likewise */
 } rush_frame_note;
 
 /* Blank for a frame that the hook has not seen entered. */

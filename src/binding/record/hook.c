@@ -2,6 +2,7 @@
 #include "binding/record/hook.h"
 
 #include "binding/cpython/threads.h"
+#include "binding/limits.h"
 #include "binding/record/attributes.h"
 #include "binding/record/calls.h"
 #include "binding/record/exposure.h"
@@ -25,11 +26,22 @@ static rush_frame_policy attention_for(rush_recording *recording, PyFrameObject 
     return verdict ? (rush_frame_policy)PyLong_AsLong(verdict) : RUSH_CODE_SKIPPED;
 }
 
+static int note_if_heavy(rush_recording *recording, PyFrameObject *frame,
+                         const rush_frame_note *note) {
+    const long long operators = recording->counts.working_operators - note->operators;
+    if (!recording->heavy_calls || !note->plain || note->forks != recording->forks ||
+        operators < RUSH_FEWEST_OPERATORS_APART)
+        return 0;
+    PyObject *call = rush_keep(recording, Py_BuildValue("OL", rush_code_of(frame), operators));
+    return call ? PyList_Append(recording->heavy_calls, call) : -1;
+}
+
 static int leave_frame(rush_recording *recording, PyFrameObject *frame, PyObject *result) {
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0;
     recording->c_reads_results = note->returns_to_c;
     recording->exposed_symbol |= result && rush_is_standin(result);
+    if (note_if_heavy(recording, frame, note)) return -1;
     rush_note_exit(recording, frame);
     return result && recording->c_reads_results ? rush_expose_result(recording, result) : 0;
 }

@@ -102,11 +102,12 @@ typedef struct {
 
     PyObject *committer;    /* the Python layer's side of commit points */
     PyObject *python_sites; /* a dict by site: see binding/record/frames.h */
-    PyObject
-        *recursive;    /* NULL, or a dict: by function, the compiled one that Python calls for it */
-    PyObject *site;    /* borrowed: what that has for the last one that it has met */
-    PyObject *signals; /* a dict of those whose handlers wait for the undo */
-    int64_t patience;  /* in turns of loops: how long handlers and threads may have to wait */
+    PyObject *apart; /* NULL, or a dict: by code, the compiled function that calls such a one */
+    PyObject *heavy_calls; /* NULL, or a list of (code, operators), for each call that had many and
+                              no fork */
+    PyObject *site;        /* borrowed: what that has for the last one that it has met */
+    PyObject *signals;     /* a dict of those whose handlers wait for the undo */
+    int64_t patience;      /* in turns of loops: how long handlers and threads may have to wait */
     RUSH_LIST(rush_mortal) mortals;
     bool let_go;      /* of one of those */
     bool resumes;     /* it starts at a commit point */
