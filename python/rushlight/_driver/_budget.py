@@ -16,7 +16,8 @@ _LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program
 _INSTRUCTION, _OPERATOR, _ELEMENT = 15, 2_500, 1
 # What a recording takes.
 _RECORDING = 700_000
-_USUAL_RECORDINGS, _SURCHARGE = 8, 4_000_000  # of a segment; later ones are unlikely to be its last
+# Of a segment. Later ones are unlikely to be its last, and each keeps a program in memory.
+_USUAL_RECORDINGS, _SURCHARGE = 8, 10_000_000
 _HOOKED_INSTRUCTION, _RECORDED_OPERATOR = 600, 30_000
 _NODE, _PROBE, _KEYED_OBJECT = 15_000, 600, 4_000
 _COMPILER_START, _KERNEL_BYTE = 40_000_000, 10_000
