@@ -130,8 +130,7 @@ def test_third_derivatives_of_a_compiled_network(compile):
 
 
 def test_a_gradient_penalty_leaves_nothing_to_pytorch(monkeypatch):
-    monkeypatch.delattr(_templates, "in_eager")
-    monkeypatch.delattr(_nodes, "in_eager")
+    monkeypatch.delattr(_templates.Template, "on_operators")
     critic = rushlight.compile(nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 1)))
     x = torch.randn(5, 3, requires_grad=True)
     derivative(critic(x), x).norm(dim=1).sum().backward()

@@ -35,6 +35,7 @@ UNARY = (
     "{}.cumsum(1) / 4",
     "{}.detach()",
     "Cube.apply({}.tanh())",
+    "Squash.apply({})",
     "torch.cat({}.chunk(2, 1)[::-1], 1)",
     "F.layer_norm({}, (4,))",
     "F.dropout({}, 0.25)",
@@ -65,6 +66,18 @@ class Reverse(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         return -gradient
+
+
+class Squash(torch.autograd.Function):
+    """Its backward is not linear, so it has to run once, on the sum of all that reaches it."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.tanh()
 
 
 @dataclass
@@ -240,7 +253,7 @@ def play(program, compile):
         return torch.autograd.grad(curvature, sources, retain_graph=True, materialize_grads=True)
 
     names = {"torch": torch, "F": F, "Cube": Cube, "Reverse": Reverse, "slope": slope}
-    names |= {"func": torch.func, **weights}
+    names |= {"func": torch.func, "Squash": Squash, **weights}
     exec(program.source(), names)
     function = compile(names["function"], dynamic=program.dynamic)
     tools = dict(see=see, hook=hook, second=second, loss=loss, step=step, grad=torch.autograd.grad)
@@ -287,18 +300,14 @@ def difference(program, backend, statistics=None):
     ):
         expected = play(program, lambda function, **_: function)
         actual = play(program, compile)
-    counts = rushlight.stats(compiled[0])
     if statistics is not None:
-        statistics.append(counts)
+        statistics.append(rushlight.stats(compiled[0]))
     line = "the call"
     for ours, eagers in zip(actual, expected, strict=False):
         if torch.is_tensor(ours) and torch.is_tensor(eagers):
             same = ours.shape == eagers.shape and torch.allclose(ours, eagers, rtol=1e-7, atol=1e-7)
         else:
             same = type(ours) is type(eagers) and ours == eagers
-        # Stages may serve a pass that eager refuses: see "Known differences" in the manual.
-        if not same and str(eagers) == "raises" and "rushlight.stage" in counts.host_ops:
-            return None
         if not same:
             return f"after {line}: {ours} where eager has {eagers}"
         line = eagers if isinstance(eagers, str) else line

@@ -20,7 +20,8 @@ from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 
 from rushlight._autograd._gradients import guard_gradient_dtype
-from rushlight._autograd._nodes import Compiled, Spent, attach
+from rushlight._autograd._nodes import Compiled, Spent
+from rushlight._autograd._subgraphs import attach
 from rushlight._autograd._templates import Template, blank
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import (

@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch.autograd.graph import GradientEdge
 
-from rushlight._autograd._templates import Template, Unpack, blank, in_eager
+from rushlight._autograd._subgraphs import Subgraph, attach, is_diverted, run, wanted_inputs
+from rushlight._autograd._templates import Template, Unpack, blank
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import (
     Gradients,
@@ -27,10 +28,6 @@ from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import pinned
 
 
-def wanted_inputs(ctx: Any) -> list[bool]:
-    return vars(ctx).get("wanted") or [_private.is_wanted(node) for node, _ in ctx.next_functions]
-
-
 def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:
     """Keeps the tensors for a later pass, which must find them unchanged."""
     kept = [Saved(tensor, _private.version_of(tensor)) for tensor in saved]
@@ -38,17 +35,15 @@ def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:
 
 
 def _on_operators(ctx: Any, unpack: Unpack, gradients: Gradients) -> Gradients:
-    """Runs only what the pass has a use for, so that it fails only where eager's would."""
     template = ctx.template
-    wanted = wanted_inputs(ctx)
-    ends = list(zip(template.stops, ctx.inputs, strict=True))
-    later = [end for end, is_wanted in zip(ends, wanted, strict=True) if not is_wanted]
-    if torch.is_grad_enabled():
-        # A result that its own node has saved is met again by a higher derivative, hooks and all.
-        later += [(GradientEdge(*edge), unpack(hole)) for edge, hole in template.met_again.items()]
-    filling, now = (template, unpack, ctx.numbers), list(compress(ends, wanted))
-    found = iter(in_eager(filling, template.roots, gradients, now, later))
-    return tuple([next(found) if is_wanted else None for is_wanted in wanted])
+    graph = Subgraph(
+        partial(template.on_operators, unpack, ctx.numbers),
+        template.roots,
+        [*zip(template.stops, ctx.inputs, strict=True)],
+        template.calls_python,
+        lambda: [(GradientEdge(*edge), unpack(hole)) for edge, hole in template.met_again.items()],
+    )
+    return run(ctx, graph, gradients, wanted_inputs(ctx))
 
 
 class Compiled(torch.autograd.Function):
@@ -67,6 +62,8 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
         template = ctx.template
+        if template.calls_python and is_diverted(ctx, gradients):
+            return (None,) * (1 + len(ctx.inputs))
         try:
             saved = ctx.saved_tensors if template.holes or True in template.behind_saved else ()
         except RuntimeError:  # one is freed or overwritten, which this pass may not need
@@ -105,15 +102,6 @@ class Spent(torch.autograd.Function):
             "Trying to backward through the graph a second time, or after a saved tensor has been "
             "modified by an inplace operation: the compiled function has freed or overwritten it"
         )
-
-
-def attach(function: Any, *args: Any) -> Any:
-    """Skips `Function.apply`, which is slow and only serves transforms that guards rule out."""
-    apply = super(torch.autograd.Function, function).apply
-    if torch.is_grad_enabled():
-        return apply(*args)
-    with torch.enable_grad():
-        return apply(*args)
 
 
 # Passes under create_graph=True

@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 
-from rushlight._autograd import _history
-from rushlight._autograd._nodes import Compiled, attach, wanted_inputs
+from rushlight._autograd import _history, _subgraphs
+from rushlight._autograd._nodes import Compiled
+from rushlight._autograd._passes import Pass, leading_places
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage
+from rushlight._autograd._subgraphs import Subgraph, attach, wanted_inputs
 from rushlight._torch import _private
-from rushlight._torch._autograd_graph import Gradients, differentiate, edge_of
+from rushlight._torch._autograd_graph import Gradients, defined, differentiate, edge_of
 from rushlight._trace import _followed
 from rushlight._trace._saved import Saved
 from rushlight._trace._session import active, current
@@ -88,14 +91,23 @@ def _entries(kept: Kept) -> Iterator[Entry]:
         end = entry.start
 
 
-def _is_spoiled(spoiled: set[int], kept: Kept, entry: Entry, place: int) -> bool:
-    wholes = map(kept.steady.__getitem__, entry.stage.wholes[place])
-    return not spoiled.isdisjoint(map(_history.storage_of, (entry.saved[place], *wholes)))
+def _overwritten_holes(
+    kept: Kept, entries: list[Entry], storages: set[int], places: set[int]
+) -> Iterator[set[int]]:
+    """For each entry from the last on. The caller has written to those storages, and to those
+    results of the last stage, of which the log may have only copies."""
+    for entry in entries:
+        stage, holes = entry.stage, set()
+        for hole, tensor in enumerate(entry.saved if storages else ()):
+            wholes = map(kept.steady.__getitem__, stage.wholes[hole])
+            if not storages.isdisjoint(map(_history.storage_of, (tensor, *wholes))):
+                holes.add(hole)
+        yield holes.union(*(stage.sharers[place].holes for place in places))
+        places = {source for place in places for source in stage.sharers[place].sources}
 
 
-def _node_for(spoiled: set[int], kept: Kept, entry: Entry, inputs: Sequence[torch.Tensor]) -> Any:
-    places = range(len(entry.saved) if spoiled else 0)
-    stale = {k: entry.saved[k].data for k in places if _is_spoiled(spoiled, kept, entry, k)}
+def _node_for(entry: Entry, overwritten: set[int], inputs: Sequence[torch.Tensor]) -> Any:
+    stale = {hole: entry.saved[hole].data for hole in overwritten}
     saved = tuple(stale.get(place, tensor) for place, tensor in enumerate(entry.saved))
     made = entry.stage.template, entry.blanks(), saved, entry.numbers
     results = attach(Compiled, made, *inputs)
@@ -104,31 +116,34 @@ def _node_for(spoiled: set[int], kept: Kept, entry: Entry, inputs: Sequence[torc
     return results
 
 
-def _by_nodes(
-    spoiled: set[int], kept: Kept, older: Totals, wanted: set[int], gradients: Gradients
-) -> Totals:
-    """Gives each stage a node of its own, for `create_graph`. Only what the pass has a use for is
-    run, so that it meets an overwritten tensor only where eager's would."""
+def _by_nodes(kept: Kept, older: Totals, storages: set[int], places: set[int]) -> Subgraph:
+    """Gives each stage a node of its own, for a pass that the rolled backward cannot serve."""
     with torch.enable_grad():
         aliases = {source: tensor.view_as(tensor) for source, tensor in older.items()}
-    ends = {source: edge_of(alias) for source, alias in aliases.items() if source in wanted}
-    nodes = []
+    entries = [*_entries(kept)]
+    overwritten = [*_overwritten_holes(kept, entries, storages, places)]
+    passed, nodes = [entry.stage for entry in reversed(entries)], []
     carried: Sequence[torch.Tensor] = ()
-    for entry in reversed([*_entries(kept)]):
-        sources = entry.stage.sources
-        inputs = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in sources]
-        carried = _node_for(spoiled, kept, entry, inputs)
-        if node := carried[0].grad_fn:
-            # The engine would want every result of the stage before, if it wants one.
-            node.wanted = [source in wanted for source in sources]
-            nodes.append(node)
-        leading = [place for place, own in enumerate(entry.stage.behind) if wanted & {*own}]
-        wanted = {*leading, *ends}
-    given = [(r, g) for r, g in zip(carried, gradients, strict=False) if g is not None]
-    totals = differentiate(given, [*ends.values()], torch.is_grad_enabled())
-    for node in nodes:
-        del node.wanted
-    return dict(zip(ends, totals, strict=True))
+    for entry, holes in zip(reversed(entries), reversed(overwritten), strict=True):
+        inputs = [carried[x] if x >= 0 else aliases.get(x, NO_INPUT) for x in entry.stage.sources]
+        carried = _node_for(entry, holes, inputs)
+        nodes.append(carried[0].grad_fn)
+
+    @contextmanager
+    def entered(wanted: Sequence[bool]) -> Iterator[None]:
+        """The engine would want every result of the stage before, if it wants one."""
+        leading = leading_places(passed, {*compress(older, wanted)})
+        own = [row for row in zip(nodes, passed, leading, strict=False) if row[0]]
+        for node, stage, sources in own:
+            node.wanted = [source in sources for source in stage.sources]
+        try:
+            yield
+        finally:
+            for node, _, _ in own:
+                vars(node).pop("wanted", None)
+
+    ends = [(edge_of(aliases[source]), tensor) for source, tensor in older.items()]
+    return Subgraph(entered, carried, ends, any(stage.template.calls_python for stage in passed))
 
 
 class _Contents(NamedTuple):
@@ -137,6 +152,12 @@ class _Contents(NamedTuple):
     stages: list[Stage]
     steady: list[str]
     held: list[tuple[int, int, int]]  # a stage, its passes, and the tensors of each
+    watched: list[list[int]]  # for each of the last saved tensors: its places in the last cut
+    freeing: list[Pass]  # those that have not retained the graph
+
+    @property
+    def calls_python(self) -> bool:
+        return any(stage.template.calls_python for stage in self.stages)
 
     def kept(self, saved: Sequence[torch.Tensor]) -> Kept:
         words, rest = saved[0], iter(saved[1:])
@@ -164,43 +185,74 @@ class Staged(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        left, spoiled = vars(ctx).pop("left", None), set()
-        try:
-            saved = [each.unpack() for each in left] if left else ctx.saved_tensors
-        except RuntimeError:  # one is overwritten, which this pass may not need
-            saved = [each.tensor for each in left] if left else _private.packed_by(ctx)
-            if saved is None:
-                raise
-            pairs = zip(saved, ctx.versions, strict=True)
-            spoiled = {_history.storage_of(x) for x, old in pairs if _private.version_of(x) != old}
-        wanted = wanted_inputs(ctx)
-        if left if _private.keeps_graph() else not (ctx.saves and all(wanted)):
-            # The engine frees all of them, where eager's frees only what this pass has used.
-            ctx.left = [*map(Saved, map(torch.Tensor.detach, saved), ctx.versions)]
-        kept, given = ctx.contents.kept(saved), dict(zip(ctx.places, gradients, strict=True))
+        contents, wanted = ctx.contents, wanted_inputs(ctx)
+        given = dict(zip(ctx.places, gradients, strict=True))
         gradients = tuple(map(given.get, range(ctx.places[-1] + 1)))
+        saved, overwritten = _saved_for(ctx, all(wanted))
+        own = Pass(_private.current_pass(), ctx.places, {*compress(ctx.older, wanted)})
+        if earlier := [other for other in contents.freeing if other.number != own.number]:
+            passed = [entry.stage for entry in _entries(contents.kept(saved))]
+            own.vet(passed[::-1], earlier)
+        if not _private.keeps_graph():
+            contents.freeing.append(own)
         if not ctx.older:
             return None, None
-        if spoiled or torch.is_grad_enabled():
-            totals = _by_nodes(spoiled, kept, ctx.older, {*compress(ctx.older, wanted)}, gradients)
-            return None, *map(totals.get, ctx.older)
+        if _subgraphs.is_diverted(ctx, gradients):
+            return (None,) * (1 + len(ctx.older))
+        kept = contents.kept(saved)
+        if overwritten or torch.is_grad_enabled() or (not all(wanted) and contents.calls_python):
+            storages = {_history.storage_of(saved[number]) for number in overwritten}
+            watched = enumerate(contents.watched, len(saved) - len(contents.watched))
+            places = {place for number, own in watched if number in overwritten for place in own}
+            known = not overwritten and "junction" in vars(ctx) and ctx.junction.graph()
+            graph = known or _by_nodes(kept, ctx.older, storages, places)
+            return None, *_run(ctx, graph, gradients, wanted)
         totals, reached = ctx.walk(_begin, _step, kept, ctx.older, gradients)
         flags = [True] * len(totals) if reached is None else reached.tolist()
         return None, *[x if flag else None for x, flag in zip(totals.values(), flags, strict=True)]
 
 
+def _saved_for(ctx: Any, wants_all: bool) -> tuple[Sequence[torch.Tensor], set[int]]:
+    """With the places of those that are overwritten, which this pass may not need."""
+    left, overwritten = vars(ctx).pop("left", None), set()
+    try:
+        saved = [each.unpack() for each in left] if left else ctx.saved_tensors
+    except RuntimeError:
+        saved = [each.tensor for each in left] if left else _private.packed_by(ctx)
+        if saved is None:
+            raise
+        versions = zip(map(_private.version_of, saved), ctx.versions, strict=True)
+        overwritten = {place for place, (new, old) in enumerate(versions) if new != old}
+    if left if _private.keeps_graph() else not (ctx.saves and wants_all):
+        # The engine frees all of them, where eager's frees only what this pass has used.
+        ctx.left = [*map(Saved, map(torch.Tensor.detach, saved), ctx.versions)]
+    return saved, overwritten
+
+
+def _run(ctx: Any, graph: Subgraph, gradients: Gradients, wanted: list[bool]) -> Gradients:
+    if graph.calls_python:
+        return _subgraphs.run(ctx, graph, gradients, wanted)
+    stops = [stop for stop, _ in compress(graph.ends, wanted)]
+    with graph.entered(wanted):  # whose nodes lead into the caller's graph by themselves
+        found = iter(differentiate(defined(graph.roots, gradients), stops, torch.is_grad_enabled()))
+    return tuple([next(found) if is_wanted else None for is_wanted in wanted])
+
+
 def attach_log(
-    log: Log, walk: Callable[..., Any], watched: Sequence[torch.Tensor], ends: Sequence[Any]
+    log: Log, walk: Callable[..., Any], watched: Sequence[Any], ends: Sequence[Any]
 ) -> list[torch.Tensor]:
-    """Each of the `ends` is some places in the last cut with a blank for each, and gets a node."""
+    """Each of the `ends` is some places in the last cut with a blank for each, and gets a node.
+    Each of the `watched` is a result that a stage has saved, with its places in that cut."""
     held, steady = sorted(log.held.items()), sorted(log.steady)
     counts = [(number, len(passes), len(passes[0])) for number, passes in held]
-    contents = _Contents([*log.stages.values()], steady, counts)
+    contents = _Contents(
+        [*log.stages.values()], steady, counts, [places for _, places in watched], []
+    )
     saved = [
         torch.frombuffer(log, dtype=torch.int64),
         *map(log.steady.__getitem__, steady),
         *[tensor for _, passes in held for tensors in passes for tensor in tensors],
-        *watched,
+        *[tensor for tensor, _ in watched],
     ]
     if any(passes > 1 for _, passes, _ in counts):  # which no program could take as arguments
         walk = _followed.walk_back

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from rushlight import _core
-from rushlight._autograd._nodes import Spent, attach
+from rushlight._autograd._nodes import Spent
+from rushlight._autograd._subgraphs import attach
 
 
 class _Write(torch.autograd.Function):

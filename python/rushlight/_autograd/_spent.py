@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from rushlight._autograd import _history
-from rushlight._autograd._nodes import Spent, attach
+from rushlight._autograd._nodes import Spent
+from rushlight._autograd._subgraphs import attach
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import is_leaf, key_of, nodes_behind
 from rushlight._trace._session import Deferred, Remnant, Session, current

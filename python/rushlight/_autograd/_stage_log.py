@@ -33,6 +33,13 @@ class Logged(NamedTuple):
     place: int
 
 
+class Sharers(NamedTuple):
+    """What else lies in the memory of a stage's result."""
+
+    holes: list[int]
+    sources: list[int]  # results of the stage before
+
+
 @dataclass(eq=False)
 class Stage:
     number: int  # which no other stage has
@@ -45,6 +52,7 @@ class Stage:
     numbers: tuple[Any, ...]  # the template's
     copies: list[tuple[tuple[Any, ...], torch.dtype]]  # their shapes and dtypes
     forms: list[tuple[tuple[Any, ...], torch.dtype, torch.device]]  # of its results
+    sharers: list[Sharers]  # likewise
 
 
 class Log(_core.StageLog):

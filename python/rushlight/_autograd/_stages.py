@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from rushlight._autograd import _history, _reverse
-from rushlight._autograd._nodes import Spent, attach
+from rushlight._autograd._nodes import Spent
 from rushlight._autograd._stage_log import (
     COPIED,
     HELD,
@@ -22,9 +22,11 @@ from rushlight._autograd._stage_log import (
     WORD,
     Log,
     Logged,
+    Sharers,
     Stage,
     source_of,
 )
+from rushlight._autograd._subgraphs import attach
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import edge_of, edges_from, is_leaf, nodes_behind
 from rushlight._trace import _followed
@@ -34,6 +36,8 @@ from rushlight._trace._tensors import real
 
 # In elements. One that has come through a join may be the same on every turn.
 _MOST_COPIED, _MOST_COPIED_AGAIN = 1 << 16, 1 << 11
+
+CUSTOM, GROUPED = "a custom function", "several groups of results"
 
 _stage_numbers = itertools.count()
 
@@ -122,6 +126,23 @@ class _Entry:
         return kind, len(kept) - 1
 
 
+def _sharing(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> list[int]:
+    storage = _history.storage_of(tensor)
+    return [place for place, other in enumerate(others) if _history.storage_of(other) == storage]
+
+
+def _places_of(session: Session, tensor: torch.Tensor) -> list[int]:
+    """Those in the last cut whose memory it shares."""
+    return _sharing(tensor, [alias for _, alias, _ in session.cut])
+
+
+def _note_trait(session: Session, trait: str) -> None:
+    """Each group of results walks through the stages by itself, so a backward would run twice."""
+    session.stage_traits.add(trait)
+    if session.stage_traits == {CUSTOM, GROUPED}:
+        session.recording.refuse("it hands on several results of a loop with a custom function")
+
+
 def _log(session: Session, results: list[torch.Tensor]) -> None:
     recording, templates = session.recording, _history.Templates(session, results)
     places = {id(leaf): place for place, (leaf, _, _) in enumerate(session.cut)}
@@ -149,9 +170,11 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
     known = sources | dict.fromkeys(filter(_history.saves, templates.nodes), SAVING)
     behind = [sorted({known[n] for n in nodes_behind([x.grad_fn]) if n in known}) for x in results]
     number, wholes = next(_stage_numbers), [*map(entry.wholes_of, saved)]
-    stage = Stage(
-        number, template, [*sources.values()], holes, wholes, behind, kinds, numbers, copies, forms
-    )
+    sharers = [Sharers(_sharing(x, saved), _places_of(session, x)) for x in results]
+    about = holes, wholes, behind, kinds, numbers, copies, forms, sharers
+    stage = Stage(number, template, [*sources.values()], *about)
+    if template.calls_python:
+        _note_trait(session, CUSTOM)
     _reverse.stages[number] = stage
     log = recording.probe(None, Log)
     given = log, tuple(entry.steady.values()), tuple(older.values()), tuple(entry.held)
@@ -230,6 +253,8 @@ def attach_later(
     results = [x for x in results if id(x) not in spent]
     groups = _groups(session, results)
     _vet_results(session, results, [place for group in groups for place in group])
+    if len(groups) > 1:
+        _note_trait(session, GROUPED)
     _history.keep_from_outer_hooks(session)
     walk = session.compiled_walk() if session.copies_saved else _followed.walk_back
     ends = []
@@ -237,7 +262,9 @@ def attach_later(
         blanks = [_history.blank_like((session.cut[place][2], 0)) for place in group]
         ends.append((tuple(group), tuple(blanks)))
     # The caller may write to these, which a backward pass has to notice.
-    watched = tuple(filter(recording.is_saved, outputs))
+    watched = tuple((x, tuple(_places_of(session, x))) for x in outputs if recording.is_saved(x))
+    if groups and session.copies_saved and not all(places for _, places in watched):
+        recording.refuse("it hands on a tensor without gradients that a loop has saved")
     given = log, recording.hold(walk), watched, tuple(ends)
     attached = Deferred(_reverse.attach_log, given)
     for number, place in enumerate(itertools.chain.from_iterable(groups)):

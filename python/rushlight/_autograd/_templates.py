@@ -20,8 +20,8 @@ from rushlight._operators._modes import PlainMode
 from rushlight._torch._autograd_graph import (
     Edge,
     Gradients,
+    defined,
     differentiate,
-    edge_of,
 )
 from rushlight._trace import _followed
 from rushlight._trace._saved import OVERWRITTEN, Saved
@@ -30,7 +30,6 @@ from rushlight._trace._symbols import Node, example, is_symbol
 from rushlight._trace._tensors import stand_in
 
 Unpack = Callable[[int], torch.Tensor]
-End = tuple[GradientEdge, Any]  # a stop, and the tensor of the caller's graph that it stands for
 
 
 class _Running(threading.local):
@@ -97,15 +96,21 @@ class Template:
                 for node in (node for nodes in self.nodes for node in nodes):
                     node.session = None
 
+    @contextmanager
+    def on_operators(self, unpack: Unpack, numbers: Sequence[Any], *_: Any) -> Iterator[None]:
+        """For a pass that PyTorch runs."""
+        self.backward._capture.note_pass_on_operators(self.size)
+        with self.filled(unpack, numbers), PlainMode() if self.nodes else nullcontext():
+            yield
+
     def differentiate(self, *values: Any) -> Gradients:
         """The function that is compiled as the backward: saved tensors, values, then gradients."""
         unpack, values = values.__getitem__, values[len(self.holes) :]
         count = len(self.nodes) + len(self.contexts)
         numbers, gradients = values[:count], values[count:]
         if not (session := active()):
-            ends = [(stop, None) for stop in self.stops]
-            with torch.no_grad():
-                return in_eager((self, unpack, numbers), self.roots, gradients, ends)
+            with torch.no_grad(), self.on_operators(unpack, numbers):
+                return differentiate(defined(self.roots, gradients), self.stops, False)
         return self.record(session, unpack, numbers, gradients, self.stops)
 
     def record(
@@ -118,11 +123,7 @@ class Template:
         create: bool = False,
     ) -> Gradients:
         session.refuse_anomaly_mode()
-        given = [
-            (r, stand_in(session, g))
-            for r, g in zip(self.roots, gradients, strict=True)
-            if g is not None
-        ]
+        given = [(root, stand_in(session, g)) for root, g in defined(self.roots, gradients)]
         unrecorded = session.recording.unrecorded
         attributes = [_followed.copy_of(own) for own in numbers[len(self.nodes) :]]
         before = [[*map(id, own.values())] for own in attributes]
@@ -142,53 +143,3 @@ class Template:
 def blank(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Stands for a value of which the graph needs only the form."""
     return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
-
-
-def in_eager(
-    filling: tuple[Template, Unpack, Sequence[Any]],
-    roots: Sequence[Any],
-    gradients: Gradients,
-    ends: Sequence[End],
-    later: Sequence[End] = (),
-) -> Gradients:
-    """Runs a template on PyTorch's operators. Higher derivatives also stop at the `later` ends."""
-    filling[0].backward._capture.note_pass_on_operators(filling[0].size)
-    create = torch.is_grad_enabled() and bool(ends)
-    tracked = {id(g): g for g in gradients if create and g is not None and g.requires_grad}
-    cut = {key: g.detach().requires_grad_() for key, g in tracked.items()}
-    given = [
-        (r, cut.get(id(g), g))
-        for r, g in zip(roots, gradients, strict=True)
-        if g is not None and r is not None
-    ]
-    with Template.filled(*filling), PlainMode() if filling[0].nodes else nullcontext():
-        own = [root.node for root in filling[0].roots]
-        results = differentiate(given, [stop for stop, _ in ends], create, own)
-    if not create:
-        return results
-    ends = [*ends, *later, *((edge_of(cut[key]), g) for key, g in tracked.items())]
-    return _Higher.apply((filling, results, ends), *(tensor for _, tensor in ends))  # type: ignore[no-any-return]
-
-
-class _Higher(torch.autograd.Function):
-    """Joins gradients whose history lies in a template to the graph of the caller."""
-
-    @staticmethod
-    def forward(ctx: Any, link: Any, *_: torch.Tensor) -> Gradients:
-        ctx.link = link
-        ctx.set_materialize_grads(False)
-        results = tuple(None if r is None else r.detach() for r in link[1])
-        ctx.mark_non_differentiable(
-            *(
-                d
-                for d, r in zip(results, link[1], strict=True)
-                if r is not None and not r.requires_grad
-            )
-        )
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Gradients:
-        filling, results, ends = ctx.link
-        roots = [r if r is not None and r.requires_grad else None for r in results]
-        return None, *in_eager(filling, roots, gradients, ends)

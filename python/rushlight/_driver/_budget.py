@@ -85,6 +85,11 @@ class Budget(_core.Budget):
         self.most_credit = max(self.most_credit, variant.most_credit)
         self.credit = max(self.credit, variant.credit)
 
+    def foresee_many_paths(self) -> None:
+        """Each further call that takes a new one makes it less likely that all of them will fit."""
+        if not self.unlimited:
+            self.balance = min(self.balance, self.balance / 2)
+
     def note_waste(self, variant: _core.Variant, amount: float, reason: str) -> None:
         if not self.unlimited:
             self.balance -= amount

@@ -139,6 +139,7 @@ class Driver:
             joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, joiner.stages
         )
         session.copies_saved = staging is Staging.LOOPS
+        session.stage_traits = capture.paths.stage_traits
         session.compiled_walk = functools.partial(capture.compiled_walk, variant)
         committer = capture.committer_for(session)
         session.compile_backward = functools.partial(capture.compile_backward, variant)
@@ -327,6 +328,8 @@ class Driver:
             # It has no regions to fall back on. Commit points divide its paths among segments.
             capture.compile_apart(paths.repeated)
             paths.streak, self.is_fresh = [], False
+        elif paths.keep_multiplying():
+            capture.budget.foresee_many_paths()
         self.attempts += self.is_fresh or not paths.stopped
         return self.run
 

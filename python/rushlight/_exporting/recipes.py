@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight import _core
-from rushlight._autograd import _history, _nodes
+from rushlight._autograd import _history, _subgraphs
 from rushlight._core import Expect, Making
 from rushlight._core import Place as At
 from rushlight._exporting.places import (
@@ -49,7 +49,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     operator.getitem: operator.getitem,
     _core.repeat_hit: lambda *_: None,
     **_history.WITHOUT_AUTOGRAD,
-    _nodes.attach: lambda _, made, *__: made[1],
+    _subgraphs.attach: lambda _, made, *__: made[1],
 }
 
 

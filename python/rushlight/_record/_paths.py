@@ -59,6 +59,7 @@ class Paths:
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.staging = Staging.NOT_YET
         self.walk: _core.Function | None = None  # the backward through its stages
+        self.stage_traits: set[str] = set()
         self.stopped = False  # the last recording did, in a loop that had closed
         self.forks, self.might_stage = 0, False  # likewise
         self.repeated: types.CodeType | None = None  # likewise: see `_most_repeated`

@@ -33,6 +33,12 @@ def key_of(value: Any) -> Edge:
     return edge_of(value)[:2]
 
 
+def defined(roots: Sequence[Any], gradients: Sequence[Any]) -> list[tuple[Any, torch.Tensor]]:
+    """Each root that gets a gradient, with that gradient."""
+    pairs = zip(roots, gradients, strict=False)
+    return [pair for pair in pairs if pair[0] is not None and pair[1] is not None]
+
+
 def is_leaf(node: Any) -> bool:
     return isinstance(node, _private.AccumulateGrad)
 

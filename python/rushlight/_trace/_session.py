@@ -117,6 +117,7 @@ class Session:
     compile_backward: Any = None
     compiled_walk: Any = None  # gives the function's backward through stages
     copies_saved: bool = False  # its stages are those of a loop, whose backward is to be rolled
+    stage_traits: set[str] = field(default_factory=set)  # of all its function's recordings
     # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
     cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
     remnants: list[Remnant] = field(default_factory=list)
