@@ -28,7 +28,7 @@ bench: install
 test: test-python test-core test-binding
 
 test-python: install $(VENV)/.dev-tools
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
 # Needs an NVIDIA GPU. RACE is the start of a command that still lacks its baseline.
 RACE = $(BIN)/rushlight bench benchmarks/gpu_race.py -d cuda \

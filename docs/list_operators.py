@@ -9,7 +9,8 @@ PAGE = Path(__file__).with_name("operators.md")
 
 
 def page() -> str:
-    names = sorted(set(_core.lowered_operators()), key=lambda name: (name.lstrip("_"), name))
+    aten = [name for name in _core.lowered_operators() if "." not in name]
+    names = sorted(set(aten), key=lambda name: (name.lstrip("_"), name))
     rows = [
         f"| {letter} | {', '.join(f'`{name}`' for name in group)} |"
         for letter, group in itertools.groupby(names, key=lambda name: name.lstrip("_")[0])

@@ -18,6 +18,7 @@ enum {
     /* That a place may have had before its text is opaque, and its list is left to Python. */
     RUSH_MOST_GUARDED_TEXTS = 4,
     RUSH_MOST_GUARDED_LENGTHS = 8,
+    RUSH_MOST_DEAR_LENGTHS = 1, /* in place of that, where each costs a long recording */
     /* Of a call into Python that is watched for tensor work, which slows it down many times. */
     RUSH_MOST_WATCHED_EVENTS = 200000,
     /* A recording that does no work for so long is blocked, perhaps by a thread that it paused. */
@@ -40,6 +41,7 @@ enum {
     /* What another recording costs at the least, with its compiler, and what costs as much as an
        operator. */
     RUSH_OPERATORS_PER_RECORDING = 1000,
+    RUSH_OPERATORS_PER_NUMPY_CALL = 3,
     RUSH_INSTRUCTIONS_PER_OPERATOR = 50,
     RUSH_ELEMENTS_PER_OPERATOR = 50000,
     /* Of a loop that only Python's state ends. It may be waiting for a flag, so it is rolled. */
@@ -47,6 +49,7 @@ enum {
     RUSH_FEWEST_ROLLED_TURNS = 16, /* of such a loop with much work in it */
     /* A loop's first turns often differ from the rest. */
     RUSH_USUAL_JOIN_COPIES = 8,
+    RUSH_COPIES_BEFORE_DEFERRING = 5, /* the NumPy code that they are in: see _driver/_tiers.py */
     /* Of the state keys in all of a variant's joins, which keep them for as long as it lives. */
     RUSH_MOST_JOIN_BYTES = 64 << 20,
     /* Of an unrolled loop. A join at which a run can be interrupted takes several times the memory.

@@ -7,6 +7,8 @@
 #include "binding/inspect/export.h"
 #include "binding/inspect/report.h"
 #include "binding/inspect/validation.h"
+#include "binding/numpy/arrays.h"
+#include "binding/numpy/generators.h"
 #include "binding/record/reach.h"
 #include "binding/run/gpu.h"
 #include "binding/run/stage_log.h"
@@ -197,6 +199,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (module && (PyModule_AddFunctions(module, rush_device_functions) ||
                    PyModule_AddFunctions(module, rush_validation_functions) ||
                    PyModule_AddFunctions(module, rush_memoized_functions) ||
+                   PyModule_AddFunctions(module, rush_numpy_array_functions) ||
+                   PyModule_AddFunctions(module, rush_numpy_generator_functions) ||
+                   PyModule_AddType(module, &rush_numpy_stream_type) ||
                    PyModule_AddType(module, &rush_function_type) ||
                    PyModule_AddType(module, &rush_segment_type) ||
                    PyModule_AddType(module, &rush_variant_type) || rush_add_enums(module) ||

@@ -12,6 +12,7 @@
 #include "binding/record/hook.h"
 #include "binding/record/host_nodes.h"
 #include "binding/record/numbers.h"
+#include "binding/record/numpy_values.h"
 #include "binding/record/observer.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
@@ -360,6 +361,9 @@ static PyMethodDef methods[] = {METHOD("begin", begin, METH_VARARGS),
                                 METHOD("ask_for_python", ask_for_python, METH_O),
                                 METHOD("site_of", rush_method_site_of, METH_VARARGS),
                                 METHOD("operators_in", rush_method_operators_in, METH_O),
+                                METHOD("numpy_calls_in", rush_method_numpy_calls_in, METH_O),
+                                METHOD("as_numpy", rush_method_as_numpy, METH_FASTCALL),
+                                METHOD("number_in", rush_method_number_in, METH_O),
                                 METHOD("refuse_older", refuse_older, METH_O),
                                 METHOD("refuse", refuse, METH_O),
                                 METHOD("origin", rush_method_origin, METH_NOARGS),
@@ -418,6 +422,8 @@ static PyMemberDef members[] = {
     COUNT(instructions),
     COUNT(operators),
     COUNT(host_calls),
+    COUNT(numpy_calls),
+    COUNT(numpy_operators),
     COUNT(elements),
     COUNT(products),
     COUNT(nodes),
@@ -442,6 +448,7 @@ static PyMemberDef members[] = {
     {"apart", T_OBJECT, offsetof(rush_recording, apart), 0, NULL},
     {"heavy_calls", T_OBJECT, offsetof(rush_recording, heavy_calls), 0, NULL},
     {"avoids_python", T_BOOL, offsetof(rush_recording, avoids_python), 0, NULL},
+    {"is_dear", T_BOOL, offsetof(rush_recording, is_dear), 0, NULL},
     {"commits", T_LONGLONG, offsetof(rush_recording, counts.commits), 0, NULL},
     {"site", T_OBJECT, offsetof(rush_recording, site), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), 0, NULL},

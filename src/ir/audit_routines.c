@@ -43,6 +43,9 @@ static const signature SIGNATURES[RUSH_OP_COUNT] = {
          "[batch..., 1, n], and gives [batch..., n, m]"},
     [RUSH_OP_SCAN] = {REALS | DTYPE(I64), 1, RUSH_MAX_RANK, false,
                       "it takes f32, f64 or i64 [rows..., n], and gives the same"},
+    [RUSH_OP_ORDERED_SUM] = {REALS, 2, 2, false,
+                             "it takes f32 or f64 [rows, n], and gives [rows, 1] or [rows, n]"},
+    [RUSH_OP_NUMPY_DRAW] = {REALS | DTYPE(I64), 1, 1, false, "it gives one dimension"},
     [RUSH_OP_RANK] = {NUMBERS | DTYPE(BOOL), 1, RUSH_MAX_RANK, false,
                       "it takes bool, an integer, f32 or f64 [rows..., n], and gives "
                       "i64 [rows..., k] with k at most n"},
@@ -180,7 +183,9 @@ static void audit_operands(rush_audit *audit, const rush_node *node) {
 
 static void audit_draw(rush_audit *audit, const rush_node *node) {
     rush_generator_kind kind = audit->graph->generators.items[node->attrs[0]];
-    if (!rush_op_is(node->op, RUSH_NO_TENSOR))
+    if (node->op == RUSH_OP_NUMPY_DRAW)
+        rush_insist(audit, kind == RUSH_NUMPY_GENERATOR, "it needs a generator of the kind numpy");
+    else if (!rush_op_is(node->op, RUSH_NO_TENSOR))
         rush_insist(audit, kind == RUSH_TORCH_GENERATOR, "it needs a generator of the kind torch");
     else if (!rush_op_is(node->op, RUSH_GPU_ONLY))
         rush_insist(audit, kind == RUSH_PYTHON_GENERATOR,

@@ -1,10 +1,16 @@
 #include "ir/forms.h"
 
+#include "kernels/numpy_draw.h"
+#include "kernels/routines.h"
+
 static const char *const FLAG[] = {"false", "true", NULL};
 static const char *const SCATTER_MODES[] = {"set", "add", "multiply", "max", "min", NULL};
 static const char *const SCAN_MODES[] = {"sum", "product", "greatest", "least", NULL};
 static const char *const SOLVE_FORMS[] = {"lower",    "upper", "unit_lower",    "unit_upper",
                                           "cholesky", "lu",    "transposed_lu", NULL};
+static const char *const SUM_ORDERS[] = {"pairwise", "serial", "running", NULL};
+#define AS_SAMPLER_NAME(name, function, sampling) name,
+const char *const rush_numpy_samplers[] = {RUSH_NUMPY_SAMPLERS(AS_SAMPLER_NAME) NULL};
 static const double ZERO_AND_ONE[] = {0, 1}, ZERO[] = {0}, ONE[] = {1};
 
 /* clang-format off */
@@ -37,6 +43,7 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_FILTER_GRADIENT] = {.settings = {SLIDING}},
     [RUSH_OP_SOLVE]           = {.settings = {CHOICE("form", SOLVE_FORMS)}},
     [RUSH_OP_SCAN]            = {.settings = {CHOICE("mode", SCAN_MODES)}},
+    [RUSH_OP_ORDERED_SUM]     = {.settings = {CHOICE("order", SUM_ORDERS)}},
     [RUSH_OP_RANK]            = {.settings = {CHOICE("descending", FLAG), CHOICE("unstable", FLAG),
                                               CHOICE("topk", FLAG)}},
     [RUSH_OP_SEARCH]          = {.settings = {CHOICE("right", FLAG)}},
@@ -58,13 +65,14 @@ const rush_form rush_forms[RUSH_OP_COUNT] = {
     [RUSH_OP_INTEGER]     = {{GENERATOR, INTEGER("words", 0, 0, 2)}, 2, RUSH_INT_NUMBERS, NULL},
     [RUSH_OP_BERNOULLI]   = {{GENERATOR, HIDDEN},                   1, RUSH_REAL_NUMBERS, NULL},
     [RUSH_OP_EXPONENTIAL] = {{GENERATOR, HIDDEN},                   1, RUSH_REAL_NUMBERS, ONE},
+    [RUSH_OP_NUMPY_DRAW]  = {{GENERATOR, CHOICE("sampler", rush_numpy_samplers)}, 2, RUSH_ANY_NUMBERS, NULL},
     [RUSH_OP_PY_BITS]     = {{GENERATOR},                           1, RUSH_INT_NUMBERS,  NULL},
     [RUSH_OP_PY_BELOW]    = {{GENERATOR},                           1, RUSH_INT_NUMBERS,  NULL},
     [RUSH_OP_RESERVE]     = {{GENERATOR},                           1, RUSH_INT_NUMBERS,  NULL},
 };
 /* clang-format on */
 
-const char *const rush_generator_kinds[] = {"torch", "python", "device", NULL};
+const char *const rush_generator_kinds[] = {"torch", "python", "device", "numpy", NULL};
 
 int64_t rush_usual_setting(const rush_setting *setting, const rush_node *node) {
     if (setting->kind != RUSH_SETTING_DIMS) return setting->usual;
@@ -79,6 +87,7 @@ rush_dtype rush_usual_dtype(const rush_graph *graph, const rush_node *node) {
     case RUSH_OP_LOAD: return graph->inputs.items[node->attrs[0]].dtype;
     case RUSH_OP_FILL: return of_kind[node->exprs[0]->kind];
     case RUSH_OP_BERNOULLI: return RUSH_BOOL;
+    case RUSH_OP_NUMPY_DRAW: return rush_dtype_of_sampler(node->attrs[1]);
     case RUSH_OP_SELECT:
     case RUSH_OP_WRITTEN: return node->inputs[1]->dtype;
     case RUSH_OP_IOTA:
@@ -148,6 +157,10 @@ bool rush_usual_sizes(rush_graph *graph, const rush_node *node, rush_dims *sizes
         if (sizes->rank >= 2)
             sizes->at[sizes->rank - 2] =
                 rush_add(pool, sizes->at[sizes->rank - 2], rush_int(pool, 1));
+        return true;
+    case RUSH_OP_ORDERED_SUM:
+        if (sizes->rank == 2 && node->attrs[0] != RUSH_SUM_RUNNING)
+            sizes->at[1] = rush_int(pool, 1);
         return true;
     case RUSH_OP_GATHER:
     case RUSH_OP_SOLVE:

@@ -34,6 +34,7 @@ extern const rush_form rush_forms[RUSH_OP_COUNT];
 
 /* By rush_generator_kind; ends in NULL. */
 extern const char *const rush_generator_kinds[];
+extern const char *const rush_numpy_samplers[]; /* likewise, in the order of kernels/numpy_draw.h */
 
 #define RUSH_EACH_SETTING(setting, op)                                                             \
     for (const rush_setting *setting = rush_forms[op].settings; setting->kind; setting++)

@@ -95,6 +95,7 @@ typedef enum {
     RUSH_TORCH_GENERATOR,
     RUSH_PYTHON_GENERATOR,
     RUSH_DEVICE_GENERATOR, /* its state is the host's handle for it */
+    RUSH_NUMPY_GENERATOR,
 } rush_generator_kind;
 
 /* A zeroed graph is empty. The root holds no nodes: its successors are the ways to begin. */

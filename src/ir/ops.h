@@ -148,6 +148,7 @@ enum {
     X(LU,          "lu",          1,             RUSH_ROUTINE)                                     \
     X(SOLVE,       "solve",       RUSH_VARIADIC, RUSH_ROUTINE)                                     \
     X(SCAN,        "scan",        1,             RUSH_ROUTINE)                                     \
+    X(ORDERED_SUM, "ordered_sum", 1,             RUSH_ROUTINE)                                     \
     X(RANK,        "rank",        1,             RUSH_ROUTINE)                                     \
     X(SEARCH,      "search",      2,             RUSH_ROUTINE)                                     \
     X(NONZERO,     "nonzero",     1,             RUSH_ROUTINE)                                     \
@@ -157,6 +158,7 @@ enum {
     X(BERNOULLI,   "bernoulli",   0,             RUSH_TENSOR_DRAW)                                 \
     X(EXPONENTIAL, "exponential", 0,             RUSH_TENSOR_DRAW)                                 \
     X(PERMUTATION, "permutation", 0,             RUSH_TENSOR_DRAW)                                 \
+    X(NUMPY_DRAW,  "numpy_draw",  0,             RUSH_TENSOR_DRAW)                                 \
     X(CATEGORICAL, "categorical", 1,             RUSH_TENSOR_DRAW)                                 \
     X(GAMMA,       "gamma",       1,             RUSH_TENSOR_DRAW)                                 \
     X(POISSON,     "poisson",     1,             RUSH_TENSOR_DRAW)                                 \

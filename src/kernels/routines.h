@@ -85,6 +85,11 @@ rush_routine rush_solve;
 enum { RUSH_SCAN_SUM, RUSH_SCAN_PRODUCT, RUSH_SCAN_GREATEST, RUSH_SCAN_LEAST };
 rush_routine rush_scan;
 
+/* The sums [rows, 1] of f32 or f64 [rows, n] in their own dtype, or all the running ones [rows, n].
+ * attrs[0] is the order, which is that of NumPy along the fastest dimension or along another. */
+enum { RUSH_SUM_PAIRWISE, RUSH_SUM_SERIAL, RUSH_SUM_RUNNING };
+rush_routine rush_ordered_sum;
+
 /* The first k i64 positions of a stable sort along the last dimension; k is the result's last size.
  * attrs[0]: descending. Ties come as in eager's topk if attrs[2], or else as in its unstable sort
  * if attrs[1] and k is all. NaN is the greatest value. For bool, the integers, f32 and f64. */
@@ -120,6 +125,10 @@ rush_routine rush_draw_permutation;
 /* multinomial with replacement: f32 or f64 weights [rows, n] give i64 [rows, k].
  * Fails its check on weights that eager rejects. */
 rush_routine rush_draw_categorical;
+
+/* By sampler attrs[1] of kernels/numpy_draw.h, from a rush_numpy_generator. It stores in any case.
+ */
+rush_routine rush_draw_numpy;
 
 /* These draw once for each element of their f32 or f64 inputs, which have the result's sizes. */
 

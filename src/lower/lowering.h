@@ -92,7 +92,8 @@ struct lowering {
     X(loss)                                                                                        \
     X(pooling)                                                                                     \
     X(resampling)                                                                                  \
-    X(optimizer)
+    X(optimizer)                                                                                   \
+    X(numpy)
 
 #define AS_DECLARATION(family) extern const lowering_row rush_##family##_lowerings[];
 LOWERING_FAMILIES(AS_DECLARATION)

@@ -24,6 +24,9 @@ static inline rush_node *rush_memory_of(rush_node *node) {
  * values, become one node. */
 rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted);
 
+/* By node: whether it checks that something is finite which a later check of the block implies. */
+bool *rush_find_implied_checks(rush_arena *arena, const rush_block *block);
+
 /* If `node` is small, worth saving and made only of constants, turns it into a CONSTANT whose data
  * lives in `arena`. */
 void rush_fold(rush_arena *arena, rush_node *node);

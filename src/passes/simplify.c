@@ -13,15 +13,18 @@ typedef struct {
 typedef struct {
     rush_arena arena;
     const rush_block *recorded;
-    node_note *notes;   /* by index in `recorded` */
-    rush_table foreign; /* what stands for each node of an earlier block */
-    rush_table common;  /* the body's nodes that have no effect */
-    rush_table claimed; /* the body's nodes whose memory already has an owner */
+    node_note *notes;    /* by index in `recorded` */
+    const bool *implied; /* likewise: a check that may go */
+    rush_table foreign;  /* what stands for each node of an earlier block */
+    rush_table common;   /* the body's nodes that have no effect */
+    rush_table claimed;  /* the body's nodes whose memory already has an owner */
     rush_reuse_budget reuse;
     rush_body body;
 } simplifier;
 
-static bool is_root(const rush_node *node) { return rush_op_always_runs(node->op); }
+static bool is_root(const simplifier *pass, const rush_node *node) {
+    return rush_op_always_runs(node->op) && !pass->implied[node->index];
+}
 
 static void count_use(simplifier *pass, const rush_node *node) {
     if (node->block == pass->recorded) pass->notes[node->index].uses++;
@@ -46,9 +49,9 @@ static void note_uses(simplifier *pass, const rush_nodes *wanted) {
     rush_node *const *nodes = pass->recorded->nodes.items;
     RUSH_EACH (node, *wanted) count_use(pass, *node);
     for (int i = pass->recorded->nodes.count - 1; i >= 0; i--) {
-        pass->notes[i].uses += is_root(nodes[i]) && !rush_op_is(nodes[i]->op, RUSH_ROUTINE);
-        for (int k = 0; (pass->notes[i].uses || is_root(nodes[i])) && k < nodes[i]->input_count;
-             k++)
+        pass->notes[i].uses += is_root(pass, nodes[i]) && !rush_op_is(nodes[i]->op, RUSH_ROUTINE);
+        for (int k = 0;
+             (pass->notes[i].uses || is_root(pass, nodes[i])) && k < nodes[i]->input_count; k++)
             count_use(pass, nodes[i]->inputs[k]);
     }
     for (int i = pass->recorded->nodes.count - 1; i >= 0; i--) {
@@ -167,11 +170,12 @@ rush_body rush_simplify(const rush_block *recorded, const rush_nodes *wanted) {
     pass.body.block->id = recorded->id;
     pass.body.may_regroup = has_branch_below(recorded) || may_be_in_loop(recorded);
     pass.notes = RUSH_NEW(&pass.arena, node_note, recorded->nodes.count);
+    pass.implied = rush_find_implied_checks(&pass.arena, recorded);
     note_uses(&pass, wanted);
     RUSH_EACH (each, recorded->nodes) {
         const rush_node *node = *each;
         node_note *note = &pass.notes[node->index];
-        if (!note->uses && !is_root(node)) continue;
+        if (!note->uses && !is_root(&pass, node)) continue;
         const rush_node *source = node->op == RUSH_OP_COPY ? node->inputs[0] : NULL;
         if (source && source->block == recorded && pass.notes[source->index].layout)
             note->made = pass.notes[source->index].made;

@@ -202,7 +202,8 @@ static void add_node(assembler *work, rush_node *node, int at) {
     step.writes_own_memory =
         node->op == RUSH_OP_SCATTER && !step.undoable && placement->storage->home == RUSH_IN_ARENA;
     step.discarded = rush_op_is(node->op, RUSH_DRAWS) && !node->input_count &&
-                     !placement->demanded && placement->last_read < 0;
+                     node->op != RUSH_OP_NUMPY_DRAW && !placement->demanded &&
+                     placement->last_read < 0;
     rush_node_each_expr(node, need, work);
     add_step(work, step);
 }

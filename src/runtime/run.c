@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "kernels/generator.h"
+#include "runtime/generator_state.h"
 #include "runtime/group.h"
 #include "runtime/program.h"
 #include "support/pool.h"
@@ -68,10 +68,7 @@ static bool save_generator(rush_frame *frame, int number) {
     rush_generator_kind kind = frame->program->graph.generators.items[number];
     if (kind == RUSH_DEVICE_GENERATOR)
         return frame->host->save_generator(frame->host, generator->state);
-    bool python = kind == RUSH_PYTHON_GENERATOR;
-    return rush_journal_save_bytes(&frame->journal, generator->state,
-                                   python ? sizeof(rush_python_generator)
-                                          : sizeof(rush_torch_generator));
+    return rush_journal_save_generator(&frame->journal, kind, generator->state);
 }
 
 rush_status rush_run_step(rush_frame *frame, const rush_step *step) {

@@ -11,7 +11,7 @@ from rushlight import _core
 
 BINDING = Path(__file__).resolve().parents[2] / "src" / "binding"
 # The headers at the top that include nothing come first, and the other files there last.
-LAYERS = ("leaves", "cpython", "torch", "run", "record", "merge", "inspect", "top")
+LAYERS = ("leaves", "cpython", "torch", "numpy", "run", "record", "merge", "inspect", "top")
 MOST_FILES_AT_THE_TOP = 12
 
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)

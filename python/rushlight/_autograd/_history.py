@@ -33,7 +33,7 @@ from rushlight._torch._autograd_graph import (
     nodes_behind,
     partition,
 )
-from rushlight._trace._opaque_values import Opaque
+from rushlight._trace._opaque_values import Disguised
 from rushlight._trace._saved import Saved
 from rushlight._trace._session import Deferred, Session
 from rushlight._trace._symbols import Node, is_symbol, present
@@ -187,7 +187,7 @@ class Templates:
     def _check_context(self, node: Any) -> None:
         function, recording = _private.function_of_node(node), self.session.recording
         values = _private.tree_flatten(vars(node))[0]
-        others = [x for x in values if type(x) is Opaque or not isinstance(x, _FIXED)]
+        others = [x for x in values if issubclass(type(x), Disguised) or not isinstance(x, _FIXED)]
         if function.__module__.startswith("rushlight.") or not others:
             return
         if not all(torch.is_tensor(x) and not x.requires_grad for x in others):

@@ -21,6 +21,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from rushlight import _core
@@ -406,5 +407,5 @@ PLAIN_TYPES = frozenset(
     | {collections.OrderedDict, collections.defaultdict, collections.deque, functools.partial}
     | {types.FunctionType, types.MethodType, types.CellType, types.SimpleNamespace}
     | {weakref.ref, contextvars.ContextVar, type(functools.cache(print)), str, int, float}
-    | {threading.local}
+    | {threading.local, np.random.Generator, np.random.RandomState}
 )

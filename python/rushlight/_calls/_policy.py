@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from rushlight import _core
+from rushlight import _core, _numpy
 from rushlight._autograd import _gradients
 from rushlight._calls import _allowed, _objects, _text, _transforms
 from rushlight._calls import _replacements as use
@@ -109,11 +109,6 @@ def _treat_instance(instance: Any) -> Answer:
         return T.FOLLOWED, types.MethodType(_followed.call_compiled, instance)
     if isinstance(instance, CompiledModule):
         return T.FOLLOWED, types.MethodType(_followed.call_compiled_module, instance)
-    if type(instance).__module__ == "numpy" and (
-        type(instance).__name__ == "ufunc"
-        or getattr(instance, "__name__", "") in ("prod", "sum", "mean", "clip")
-    ):
-        return T.READS, types.MethodType(use.on_plain_numbers, instance)
     if type(instance) is operator.attrgetter:
         return T.FOLLOWED, functools.partial(
             _followed.get_attributes, tuple(instance.__reduce__()[1])
@@ -131,9 +126,14 @@ def _treat_instance(instance: Any) -> Answer:
     return treatment, replacement and types.MethodType(replacement, instance)
 
 
+_FIND_IMPLEMENTATION = functools.singledispatch(print).dispatch.__code__
+
+
 def _treat_function(function: Any) -> Answer:
     if answer := _allowed.python_replacements().get(id(function)):
         return answer
+    if function.__code__ is _FIND_IMPLEMENTATION:
+        return T.FOLLOWED, functools.partial(use.find_implementation, function)
     behind = _private.behind_dynamo_wrapper(function)
     if behind is None:
         return T.FOLLOWED, None
@@ -182,6 +182,8 @@ def treatment_of(function: Any) -> Answer:
     """For a method that is bound to an object, the replacement takes that object first."""
     if once := _allowed.run_once().get(id(function)):
         return T.FOLLOWED, once
+    if replacement := _numpy.replacement_for(function):
+        return T.FOLLOWED, replacement
     if isinstance(function, types.FunctionType):
         return _treat_function(function)
     if isinstance(function, type):

@@ -7,7 +7,6 @@ import functools
 import inspect
 import itertools
 import math
-import numbers
 import operator
 import pickle
 import random
@@ -22,10 +21,11 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from rushlight._calls._lookups import LONGEST_TABLE, are_like_numbers, select
+from rushlight._operators._literals import plain_index
 from rushlight._torch import _private
 from rushlight._torch._user_modes import Setting
 from rushlight._trace import _followed
-from rushlight._trace._opaque_values import Disguised, Opaque
+from rushlight._trace._opaque_values import Disguised, NumpyValue
 from rushlight._trace._session import ModeGuard, current, thread
 from rushlight._trace._symbols import calculate, example, is_symbol, negation, pinned
 from rushlight._trace._tensors import SymbolicTensor
@@ -38,6 +38,8 @@ _SEED_ALL = inspect.unwrap(torch.manual_seed)
 
 
 def _number(value: Any) -> Any:
+    if issubclass(type(value), NumpyValue):
+        return value._as_number()
     single = isinstance(value, torch.Tensor) and not value.is_complex() and value.numel() == 1
     return value.item() if single else value
 
@@ -58,6 +60,7 @@ def to_bool(value: Any = False, /) -> Any:
 
 
 def to_index(value: Any, /) -> Any:
+    value = plain_index(value)
     return (
         math.trunc(value) if is_symbol(value) and isinstance(value, int) else operator.index(value)
     )
@@ -76,7 +79,8 @@ def type_of(value: Any, /, *rest: Any) -> Any:
 def length(value: Any, /) -> Any:
     if growing := current().recording.length_of(value):
         return sum(growing)
-    return value.shape[0] if isinstance(value, torch.Tensor) and value.ndim else len(value)
+    has_shape = issubclass(type(value), (torch.Tensor, NumpyValue))
+    return value.shape[0] if has_shape and value.ndim else len(value)
 
 
 def extreme(choose: Function) -> Function:
@@ -189,15 +193,12 @@ def from_array(function: Function) -> Function:
     """For PyTorch's functions that take a NumPy array or a list."""
 
     def replacement(data: Any, *args: Any, **kwargs: Any) -> Any:
-        session = current()
-        recording = session.recording
-        if made := session.substitutes.get(id(data)):
-            tensor = made.args[0].detach()
-        elif type(data).__name__ == "ndarray" and recording.is_older(data):
-            tensor = recording.probe(data, torch.from_numpy)
-        else:
+        recording = current().recording
+        is_scalar = not hasattr(data.__class__, "__len__")
+        if not issubclass(type(data), NumpyValue) or (is_scalar and function is torch.from_numpy):
             recording.expose((data, args, kwargs))
             return function(data, *args, **kwargs)
+        tensor = data._as_tensor()
         if function is torch.from_numpy:
             return tensor
         if not kwargs.get("device") and len(args) < 2:
@@ -216,11 +217,14 @@ def legacy_constructor(cls: Any) -> Function:
 
     def replacement(*args: Any) -> Any:
         dtype = torch.get_default_dtype() if cls is torch.Tensor else cls.dtype
-        sizes = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
+        given = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
+        sizes = [*map(plain_index, given)]
         if all(isinstance(size, int) for size in sizes):
             return torch.empty(sizes or 0, dtype=dtype, device="cpu")
         if len(args) > 1 or isinstance(args[0], torch.Tensor):
             current().recording.ask_for_python(f"it calls {cls.__name__} on a tensor; use .to()")
+        if issubclass(type(args[0]), NumpyValue) and not args[0].ndim:
+            current().recording.ask_for_python(f"it calls {cls.__name__} on a scalar of NumPy's")
         return from_array(torch.as_tensor)(args[0], dtype=dtype, device="cpu")
 
     return replacement
@@ -284,23 +288,7 @@ def is_fixed(value: Any) -> bool:
         torch.dtype,
         torch.device,
     )
-    return type(value) is not Opaque and isinstance(value, fixed)
-
-
-def _shown(value: Any) -> Any:
-    return value.node.pin(shows=True) if is_symbol(value) else value
-
-
-def on_plain_numbers(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy used as a calculator, as in `x / np.sqrt(width)`."""
-    args = tuple([*map(_shown, a)] if isinstance(a, (tuple, list)) else _shown(a) for a in args)
-    recording = current().recording
-    leaves = [x for a in args for x in (a if type(a) is list else [a])]
-    plain = recording.unrecorded(lambda: all(issubclass(type(x), numbers.Number) for x in leaves))
-    if kwargs or not plain:
-        recording.ask_for_python(f"it calls NumPy's {function.__name__}")
-    recording.pin_identity(function)
-    return recording.unrecorded(function, *args)
+    return not issubclass(type(value), Disguised) and isinstance(value, fixed)
 
 
 def _plain_parts(value: Any) -> Iterator[Any]:
@@ -326,6 +314,12 @@ def dereference(reference: Any) -> Any:
     recording = current().recording
     call = weakref.ref.__call__
     return recording.probe(reference, call) if recording.is_older(reference) else call(reference)
+
+
+def find_implementation(dispatch: Function, cls: type) -> Any:
+    """For `singledispatch`, whose cache holds weak references."""
+    current().recording.pin_identity(dispatch)
+    return current().recording.probe(None, dispatch, cls)
 
 
 def is_abstract_subclass(cls: Any, subclass: Any, /) -> bool:

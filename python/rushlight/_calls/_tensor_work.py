@@ -55,11 +55,18 @@ def imports_torch(frame: types.FrameType) -> bool:
     return any(map(_is_torch, frame.f_globals.values()))
 
 
-def _holds_network(value: Any) -> bool:
-    """Whether it is one, or has one as an attribute."""
-    is_instance = _core.native_base(type(value)) is object and type(value).__dictoffset__
-    parts = object.__getattribute__(value, "__dict__").values() if is_instance else ()
-    return any(issubclass(type(part), torch.nn.Module) for part in (value, *parts))
+def _reaches_network(value: Any, names: tuple[str, ...]) -> bool:
+    """Whether it is one, or has one that code with these names reads or may leave to a method."""
+    cls = type(value)
+    if issubclass(cls, torch.nn.Module):
+        return True
+    is_instance = _core.native_base(cls) is object and cls.__dictoffset__
+    parts = object.__getattribute__(value, "__dict__") if is_instance else {}
+    networks = {name for name, part in parts.items() if issubclass(type(part), torch.nn.Module)}
+    is_method = (
+        type(vars(base).get(x)) is types.FunctionType for base in cls.__mro__ for x in names
+    )
+    return bool(networks) and (not networks.isdisjoint(names) or any(is_method))
 
 
 def suggests_tensor_work(frame: types.FrameType, variables: list[Any]) -> bool:
@@ -70,7 +77,9 @@ def suggests_tensor_work(frame: types.FrameType, variables: list[Any]) -> bool:
     if is_plumbing(code) or not imports_torch(frame):
         return False
     named = [frame.f_globals.get(name) for name in code.co_names]
-    if "backward" in code.co_names or any(map(_holds_network, (*variables, *named))):
+    if "backward" in code.co_names or any(
+        _reaches_network(x, code.co_names) for x in (*variables, *named)
+    ):
         return True
     modules = list(filter(_is_torch, named))
     if any(_is_work(name) and name in vars(module) for module in modules for name in code.co_names):

@@ -10,15 +10,16 @@ import math
 from rushlight import _core
 
 ALLOWANCE = 2e9  # of the three seconds that a job may lose, since machines differ
+DEAR_RECORDING = ALLOWANCE / 10
 _LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program is
 
 # What eager takes.
-_INSTRUCTION, _OPERATOR, _ELEMENT = 15, 2_500, 1
+_INSTRUCTION, _OPERATOR, _NUMPY_CALL, _ELEMENT = 15, 2_500, 300, 1
 # What a recording takes.
 _RECORDING = 700_000
 # Of a segment. Later ones are unlikely to be its last, and each keeps a program in memory.
 _USUAL_RECORDINGS, _SURCHARGE = 8, 10_000_000
-_HOOKED_INSTRUCTION, _RECORDED_OPERATOR = 600, 30_000
+_HOOKED_INSTRUCTION, _RECORDED_OPERATOR, _LOWERED_CALL = 600, 30_000, 50_000
 _NODE, _PROBE, _KEYED_OBJECT = 15_000, 600, 4_000
 _COMPILER_START, _KERNEL_BYTE = 40_000_000, 10_000
 # What a program takes beyond eager where it leaves work to PyTorch or to Python.
@@ -33,6 +34,7 @@ def _price_of(recording: _core.Recording) -> float:
         _RECORDING
         + recording.instructions * _HOOKED_INSTRUCTION
         + recording.operators * _RECORDED_OPERATOR
+        + recording.numpy_calls * _LOWERED_CALL
         + recording.elements * _ELEMENT
         + recording.nodes * _NODE
         + recording.probes * _PROBE
@@ -55,7 +57,8 @@ class Budget(_core.Budget):
 
     def _appraise(self, recording: _core.Recording, variant: _core.Variant) -> None:
         """Native work surely saves most of eager's overhead, but perhaps none of its arithmetic."""
-        overhead = recording.instructions * _INSTRUCTION + recording.operators * _OPERATOR
+        overhead = recording.instructions * _INSTRUCTION + recording.numpy_calls * _NUMPY_CALL
+        overhead += (recording.operators - recording.numpy_operators) * _OPERATOR
         arithmetic = recording.elements * _ELEMENT
         spared = max(overhead - recording.host_calls * _OPERATOR, 0)
         hosts, nodes = (recording.host_calls + recording.commits) * _HOST_CALL, recording.nodes + 1
@@ -84,6 +87,9 @@ class Budget(_core.Budget):
         variant.credit = variant.most_credit = variant.most_credit + price * _WASTE_PER_PRICE
         self.most_credit = max(self.most_credit, variant.most_credit)
         self.credit = max(self.credit, variant.credit)
+
+    def grant(self, amount: float) -> None:
+        self.balance = max(self.balance, 0) + amount
 
     def foresee_many_paths(self) -> None:
         """Each further call that takes a new one makes it less likely that all of them will fit."""

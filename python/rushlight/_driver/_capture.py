@@ -22,6 +22,7 @@ from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions, Stack
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
+from rushlight._driver._tiers import Tiers
 from rushlight._driver._watches import Watch
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
@@ -124,6 +125,7 @@ class Capture(_core.Capture):
         self.parts: list[Capture] = []  # of its backward passes
         self.regions = Regions(self.compile_quietly)
         self.fusion = Fusion(self)
+        self.tiers = Tiers()
         self.warned = False
         self.compiler_failed = False  # in this call; a later one that records tries again
         self.last_fallback: str | None = None
@@ -131,6 +133,13 @@ class Capture(_core.Capture):
         self.is_new = True  # it has had no program and no refusal, so it may record on any budget
         budget = Budget(self.allowance, self.options.fullgraph)
         self.restart(budget, self.regions.installs, self.regions.diversions)
+
+    def forget_sites(self) -> None:
+        """Of its calls into Python, with the programs that make them."""
+        with _session.recording_lock:
+            self.variants.clear()
+            self.hints.python_sites.clear()
+            self.hints.given_up, self.is_new = None, True
 
     def _compile_part(
         self, original: Callable[..., Any], payer: Capture | None, allowance: float
@@ -186,6 +195,7 @@ class Capture(_core.Capture):
                 raise NoSnapshot(f"it has {limits.paths} commit points (rushlight.limits.paths)")
             capture = type(self)(self.options, self.start, self, self.allowance)
             capture.point, capture._first = point, self.first
+            capture.paths = Paths(self.first.paths)
             capture.is_new = capture.is_original and not self.options.quiet
             caller = _segments.caller_for(point, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
@@ -208,6 +218,7 @@ class Capture(_core.Capture):
     def committer_for(self, session: _session.Session) -> Committer:
         session.recording.apart, session.recording.heavy_calls = self.first.apart, []
         session.recording.avoids_python = self.hints.avoids_python
+        session.recording.is_dear = self.budget.dearest > _budget.DEAR_RECORDING
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 
     def note_site(self, site: Site | None) -> None:
@@ -274,7 +285,7 @@ class Capture(_core.Capture):
             self.skips -= 1
             return self._in_python(call, self._run_regions)
         is_first = self.is_new and not self.recordings
-        exit, variant, data = self.drive(function, call, miss)
+        exit, variant, data = self._drive_or_retreat(function, call, miss)
         if exit == Exit.DONE:
             self.failures = 0
             self.is_new = is_first and self._has_only_set_up(call)
@@ -293,6 +304,15 @@ class Capture(_core.Capture):
             self._warn(self._describe(place, "threads or signals keep interrupting it"), place)
             return self._in_python(call, self._run_regions)
         return self._in_python(call, functools.partial(self._run_to_error, place, data))
+
+    def _drive_or_retreat(self, function: _core.Function, call: Call, miss: Miss) -> Outcome:
+        outcome, tiers = self.drive(function, call, miss), self.first.tiers
+        is_stuck = outcome.exit == Exit.OVERDRAWN and tiers.keeps_overdrawing(function._calls)
+        if (is_stuck or outcome.exit == Exit.REFUSED) and tiers.retreat(self.first):
+            outcome = self.drive(function, call, Outcome(Exit.UNGUARDED))
+            if outcome.exit == Exit.REFUSED:
+                tiers.undo_retreat()
+        return outcome
 
     def _has_only_set_up(self, call: Call) -> bool:
         """Whether the call has broken its own guards, as by filling an optimizer's state."""
@@ -400,6 +420,7 @@ class Capture(_core.Capture):
         budget = self.budget
         budget.note_recording(recording, variant, self.attempts, self.records_first_program)
         self.attempts += 1
+        self.first.tiers.note_recording(recording)
         if self.recordings > known:
             # A path that ends in a loop has yet to be recorded from there to its end.
             self.is_new &= self.paths.stopped and self.recordings < MOST_FIRST_RECORDINGS

@@ -18,7 +18,9 @@ from rushlight._autograd._history import NeedsDetachedInputs
 from rushlight._core import Exit, Path
 from rushlight._driver import _logs
 from rushlight._driver._cuda import Gpu, NeedsGpu
+from rushlight._driver._tiers import Tier
 from rushlight._errors import Refusal
+from rushlight._numpy._startup import is_modelled
 from rushlight._record._joins import Joiner
 from rushlight._record._paths import Staging, limits
 from rushlight._record._recording import Call, Raised, record
@@ -135,9 +137,11 @@ class Driver:
         on_cpu = not _core.home_of(variant)  # on a GPU each path is checked by how its call ends
         staging = capture.paths.staging if on_cpu else Staging.NEVER
         joiner = Joiner(session, capture.paths, staging, bool(goal.variant))
-        recording.allow_joins(
-            joiner, capture.paths.forbidden_now(), goal.may_stop and on_cpu, joiner.stages
-        )
+        forbidden = capture.paths.forbidden_now() | capture.paths.rolled
+        recording.allow_joins(joiner, forbidden, goal.may_stop and on_cpu, joiner.stages)
+        tier = capture.first.tiers.tier
+        session.compiles_numpy = on_cpu and tier is not Tier.NONE and is_modelled()
+        session.deferred = capture.first.tiers.deferred if tier is Tier.FEW_PATHS else None
         session.copies_saved = staging is Staging.LOOPS
         session.stage_traits = capture.paths.stage_traits
         session.compiled_walk = functools.partial(capture.compiled_walk, variant)
@@ -324,11 +328,13 @@ class Driver:
         if paths.note_call(self.function._calls):
             capture.variants.clear()
             capture.hints.detached, self.is_fresh = True, False
-        elif capture.options.fullgraph and paths.repeated and paths.keep_multiplying():
+        elif paths.stopped or not paths.keep_multiplying():
+            pass  # a loop that has closed shows that its paths join
+        elif capture.options.fullgraph and paths.repeated:
             # It has no regions to fall back on. Commit points divide its paths among segments.
             capture.compile_apart(paths.repeated)
             paths.streak, self.is_fresh = [], False
-        elif paths.keep_multiplying():
+        else:
             capture.budget.foresee_many_paths()
         self.attempts += self.is_fresh or not paths.stopped
         return self.run

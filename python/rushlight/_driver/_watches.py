@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # In one call: enough to take it apart, and enough for regions or a fallback where that cannot be.
 FEW_OPERATORS, MANY_OPERATORS = 2, 8
+_CALLS_BETWEEN_REVIEWS = 4096
 SET_UP_CALLS = 2  # whose work is unlikely to come again
 
 
@@ -31,7 +32,10 @@ class Watch:
         """Later calls are watched ever more rarely, and not just at the powers of two, since work
         often comes on every n-th step."""
         self.count += 1
-        segment.calls_to_watch = int(1.5**self.count)
+        segment.calls_to_watch = int(1.5 ** min(self.count, 50))
+        if self.site.is_deferred:
+            segment.calls_to_watch = min(segment.calls_to_watch, _CALLS_BETWEEN_REVIEWS)
+            segment.first.tiers.consider_promotion(segment)
         if self.site.callee and len(stacks) >= FEW_OPERATORS:
             segment.watch, segment.calls_to_watch = None, 0
             _look_deeper(segment.first, stacks)

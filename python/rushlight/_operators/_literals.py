@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from rushlight._torch import _private
+from rushlight._trace._opaque_values import NumpyValue
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import example, is_symbol
 from rushlight._trace._tensors import real, stand_in
@@ -44,13 +45,15 @@ def _listed(session: Session, data: Any) -> Any:
     """The data as nested lists."""
     if is_symbol(data) or issubclass(type(data), _PLAIN):
         return data
+    if issubclass(type(data), NumpyValue):
+        if hasattr(data.__class__, "__len__"):
+            session.recording.ask_for_python("it makes a tensor of a list of arrays")
+        return data._as_tensor()
     if isinstance(data, torch.Tensor):
         return stand_in(session, data)
     if _is_sequence(data):
         return [_listed(session, item) for item in _items(session, data)]
-    is_array = hasattr(type(data), "__len__")
-    may_change = is_array and (id(data) in session.substitutes or session.recording.is_older(data))
-    if may_change or not _is_numpy(data):
+    if hasattr(type(data), "__len__") or not _is_numpy(data):
         session.refuse_unless_it_raises(
             f"PyTorch reads numbers from a {type(data).__name__} where no recording can see; "
             "make it a tensor or a number first"
@@ -111,14 +114,17 @@ def new_tensor(
     return _convert(session, args[0], lambda data: func(real(like), data, **kwargs))
 
 
+def plain_index(item: Any) -> Any:
+    """An integer of NumPy's indexes as Python's does."""
+    is_integer = issubclass(type(item), NumpyValue) and hasattr(item.__class__, "denominator")
+    return item._as_number() if is_integer else item
+
+
 def _index_tensor(session: Session, item: Any, device: torch.device) -> Any:
-    if not _is_sequence(item) and not hasattr(type(item), "__len__"):
-        return item
-    if type(item).__name__ == "ndarray" and session.recording.is_older(item):
-        index = session.recording.unrecorded(session.recording.probe, item, torch.from_numpy)
-        if not (index.ndim and index.dtype in (torch.int64, torch.bool)):
-            session.recording.ask_for_python(f"it indexes by a NumPy array of {item.dtype}")
-        return stand_in(session, index)
+    if issubclass(type(item), NumpyValue) and hasattr(item.__class__, "__len__"):
+        return item._as_index()
+    if not _is_sequence(item) and not hasattr(item.__class__, "__len__"):
+        return plain_index(item)
     data = _listed(session, item)
     if type(data) is not list or not _varies(data):
         return data
@@ -131,7 +137,7 @@ def _index_tensor(session: Session, item: Any, device: torch.device) -> Any:
 
 def _indexes_a_dimension(item: Any) -> bool:
     special = item is None or item is Ellipsis or type(item) is slice
-    return special or hasattr(type(item), "__len__")
+    return special or hasattr(item.__class__, "__len__")
 
 
 def with_index_tensors(session: Session, index: Any, device: torch.device) -> Any:

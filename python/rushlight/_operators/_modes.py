@@ -20,7 +20,7 @@ from rushlight._operators._tensor_calls import (
     LAYOUT_SENSITIVE,
     UNTOUCHED,
     Handler,
-    contiguity,
+    with_exact_layouts,
 )
 from rushlight._torch import _private
 from rushlight._torch._transparent import TRANSPARENT_MEMBERS
@@ -166,16 +166,6 @@ def _plainly(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     return func(*args, **kwargs)
 
 
-def _with_exact_layouts(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
-    if not args or type(args[0]) is not SymbolicTensor:
-        return func(*args, **kwargs)
-    session.exact_layouts = contiguity(args[0]) is not True
-    try:
-        return func(*args, **kwargs)
-    finally:
-        session.exact_layouts = False
-
-
 def _identify(func: Any) -> tuple[str, Handler | None]:
     """The function's name, and how a recording calls it. None for one that is not known."""
     name = getattr(func, "__name__", "")
@@ -194,7 +184,7 @@ def _identify(func: Any) -> tuple[str, Handler | None]:
     if handler := HANDLERS.get(name) or ROUTES.get(name.partition(".")[0]):
         return name, handler
     if name in LAYOUT_SENSITIVE:
-        return name, _with_exact_layouts
+        return name, with_exact_layouts
     if name in TRANSPARENT_MEMBERS and not operator:
         return name, _plainly
     visible = is_visible(operator or f"aten::{name}")

@@ -13,7 +13,8 @@ import torch
 from rushlight._operators import _literals
 from rushlight._operators._opaque import call_opaque
 from rushlight._torch import _private
-from rushlight._trace._session import Deferred, Session, Split
+from rushlight._trace._opaque_values import NumpyValue
+from rushlight._trace._session import Session, Split
 from rushlight._trace._symbols import Node, calculate, is_symbol, pinned, present
 from rushlight._trace._tensors import SymbolicTensor, real, stand_in
 
@@ -43,25 +44,27 @@ def _handles(names: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def _own(value: Any) -> Any:
+def with_own_symbols(value: Any) -> Any:
     """C++ hands back symbols in PyTorch's classes, which lack Python's arithmetic."""
     if isinstance(value, tuple):
-        return type(value)([_own(item) for item in value])
+        return type(value)([with_own_symbols(item) for item in value])
     return present(value.node) if is_symbol(value) else value
 
 
 @_handles("shape size numel nelement nbytes")
 def _measure(_: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
-    return _own(func(*args, **kwargs))
+    return with_own_symbols(func(*args, **kwargs))
 
 
 @_handles("stride")
 def _stride(session: Session, func: Handler, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An input's guard lets a stride vary if no step is ever taken by it, so those are probed."""
-    strides = _own(func(tensor, *args, **kwargs))
+    strides = with_own_symbols(func(tensor, *args, **kwargs))
     asked = [dim for dim in (*args, *kwargs.values()) if dim is not None]
-    sizes = _own(tensor.shape)
-    if _own(tensor.numel()) != 0 and all(sizes[dim] != 1 for dim in asked or range(len(sizes))):
+    sizes = with_own_symbols(tensor.shape)
+    if with_own_symbols(tensor.numel()) != 0 and all(
+        sizes[dim] != 1 for dim in asked or range(len(sizes))
+    ):
         return strides
     for number in (*sizes, *tensor.stride()):
         pinned(number)
@@ -75,6 +78,16 @@ def contiguity(tensor: torch.Tensor) -> Any:
     some: Node = next(n.node for n in numbers if is_symbol(n))
     nodes = [n.node if is_symbol(n) else some.constant(n) for n in numbers]
     return present(some.is_contiguous(nodes[: tensor.ndim], nodes[tensor.ndim :]))
+
+
+def with_exact_layouts(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
+    if not args or type(args[0]) is not SymbolicTensor:
+        return func(*args, **kwargs)
+    session.exact_layouts = contiguity(args[0]) is not True
+    try:
+        return func(*args, **kwargs)
+    finally:
+        session.exact_layouts = False
 
 
 @_handles("is_contiguous")
@@ -102,7 +115,7 @@ def _compare(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> A
 @_handles("item")
 def read_number(session: Session, func: Handler, tensor: Any, /) -> Any:
     tensor = _private.untracked(tensor)
-    if _own(tensor.numel()) != 1 or _private.is_wrapper(tensor):
+    if with_own_symbols(tensor.numel()) != 1 or _private.is_wrapper(tensor):
         return func(real(tensor))
     return session.recording.dispatch(_private.read_item, (tensor,), {})
 
@@ -146,16 +159,6 @@ def _split(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any
         if split.size != 0 and type(parts) is tuple and not split.whole.requires_grad:
             session.last_split = weakref.ref(parts[0]), session.recording.operators, split
     return parts
-
-
-@_handles("numpy")
-def _to_numpy(session: Session, func: Handler, tensor: Any, /, **kwargs: Any) -> Any:
-    if tensor.requires_grad and not kwargs.get("force"):
-        return func(tensor, **kwargs)
-    array = session.recording.unrecorded(real(tensor).detach().numpy)
-    session.keep.append(array)
-    session.substitutes[id(array)] = Deferred(torch.Tensor.numpy, (tensor.detach(),))
-    return array
 
 
 @_handles("data_ptr const_data_ptr untyped_storage storage_offset _version _base _cdata _is_view")
@@ -242,7 +245,7 @@ def _apply_symbols(session: Session, tensor: Any, index: Any) -> tuple[Any, Any]
             bounds = [
                 read_number(session, torch.Tensor.item, b)
                 if isinstance(b, torch.Tensor) and not b.is_floating_point()
-                else b
+                else _literals.plain_index(b)
                 for b in (item.start, item.stop, 1 if item.step is None else item.step)
             ]
             valid = all(b is None or b.__class__ is int for b in bounds) and bounds[2] > 0
@@ -269,6 +272,10 @@ def _get_item(session: Session, func: Handler, tensor: Any, index: Any, /) -> An
 
 @_handles("__setitem__")
 def _set_item(session: Session, func: Handler, tensor: Any, index: Any, value: Any, /) -> None:
+    if issubclass(type(value), NumpyValue):
+        if not isinstance(value, float):  # of which PyTorch takes only some
+            session.recording.ask_for_python("it assigns an object of NumPy's to a tensor")
+        value = value._as_number()  # type: ignore[attr-defined]
     # PyTorch would put a number on the CPU, which takes the write out of a GPU's kernels.
     if is_symbol(value) or (tensor.is_cuda and type(value) in (bool, int, float)):
         value = torch.scalar_tensor(value, dtype=tensor.dtype, device=tensor.device)
@@ -334,7 +341,9 @@ def _attend(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
     given = dict(zip(("query", "key", "value", "attn_mask"), args, strict=False), **kwargs)
     if given.get("attn_mask") is None:
         return result
-    query, key, mask = (_own(given[name].shape)[::-1] for name in ("query", "key", "attn_mask"))
+    query, key, mask = (
+        with_own_symbols(given[name].shape)[::-1] for name in ("query", "key", "attn_mask")
+    )
     # From PyTorch 2.14 on, inputs of three dimensions get a fourth for the length of the call.
     fits: Any = len(mask) <= max(len(query), len(key)) or result.ndim == len(query)
     # From the last dimension on: keys, queries, and the batches that the two broadcast to.
@@ -358,8 +367,8 @@ def _pins_products(*operands: Any) -> bool:
 
 
 def _batched_product(left: torch.Tensor, right: torch.Tensor) -> Any:
-    *batch, rows, depth = _own(left.shape)
-    *others, inner, columns = _own(right.shape)
+    *batch, rows, depth = with_own_symbols(left.shape)
+    *others, inner, columns = with_own_symbols(right.shape)
     if not others:
         product = left.reshape(math.prod(batch) * rows, depth).mm(right)
     else:

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
-from rushlight import _core
+from rushlight import _core, _numpy
 from rushlight._calls._introspection import variables_for_call
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
@@ -43,7 +43,7 @@ def _nothing() -> None:
 
 
 def _varies(value: Any) -> bool:
-    return is_symbol(value) or type(value) is Opaque
+    return is_symbol(value) or type(value) in (Opaque, _numpy.Scalar)
 
 
 def _place_of(frame: types.FrameType) -> Place:
@@ -61,7 +61,7 @@ class Committer:
         tensor_code: Container[types.CodeType],
     ) -> None:
         self.session, self.segments, self.sites = session, segments, sites
-        self.chooser = Chooser(session.recording, tensor_code)
+        self.chooser = Chooser(session, tensor_code, sites)
         self.new_site: Site | None = None
         self.makers: dict[type, dict[int, Site]] = {}
         self.error: Exception | None = None  # for the driver, past the function's own handlers

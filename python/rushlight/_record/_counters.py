@@ -11,12 +11,15 @@ from typing import Any, cast
 
 import torch
 
+from rushlight._numpy import Array
+from rushlight._operators._literals import plain_index
 from rushlight._trace._session import Split, active, current
 from rushlight._trace._symbols import example, is_symbol
 from rushlight._trace._tensors import SymbolicTensor
 
 _FURTHEST = 1 << 62  # so that no sum of two bounds leaves 64 bits
 _RANGE_ITERATOR = type(iter(range(0)))
+_TENSORS = torch.Tensor, torch.nn.Parameter, SymbolicTensor
 _ITERATE_TENSOR = torch.Tensor.__iter__
 
 
@@ -45,12 +48,14 @@ class RangeIterator(Counter):
         return value
 
 
-def _part(whole: torch.Tensor, dim: int, size: int | None, start: Any) -> torch.Tensor:
+def _part(whole: Any, dim: int, size: int | None, start: Any) -> Any:
     """Autograd treats one of several results unlike one of `select` or `narrow`."""
+    if not isinstance(whole, torch.Tensor):  # an array
+        return whole[start]
     if size is None:
         return whole.narrow(dim, start, 1).unbind(dim)[0]
     length = size if start + size <= whole.shape[dim] else whole.shape[dim] - start
-    return whole.narrow(dim, start, length).split(size, dim)[0]  # type: ignore[no-any-return]
+    return whole.narrow(dim, start, length).split(size, dim)[0]
 
 
 class PartIterator:
@@ -64,7 +69,7 @@ class PartIterator:
     def __iter__(self) -> PartIterator:
         return self
 
-    def __next__(self) -> torch.Tensor:
+    def __next__(self) -> Any:
         return _part(*self.split, next(self.places))
 
 
@@ -75,20 +80,25 @@ def parts_at(split: Split, places: Iterator[Any]) -> Iterator[torch.Tensor]:
     )
 
 
-def _iterate(site: int, whole: torch.Tensor, dim: int, size: int | None) -> PartIterator | None:
-    if type(whole) not in (torch.Tensor, torch.nn.Parameter, SymbolicTensor) or whole.requires_grad:
+def _iterate(site: int, whole: Any, dim: int, size: int | None) -> PartIterator | None:
+    is_array = type(whole) is Array
+    if not is_array and (type(whole) not in _TENSORS or whole.requires_grad):
         return None
     count, step = whole.shape[dim], size or 1
     places = (
         RangeIterator(site, 0, count, step) if is_symbol(count) else iter(range(0, count, step))
     )
-    return PartIterator(Split(whole[:], dim, size), places)  # a view keeps its sizes
+    return PartIterator(
+        Split(whole if is_array else whole[:], dim, size), places
+    )  # a view keeps its sizes
 
 
 def rows_of(site: int, source: Any) -> PartIterator | None:
-    """For a tensor, or for a tuple of tensors that nothing else holds."""
+    """For a tensor or an array, or for a tuple of tensors that nothing else holds."""
     if type(source) is not tuple:
-        is_usual = type(source).__iter__ is _ITERATE_TENSOR and source.ndim
+        is_usual = (
+            type(source) is Array or type(source).__iter__ is _ITERATE_TENSOR
+        ) and source.ndim
         return _iterate(site, source, 0, None) if is_usual else None
     session = current()
     first, operators, split = session.last_split or (lambda: None, 0, None)
@@ -98,7 +108,11 @@ def rows_of(site: int, source: Any) -> PartIterator | None:
 
 def _as_number(bound: Any) -> Any:
     is_tensor = isinstance(bound, torch.Tensor)
-    return bound.item() if is_tensor and bound.dtype == torch.int64 and not bound.ndim else bound
+    return (
+        bound.item()
+        if is_tensor and bound.dtype == torch.int64 and not bound.ndim
+        else plain_index(bound)
+    )
 
 
 def symbolic_range(site: int, *bounds: Any) -> Any:

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import torch
 
 from rushlight import _core
+from rushlight._numpy._values import SCALAR_TYPES, Array, Scalar, scalar
+from rushlight._trace._session import active
 from rushlight._trace._symbols import example
 
 DTYPE_OF = {bool: torch.bool, int: torch.int64, float: torch.float64}
@@ -71,6 +73,7 @@ class Parts:
         self.recording = recording
         self.leaves: list[Any] = []
         self.containers: list[Any] = []
+        self.has_views = False
         self.form = self._add(item)
 
     def _add(self, value: Any) -> Form:
@@ -82,9 +85,16 @@ class Parts:
         if issubclass(cls, torch.Tensor) or cls in DTYPE_OF:
             self.leaves.append(value)
             return Form(cls if cls in DTYPE_OF else torch.Tensor)
-        if cls in _CONSTANTS or self.recording.is_older(value):
+        if cls in SCALAR_TYPES.values():  # as a varying one is, on another turn
+            return Form(Scalar, (cls,), (self._add(value.item()),))
+        if cls in _CONSTANTS or (cls is not Scalar and self.recording.is_older(value)):
             return Form(None, (value,))
         self.containers.append(value)
+        if cls is Scalar:
+            return Form(Scalar, (value._class,), (self._add(value._as_number()),))
+        if cls is Array:  # of which a copy can stand only for one that owns its memory
+            self.has_views |= value._base is not None
+            return Form(Array, (), (self._add(value._tensor),))
         keys, parts = _contents(value)
         return Form(cls, keys, tuple(map(self._add, parts)))
 
@@ -106,6 +116,10 @@ def put_together(form: Form, count: int, columns: Iterator[list[Any]]) -> list[A
     if form.cls is None:
         return [form.keys[0]] * count
     parts = [put_together(part, count, columns) for part in form.parts]
+    if form.cls is Scalar:
+        return [scalar(form.keys[0], number) for number in parts[0]]
+    if form.cls is Array:
+        return [Array(row) if active() else _core.new_array(row, None) for row in parts[0]]
     rows = zip(*parts, strict=True) if parts else [()] * count
     if form.cls is tuple:
         return list(rows)

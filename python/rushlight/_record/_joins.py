@@ -12,7 +12,7 @@ import torch
 from rushlight import _core
 from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
-from rushlight._record import _counters, _rolling, _tape_readers, _tapes
+from rushlight._record import _counters, _rolling, _tags, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
 from rushlight._record._paths import FORKS_BEFORE_STAGING, Paths, Staging
 from rushlight._torch import _private, _user_modes
@@ -24,6 +24,7 @@ class Joiner:
     Counter, Tape = _counters.Counter, _tapes.Tape
     counter_of, sources_of = staticmethod(_counters.counter_of), staticmethod(_counters.sources_of)
     Column, reader_of = _tape_readers.Column, staticmethod(_tape_readers.reader_of)
+    tags, Tagged = _tags, _tags.Tagged
     transposed = staticmethod(_tape_readers.transposed)
     rows_of = staticmethod(_counters.rows_of)
     unwind, extend = staticmethod(_tapes.unwind), staticmethod(_tapes.extend)
@@ -37,10 +38,10 @@ class Joiner:
             extends,
         )
         self.stages = staging in (Staging.BRANCHES, Staging.LOOPS)
-        self.nodes = session.nodes
+        self.nodes, self.tagged_names = session.nodes, paths.tagged_names
         # A cycle would keep the session, and its program, until the garbage collector comes.
         stage = types.MethodType(Joiner._stage_if_it_helps, weakref.proxy(self))
-        self.roller = _rolling.Roller(session, paths.forbidden_now(), stage)
+        self.roller = _rolling.Roller(session, paths.rolled, stage)
         self.met_history = -1  # the recording's count of instructions when a state key last did
         # By line: the recording's operators at each turn of a loop that history has kept open.
         self.open_turns: dict[Any, list[int]] = {}
@@ -50,6 +51,8 @@ class Joiner:
         return None if flow.running_handlers(offset) else flow.state(offset, role)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
+        if code in (self.session.deferred or ()):
+            self.note_copies()
         kind, has_history = (
             flow_of(code).test(offset),
             self.session.cut or self.session.last_saved(),
@@ -70,6 +73,12 @@ class Joiner:
 
     def make_room(self, tape: _tapes.Tape) -> Any:
         return _tape_readers.or_blame(tape.site, tape.make_room, 1)
+
+    def consider_tagging(self, owner: Any, name: str, alike: list[Any], copies: int) -> bool:
+        if not _tags.differs_among(owner, name, alike, copies):
+            return False
+        self.tagged_names[type(owner)] = *self.tagged_names.get(type(owner), ()), name
+        return True
 
     def can_wrap(self, tensor: torch.Tensor) -> bool:
         """Whether a new symbolic tensor around the same one could take its place."""
@@ -137,6 +146,13 @@ class Joiner:
         """For a loop that is too long to unroll, and whose state could not be taken just now."""
         if self._could_stage() and self.met_history == self.session.recording.instructions:
             self.session.recording.blame(Staging.LOOPS)
+
+    def note_copies(self) -> None:
+        """Of a join that has several."""
+        committer = self.session.committer
+        committer.ask_for(committer.chooser.call_to_defer())
+        if committer.new_site:
+            self.session.recording.refuse("its NumPy code has many paths, so it is compiled later")
 
     def keep_apart(self, reason: str, in_loop: bool) -> None:
         recording = self.session.recording

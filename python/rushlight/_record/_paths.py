@@ -54,7 +54,11 @@ def _most_repeated(recording: _core.Recording) -> types.CodeType | None:
 
 
 class Paths:
-    def __init__(self) -> None:
+    def __init__(self, first: Paths | None = None) -> None:
+        """The `first` are those of the function's first segment."""
+        # By class: the attributes that joins carry as tagged unions.
+        self.tagged_names: dict[type, tuple[str, ...]] = first.tagged_names if first else {}
+        self.rolled: set[int] = first.rolled if first else set()  # loops that a guess unrolled
         self.forbidden: dict[tuple[bool, bool], set[int]] = collections.defaultdict(set)
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.staging = Staging.NOT_YET

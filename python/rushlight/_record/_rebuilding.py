@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from rushlight import _core
+from rushlight import _core, _numpy
 from rushlight._calls._addresses import Address
 from rushlight._core import Role
 from rushlight._record import _counters
@@ -208,6 +208,8 @@ def _bind(method: Any, owner: Any) -> Any:
 def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     """By a call, as an empty instance (True), or not at all."""
     cls = type(value)
+    if cls in (_numpy.Array, _numpy.Scalar):
+        return _numpy.rebuilder_of(value)
     if cls in (Column, ItemIterator):
         blame_tape(value)
     if cls is TableIterator and not value.source:

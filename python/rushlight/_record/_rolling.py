@@ -73,10 +73,10 @@ class _Loop:
 
 
 class Roller:
-    def __init__(self, session: Session, forbidden: set[int], stage: Callable[[], None]) -> None:
+    def __init__(self, session: Session, rolled: set[int], stage: Callable[[], None]) -> None:
         """`stage` asks for a recording in stages, if only gradients have prevented a join."""
         self.stage = stage
-        self.session, self.recording, self.forbidden = session, session.recording, forbidden
+        self.session, self.recording, self.rolled = session, session.recording, rolled
         self.loops: dict[tuple[types.CodeType, int], _Loop] = {}  # by their heads
         self.unrolled: set[int] = set()  # the sites of those that cannot be joined
 
@@ -186,7 +186,7 @@ class Roller:
 
     def insist_on(self, sites: list[int]) -> NoReturn:
         """Asks for a recording that makes these guesses from the start."""
-        self.forbidden.update({*map(_core.contrary_site, sites)} - {_core.contrary_site(sites[-1])})
+        self.rolled.update(map(_core.contrary_site, sites))
         self.recording.blame(_core.contrary_site(sites[-1]))
 
     def decide(self, sites: list[int], can_join: bool) -> None:

@@ -7,9 +7,12 @@ than ufunc by ufunc. Failing that, it is the one instruction.
 from __future__ import annotations
 
 import gc
+import os
 import types
 from collections.abc import Container
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from rushlight import _core
 from rushlight._calls._introspection import READ_OTHER_FRAMES
@@ -18,6 +21,11 @@ from rushlight._record._bytecode import flow_of
 from rushlight._record._instructions import as_call
 from rushlight._record._resume_code import origin_of, prologue_length
 from rushlight._trace._frames import is_own
+from rushlight._trace._session import Session
+
+_NUMPY_FOLDER = os.path.dirname(np.__file__) + os.sep
+_MOST_SITES_INSIDE = 6
+_FEWEST_NUMPY_CALLS = 16  # that take about as long as a commit point
 
 
 class Site(NamedTuple):
@@ -26,6 +34,7 @@ class Site(NamedTuple):
     callee: types.CodeType | None = None  # which has been taken for free of tensor work
     under_c: bool = False  # C code has called the code that needs Python, so all of that goes too
     reason: str = ""
+    is_deferred: bool = False  # it could be compiled: see _driver/_tiers.py
 
 
 def _variables(frame: types.FrameType) -> list[Any]:
@@ -36,8 +45,22 @@ def _variables(frame: types.FrameType) -> list[Any]:
 
 
 class Chooser:
-    def __init__(self, recording: _core.Recording, tensor_code: Container[types.CodeType]) -> None:
-        self.recording, self.tensor_code = recording, tensor_code
+    def __init__(
+        self, session: Session, tensor_code: Container[types.CodeType], sites: dict[Any, Site]
+    ) -> None:
+        self.session, self.recording = session, session.recording
+        self.tensor_code, self.sites = tensor_code, sites
+
+    def _is_worth_entering(self, frame: types.FrameType) -> bool:
+        """For its work in NumPy, unless too much of it has turned out to need Python."""
+        code = frame.f_code
+        if not self.session.compiles_numpy or code.co_filename.startswith(_NUMPY_FOLDER):
+            return False
+        inside = sum(type(x.named) is list and code in x.named for x in self.sites.values())
+        return (
+            self.recording.numpy_calls_in(frame) >= _FEWEST_NUMPY_CALLS
+            and inside < _MOST_SITES_INSIDE
+        )
 
     def _is_free_of_tensor_work(self, frame: types.FrameType) -> bool:
         code = frame.f_code
@@ -47,7 +70,7 @@ class Chooser:
             code in self.tensor_code or suggests_tensor_work(frame, _variables(frame))
         )
 
-    def enclosing_call(self) -> Site | None:
+    def enclosing_call(self, enters_numpy: bool = True) -> Site | None:
         frames, found = self.recording.frames()[0], None
         if any(not READ_OTHER_FRAMES.isdisjoint(frame.f_code.co_names) for frame in frames):
             return None
@@ -55,10 +78,23 @@ class Chooser:
         for depth in range(len(frames) - 1, 1, -1):
             if not self._is_free_of_tensor_work(frames[depth]):
                 break
-            if not is_own((callee := frames[depth].f_code).co_filename):
+            callee = frames[depth].f_code
+            is_entered = enters_numpy and self._is_worth_entering(frames[depth])
+            if not (is_own(callee.co_filename) or is_entered):
                 key = self.recording.site_of(frames[depth - 1], callee)
                 found = Site(key, [frame.f_code for frame in frames], callee)
         return found
+
+    def call_to_defer(self) -> Site | None:
+        """The outermost that has NumPy's work and no other, in a function with tensor work."""
+        frames, site = self.recording.frames()[0], self.enclosing_call(enters_numpy=False)
+        if not site or self.session.deferred is None or not self.recording.operators_in(frames[1]):
+            return None
+        callee = next(frame for frame in frames if frame.f_code is site.callee)
+        if not self.recording.numpy_calls_in(callee):
+            return None
+        self.session.deferred.add(frames[-1].f_code)
+        return site._replace(is_deferred=True)
 
     def instruction(self, may_hide: bool = False) -> Site | None:
         """The one that has led here, if Python can run it alone."""

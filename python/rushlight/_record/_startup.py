@@ -13,19 +13,21 @@ import random
 import re
 import site
 import struct
-import sys
 import sysconfig
 import types
 import typing
 import zlib
 
+import numpy as np
 import torch
 from torch.autograd.graph import get_gradient_edge
 
-from rushlight import _core
+from rushlight import _core, _numpy
 from rushlight._calls import _allowed, _lookups, _objects, _policy, _tensor_work
 from rushlight._core import Quirk
 from rushlight._errors import Abort
+from rushlight._numpy import _startup as _numpy_startup
+from rushlight._numpy._values import TORCH_DTYPES
 from rushlight._operators._schemas import describe_call
 from rushlight._record._rebuilding import rebuilder_of
 from rushlight._record._resume_code import Position
@@ -55,8 +57,8 @@ _CONSTANT_TYPES = (
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
     *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
+    *(np.ufunc, type(np.sum), type(np.random.Generator.random)),
 )
-_SCALARS = "float32 float64 int32 int64".split()
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
@@ -224,8 +226,8 @@ def probe_quirks() -> Quirk:
 
 
 def _settings() -> types.SimpleNamespace:
-    numpy = sys.modules.get("numpy")
     dtypes = tuple(getattr(torch, name) for name in _core.DTYPE_NAMES.split())
+    _numpy_startup.start(dtypes)
     folders = PACKAGE, os.path.dirname(torch.__file__) + os.sep
     installed = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
     return types.SimpleNamespace(
@@ -245,7 +247,11 @@ def _settings() -> types.SimpleNamespace:
         objects=_objects,
         lookups=_lookups,
         Opaque=Opaque,
-        opaque_types=frozenset([str, bytes, *(getattr(numpy, name) for name in _SCALARS if numpy)]),
+        opaque_types=frozenset([str, bytes, *TORCH_DTYPES]) - {np.bool_},
+        scalar_types=frozenset(TORCH_DTYPES),
+        Array=_numpy.Array,
+        Scalar=_numpy.Scalar,
+        numpy=_numpy,
         is_tensor_work=_tensor_work.is_tensor_work,
         is_plumbing=_tensor_work.is_plumbing,
         installed_folders=(*folders, "<frozen", *(path + os.sep for path in installed)),
@@ -255,17 +261,8 @@ def _settings() -> types.SimpleNamespace:
         default_dtype=torch.get_default_dtype,
         increment_version=_private.increment_version,
         constant_types=_CONSTANT_TYPES,
-        value_types=(
-            str,
-            bytes,
-            int,
-            float,
-            complex,
-            range,
-            torch.device,
-            *([numpy.generic] if numpy else []),
-        ),
-        array_types=(numpy.ndarray,) if numpy else (),
+        value_types=(str, bytes, int, float, complex, range, torch.device, np.generic, np.dtype),
+        array_types=(np.ndarray,),
         placement_types=_PLACEMENT_TYPES,
         plain_types=_allowed.PLAIN_TYPES,
         symbol_types=SYMBOL_TYPES,

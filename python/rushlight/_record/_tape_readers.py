@@ -8,8 +8,11 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
+from rushlight import _numpy
+from rushlight._numpy import Array, Scalar
 from rushlight._record._bytecode import flow_of
 from rushlight._record._counters import RangeIterator
 from rushlight._record._items import DTYPE_OF, Irregular, Parts, attributes_of, put_together
@@ -177,12 +180,34 @@ def _tensor(items: list[Any], **options: Any) -> torch.Tensor:
     return torch.cat([ends[:place], rows.to(ends), ends[place:]])
 
 
+def _array_of(items: list[Any]) -> Array:
+    """As `np.array` makes it of like arrays or numbers."""
+    place, tape, others = _split(items)
+    leaves = leaf_forms(tape.form)
+    is_row = tape.form.cls in (Array, Scalar) or tape.form.cls in DTYPE_OF
+    if not is_row or len(leaves) != 1 or any(type(x) is Column for x in others):
+        raise Irregular
+    rows = Array(tape.rows(tape.stores[0]))
+    if tape.form.cls is Scalar:
+        rows = _numpy.call(np.array, rows, tape.form.keys[0])
+    ends = [_numpy.call(np.array, part) for part in (others[:place], others[place:]) if part]
+    return _numpy.call(np.concatenate, [*ends[: place > 0], rows, *ends[place > 0 :]])  # type: ignore[no-any-return]
+
+
+def _through_array(function: Any) -> tuple[Any, Callable[..., Any]]:
+    return function, lambda items, *a, **k: _numpy.call(function, _array_of(items), *a, **k)
+
+
 _READERS: list[tuple[Any, Callable[..., Any]]] = [
     (torch.stack, _stack),
     (torch.cat, _cat),
     (torch.concat, _cat),
     (torch.tensor, _tensor),
     (torch.as_tensor, _tensor),
+    *(
+        _through_array(getattr(np, name))
+        for name in "array asarray stack concatenate sum mean std var min max cumsum".split()
+    ),
 ]
 
 

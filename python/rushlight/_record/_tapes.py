@@ -9,6 +9,7 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _rows
+from rushlight._numpy import Array, Scalar
 from rushlight._record._counters import Counter
 from rushlight._record._items import DTYPE_OF, Form, Irregular, Parts, put_together
 from rushlight._trace._symbols import fresh
@@ -105,9 +106,10 @@ def _digit_bits(leaf_count: int) -> int:
 def _link(recording: _core.Recording, tape: Tape, parts: Parts, following: list[Any]) -> int:
     """Notes what the item shares with others, and gives its row of `links`."""
     shared = [each for each in parts.containers if not recording.is_alone(each, 1)]
-    if not all(isinstance(each, tuple) for each in shared):
+    shared = [each for each in shared if type(each) is not Scalar]
+    if not all(isinstance(each, tuple) or type(each) is Array for each in shared):
         raise Irregular  # whoever else holds it could change it
-    tape.exact &= not shared
+    tape.exact &= not (shared or parts.has_views)
     link, bits = 0, _digit_bits(len(parts.leaves))
     leaves = parts.leaves + following[: len(parts.leaves)]
     for place, leaf in enumerate(parts.leaves):

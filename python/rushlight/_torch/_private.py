@@ -35,6 +35,7 @@ check = torch._check
 enter_module = torch.nn.Module._wrapped_call_impl
 call_module = torch.nn.Module._call_impl
 saved_tensor_hooks = _C._autograd._top_saved_tensors_default_hooks, False  # a call's parts
+no_function_modes: Any = _C.DisableTorchFunction
 current_pass: Callable[[], int] = _C._current_graph_task_id
 keeps_graph: Callable[[], bool] = _C._autograd._get_current_graph_task_keep_graph
 enforces_grad_layout = getattr(_C, "_is_grad_layout_enforcement_enabled", None)

@@ -16,6 +16,24 @@ class Disguised:
     __slots__ = ()
 
 
+class NumpyValue(Disguised):
+    """Stands for an array or a scalar: see _numpy/_values.py."""
+
+    __slots__ = ()
+
+    def _as_tensor(self) -> Any:
+        """In its own dtype, and an array's in the same memory."""
+        raise NotImplementedError
+
+    def _as_index(self) -> Any:
+        """An array, for indexing a tensor."""
+        raise NotImplementedError
+
+    def _as_number(self) -> Any:
+        """Itself, if it has dimensions."""
+        raise NotImplementedError
+
+
 class Opaque(Disguised):
     __slots__ = ("__weakref__", "_class")
 

@@ -134,6 +134,9 @@ class Session:
     autocast_kinds: set[str] = field(default_factory=set)  # the types of device whose dtype it uses
     cleared_autocast_cache: bool = False
     made_generators: int = 0
+    compiles_numpy: bool = False  # or else arrays only pass to and from PyTorch
+    deferred: set[Any] | None = None  # NumPy code that has many paths; None if that is compiled too
+    numpy_errors: Any = None  # those that the running call of NumPy's would report
     unrepeatable: Refusal | None = None
 
     def __post_init__(self) -> None:

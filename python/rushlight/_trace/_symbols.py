@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from rushlight import _core
+from rushlight._trace._opaque_values import NumpyValue
 from rushlight._trace._session import Session, current
 
 Number = int | float | bool
@@ -253,7 +254,7 @@ def negation(value: Any) -> Any:
 
 def _binary(name: str, compute: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:
     def method(self: Any, other: Any) -> Any:
-        if isinstance(other, torch.Tensor):
+        if issubclass(type(other), (torch.Tensor, NumpyValue)):
             return NotImplemented
         if not is_symbol(other) and type(other) not in _SYMBOL_OF:
             plain = isinstance(other, (int, float, complex, list, tuple, str))

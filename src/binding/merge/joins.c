@@ -4,6 +4,7 @@
 
 #include "binding/limits.h"
 #include "binding/record/numbers.h"
+#include "binding/record/numpy_values.h"
 #include "binding/record/observer.h"
 
 bool rush_can_join(const rush_recording *recording) {
@@ -14,7 +15,11 @@ bool rush_can_join(const rush_recording *recording) {
 typedef enum { ON_NOTHING, ON_INPUTS, ON_PARAMETERS, ON_DATA } dependence;
 
 static dependence dependence_of(rush_recording *recording, PyObject *value) {
-    if (rush_is_tensor(value)) return ON_DATA;
+    if (rush_is_tensor(value) || rush_is_array_standin(value)) return ON_DATA;
+    if (rush_is_scalar_standin(value)) {
+        value = rush_keep(recording, PyObject_GetAttr(value, RUSH_NAME("_number")));
+        if (!value || value == Py_None) return ON_INPUTS; /* an older one that nothing has read */
+    }
     const rush_expr *expr = rush_is_symbol(value) ? rush_expr_of(recording, value) : NULL;
     if (!expr) return ON_NOTHING;
     if (expr->newest_symbol < 0) return ON_INPUTS;
@@ -93,6 +98,7 @@ const rush_observer rush_joining_observer = {
     .before_instruction = join_before,
     .begin_loop = rush_begin_loop,
     .divert_call = divert_call,
+    .use_place = rush_use_place,
     .note_growth = rush_note_growth,
     .use_items = rush_use_items,
     .use_identity = rush_use_identity,

@@ -35,6 +35,8 @@ typedef struct {
 typedef struct rush_joining {
     PyObject *joiner;                  /* the Python layer's side */
     PyObject *Counter, *Tape, *Column; /* its classes */
+    PyObject *tags, *Tagged;           /* _record/_tags.py, and its class */
+    PyObject *tagged_names;            /* a dict of tuples, by class */
     PyObject *roller;                  /* which chooses the loops to roll */
     PyObject *route;                   /* of the native run before: see binding/run/exit_state.h */
     bool may_stop;                     /* once a loop has closed */
@@ -153,6 +155,14 @@ int rush_use_identity(rush_recording *recording, PyObject *object);
 PyObject *rush_method_seal(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_check_seals(rush_recording *recording, PyObject *nothing);
 PyObject *rush_method_note_copy(rush_recording *recording, PyObject *arguments);
+
+/* tags.c */
+int rush_use_place(rush_recording *recording, rush_place_kind kind, const rush_reached *owner,
+                   PyObject *key, bool writes);
+int rush_tag_attributes(rush_recording *recording); /* before a state key is taken */
+
+/* For a state that none of so many joins at its position covers. Blames if it finds one. */
+int rush_look_for_tags(rush_recording *recording, int copies);
 
 /* stages.c */
 

@@ -4,6 +4,7 @@
 #include "binding/merge/joins.h"
 #include "binding/record/exposure.h"
 #include "binding/record/numbers.h"
+#include "binding/record/numpy_values.h"
 #include "binding/record/tensors.h"
 
 typedef struct {
@@ -168,8 +169,9 @@ static bool is_private_parts(PyObject *source) {
 int rush_begin_loop(rush_recording *recording, PyFrameObject *frame, PyObject **operand) {
     const uint64_t site = rush_site_of(frame);
     if (rush_read_through_column(recording, operand) < 0) return -1;
-    if (!(rush_is_tensor(*operand) || is_private_parts(*operand)) || !rush_can_join(recording) ||
-        rush_is_forbidden(recording, site))
+    if (!(rush_is_tensor(*operand) || rush_is_array_standin(*operand) ||
+          is_private_parts(*operand)) ||
+        !rush_can_join(recording) || rush_is_forbidden(recording, site))
         return 0;
     recording->paused--;
     PyObject *rows =
@@ -192,7 +194,8 @@ int rush_divert_iteration(rush_recording *recording, PyFrameObject *frame,
         return -1;
     bool symbolic = false;
     for (int k = 1; operands[0] == (PyObject *)&PyRange_Type && k < next->count; k++)
-        symbolic |= rush_is_symbol(operands[k]) || rush_is_tensor(operands[k]);
+        symbolic |= rush_is_symbol(operands[k]) || rush_is_tensor(operands[k]) ||
+                    rush_is_scalar_standin(operands[k]);
     if (!symbolic || !rush_can_join(recording) || rush_is_forbidden(recording, rush_site_of(frame)))
         return 0;
     return rush_replace_operand(operands,

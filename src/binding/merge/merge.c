@@ -110,14 +110,28 @@ static PyObject *first_difference(const merge *work, const rush_join *join) {
     return state_key->parts.items[k].label;
 }
 
+static bool has_same_frames(const rush_state_key *state_key, const rush_join *join) {
+    for (int k = 0; k < state_key->frame_parts; k++)
+        if (k >= join->part_count || join->parts[k].hash != state_key->parts.items[k].hash)
+            return false;
+    return true;
+}
+
 static int explain_another_copy(const merge *work) {
     int copies = 0;
+    int with_same_frames = 0;
     const rush_join *latest = NULL;
     RUSH_EACH (join, work->recording->variant->joins) {
         if ((*join)->position != work->state_key.position) continue;
         copies++;
+        with_same_frames += has_same_frames(&work->state_key, *join);
         latest = *join;
     }
+    if (with_same_frames && rush_look_for_tags(work->recording, with_same_frames)) return -1;
+    if (copies >= RUSH_COPIES_BEFORE_DEFERRING &&
+        !rush_keep(work->recording,
+                   PyObject_CallMethod(work->recording->joining->joiner, "note_copies", NULL)))
+        return -1;
     if (copies < RUSH_USUAL_JOIN_COPIES) return 0;
     return keep_apart(
         work, PyUnicode_FromFormat("%U differs from path to path", first_difference(work, latest)));
@@ -258,6 +272,7 @@ static void account_for_stretch(rush_recording *recording, const rush_join *befo
                                 const rush_join *join) {
     rush_joining *joining = recording->joining;
     const int64_t work = recording->counts.operators +
+                         recording->counts.numpy_calls * RUSH_OPERATORS_PER_NUMPY_CALL +
                          recording->counts.elements / RUSH_ELEMENTS_PER_OPERATOR +
                          recording->counts.instructions / RUSH_INSTRUCTIONS_PER_OPERATOR;
     const uint64_t nodes = (uint64_t)(recording->trace->emitted - joining->emitted);
@@ -350,6 +365,7 @@ static int settle_lists_and_history(rush_state_key *state_key) {
 
 int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made) {
     rush_locate(recording);
+    if (rush_tag_attributes(recording)) return -1;
     for (;;) {
         merge work = {.recording = recording, .in_loop = in_loop};
         int outcome = rush_take_state_key(&work.state_key, recording, frame)

@@ -2,7 +2,9 @@
 #include "binding/merge/joins.h"
 #include "binding/record/tensors.h"
 #include "binding/run/aside.h"
+#include "binding/run/devices.h"
 #include "binding/run/host.h"
+#include "runtime/generator_state.h"
 
 /* The parts of a checkpoint: see binding/run/exit_state.h. */
 enum { JOIN, JUMPS, NUMBERS, TENSORS, INPUTS, GENERATORS };
@@ -36,12 +38,10 @@ static bool restore_generators(rush_recording *recording, PyObject *states) {
                               : NULL;
         if (!bytes) continue;
         PyObject *generator = recording->slots.items[slot].value;
-        void *state = PyObject_TypeCheck(generator, (PyTypeObject *)rush_lent.Random)
-                          ? (void *)rush_random_state(generator)
-                          : (void *)rush_generator_state(generator);
-        size_t size = (size_t)PyBytes_GET_SIZE(bytes);
-        if (!rush_journal_save_bytes(&recording->journal, state, size)) return false;
-        memcpy(state, PyBytes_AS_STRING(bytes), size);
+        const rush_generator_kind kind = (rush_generator_kind)rush_generator_kind_of(generator);
+        void *state = rush_generator_identity(generator);
+        if (!rush_journal_save_generator(&recording->journal, kind, state)) return false;
+        rush_set_generator_bytes(kind, state, bytes);
     }
     return true;
 }

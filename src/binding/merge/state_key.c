@@ -155,6 +155,7 @@ static int add_frames(rush_state_key *state_key) {
     state_key->position = hash_words_from(state_key, 0);
     for (int k = 0; k < count; k++)
         if (add_values(state_key, &states[k], true)) return -1;
+    state_key->frame_parts = state_key->parts.count + 1; /* the last is still open */
     return 0;
 }
 
@@ -203,14 +204,35 @@ static int add_write(rush_state_key *state_key, const rush_write_note *write) {
                : 0;
 }
 
+static int compare_containers(const void *a, const void *b) {
+    return (*(rush_reached *const *)a)->slot - (*(rush_reached *const *)b)->slot;
+}
+
+/* The order of writes shows only in one dict, among keys that it may not have had. */
+static int compare_writes(const void *first, const void *second) {
+    const rush_write_note *a = *(const rush_write_note *const *)first;
+    const rush_write_note *b = *(const rush_write_note *const *)second;
+    if (a->owner->slot != b->owner->slot) return a->owner->slot - b->owner->slot;
+    if (a->tag_site != b->tag_site) return a->tag_site < b->tag_site ? -1 : 1;
+    return (a > b) - (a < b);
+}
+
 static int add_older_objects(rush_state_key *state_key) {
-    RUSH_EACH (container, state_key->recording->containers) {
-        if (add_container(state_key, *container)) return -1;
-    }
+    const rush_recording *recording = state_key->recording;
+    rush_arena *arena = &state_key->passage.arena;
+    const size_t container_count = (size_t)recording->containers.count;
+    const size_t write_count = (size_t)recording->writes.count;
+    const rush_reached **containers = RUSH_NEW(arena, const rush_reached *, container_count);
+    const rush_write_note **writes = RUSH_NEW(arena, const rush_write_note *, write_count);
+    for (size_t k = 0; k < container_count; k++) containers[k] = recording->containers.items[k];
+    for (size_t k = 0; k < write_count; k++) writes[k] = &recording->writes.items[k];
+    qsort((void *)containers, container_count, sizeof *containers, compare_containers);
+    qsort((void *)writes, write_count, sizeof *writes, compare_writes);
+    for (size_t k = 0; k < container_count; k++)
+        if (add_container(state_key, containers[k])) return -1;
     rush_key_add_word(state_key, UINT64_MAX);
-    RUSH_EACH (write, state_key->recording->writes) {
-        if (add_write(state_key, write)) return -1;
-    }
+    for (size_t k = 0; k < write_count; k++)
+        if (add_write(state_key, writes[k])) return -1;
     rush_key_add_word(state_key, UINT64_MAX);
     return 0;
 }

@@ -47,6 +47,7 @@ typedef struct {
     RUSH_LIST(uint64_t) widened_sites;     /* of those parameters */
     RUSH_LIST(rush_size) sizes;            /* of all its tensors' buffers */
     RUSH_LIST(rush_part) parts;
+    int frame_parts;    /* which come first */
     uint64_t position;  /* a hash of the frames' instructions and iterators alone */
     PyObject *named;    /* a list of the objects that words give by their address */
     PyObject *borrowed; /* a list of whatever else the pointers here point to */

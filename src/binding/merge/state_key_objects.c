@@ -47,6 +47,7 @@ static const char *const ITERATORS[] = {"list_iterator",
                                         "list_reverseiterator",
                                         "tuple_iterator",
                                         "range_iterator",
+                                        "iterator",
                                         "reversed",
                                         "enumerate",
                                         "zip",
@@ -129,7 +130,8 @@ static int add_members(rush_state_key *state_key, PyObject *object, uint64_t sit
             rush_holder holder = {.address = member->flags & READONLY ? NULL : address,
                                   .site = counter ? rush_counter_site(object)
                                                   : rush_hash(site, (uint64_t)member->offset),
-                                  .counts = counter};
+                                  .counts =
+                                      counter || class == state_key->recording->joining->Tagged};
             if (rush_key_add_object(state_key, *address, holder)) return -1;
         }
     }

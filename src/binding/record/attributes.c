@@ -4,6 +4,7 @@
 
 #include "binding/record/exposure.h"
 #include "binding/record/numbers.h"
+#include "binding/record/numpy_values.h"
 #include "binding/record/observer.h"
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
@@ -177,7 +178,7 @@ static int find_owner(rush_recording *recording, PyObject *object, rush_reached 
 }
 
 int rush_read_attribute(rush_recording *recording, PyObject *object, PyObject *name) {
-    if (!PyUnicode_Check(name) || rush_is_symbol(object)) return 0;
+    if (!PyUnicode_Check(name) || rush_is_symbol(object) || rush_is_numpy_standin(object)) return 0;
     if (PyObject_TypeCheck(object, &PySuper_Type))
         return read_through_super(recording, object, name);
     PyObject *descriptor = rush_type_lookup(Py_TYPE(object), name);
@@ -214,6 +215,8 @@ int rush_write_attribute(rush_recording *recording, PyObject *object, PyObject *
                          rush_access access) {
     rush_reached *owner;
     if (!PyUnicode_Check(name)) return 0;
+    if (rush_is_numpy_standin(object))
+        return rush_ask_for_python(recording, "it sets %U of an array", name);
     if (recording->observer->use_identity(recording, object) ||
         find_owner(recording, object, &owner) || read_from_class(recording, Py_TYPE(object), name))
         return -1;
@@ -251,7 +254,9 @@ static bool is_foreign_hook(PyTypeObject *type, PyObject *name) {
 
 int rush_access_attribute(rush_recording *recording, PyObject *object, PyObject *name,
                           rush_access access) {
-    if (!PyUnicode_Check(name) || rush_is_symbol(object)) return 0;
+    if (!PyUnicode_Check(name) || rush_is_symbol(object) ||
+        (access == RUSH_GET && rush_is_numpy_standin(object)))
+        return 0;
     PyTypeObject *type = Py_TYPE(object);
     PyObject *hooks[] = {RUSH_NAME("__getattribute__"), RUSH_NAME("__setattr__"),
                          RUSH_NAME("__delattr__")};

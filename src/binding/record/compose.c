@@ -4,6 +4,7 @@
 #include "binding/limits.h"
 #include "binding/record/finalizers.h"
 #include "binding/record/numbers.h"
+#include "binding/record/numpy_values.h"
 #include "binding/record/observer.h"
 #include "binding/record/reach.h"
 #include "binding/record/tensors.h"
@@ -174,8 +175,9 @@ static int compose_new(rush_composer *composer, PyObject *object) {
         return fill(composer, object,
                     add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type}));
     int step = compose_deferred(composer, way, composer->raw);
-    return PyIter_Check(object) ? remember(composer, &composer->made, object, step)
-                                : fill(composer, object, step);
+    return PyIter_Check(object) || rush_is_numpy_standin(object)
+               ? remember(composer, &composer->made, object, step)
+               : fill(composer, object, step);
 }
 
 static int compose_once(rush_composer *composer, PyObject *object) {
@@ -277,6 +279,7 @@ static int compose_appends(rush_composer *composer, const rush_reached *containe
 
 PyObject *rush_written_value(const rush_write_note *write) {
     PyObject *owner = write->owner->object;
+    if (write->tagged) return Py_NewRef(write->tagged);
     return write->kind == RUSH_AT_CLASS
                ? rush_load(RUSH_AT_ITEM, ((PyTypeObject *)owner)->tp_dict, write->key)
                : rush_load(write->kind, owner, write->key);
@@ -299,7 +302,10 @@ static int compose_places(rush_composer *composer, bool updates) {
         if ((write.kind == RUSH_AT_ITEM && write.owner->expected) ||
             (composer->has_updates && is_update(composer, &write)) != updates)
             continue;
-        PyObject *value = keep(composer, rush_written_value(&write));
+        PyObject *value =
+            keep(composer, write.tagged ? PyObject_CallMethod(write.tagged, "deferred", "OO",
+                                                              write.owner->object, write.key)
+                                        : rush_written_value(&write));
         int slot = add(composer, (rush_recipe_step){RUSH_MAKE_SLOT, .number = write.owner->slot});
         if (compose_store(composer, write.kind, slot, write.key, value, true) < 0) return -1;
     }

@@ -4,6 +4,7 @@
 #include "binding/record/numbers.h"
 #include "binding/record/tensors.h"
 #include "binding/run/devices.h"
+#include "runtime/generator_state.h"
 
 int rush_visit_generator(rush_recording *recording, int number, PyObject *generator) {
     int kind = rush_generator_kind_of(generator);
@@ -14,9 +15,7 @@ int rush_visit_generator(rush_recording *recording, int number, PyObject *genera
         recording->paused--;
         return saved ? 0 : -1;
     }
-    if (rush_journal_save_bytes(&recording->journal, state,
-                                kind == RUSH_PYTHON_GENERATOR ? sizeof(rush_python_generator)
-                                                              : sizeof(rush_torch_generator)))
+    if (rush_journal_save_generator(&recording->journal, (rush_generator_kind)kind, state))
         return 0;
     PyErr_NoMemory();
     return -1;

@@ -15,7 +15,7 @@
 static bool is_opaque(rush_recording *recording, PyObject *object) {
     if (rush_is_one_of(object, rush_lent.array_types) || rush_is_opaque_value(object)) return true;
     const rush_reached *reached = rush_reached_of(recording, object);
-    if (!reached ||
+    if (!reached || rush_is_numpy_standin(object) ||
         recording->variant->guards.probes.items[reached->slot].expects != RUSH_EXPECT_TYPE)
         return false;
     if (PyTuple_Check(object)) return false;
@@ -164,6 +164,10 @@ static int expose_other(object_walk *walk, PyObject *object, object_use use, int
         walk->recording->exposed_symbol = true;
         return use == PASSED ? 0 : rush_vet(walk->recording, object);
     }
+    if (rush_is_numpy_standin(object)) {
+        walk->recording->exposed_numpy = true;
+        return use == STORED_KEY ? rush_pin_standin(walk->recording, object) : 0;
+    }
     if (depth && vet_item(walk->recording, object)) return -1;
     if (PySlice_Check(object))
         return expose_members(walk, object, (const char *[]){"start", "stop", "step", NULL}, use,
@@ -213,11 +217,11 @@ int rush_vet_length(rush_recording *recording, const rush_reached *list) {
     if (!number) return -1;
     bool is_local = recording->resumes && probe->kind == RUSH_AT_ARGUMENT;
     if (!is_local && recording->avoids_python) return 0;
+    const int most = recording->is_dear ? RUSH_MOST_DEAR_LENGTHS : RUSH_MOST_GUARDED_LENGTHS;
     return (is_local && length > (holds_integers(list) ? RUSH_LONGEST_GUARDED_INDICES
                                                        : RUSH_LONGEST_GUARDED_LIST)) ||
-                   rush_has_taken_more(
-                       recording, rush_hash(probe->source, RUSH_AT_CONTENTS), number,
-                       is_local && !holds_integers(list) ? 1 : RUSH_MOST_GUARDED_LENGTHS)
+                   rush_has_taken_more(recording, rush_hash(probe->source, RUSH_AT_CONTENTS),
+                                       number, is_local && !holds_integers(list) ? 1 : most)
                ? rush_ask_for_python(
                      recording, "it reads all of a list that is long or keeps changing its length")
                : 0;

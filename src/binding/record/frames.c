@@ -35,6 +35,7 @@ void rush_note_entry(rush_recording *recording, PyFrameObject *frame, bool follo
     *rush_note_of_frame(recording, frame) = (rush_frame_note){
         .context = context,
         .operators = recording->counts.working_operators,
+        .numpy_calls = recording->counts.numpy_calls,
         .forks = recording->forks,
         .followed = followed,
         .plain = followed && (code == recording->expected_code || frame == recording->first_frame),
@@ -115,6 +116,11 @@ PyObject *rush_method_site_of(rush_recording *recording, PyObject *arguments) {
 PyObject *rush_method_operators_in(rush_recording *recording, PyObject *frame) {
     return PyLong_FromLongLong(recording->counts.working_operators -
                                rush_note_of_frame(recording, (PyFrameObject *)frame)->operators);
+}
+
+PyObject *rush_method_numpy_calls_in(rush_recording *recording, PyObject *frame) {
+    return PyLong_FromLongLong(recording->counts.numpy_calls -
+                               rush_note_of_frame(recording, (PyFrameObject *)frame)->numpy_calls);
 }
 
 /* frames(): the function's frames from the outermost on, as far as each was called plainly; and

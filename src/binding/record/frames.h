@@ -11,7 +11,8 @@ typedef struct {
     int offset;          /* of its last instruction */
     uint64_t context;    /* a hash of its code, and of the instructions that have led to it */
     long long operators; /* that had run when it was entered */
-    int forks;           /* likewise */
+    long long numpy_calls; /* likewise */
+    int forks;             /* likewise */
 } rush_frame_note;
 
 /* Blank for a frame that the hook has not seen entered. */
@@ -37,6 +38,7 @@ PyObject *rush_listed_site(rush_recording *recording, PyFrameObject *frame,
 
 PyObject *rush_method_site_of(rush_recording *recording, PyObject *arguments);
 PyObject *rush_method_operators_in(rush_recording *recording, PyObject *frame);
+PyObject *rush_method_numpy_calls_in(rush_recording *recording, PyObject *frame);
 PyObject *rush_method_frames(rush_recording *recording, PyObject *nothing);
 
 static inline PyObject *rush_code_of(PyFrameObject *frame) { /* borrowed */

@@ -153,6 +153,8 @@ static int keep_symbol(rush_recording *recording, PyObject **container, PyObject
 }
 
 static int load_item(rush_recording *recording, PyObject **operands, PyObject *key) {
+    if (rush_is_tensor(operands[0]) && rush_is_array_standin(key))
+        return rush_index_by_array(operands);
     int replaced = rush_is_near_end(recording, operands[0], key)
                        ? 0
                        : recording->observer->read_items(recording, operands);
@@ -300,8 +302,8 @@ static int watch_action(rush_recording *recording, PyFrameObject *frame,
     case RUSH_LEAVES_BLOCK: return vet_exit(recording, operands[0]);
     case RUSH_COMPARES_FOR_TRUTH:
     case RUSH_READS_OPERANDS:
-        if (next->count == 2 && (rush_is_tensor(operands[0]) || rush_is_tensor(operands[1])) &&
-            next->reading != RUSH_TAKES_STR && rush_unwrap_numbers(recording, operands, 2))
+        if (next->count == 2 && next->reading != RUSH_TAKES_STR &&
+            rush_match_operands(recording, operands))
             return -1;
         return fills_cached_property(frame)
                    ? 0
@@ -368,7 +370,7 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     if (rush_has_let_go(recording, frame) && commit(recording, "after_letting_go")) return -1;
     rush_instruction next;
     rush_decode(frame, &next);
-    recording->symbolic_on_right = recording->c_reads_results = false;
+    recording->symbolic_on_right = recording->c_reads_results = recording->exposed_numpy = false;
     recording->exposed_symbol &= next.action == RUSH_HANDLES;
     int outcome = leave_to_python(recording, frame, &next);
     if (!outcome) outcome = recording->observer->before_instruction(recording, frame, &next, turns);
@@ -382,11 +384,20 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     return outcome;
 }
 
+/* C code may turn a stand-in away where it would take NumPy's own object. */
+static int vet_raised(rush_recording *recording, PyFrameObject *frame, PyObject *error) {
+    if (!recording->exposed_numpy || !rush_note_of_frame(recording, frame)->followed ||
+        !PyErr_GivenExceptionMatches(error, PyExc_TypeError))
+        return 0;
+    return rush_ask_for_python(recording, "it gives an array or a scalar of NumPy's to C code");
+}
+
 static int watch_event(rush_recording *recording, PyFrameObject *frame, int event,
                        PyObject *argument) {
     switch (event) {
     case PyTrace_OPCODE: return watch_instruction(recording, frame);
     case PyTrace_CALL: return enter_frame(recording, frame);
+    case PyTrace_EXCEPTION: return vet_raised(recording, frame, PyTuple_GET_ITEM(argument, 0));
     case PyTrace_RETURN: return leave_frame(recording, frame, argument);
     default: return 0;
     }

@@ -75,6 +75,7 @@ int rush_test_identity(rush_recording *recording, PyObject **operands) {
     if (operands[0] == Py_None || operands[1] == Py_None) return 0;
     for (int k = 0; k < 2; k++)
         if (recording->observer->use_identity(recording, operands[k])) return -1;
+    if (rush_reveal_operands(recording, operands)) return -1;
     for (int k = 0; k < 2; k++)
         if (rush_is_opaque_value(operands[k]) &&
             (rush_is_opaque_value(operands[!k]) ||

@@ -19,6 +19,12 @@ static int keep_list(rush_recording *Py_UNUSED(recording), PyObject **Py_UNUSED(
     return 0;
 }
 
+static int allow_place(rush_recording *Py_UNUSED(recording), rush_place_kind Py_UNUSED(kind),
+                       const rush_reached *Py_UNUSED(owner), PyObject *Py_UNUSED(key),
+                       bool Py_UNUSED(writes)) {
+    return 0;
+}
+
 static void ignore_list(rush_recording *Py_UNUSED(recording), PyObject *Py_UNUSED(list)) {}
 
 static int allow_use(rush_recording *Py_UNUSED(recording), PyObject *Py_UNUSED(list)) { return 0; }
@@ -36,6 +42,7 @@ const rush_observer rush_idle_observer = {
     .before_instruction = keep_operands,
     .begin_loop = keep_iterable,
     .divert_call = keep_callable,
+    .use_place = allow_place,
     .note_growth = ignore_list,
     .use_items = allow_use,
     .use_identity = allow_use,

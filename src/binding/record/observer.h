@@ -15,6 +15,9 @@ typedef struct rush_observer {
     int (*divert_call)(rush_recording *recording, PyFrameObject *frame,
                        const rush_instruction *next);
 
+    /* Before a place in an older object is read or written. RUSH_AT_CONTENTS stands for all. */
+    int (*use_place)(rush_recording *recording, rush_place_kind kind, const rush_reached *owner,
+                     PyObject *key, bool writes);
     void (*note_growth)(rush_recording *recording, PyObject *list);
     /* For any use of a list but appending, measuring, stacking, handing on and reading its last
      * item. */

@@ -312,6 +312,7 @@ static int visit_members(rush_recording *recording, PyObject *object, const char
 
 /* Guards what C code reads from the object whenever it is used. */
 static int visit_object(rush_recording *recording, int slot, PyObject *value, bool replaceable) {
+    if (rush_is_numpy_value(value)) return rush_visit_numpy_value(recording, slot);
     if (PyMethod_Check(value))
         return visit_members(recording, value, (const char *[]){"__func__", "__self__", NULL});
     if (PySlice_Check(value))
@@ -362,7 +363,7 @@ static int visit(rush_recording *recording, int slot, bool replaceable) {
 int rush_pin_standin(rush_recording *recording, PyObject *standin) {
     for (Py_ssize_t k = 0; PyTuple_Check(standin) && k < PyTuple_GET_SIZE(standin); k++)
         if (rush_pin_standin(recording, PyTuple_GET_ITEM(standin, k))) return -1;
-    if (rush_is_opaque_value(standin))
+    if (rush_is_opaque_value(standin) || rush_is_scalar_standin(standin))
         return rush_pin_identity(recording, rush_reached_of(recording, standin));
     if (!rush_is_symbol(standin)) return 0;
     const rush_expr *expr = rush_expr_of(recording, standin);

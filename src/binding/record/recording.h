@@ -34,6 +34,8 @@ typedef struct {
     rush_place_kind kind;
     rush_reached *owner;
     PyObject *key;
+    PyObject *tagged;  /* NULL, or what stands for its value: see binding/merge/tags.c */
+    uint64_t tag_site; /* 0 unless it may be tagged */
 } rush_write_note;
 
 typedef struct {
@@ -75,6 +77,7 @@ typedef struct {
     struct {
         long long working_operators; /* which do more than convert or copy */
         long long instructions, operators, host_calls, commits, nodes, probes;
+        long long numpy_calls, numpy_operators; /* the second are among the `operators` */
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
         long long products;     /* the share of those terms */
         long long objects;      /* in all its state keys */
@@ -115,6 +118,7 @@ typedef struct {
     bool interrupted; /* by a handler or a thread that has waited long enough */
 
     bool avoids_python; /* it takes a path for each value, rather than make a call into Python */
+    bool is_dear;       /* the function has had recordings that took long */
     rush_table treatments, followed, made_code;
     rush_table unseen_methods; /* by class: the name of a special method in C, or None */
     rush_table frames;         /* see binding/record/frames.h */
@@ -130,6 +134,7 @@ typedef struct {
     bool follows_miss;      /* of a cache, whose entry must hold no symbol: see memoized.c */
     bool symbolic_on_right; /* of a plain tensor, in the operator that is running */
     bool exposed_symbol;    /* to the C code of the running instruction */
+    bool exposed_numpy;     /* likewise, the stand-in for an array or a scalar */
     bool has_opaque_values;
     bool made_proxies, rejected_symbol, operator_failed;
     PyObject *refusal; /* (reason, file, line) */

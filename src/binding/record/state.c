@@ -85,6 +85,7 @@ static int put_standin(rush_recording *recording, rush_place_kind kind, rush_rea
 
 int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
                     PyObject *key) {
+    if (recording->observer->use_place(recording, kind, owner, key, false)) return -1;
     /* Once some dictionary has got this name, it matters whether that is the object's own. */
     if (kind == RUSH_AT_ATTRIBUTE && was_written(recording, NULL, key) &&
         !rush_reach_dict(recording, owner))
@@ -115,6 +116,18 @@ int rush_read_place(rush_recording *recording, rush_place_kind kind, rush_reache
     return replaceable ? put_standin(recording, kind, owner, key, slot) : 0;
 }
 
+PyObject *rush_read_varying(rush_recording *recording, int slot, PyObject *call) {
+    const uint64_t source = recording->variant->guards.probes.items[slot].source;
+    if (!rush_keep(recording, call) ||
+        rush_expect_to_vary(recording, rush_source_of(source, RUSH_AT_CALL, call)))
+        return NULL;
+    PyObject *value = rush_load(RUSH_AT_CALL, recording->slots.items[slot].value, call);
+    slot = rush_probe_place(recording, RUSH_AT_CALL, slot, call, value, true);
+    if (slot < 0) return NULL;
+    const rush_slot_state *number = &recording->slots.items[slot];
+    return number->standin ? number->standin : number->value;
+}
+
 PyObject *rush_read_member(rush_recording *recording, PyObject *object, const char *name) {
     PyObject *member =
         PyDict_GetItemString(rush_type_dict(rush_native_base(Py_TYPE(object))), name);
@@ -126,6 +139,7 @@ PyObject *rush_read_member(rush_recording *recording, PyObject *object, const ch
 
 int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reached *owner,
                      PyObject *key) {
+    if (owner && recording->observer->use_place(recording, kind, owner, key, true)) return -1;
     if (kind == RUSH_AT_ATTRIBUTE) {
         kind = RUSH_AT_ITEM;
         owner = rush_reach_dict(recording, owner);
@@ -136,7 +150,7 @@ int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reach
     note_written(recording, owner->object, key);
     if (kind == RUSH_AT_ITEM && !was_written(recording, NULL, key))
         note_written(recording, NULL, key);
-    RUSH_PUSH(&recording->arena, recording->writes, (rush_write_note){kind, owner, key});
+    RUSH_PUSH(&recording->arena, recording->writes, (rush_write_note){kind, owner, .key = key});
     return rush_note_place(recording->undo, kind, owner->object, key);
 }
 
@@ -186,6 +200,7 @@ static int probe_contents(rush_recording *recording, rush_reached *container) {
 int rush_read_whole(rush_recording *recording, rush_reached *container) {
     if (container->expected || PyTuple_Check(container->object)) return 0;
     if (recording->observer->use_items(recording, container->appended) ||
+        recording->observer->use_place(recording, RUSH_AT_CONTENTS, container, NULL, false) ||
         take_snapshot(recording, container))
         return -1;
     container->expected = rush_keep(recording, PySequence_List(container->original));
@@ -276,10 +291,6 @@ static bool is_plain_key(PyObject *key) {
 static int search(rush_recording *recording, PyObject *container, PyObject *key) {
     rush_reached *reached =
         rush_is_container(container) ? rush_reached_of(recording, container) : NULL;
-    /* The function mode takes an older array for the tensor that it makes of it. */
-    if (rush_is_tensor(container) && rush_is_one_of(key, rush_lent.array_types) &&
-        rush_reached_of(recording, key))
-        return rush_vet(recording, container);
     if (!PyDict_Check(container))
         return rush_vet(recording, container) || rush_vet(recording, key) ||
                        rush_expose(recording, key) ||

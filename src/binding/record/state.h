@@ -10,6 +10,10 @@ int rush_write_place(rush_recording *recording, rush_place_kind kind, rush_reach
                      PyObject *key);
 /* The object's own dictionary, as a container that is guarded like any other. */
 rush_reached *rush_reach_dict(rush_recording *recording, const rush_reached *owner);
+/* Borrowed: a symbol for the number that a function gives for a slot's value. Takes over `call`,
+ * a tuple of that function and its other arguments. */
+PyObject *rush_read_varying(rush_recording *recording, int slot, PyObject *call);
+
 /* What the C member `name` of the object's native base holds, guarded if the object is older. */
 PyObject *rush_read_member(rush_recording *recording, PyObject *object, const char *name);
 int rush_read_whole(rush_recording *recording, rush_reached *container);

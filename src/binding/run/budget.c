@@ -4,7 +4,8 @@
 #include "support/memory.h"
 
 static void add(rush_budget *budget, double amount) {
-    budget->balance = RUSH_MIN(budget->balance + amount, budget->dearest + RUSH_MOST_SAVINGS);
+    const double most = RUSH_MAX(budget->balance, budget->dearest + RUSH_MOST_SAVINGS);
+    budget->balance = RUSH_MIN(budget->balance + amount, most);
 }
 
 static _Thread_local double savings;

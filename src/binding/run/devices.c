@@ -1,6 +1,8 @@
 #include "binding/run/devices.h"
 
+#include "binding/numpy/generators.h"
 #include "binding/run/gpu.h"
+#include "runtime/generator_state.h"
 
 /* Calls past autograd and any recording's modes. Takes over `callable`. */
 static PyObject *call_quietly(PyObject *callable, PyObject *argument) {
@@ -68,6 +70,7 @@ void rush_restore_saved(PyObject **saved) {
 
 int rush_generator_kind_of(PyObject *object) {
     if (PyObject_TypeCheck(object, (PyTypeObject *)rush_lent.Random)) return RUSH_PYTHON_GENERATOR;
+    if (rush_numpy_generator_in(object)) return RUSH_NUMPY_GENERATOR;
     if (!Py_IS_TYPE(object, (PyTypeObject *)rush_lent.Generator)) return -1;
     return rush_generator_state(object) ? RUSH_TORCH_GENERATOR : RUSH_DEVICE_GENERATOR;
 }
@@ -75,6 +78,19 @@ int rush_generator_kind_of(PyObject *object) {
 void *rush_generator_identity(PyObject *generator) {
     if (rush_generator_kind_of(generator) == RUSH_PYTHON_GENERATOR)
         return rush_random_state(generator);
+    if (rush_numpy_generator_in(generator)) return rush_numpy_generator_in(generator);
     void *state = rush_generator_state(generator);
     return state ? state : rush_generator_address(generator);
+}
+
+PyObject *rush_generator_bytes(rush_generator_kind kind, void *state) {
+    const rush_generator_parts parts = rush_parts_of_generator(kind, state);
+    return Py_BuildValue("y#y#", parts.starts[0], (Py_ssize_t)parts.sizes[0], parts.starts[1],
+                         (Py_ssize_t)parts.sizes[1]);
+}
+
+void rush_set_generator_bytes(rush_generator_kind kind, void *state, PyObject *bytes) {
+    const rush_generator_parts parts = rush_parts_of_generator(kind, state);
+    for (int k = 0; k < RUSH_GENERATOR_PARTS && parts.sizes[k]; k++)
+        memcpy(parts.starts[k], PyBytes_AS_STRING(PyTuple_GET_ITEM(bytes, k)), parts.sizes[k]);
 }

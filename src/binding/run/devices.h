@@ -20,4 +20,8 @@ int rush_generator_kind_of(PyObject *object);
 /* What tells one generator from another, whichever Python object stands for it. */
 void *rush_generator_identity(PyObject *generator);
 
+/* A copy of the state of a generator that is not a device's, and the way back. */
+PyObject *rush_generator_bytes(rush_generator_kind kind, void *state);
+void rush_set_generator_bytes(rush_generator_kind kind, void *state, PyObject *bytes);
+
 #endif

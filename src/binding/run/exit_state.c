@@ -5,6 +5,7 @@
 #include "binding/cpython/threads.h"
 #include "binding/limits.h"
 #include "binding/run/aside.h"
+#include "binding/run/devices.h"
 #include "binding/run/snapshot.h"
 
 /* Takes over the value's reference. */
@@ -62,13 +63,9 @@ static PyObject *checkpoint(const rush_exit_state *exit_state, rush_frame *frame
         done = done && put(parts[2], *input, rush_put_aside(&array, &file));
     }
     Py_XDECREF(file);
-    for (int k = 0; done && k < graph->generators.count; k++) {
-        bool python = graph->generators.items[k] == RUSH_PYTHON_GENERATOR;
+    for (int k = 0; done && k < graph->generators.count; k++)
         done = put(parts[3], k,
-                   PyBytes_FromStringAndSize(frame->generators[k].state,
-                                             python ? sizeof(rush_python_generator)
-                                                    : sizeof(rush_torch_generator)));
-    }
+                   rush_generator_bytes(graph->generators.items[k], frame->generators[k].state));
     if (!done) Py_CLEAR(state);
     return state;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "binding/limits.h"
+#include "binding/numpy/generators.h"
 #include "support/arrays.h"
 
 bool rush_equal_values(PyObject *a, PyObject *b) {
@@ -167,8 +168,9 @@ static bool take_number(const checker *check, int number, PyObject *value) {
 
 static bool take_generator(const checker *check, int number, PyObject *value) {
     rush_generator_kind kind = check->frame->program->graph.generators.items[number];
-    void *state = kind == RUSH_PYTHON_GENERATOR ? (void *)rush_random_state(value)
-                                                : (void *)rush_generator_state(value);
+    void *state = kind == RUSH_PYTHON_GENERATOR  ? (void *)rush_random_state(value)
+                  : kind == RUSH_NUMPY_GENERATOR ? (void *)rush_numpy_generator_in(value)
+                                                 : (void *)rush_generator_state(value);
     if (kind == RUSH_DEVICE_GENERATOR) state = state ? NULL : value;
     check->frame->generators[number].state = state;
     return state;
