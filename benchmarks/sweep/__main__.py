@@ -29,7 +29,7 @@ NO_WORK = set(
     view empty empty_like empty_strided new_empty new_empty_strided scalar_tensor
     _assert_async""".split()
 )
-NATIVE = set(_core.lowered_operators()) - NO_WORK
+NATIVE = {name for name in _core.lowered_operators() if not name.startswith("numpy.")} - NO_WORK
 
 
 def lowering_of(call: Call) -> str | None:

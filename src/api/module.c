@@ -71,6 +71,9 @@ static rush_status refuse_block(const rush_block *block, rush_purpose purpose, r
             return rush_fail(error, RUSH_UNSUPPORTED,
                              "%s: the graph calls %.200s, which needs Python and PyTorch",
                              rush_origin_text(node->origin).message, node->host->name);
+        if (node->op == RUSH_OP_NUMPY_DRAW && purpose == RUSH_TO_RUN)
+            return rush_fail(error, RUSH_UNSUPPORTED, "%s: the draw needs Python and NumPy",
+                             rush_origin_text(node->origin).message);
         if (rush_op_is(node->op, RUSH_GPU_ONLY))
             return rush_fail(error, RUSH_UNSUPPORTED, "%s: %s runs only on a GPU",
                              rush_origin_text(node->origin).message, rush_ops[node->op].name);

@@ -28,6 +28,11 @@ rush_status rush_check_export_name(const char *name, rush_error *error) {
 
 static rush_status refuse_node(const rush_node *node, rush_error *error) {
     const char *file = node->origin.file ? node->origin.file : "an unknown file";
+    if (node->op == RUSH_OP_NUMPY_DRAW)
+        return rush_fail(error, RUSH_UNSUPPORTED,
+                         "the draw at %s:%d is made by NumPy's own library; draw with PyTorch or "
+                         "with Python's random, or pass the values in",
+                         file, node->origin.line);
     if (!node->host)
         return rush_fail(error, RUSH_UNSUPPORTED, "%s at %s:%d runs on a GPU alone",
                          rush_ops[node->op].name, file, node->origin.line);
@@ -41,7 +46,8 @@ rush_status rush_check_standalone(const rush_program *program, rush_error *error
                          "only a native program for the CPU can be exported");
     RUSH_EACH_BLOCK (block, program) {
         RUSH_EACH (node, block->nodes) {
-            if ((*node)->host || rush_op_is((*node)->op, RUSH_GPU_ONLY))
+            if ((*node)->host || rush_op_is((*node)->op, RUSH_GPU_ONLY) ||
+                (*node)->op == RUSH_OP_NUMPY_DRAW)
                 return refuse_node(*node, error);
         }
         RUSH_EACH (result, block->results.tensors) {

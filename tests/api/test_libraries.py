@@ -45,7 +45,8 @@ def test_gymnasium():
         return [episode(seed) for seed in range(3)]
 
     calls = rushlight.stats(agree(job)).host_ops
-    assert sorted(name.rpartition(".")[2] for name in calls) == ["reset", "step"]
+    names = sorted(name.rpartition(".")[2] for name in calls)
+    assert names == ["env_data_reuse_passive_checker", "reset"]  # which seeds a new generator
 
 
 def test_stable_baselines():

@@ -9,6 +9,7 @@ import subprocess
 import types
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -30,6 +31,7 @@ long = pytest.mark.skipif(
 def export_case(build, folder):
     torch.manual_seed(0)
     random.seed(0)
+    np.random.seed(0)
     return rushlight.export(*build(), folder, name="case")
 
 
@@ -225,6 +227,7 @@ def test_export_leaves_state_arguments_and_generators_as_they_were(build, tmp_pa
     def results(exports):
         torch.manual_seed(0)
         random.seed(0)
+        np.random.seed(0)
         step, calls = build()
         if exports:
             rushlight.export(step, calls, tmp_path)
@@ -255,6 +258,8 @@ REFUSALS = {
     r"test_export.py:{line}: it calls abs as Python": lambda _, x: WRAPPED(x),
     r"test_export.py:{line}: it calls print as Python": lambda _, x: print(end=""),
     r"cannot be captured at .*test_export.py:{line}": lambda _, x: os.urandom(1),
+    r"draw at .*test_export.py:{line} is made by NumPy": lambda _, x: np.random.rand(),
+    r"test_export.py:{line}: it calls numpy.median": lambda _, x: np.median(x.numpy()),
     r"example 1 raises IndexError": lambda _, x: x[7],
     r"appends to own.log": lambda own, x: own.log.append(x),
     r"moves an object that changes to own.": swap_lists,

@@ -20,8 +20,8 @@ def scripts_in(page):
 
 @pytest.mark.parametrize(
     "script",
-    scripts_in("README.md")[:1] + scripts_in("docs/recipes.md"),
-    ids=["first", "rl", "training", "sampler"],
+    scripts_in("README.md")[:1] + scripts_in("docs/recipes.md") + scripts_in("docs/numpy.md"),
+    ids=["first", "rl", "training", "sampler", "numpy"],
 )
 def test_a_script_of_the_manual_runs_natively(script, capsys):
     if "gymnasium" in script:

@@ -1,9 +1,11 @@
 """The examples check themselves against eager; these tests run them as scripts."""
 
 import runpy
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -31,3 +33,11 @@ def test_a_controller_learns_through_a_rolled_loop(capsys):
     output = output_of("train_controller", capsys)
     assert "eager_calls=0" in output
     assert "rushlight.stage" in output
+
+
+def test_ppo_learns_cartpole_both_ways(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["ppo_cartpole.py", "12"])
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    output = output_of("ppo_cartpole", capsys)
+    assert output.count("12,288 steps") == 2
+    assert "s with compiling, against" in output

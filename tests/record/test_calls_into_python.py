@@ -40,7 +40,7 @@ class Pond:
         self.rng, self.level = np.random.default_rng(0), np.zeros(4, np.float32)
 
     def step(self, action):
-        self.level += np.clip(action, -1, 1) + self.rng.normal(size=4).astype(np.float32)
+        self.level += np.clip(action, -1, 1) + self.rng.dirichlet([1] * 4).astype(np.float32) - 0.2
         return (
             self.level.copy(),
             self.level.sum(),

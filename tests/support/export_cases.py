@@ -7,6 +7,7 @@ import math
 import random
 import types
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -36,6 +37,29 @@ def numbers_on_self():
         return x * own.rate + own.count, own.total, own.count, own.warm
 
     return step, vectors()
+
+
+@case(STATE)
+def arrays_and_scalars_of_numpy():
+    own = types.SimpleNamespace(place=np.zeros(3), rows=np.ones((4, 3), np.float32), last=None)
+    own.count, own.total, own.gain, own.far = 0, 0.0, np.float32(0.5), np.False_
+
+    def step(push, scale):
+        own.last, own.place = own.place, np.clip(own.place + push * scale, -1, 1)
+        own.rows[own.count % 4] = own.place * own.gain
+        own.count += 1 + int(own.far)
+        own.far = own.place[0] > 0.5
+        own.total += own.rows.sum()
+        push[0] = own.total
+        return (
+            own.last,
+            own.rows,
+            torch.from_numpy(own.place).exp().numpy(),
+            own.total,
+            push.argmax(),
+        )
+
+    return step, [(np.random.randn(3), np.float64(k + 1)) for k in range(CALLS)]
 
 
 @case(STATE)

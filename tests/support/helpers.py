@@ -5,13 +5,16 @@ import contextlib
 import functools
 import inspect
 import os
+import pickle
 import random
 import signal
 import subprocess
 import sys
 import warnings
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 import rushlight
 
@@ -26,10 +29,13 @@ class Snapshot:
         self.add("value", value)
         self.rows.append(("torch's generator", torch.get_rng_state()))
         self.rows.append(("Python's generator", random.getstate()))
+        self.rows.append(("NumPy's generator", state_of(np.random)))
 
     def add(self, path, value):
-        if type(value) in PLAIN:
+        if type(value) in PLAIN or isinstance(value, np.dtype | type):
             self.rows.append((path, repr(value)))  # which tells 1 from 1.0, and 0.0 from -0.0
+        elif isinstance(value, np.generic):
+            self.rows += [(path, type(value)), *self.contents(path, np.array(value))]
         elif id(value) in self.objects and not isinstance(value, tuple):
             self.rows.append((path, f"the object at {self.objects[id(value)][0]}"))
         else:
@@ -37,6 +43,8 @@ class Snapshot:
             self.rows.append((path, type(value).__qualname__))
             if isinstance(value, torch.Tensor):
                 self.add_tensor(path, value)
+            elif isinstance(value, np.ndarray):
+                self.add_array(path, value)
             else:
                 for name, part in parts_of(value):
                     self.add(f"{path}.{name}", part)
@@ -51,8 +59,38 @@ class Snapshot:
         if tensor.is_leaf and tensor.requires_grad:
             self.add(f"{path}.grad", tensor.grad)
 
+    def add_array(self, path, array):
+        flags = array.flags.writeable, array.dtype.str
+        self.rows.append((path, (array.shape, flags)))
+        root = array
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        is_tensor = isinstance(root.base, torch.Tensor)
+        start = root.base.untyped_storage().data_ptr() if is_tensor else root.ctypes.data
+        if array.size:
+            strides = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
+            memory = self.storages.setdefault(start, path), array.ctypes.data - start, strides
+            self.rows.append((f"{path}'s memory", memory))
+        self.rows += self.contents(path, array)
+
+    @staticmethod
+    def contents(path, array):
+        if array.dtype not in (np.float32, np.float64):
+            return [(path, repr(array.tolist()))]
+        zeros = (np.signbit(array) & (array == 0)).tolist()
+        return [(path, torch.from_numpy(array.copy())), (f"{path}'s negative zeros", zeros)]
+
+
+def state_of(generator):
+    """For one of NumPy's."""
+    is_new = isinstance(generator, np.random.Generator)
+    state = generator.bit_generator.state if is_new else generator.get_state(legacy=False)
+    return pickle.dumps(tree_map_only(np.ndarray, np.ndarray.tobytes, state))
+
 
 def parts_of(value):
+    if isinstance(value, np.random.Generator | np.random.RandomState):
+        return [("state", state_of(value))]
     if isinstance(value, torch.Generator):
         return [("state", value.get_state())]
     if isinstance(value, random.Random):
@@ -75,6 +113,7 @@ def parts_of(value):
 def play(scenario, compile, arguments):
     torch.manual_seed(0)
     random.seed(0)
+    np.random.seed(0)
     return [Snapshot(value).rows for value in scenario(compile, **arguments)]
 
 

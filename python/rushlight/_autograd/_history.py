@@ -19,6 +19,7 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import GradientEdge
 
+from rushlight import _core
 from rushlight._autograd._gradients import guard_gradient_dtype
 from rushlight._autograd._nodes import Compiled, Spent
 from rushlight._autograd._subgraphs import attach
@@ -44,6 +45,11 @@ _FIXED = (int, float, str, type(None), type(...), torch.dtype, torch.device)
 
 class NeedsDetachedInputs(Exception):
     """The results need gradients, so the function must be recorded with its inputs cut off."""
+
+
+def _with_own_storage(tensor: torch.Tensor) -> torch.Tensor:
+    """As `from_numpy` gives a view, of which `torch.save` would otherwise write the whole array."""
+    return torch.from_numpy(_core.new_array(tensor, tensor))
 
 
 def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
@@ -430,13 +436,15 @@ def _gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
 def substitute_without_history(
     session: Session, tensor: torch.Tensor, substitutes: dict[int, Deferred]
 ) -> bool:
-    """For a stand-in, and for a tensor that was made in the other inference mode."""
+    """For a stand-in, a tensor that was made in the other inference mode, or one of an array."""
     if (original := session.originals.get(id(tensor))) is not None:
         substitutes[id(tensor)] = Deferred(operator.getitem, ((original,), 0))
     elif session.recording.is_older(tensor) or tensor.grad_fn:
         return False
     elif tensor.is_inference() != session.outer_inference:
         substitutes[id(tensor)] = Deferred(_remade, (tensor, tensor.is_inference()))
+    elif id(tensor) in session.array_views and not tensor.requires_grad:
+        substitutes[id(tensor)] = Deferred(_with_own_storage, (tensor,))
     else:
         return False
     return True
@@ -478,6 +486,7 @@ def _set_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
 
 # What the calls above come to where there is no autograd, as in exported C.
 WITHOUT_AUTOGRAD: dict[Any, Callable[..., Any]] = {
+    _with_own_storage: lambda tensor: tensor,
     _remade: lambda tensor, _: tensor,
     _view_of: lambda _, view: view,
     _writable: lambda view: view,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rushlight._calls._objects import special_method
+from rushlight._operators._literals import plain_index
 from rushlight._torch import _private
 from rushlight._trace._session import current
 from rushlight._trace._symbols import MOST_PINNED_VALUES, Bool, calculate, is_symbol, pinned
@@ -38,21 +39,26 @@ class _Table:
         self.items = items
 
     def __getitem__(self, place: Any) -> Any:
+        place = plain_index(place)
         if (place < -len(self.items)) | (place >= len(self.items)):
             return self.items[len(self.items)]  # which raises
         return select(self.items, place % len(self.items))
 
 
 def for_index(container: Any, index: Any) -> Any:
-    """What is to be indexed in the container's place. A short one is best served by paths."""
-    recording = current().recording
-    if type(container) not in (*_SEQUENCES, dict) or len(container) <= MOST_PINNED_VALUES:
+    """What is to be indexed in the container's place. A short one is best served by paths, but in
+    NumPy code, where those would be long."""
+    recording, is_numpys = current().recording, not is_symbol(index)
+    if type(container) not in (*_SEQUENCES, dict) or not is_symbol(index := plain_index(index)):
+        return container
+    is_short = len(container) <= MOST_PINNED_VALUES
+    if is_short and not is_numpys:
         return container
     fits = type(container) in (list, tuple) and len(container) <= LONGEST_TABLE
     if fits and index.__class__ is int and are_like_numbers(container):
         recording.expose(container)
         return _Table(container)
-    if not recording.avoids_python:
+    if not (is_short or recording.avoids_python):
         if not recording.resumes and (guess := recording.guess_behind(index.node.id)):
             recording.blame(guess)
         recording.ask_for_python("it looks a number that varies up in a long container")

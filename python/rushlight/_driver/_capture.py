@@ -306,9 +306,11 @@ class Capture(_core.Capture):
         return self._in_python(call, functools.partial(self._run_to_error, place, data))
 
     def _drive_or_retreat(self, function: _core.Function, call: Call, miss: Miss) -> Outcome:
-        outcome, tiers = self.drive(function, call, miss), self.first.tiers
-        is_stuck = outcome.exit == Exit.OVERDRAWN and tiers.keeps_overdrawing(function._calls)
-        if (is_stuck or outcome.exit == Exit.REFUSED) and tiers.retreat(self.first):
+        tiers = self.first.tiers
+        if self is self.first and tiers.is_stuck(self, function._calls) and tiers.retreat(self):
+            miss = Outcome(Exit.UNGUARDED)
+        outcome = self.drive(function, call, miss)
+        if outcome.exit == Exit.REFUSED and tiers.retreat(self.first):
             outcome = self.drive(function, call, Outcome(Exit.UNGUARDED))
             if outcome.exit == Exit.REFUSED:
                 tiers.undo_retreat()

@@ -18,11 +18,15 @@ if TYPE_CHECKING:
 
 WORK_BEFORE_PROMOTION = 40e9  # in eager's nanoseconds
 _SHARE_FOR_PROMOTION = 1 / 4
-_MOST_OVERDRAFTS, _CALLS_BETWEEN_OVERDRAFTS = 8, 4
+_FEWEST_CALLS = 16  # that tell whether a function will settle
 
 
 class Tier(enum.Enum):
     NONE, FEW_PATHS, ALL = range(3)
+
+
+def _unserved(function: Capture) -> int:
+    return function.eager_calls + function.recordings
 
 
 class Tiers:
@@ -33,7 +37,7 @@ class Tiers:
         self.deferred: set[types.CodeType] = set()  # in which joins have had many copies
         self.is_mixed = False  # a recording has had both tensor work and NumPy's
         self.has_retreated = False
-        self.overdrafts = self.last_overdraft = 0
+        self.calls = self.unserved = 0  # as this tier began; -1 until the next call notes them
 
     def note_recording(self, recording: _core.Recording) -> None:
         self.is_mixed |= 0 < recording.numpy_operators < recording.operators
@@ -44,9 +48,10 @@ class Tiers:
         if self.tier is Tier.ALL:
             segment.forget_sites()
         elif self.tier is Tier.FEW_PATHS and segment.budget.work >= WORK_BEFORE_PROMOTION:
-            self.tier = Tier.ALL
+            self.tier, self.calls = Tier.ALL, -1
             segment.budget.grant(WORK_BEFORE_PROMOTION * _SHARE_FOR_PROMOTION)
             segment.first.forget_sites()
+            segment.first.segments.clear()
 
     def retreat(self, function: Capture) -> bool:
         """True if the call is worth another try. That happens once."""
@@ -55,13 +60,18 @@ class Tiers:
         self.has_retreated, self.tier = True, Tier.NONE
         for segment in function.every_segment():
             segment.forget_sites()
+        function.budget.grant(function.budget.reserve)
         return True
 
     def undo_retreat(self) -> None:
         """The fault was not NumPy's."""
         self.tier = Tier.FEW_PATHS
 
-    def keeps_overdrawing(self, call_number: int) -> bool:
-        is_close = 0 <= call_number - self.last_overdraft <= _CALLS_BETWEEN_OVERDRAFTS
-        self.overdrafts, self.last_overdraft = self.overdrafts * is_close + 1, call_number
-        return self.overdrafts >= _MOST_OVERDRAFTS
+    def is_stuck(self, function: Capture, calls: int) -> bool:
+        """Whether it has overdrawn, and most calls in this tier have lacked a program."""
+        if self.calls < 0:
+            self.calls, self.unserved = calls, _unserved(function)
+        calls, unserved = calls - self.calls, _unserved(function) - self.unserved
+        is_overdrawn = function.budget.is_spent() and not function.budget.unlimited
+        has_overdrawn = is_overdrawn or (function.budget.announced and function.eager_calls > 0)
+        return has_overdrawn and calls >= _FEWEST_CALLS and unserved > calls / 2

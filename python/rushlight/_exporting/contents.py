@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from rushlight._exporting.arrays import class_of
 from rushlight._exporting.names import distinct
 from rushlight._exporting.places import ABSENT
 
@@ -70,5 +71,5 @@ class Contents:
         if is_data(value):
             return value
         if self.is_object(value):
-            return self.of_type(type(value))
+            return self.of_type(class_of(value))
         return self._known(value) or self.asked_for(value)

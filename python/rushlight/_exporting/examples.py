@@ -6,8 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 
+from rushlight._exporting.arrays import unboxed
 from rushlight._exporting.contents import is_number, is_text
 from rushlight._exporting.names import argument_name
 from rushlight._exporting.places import Argument, Unexportable
@@ -40,6 +42,10 @@ def _argument_names(call: Call) -> list[str]:
 
 def _form(leaf: Any) -> str | None:
     """Its type in C, if it can be an argument there."""
+    if type(leaf) is np.ndarray:
+        return f"an array of {leaf.dtype} and rank {leaf.ndim}"
+    if unboxed(leaf) is not leaf:
+        return f"a NumPy {type(leaf).__name__}"
     if isinstance(leaf, torch.Tensor):
         return f"a {leaf.dtype} tensor of rank {leaf.dim()}"
     return f"a Python {type(leaf).__name__}" if is_number(leaf) or is_text(leaf) else None
@@ -52,6 +58,10 @@ def _are_same(a: Any, b: Any) -> bool:
 
 
 def copy_of(leaf: Any) -> Any:
+    """As C has it."""
+    leaf = unboxed(leaf.copy() if type(leaf) is np.ndarray else leaf)
+    if type(leaf) is np.ndarray:
+        raise Unexportable(f"C has no arrays of {leaf.dtype}")
     if not isinstance(leaf, torch.Tensor):
         return leaf
     if leaf.layout is not torch.strided or not leaf.is_cpu:
@@ -110,6 +120,8 @@ class Examples:
         """With row-major tensors of their own, as a caller in C passes them."""
 
         def own(_: Route, leaf: Any) -> Any:
+            if isinstance(leaf, (np.ndarray, np.generic)):
+                return leaf.copy()
             wants_grad = isinstance(leaf, torch.Tensor) and leaf.requires_grad
             return copy_of(leaf).requires_grad_() if wants_grad else copy_of(leaf)
 

@@ -11,6 +11,7 @@ import torch
 from rushlight import _core
 from rushlight._core import Expect, Tie
 from rushlight._core import Place as At
+from rushlight._exporting.arrays import unboxed, unboxer_at
 from rushlight._exporting.contents import Contents, Mark, are_equal, is_number, is_text
 from rushlight._exporting.examples import Examples
 from rushlight._exporting.names import argument_name, result_name, state_name
@@ -104,7 +105,7 @@ class Links:
         """Values that a path may leave, or a caller pass, and that no variant's guards admit."""
         links = [link for ends in self.ends for end in ends.values() for link in end]
         for place in self.arguments.values():
-            if isinstance(place.value, bool):
+            if isinstance(unboxed(place.value), bool):
                 links += [Link(place, Tie.CONSTANT, truth) for truth in (False, True)]
         for link in dict.fromkeys(links):
             target, kind, source = link
@@ -132,6 +133,8 @@ class Links:
                 if guards.probes[probe.number].expectation != Expect.TENSOR:
                     raise Unexportable(f"{name} is replaced, and is also known by another name")
                 yield Link(self._use(place), Tie.FIELD, self._use(same))
+            elif place.is_argument and unboxer_at(probe):
+                continue
             elif place.varies:
                 yield Link(self._use(place), Tie.CONSTANT, self._wanted(probe, name))
             else:
@@ -142,6 +145,10 @@ class Links:
         probe, name = guards.probes[slot], state_name(guards.places[slot])
         if probe.expectation == Expect.SIZE:
             name = f"len({name})"
+        if unboxer_at(probe):
+            name = f"type({name})"
+        if probe.kind == At.CALL and probe.key == unboxer_at(guards.probes[probe.owner]):
+            name = state_name(guards.places[probe.owner])
         if place not in self._in_modules and _is_in_a_module(guards.probes, probe):
             self._in_modules.add(place)
             place.name = name
@@ -160,7 +167,7 @@ class Links:
     def _wanted(self, probe: Probe, name: str) -> Any:
         if probe.expectation == Expect.SIZE:
             return probe.number
-        if probe.expectation == Expect.TYPE:
+        if probe.expectation in (Expect.TYPE, Expect.OPAQUE):
             return self.contents.of_type(probe.expected)
         if probe.kind == At.OWNER:
             raise Unexportable(f"{name} is replaced, and the function needs that very object")
@@ -238,13 +245,14 @@ class Links:
 
     def _results(self, path: Followed) -> Iterator[Link]:
         for route, leaf in leaves(path.result, look=path.as_left):
+            leaf = unboxed(leaf)
             if isinstance(leaf, Earlier) and leaf.is_object:
                 raise Unexportable(f"it returns {leaf.place.name} itself; return its tensors")
             plain = leaf is None or is_number(leaf) or is_text(leaf)
             if not (plain or isinstance(leaf, (Produced, Earlier, torch.Tensor))):
                 raise Unexportable(
                     f"its '{result_name(route)}' is a {type(leaf).__name__}; C can return tensors, "
-                    "numbers and strings, in tuples, lists, dicts and dataclasses"
+                    "arrays, numbers and strings, in tuples, lists, dicts and dataclasses"
                 )
             if leaf is not None:
                 self.results[route] = None

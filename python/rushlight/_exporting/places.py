@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from rushlight import _core
 from rushlight._core import Expect, Making
 from rushlight._core import Place as At
+from rushlight._exporting.arrays import Boxed, unboxer_of
 from rushlight._report._guards import Probe
 
 
@@ -67,6 +68,8 @@ def load(kind: int, owner: Any, key: Any) -> Any:
     """What any object has at a place, or ABSENT. An index counts a dict's keys and values."""
     if owner is ABSENT or not issubclass(type(owner), _OWNERS.get(kind, object)):
         return ABSENT
+    if type(owner) is Boxed:
+        return owner.content if (kind, key) == (At.CALL, unboxer_of(owner.cls)) else ABSENT
     if kind == LENGTH:
         return _core.native_base(type(owner)).__len__(owner)  # type: ignore[attr-defined]
     if kind == At.INDEX and not isinstance(owner, (list, tuple)):
@@ -138,6 +141,8 @@ class Places:
         return owner, kind, None if kind in (At.CELL, At.DICT, At.CONTENTS) else key
 
     def below(self, owner: Place, kind: int, key: Any) -> Place:
+        if owner.is_argument and (kind, key) == (At.CALL, unboxer_of(type(owner.value))):
+            return owner  # whose type is the same in every call
         owner, kind, key = self.usual_way(owner, kind, key)
         if (kind, key) not in owner.children:
             value = load(kind, owner.value, key)

@@ -12,6 +12,7 @@ from rushlight import _core
 from rushlight._autograd import _history, _subgraphs
 from rushlight._core import Expect, Making
 from rushlight._core import Place as At
+from rushlight._exporting.arrays import BOXING_CALLS, Boxed, unboxer_at
 from rushlight._exporting.places import (
     ABSENT,
     Ending,
@@ -48,6 +49,7 @@ _CALLS: dict[Any, Callable[..., Any]] = {
     slice: slice,
     operator.getitem: operator.getitem,
     _core.repeat_hit: lambda *_: None,
+    **BOXING_CALLS,
     **_history.WITHOUT_AUTOGRAD,
     _subgraphs.attach: lambda _, made, *__: made[1],
 }
@@ -117,6 +119,8 @@ class Followed:
             return tuple_like(
                 probe.expected, [self._earlier(items[k]) for k in sorted(items) if k >= 0]
             )
+        if unboxer := unboxer_at(probe):
+            return Boxed(probe.expected, Earlier(self.places.below(place, At.CALL, unboxer)))
         return Earlier(place, is_object=probe.expectation == Expect.TYPE)
 
     def as_left(self, value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -13,6 +14,7 @@ from rushlight import _core
 from rushlight._capture import Options
 from rushlight._core import Exit, Expect
 from rushlight._driver._capture import Capture
+from rushlight._driver._tiers import Tier
 from rushlight._exporting.examples import Examples, copy_of
 from rushlight._exporting.places import (
     ABSENT,
@@ -119,13 +121,20 @@ class _Snapshot:
             undo()
 
 
+class _AllCode(set[types.CodeType]):
+    """So that a refusal names the very line that needs Python, and not a call around it."""
+
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
 class _ExportCapture(Capture):
     """Looks at each new path before it runs."""
 
     def __init__(self, snapshot: _Snapshot) -> None:
         super().__init__(Options(fullgraph=True), start)
-        self.snapshot = snapshot
-        self.hints.avoids_python = True
+        self.snapshot, self.tensor_code = snapshot, _AllCode()
+        self.hints.avoids_python, self.tiers.tier = True, Tier.ALL
         self.paths.change_staging(Staging.NEVER)  # whose log needs Python
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:

@@ -27,13 +27,14 @@ from rushlight._numpy._values import (
     leave_if_uncovered,
     owner_of,
     scalar,
+    shape_of,
     tensor_of,
 )
 from rushlight._operators._operator_warnings import Catcher
 from rushlight._torch import _private
 from rushlight._trace._session import current
-from rushlight._trace._symbols import example
-from rushlight._trace._tensors import real
+from rushlight._trace._symbols import example, pinned
+from rushlight._trace._tensors import SymbolicTensor, real
 
 Lowering = TypeVar("Lowering", bound=Callable[..., Any])
 
@@ -139,6 +140,14 @@ def _has_layout(tensor: torch.Tensor, expected: Expected) -> bool:
     return 0 in expected.shape or all(ours == its or size == 1 for ours, its, size in steps)
 
 
+def _branch_on_short_sizes(tensor: torch.Tensor) -> None:
+    """The stride of a dimension with one element or none says nothing about a longer one."""
+    if type(tensor) is SymbolicTensor:
+        for size in shape_of(tensor):
+            if example(size) <= 1:
+                pinned(size > 1)
+
+
 def _storage_of(tensor: torch.Tensor) -> int:
     return _private.address(real(tensor).untyped_storage())
 
@@ -149,10 +158,12 @@ def _owning(tensor: torch.Tensor, expected: Expected, taken: set[int]) -> torch.
     if fills and _has_layout(tensor, expected) and _storage_of(tensor) not in taken:
         return tensor
     order = sorted(range(tensor.ndim), key=lambda d: -expected.strides[d])
-    if order == sorted(order):
-        return tensor.clone(memory_format=torch.contiguous_format)
-    copy = torch.empty_permuted(tensor.shape, order, dtype=tensor.dtype, device="cpu")
-    return copy.copy_(tensor)
+    copy = tensor.permute(order).clone(memory_format=torch.contiguous_format)
+    if order != sorted(order):
+        copy = copy.permute([*map(order.index, range(tensor.ndim))]).clone()
+    if not _has_layout(copy, expected):
+        raise Uncovered("for a result that has gaps")
+    return copy
 
 
 def _presented(result: Any, expected: Expected, source: Array | None, taken: set[int]) -> Any:
@@ -160,8 +171,8 @@ def _presented(result: Any, expected: Expected, source: Array | None, taken: set
     if expected.cls is tuple or expected.cls is list:
         pairs = zip(result, expected.parts, strict=True)
         return expected.cls([_presented(part, form, source, taken) for part, form in pairs])
-    if result is None:
-        return None
+    if result is None or type(result) is Array:
+        return result
     is_tensor = isinstance(result, torch.Tensor)
     if is_tensor and (expected.dtype or result.dtype, expected.shape) != (
         result.dtype,
@@ -175,6 +186,7 @@ def _presented(result: Any, expected: Expected, source: Array | None, taken: set
         ):
             raise Uncovered("for a result of another type than its lowering's")
         return scalar(expected.cls, number) if expected.dtype else number
+    _branch_on_short_sizes(result)
     if source is not None and _storage_of(result) == _storage_of(source._tensor):
         if not _has_layout(result, expected):
             raise Uncovered("for a view with other strides than its lowering's")
@@ -243,12 +255,16 @@ def _call(rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return _constant(result)
     if not rule.lower or not session.compiles_numpy or session.recording.follows_miss:
         raise Uncovered(
-            "on values that vary" if not rule.lower else "beside other calls into Python"
+            "on values that vary"
+            if not rule.lower
+            else "in a function whose NumPy is left to Python"
         )
     session.numpy_errors = _checks.reported_errors()
     if rule.writes and not draws:
         return _lowered(rule, Expected(types.NoneType), args, kwargs)
     arrays = [leaf for leaf in leaves if type(leaf) is Array]
+    for array in arrays:
+        _branch_on_short_sizes(tensor_of(array))
     if not rule.views and any(real(tensor_of(x)).numel() > MOST_ELEMENTS for x in arrays):
         raise Uncovered("on a large array")
     given, named = [*map(plain, args)], {name: plain(x) for name, x in kwargs.items()}

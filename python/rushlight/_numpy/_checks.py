@@ -108,6 +108,8 @@ def vouch_for(result: Any, divides: bool = False, overflows: bool = True) -> Any
         return result
     if may_be_infinite and errors.invalid:
         (check if is_tensor else need)(result == result)
+    elif not (may_be_infinite or errors.invalid):
+        (check if is_tensor else need)(abs(result) != math.inf)
     elif not may_be_infinite:
         _check_finite(result) if is_tensor else need(abs(result) < math.inf)
     return result

@@ -12,6 +12,7 @@ from rushlight._numpy._calls import Expected, lowers, named
 from rushlight._numpy._checks import need
 from rushlight._numpy._conversions import SEQUENCES, as_axis, as_size, as_tensor
 from rushlight._numpy._values import Array, Uncovered, is_number, shape_of, tensor_of
+from rushlight._trace._tensors import real
 
 Tensor = torch.Tensor
 _aten = torch.ops.aten
@@ -82,12 +83,23 @@ def _get(_: Expected, array: Any, index: Any, /) -> Tensor:
     return view if indices is None else _aten.index.Tensor(view, indices)
 
 
+def _may_overlap(*tensors: Tensor) -> bool:
+    (a, a_size), (b, b_size) = (
+        (storage.data_ptr(), storage.nbytes())
+        for storage in (real(x).untyped_storage() for x in tensors)
+    )
+    return bool(a < b + b_size and b < a + a_size)
+
+
 @lowers(operator.setitem, np.ndarray.__setitem__, writes=True)
 def _set(_: Expected, array: Array, index: Any, value: Any, /) -> None:
     tensor = as_tensor(array)
     view, indices = _locate(tensor, index)
     source = as_tensor(value, tensor.dtype)
     if type(value) is Array:  # which may overlap the target
+        if indices is None and view.ndim == 1 and source.ndim and _may_overlap(view, source):
+            # NumPy copies such vectors element by element.
+            need(real(view).stride(0) == real(source).stride(-1), "from a vector that may overlap")
         source = source.clone()
     if indices is not None:
         if len(indices) == 1 and indices[0] is not None and indices[0].dtype is torch.bool:
@@ -129,8 +141,10 @@ def _take_along_axis(_: Expected, arr: Array, indices: Array, axis: Any) -> Tens
 
 
 @lowers(*named("nonzero"))
-def _nonzero(_: Expected, a: Any) -> Any:
-    return as_tensor(a).nonzero().unbind(1)
+def nonzero(_: Expected, a: Any) -> list[Array]:
+    """Columns of one array, as NumPy's are."""
+    owner = Array(as_tensor(a).nonzero().clone(memory_format=torch.contiguous_format))
+    return [Array(column, owner) for column in owner._tensor.unbind(1)]
 
 
 @lowers(np.flatnonzero)

@@ -14,6 +14,7 @@ from rushlight._numpy import _scalars
 from rushlight._numpy._calls import Expected, calculators, lowers, named
 from rushlight._numpy._checks import check, need, vouch_for
 from rushlight._numpy._conversions import as_size, as_tensor, number_as, torch_dtype
+from rushlight._numpy._indexing import nonzero
 from rushlight._numpy._values import (
     Array,
     Uncovered,
@@ -22,6 +23,7 @@ from rushlight._numpy._values import (
     number_of,
     tensor_of,
 )
+from rushlight._trace._session import current
 from rushlight._trace._symbols import is_symbol, pinned
 
 Tensor = torch.Tensor
@@ -94,6 +96,10 @@ def _on_tensors(name: str, operands: list[Tensor]) -> Tensor:
         return _QUIET[name](*operands)
     if name in _DIVISIONS or name == "power":
         result = _DIVISIONS.get(name, torch.pow)(*operands)
+        if name == "divide" and not current().numpy_errors.divide:
+            dividend, divisor = operands  # of which only 0 / 0 is still an error
+            vouch_for(torch.where((divisor == 0) & (dividend != 0), 0, result))
+            return result
         return vouch_for(result, divides=True)  # type: ignore[no-any-return]
     is_logarithm = name in _LOGARITHMS
     overflows = not is_logarithm and name not in _NEVER_INFINITE
@@ -188,9 +194,9 @@ def _clip(
 
 @lowers(np.where)
 def _where(expected: Expected, condition: Any, /, *sides: Any) -> Any:
-    mask = as_tensor(condition, torch.bool)
     if not sides:
-        return mask.nonzero().unbind(1)
+        return nonzero(expected, condition)
+    mask = as_tensor(condition, torch.bool)
     return torch.where(mask, *(as_tensor(side, expected.dtype) for side in sides))
 
 

@@ -187,7 +187,10 @@ def _shared_with_torch(array: Array) -> torch.Tensor:
     whole = owner._tensor
     if owner._base is None and (type(whole) is SymbolicTensor or whole.nbytes >= _SMALLEST_REUSED):
         owner._base = whole
-    return tensor.detach()
+    shared = tensor.detach()
+    if owner is not array:
+        current().array_views[id(shared)] = shared
+    return shared
 
 
 def array_in(tensor: torch.Tensor) -> Array:

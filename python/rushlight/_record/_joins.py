@@ -75,7 +75,8 @@ class Joiner:
         return _tape_readers.or_blame(tape.site, tape.make_room, 1)
 
     def consider_tagging(self, owner: Any, name: str, alike: list[Any], copies: int) -> bool:
-        if not _tags.differs_among(owner, name, alike, copies):
+        is_barred = self.session.recording.avoids_python  # which stores a tagged one
+        if is_barred or not _tags.differs_among(owner, name, alike, copies):
             return False
         self.tagged_names[type(owner)] = *self.tagged_names.get(type(owner), ()), name
         return True

@@ -235,7 +235,8 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     if cls in _VIEW_OF:
         return Deferred(_VIEW_OF[cls], (_dict_behind(value),))
     if cls is types.MethodType:
-        return Deferred(cls, (value.__func__, value.__self__))
+        is_numpys = type(value.__self__) in (_numpy.Array, _numpy.Scalar)
+        return Deferred(_bind if is_numpys else cls, (value.__func__, value.__self__))
     if cls in (types.BuiltinMethodType, types.MethodWrapperType):
         method: Any = getattr(_core.native_base(type(value.__self__)), value.__name__, None)
         binds = hasattr(method, "__get__") and method.__get__(value.__self__) == value

@@ -117,6 +117,9 @@ class Chooser:
         return Site(self.recording.site_of(outer[-1]), [frame.f_code for frame in outer])
 
     def is_in_library(self) -> bool:
-        """Whether the innermost frame could go whole, and is of code that knows no tensors."""
+        """Whether the innermost frame could go whole, and is of code that knows neither tensors nor
+        arrays that are compiled."""
         frames, are_all = self.recording.frames()
-        return are_all and bool(self.enclosing_call()) and not imports_torch(frames[-1])
+        has_arrays = any(value is np for value in frames[-1].f_globals.values())
+        is_compiled = imports_torch(frames[-1]) or (has_arrays and self.session.compiles_numpy)
+        return are_all and bool(self.enclosing_call()) and not is_compiled

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from contextlib import ExitStack
 from contextvars import Context, Token
 from dataclasses import dataclass, field
@@ -136,6 +136,8 @@ class Session:
     made_generators: int = 0
     compiles_numpy: bool = False  # or else arrays only pass to and from PyTorch
     deferred: set[Any] | None = None  # NumPy code that has many paths; None if that is compiled too
+    # By id: the tensors that it has made of a part of an array.
+    array_views: MutableMapping[int, Any] = field(default_factory=weakref.WeakValueDictionary)
     numpy_errors: Any = None  # those that the running call of NumPy's would report
     unrepeatable: Refusal | None = None
 

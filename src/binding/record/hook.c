@@ -142,7 +142,7 @@ static int hash_operands(rush_recording *recording, const rush_instruction *next
 /* Puts a stand-in for a container on the stack, if the Python layer has one that keeps a symbol. */
 static int keep_symbol(rush_recording *recording, PyObject **container, PyObject *key,
                        const char *maker) {
-    if (!rush_is_symbol(key) || !rush_is_container(*container) ||
+    if (!(rush_is_symbol(key) || rush_is_scalar_standin(key)) || !rush_is_container(*container) ||
         recording->observer->list_buffer_in(recording, *container))
         return 0;
     PyObject *standin = PyObject_CallMethod(rush_lent.lookups, maker, "OO", *container, key);

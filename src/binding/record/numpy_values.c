@@ -4,12 +4,12 @@
 #include "binding/record/reach.h"
 #include "binding/record/state.h"
 
-static bool is_real_scalar(PyObject *value) {
+bool rush_is_numpy_scalar(PyObject *value) {
     return PySet_Contains(rush_lent.scalar_types, (PyObject *)Py_TYPE(value)) == 1;
 }
 
 bool rush_is_numpy_value(PyObject *value) {
-    return is_real_scalar(value) ||
+    return rush_is_numpy_scalar(value) ||
            Py_IS_TYPE(value, (PyTypeObject *)PyTuple_GET_ITEM(rush_lent.array_types, 0));
 }
 
@@ -32,9 +32,14 @@ static int replace(PyObject **operand, const char *function) {
     return replacement ? 0 : -1;
 }
 
+static bool is_number(PyObject *value) {
+    return rush_is_symbol(value) || rush_is_numpy_scalar(value) || PyLong_CheckExact(value) ||
+           PyFloat_CheckExact(value) || PyBool_Check(value);
+}
+
 int rush_match_operands(rush_recording *recording, PyObject **operands) {
     for (int k = 0; k < 2; k++) {
-        if (is_real_scalar(operands[k]) && rush_is_symbol(operands[!k]))
+        if (rush_is_numpy_scalar(operands[k]) && is_number(operands[!k]))
             return replace(&operands[k], "constant_scalar");
         if (rush_is_scalar_standin(operands[k]) && rush_is_tensor(operands[!k])) {
             recording->exposed_symbol = true;
@@ -62,7 +67,7 @@ int rush_unwrap_arguments(rush_recording *recording, PyObject **operands, int co
 int rush_reveal_operands(rush_recording *recording, PyObject **operands) {
     for (int k = 0; k < 2 && operands[0] != operands[1]; k++) {
         if (rush_is_scalar_standin(operands[k]) &&
-            (rush_is_scalar_standin(operands[!k]) || is_real_scalar(operands[!k])))
+            (rush_is_scalar_standin(operands[!k]) || rush_is_numpy_scalar(operands[!k])))
             return rush_ask_for_python(recording, "it tests two scalars of NumPy's with `is`");
         const rush_reached *reached =
             rush_is_array_standin(operands[k]) ? rush_reached_of(recording, operands[k]) : NULL;
@@ -75,7 +80,10 @@ int rush_reveal_operands(rush_recording *recording, PyObject **operands) {
 PyObject *rush_method_number_in(rush_recording *recording, PyObject *standin) {
     int slot = rush_reached_of(recording, standin)->slot;
     PyObject *value = recording->slots.items[slot].value;
-    PyTypeObject *kind = PyIndex_Check(value) ? &PyLong_Type : &PyFloat_Type;
+    PyTypeObject *kind = PyIndex_Check(value) ? &PyLong_Type
+                         : PySet_Contains(rush_lent.opaque_types, (PyObject *)Py_TYPE(value)) == 1
+                             ? &PyFloat_Type
+                             : &PyBool_Type;
     return Py_XNewRef(rush_read_varying(recording, slot, PyTuple_Pack(1, kind)));
 }
 

@@ -18,13 +18,16 @@ static inline bool rush_is_numpy_standin(PyObject *object) {
     return rush_is_array_standin(object) || rush_is_scalar_standin(object);
 }
 
+/* Whether it is one of NumPy's own scalars, of a dtype that is compiled. */
+bool rush_is_numpy_scalar(PyObject *value);
+
 /* Whether the value is one that gets a stand-in where it may vary. */
 bool rush_is_numpy_value(PyObject *value);
 
 int rush_visit_numpy_value(rush_recording *recording, int slot);
 
-/* For two operands of an operator: NumPy's own scalar could not compute with a symbol, and PyTorch
- * takes such a scalar as a number. */
+/* For two operands of an operator: NumPy's own scalar could not compute with a symbol, and might
+ * warn unseen; and PyTorch takes such a scalar as a number. */
 int rush_match_operands(rush_recording *recording, PyObject **operands);
 
 /* Replaces a tensor that an array indexes, whose items PyTorch would look at one by one. */

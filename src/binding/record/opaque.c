@@ -8,7 +8,9 @@ static bool is_text(PyObject *value) { return PyUnicode_Check(value) || PyBytes_
 /* A few texts are more likely to be modes, on which the function branches. */
 bool rush_should_be_opaque(rush_recording *recording, const rush_probe *probe, PyObject *value) {
     const void *key;
-    if (recording->avoids_python || recording->variant->level == RUSH_LEVEL_PLAIN_NUMBERS ||
+    if (recording->variant->level == RUSH_LEVEL_PLAIN_NUMBERS) return false;
+    if (recording->variant->program.graph.standalone) return rush_is_numpy_scalar(value);
+    if (recording->avoids_python ||
         (PySet_Contains(rush_lent.opaque_types, (PyObject *)Py_TYPE(value)) != 1 &&
          !rush_bound_self(value, &key)))
         return false;
