@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(rushlight VERSION 0.1.0 LANGUAGES C)
 
 option(RUSH_PYTHON "Build the CPython extension" OFF)
-option(RUSH_TESTS "Build the C tests, which need cmocka" OFF)
+option(RUSH_TESTS "Build the C tests" OFF)
 option(RUSH_SANITIZE "Build with ASan and UBSan" OFF)
 option(RUSH_FUZZ "Build the fuzzers, which need Clang" OFF)
 

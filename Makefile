@@ -13,8 +13,8 @@ PACKAGE_SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake include python src tools -name __pycache__ -prune -o -print)
 C_FILES := $(shell find examples include src tests tools -name '*.[ch]')
 
-.PHONY: install demo bench test test-python test-gpu test-core test-binding sanitized fuzz lint \
-	lint-c lint-python format cmocka clean
+.PHONY: install demo bench test test-python test-cpython test-gpu test-core test-binding sanitized fuzz lint \
+	lint-c lint-python format clean
 .NOTPARALLEL:
 
 install: $(VENV)/.rushlight
@@ -30,6 +30,26 @@ test: test-python test-core test-binding
 test-python: install $(VENV)/.dev-tools
 	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
+# The tests of capture, which depends on the interpreter, on another CPython from conda-forge.
+CPYTHON ?= 3.13
+CAPTURE_TESTS ?= tests/record tests/merge tests/runtime/test_bystanders.py \
+	tests/arrays/test_semantics.py tests/arrays/test_generators.py
+OTHER := build/cpython-$(CPYTHON)
+
+test-cpython: $(OTHER)/env/.rushlight
+	$(OTHER)/env/bin/python -m pytest -n $(JOBS) --dist loadfile $(CAPTURE_TESTS) $(PYTEST_FLAGS)
+
+$(OTHER)/env/.tools:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels -c conda-forge \
+		python=$(CPYTHON) pytorch-cpu=2.13.0 numpy pip
+	$(@D)/bin/python -m pip install --quiet scikit-build-core pytest pytest-xdist hypothesis rich tqdm
+	@touch $@
+
+$(OTHER)/env/.rushlight: $(PACKAGE_SOURCES) $(OTHER)/env/.tools $(VENV)/.build-tools
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) SKBUILD_BUILD_DIR=$(OTHER)/package \
+		$(@D)/bin/python -m pip install --quiet --no-build-isolation --no-deps .
+	@touch $@
+
 # Needs an NVIDIA GPU. RACE is the start of a command that still lacks its baseline.
 RACE = $(BIN)/rushlight bench benchmarks/gpu_race.py -d cuda \
 	--backend benchmarks/gpu_race.py:with_graphs --baseline
@@ -40,7 +60,7 @@ test-gpu: install $(VENV)/.dev-tools
 	$(RACE) eager
 	$(RACE) benchmarks/gpu_race.py:inductor_autotuned
 
-sanitized: $(VENV)/.build-tools cmocka
+sanitized: $(VENV)/.build-tools
 	$(BIN)/cmake -S . -B build/sanitized -G Ninja --log-level=WARNING \
 		-DRUSH_TESTS=ON -DRUSH_SANITIZE=ON -DCMAKE_C_FLAGS="-O1 -g1" \
 		-DRUSH_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
@@ -81,7 +101,7 @@ lint-python: install $(VENV)/.dev-tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-lint-c: $(VENV)/.dev-tools cmocka
+lint-c: $(VENV)/.dev-tools
 	@echo clang-format
 	@$(BIN)/clang-format --dry-run -Werror $(C_FILES)
 	$(BIN)/cmake -S . -B build/lint -G Ninja --log-level=WARNING \
@@ -93,11 +113,6 @@ format: $(VENV)/.dev-tools
 	@$(BIN)/clang-format -i $(C_FILES)
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
-
-cmocka:
-	@printf '#include <%s.h>\n' setjmp stdarg stddef stdint cmocka | $(CC) -E - >/dev/null 2>&1 || { \
-		echo "The C tests need cmocka: install libcmocka-dev (Debian, Ubuntu)," \
-			"libcmocka-devel (Fedora) or cmocka (Arch)." >&2; exit 1; }
 
 clean:
 	rm -rf build dist $(VENV)/.rushlight

@@ -161,6 +161,21 @@ static PyObject *lowered_operators(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     return names;
 }
 
+/* The signal stays pending for Python. */
+static bool is_interrupted(void) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool has_come = PyOS_InterruptOccurred();
+    if (has_come) PyErr_SetInterrupt();
+    PyGILState_Release(state);
+    return has_come;
+}
+
+static PyObject *start_toolchain(PyObject *Py_UNUSED(module), PyObject *zig) {
+    const char *path = PyBytes_AsString(zig);
+    if (path) rush_set_compiler_host(path, is_interrupted);
+    return path ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *toolchain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("NsN", PyUnicode_DecodeFSDefault(rush_compiler_command()),
                          rush_isa_name(rush_current_isa()),
@@ -168,6 +183,7 @@ static PyObject *toolchain(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(noth
 }
 
 static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
+                                  {"start_toolchain", start_toolchain, METH_O, NULL},
                                   {"set_quirks", set_quirks, METH_O, NULL},
                                   {"new_variant", new_variant, METH_VARARGS, NULL},
                                   {"modes", modes, METH_NOARGS, NULL},

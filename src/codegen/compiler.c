@@ -5,11 +5,13 @@
 #include <limits.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "support/files.h"
@@ -17,7 +19,7 @@
 #include "support/table.h"
 #include "support/text.h"
 
-enum { MOST_WORDS = 128 };
+enum { MOST_WORDS = 128, NAP_NANOSECONDS = 500000, NAPS_PER_QUESTION = 100 };
 
 /* No contraction and no fast-math: each operation rounds as in eager. These follow any flags in CC,
  * and so override them. The process has libm loaded, so linking nothing saves the linker most of
@@ -42,9 +44,29 @@ typedef struct {
     int count;
 } command_line;
 
-const char *rush_compiler_command(void) {
+/* Zig would otherwise build for this very CPU, and with debugging information. */
+static const char ZIG_WORDS[] = "cc -mcpu=baseline -g0";
+
+static rush_path zig;
+static atomic_bool uses_zig;
+static bool (*wants_to_stop)(void);
+
+void rush_set_compiler_host(const char *zig_path, bool (*is_interrupted)(void)) {
+    zig = rush_path_of("%s", zig_path);
+    wants_to_stop = is_interrupted;
+}
+
+static const char *named_command(void) {
     const char *command = getenv("CC");
-    return command && command[strspn(command, " \t")] ? command : "cc";
+    return command && command[strspn(command, " \t")] ? command : NULL;
+}
+
+const char *rush_compiler_command(void) {
+    return named_command() ? named_command() : uses_zig ? zig.text : "cc";
+}
+
+bool rush_switch_to_zig(void) {
+    return !named_command() && *zig.text && !atomic_exchange(&uses_zig, true);
 }
 
 static void add_word(command_line *line, const char *word) {
@@ -57,13 +79,13 @@ static void add_words(command_line *line, const char *words) {
 }
 
 /* CC is a path, which may hold spaces, or else a command with arguments such as "ccache gcc". */
-static command_line base_command(void) {
+static command_line base_command(const char *command) {
     command_line line = {0};
-    const char *command = rush_compiler_command();
     if (access(command, X_OK) == 0)
         add_word(&line, command);
     else
         add_words(&line, command);
+    if (command == zig.text) add_words(&line, ZIG_WORDS);
     add_words(&line, COMMON_FLAGS);
     add_words(&line, ISA_FLAGS[rush_current_isa()]);
     return line;
@@ -78,9 +100,8 @@ static bool find_program(rush_arena *arena, const char *name, struct stat *found
     return false;
 }
 
-uint64_t rush_compiler_identity(void) {
-    command_line line = base_command();
-    uint64_t hash = 0;
+static uint64_t hash_command(uint64_t hash, const char *command) {
+    command_line line = base_command(command);
     for (int k = 0; k < line.count; k++)
         hash = rush_hash_bytes(hash, line.words[k], strlen(line.words[k]));
     /* In "ccache gcc", it is the second word that an upgrade changes. */
@@ -94,9 +115,15 @@ uint64_t rush_compiler_identity(void) {
     return hash;
 }
 
+/* The same before and after a switch, so that the next process finds what Zig has built. */
+uint64_t rush_compiler_identity(void) {
+    if (named_command()) return hash_command(0, named_command());
+    return hash_command(*zig.text ? hash_command(0, zig.text) : 0, "cc");
+}
+
 rush_status rush_compiler_start(const char *stem, const char *flags, pid_t *child,
                                 rush_error *error) {
-    command_line line = base_command();
+    command_line line = base_command(rush_compiler_command());
     add_words(&line, flags);
     add_word(&line, rush_path_of("%s.c", stem).text);
     add_word(&line, "-o");
@@ -115,12 +142,23 @@ rush_status rush_compiler_start(const char *stem, const char *flags, pid_t *chil
                      rush_compiler_command(), strerror(fault));
 }
 
+/* A signal may go to any thread, and so need not end a wait that blocks. */
+static int reap(pid_t child, bool *interrupted) {
+    int outcome = 0; /* stays so if the program reaps its children itself; loading then tells */
+    for (int naps = 1; waitpid(child, &outcome, WNOHANG) == 0; naps++) {
+        *interrupted |= wants_to_stop && naps % NAPS_PER_QUESTION == 0 && wants_to_stop();
+        if (*interrupted) kill(child, SIGKILL);
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
+    }
+    *interrupted |= WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGINT;
+    return outcome;
+}
+
 static rush_status wait_for(const char *stem, pid_t child, bool *interrupted, bool *crashed,
                             rush_error *error) {
-    int outcome = 0; /* stays so if the program reaps its children itself; loading then tells */
-    while (waitpid(child, &outcome, 0) < 0 && errno == EINTR) continue;
+    const int outcome = reap(child, interrupted);
     if (WIFEXITED(outcome) && WEXITSTATUS(outcome) == 0) return RUSH_OK;
-    *interrupted |= WIFSIGNALED(outcome) && WTERMSIG(outcome) == SIGINT;
+    if (*interrupted) return rush_fail(error, RUSH_NO_COMPILER, "the C compiler was interrupted");
     size_t size;
     char *log = rush_read_file(rush_path_of("%s.log", stem).text, &size);
     *crashed = log && (strstr(log, "internal compiler error") || strstr(log, "a bug report"));

@@ -6,6 +6,13 @@
 
 #include "rushlight.h"
 
+/* Zig, if the path is not empty, serves where CC is not set and `cc` fails. The function says
+ * whether the user has pressed Ctrl-C. Call this before anything is compiled. */
+void rush_set_compiler_host(const char *zig_path, bool (*is_interrupted)(void));
+
+/* True if the next try will use another compiler. */
+bool rush_switch_to_zig(void);
+
 const char *rush_compiler_command(void);
 
 /* Changes with the compiler, its flags and the instruction set. */

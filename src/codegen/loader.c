@@ -187,17 +187,25 @@ static rush_status build_in(batch *work, const char *parent, int *runs, rush_err
     return status;
 }
 
+static rush_status build_anywhere(batch *work, int *runs, rush_error *error) {
+    rush_status status = build_in(work, work->cache.text, runs, error);
+    if (status == RUSH_OK || work->interrupted) return status;
+    /* The cache's disk may be full, read-only, or closed to running code. */
+    const rush_path cache = work->cache;
+    const char *temporary = getenv("TMPDIR");
+    work->cache.text[0] = '\0';
+    status = build_in(work, temporary && *temporary == '/' ? temporary : "/tmp", runs, error);
+    work->cache = cache;
+    return status;
+}
+
 static rush_status build_units(batch *work, int *runs, rush_error *error) {
     static atomic_bool trimmed;
     if (!atomic_exchange(&trimmed, true) && *work->cache.text)
         rush_cache_trim(work->cache.text, LARGEST_CACHE);
-    rush_status status = build_in(work, work->cache.text, runs, error);
-    /* The cache's disk may be full, read-only, or closed to running code. */
-    if (status != RUSH_OK && !work->interrupted) {
-        const char *temporary = getenv("TMPDIR");
-        work->cache.text[0] = '\0';
-        status = build_in(work, temporary && *temporary == '/' ? temporary : "/tmp", runs, error);
-    }
+    rush_status status = build_anywhere(work, runs, error);
+    if (status != RUSH_OK && !work->interrupted && rush_switch_to_zig())
+        status = build_anywhere(work, runs, error);
     for (int k = 0; k < work->unit_count; k++) free(work->units[k].text.text);
     return status;
 }

@@ -176,6 +176,7 @@ enum {
     /* The GPU's approximate instructions, on f32. */                                              \
     X(ROUGH_SIN,   "rough_sin",   1,             RUSH_GPU_MATH | RUSH_ON_FLOAT)                    \
     X(ROUGH_COS,   "rough_cos",   1,             RUSH_GPU_MATH | RUSH_ON_FLOAT)                    \
+    X(ROUGH_LOG,   "rough_log",   1,             RUSH_GPU_MATH | RUSH_ON_FLOAT)                    \
     /* Binds a symbol to the input's only element. */                                              \
     X(ITEM,        "item",        1,             RUSH_NO_TENSOR | RUSH_ON_ORDERED)                 \
     /* Fails the run unless every element of the bool input is true. */                            \

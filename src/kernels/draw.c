@@ -230,6 +230,23 @@ static void draw_serial_normal(const rush_routine_call *call, int64_t count) {
     if (done + paired < count) store_normal(call, count - 1, rush_next_normal(generator));
 }
 
+/* As PyTorch's portable kernel does it. */
+static void sample_libm_normal(void *values, const uint32_t *words, int count,
+                               const rush_number *numbers) {
+    enum { HALF = RUSH_NORMAL_GROUP / 2, DIGITS = (1 << 24) - 1 };
+    const float mean = (float)numbers[0].f, deviation = (float)numbers[1].f;
+    float *normals = values;
+    for (int i = 0; i < count; i += i % HALF == HALF - 1 ? HALF + 1 : 1) {
+        const float share = 1 - (float)(words[i] & DIGITS) * 0x1p-24F;
+        const float turn = (float)(words[i + HALF] & DIGITS) * 0x1p-24F;
+        const float radius = sqrtf(-2 * logf(share));
+        float sine, cosine;
+        sincosf((float)(2 * M_PI * turn), &sine, &cosine);
+        normals[i] = fmaf(radius * cosine, deviation, mean);
+        normals[i + HALF] = fmaf(radius * sine, deviation, mean);
+    }
+}
+
 /* A size that is not a whole number of groups ends with one more group, over the last values. */
 static void draw_block_normal(const rush_routine_call *call, int64_t count) {
     rush_dtype dtype = call->result->dtype;
@@ -237,6 +254,8 @@ static void draw_block_normal(const rush_routine_call *call, int64_t count) {
         dtype == RUSH_F64
             ? (draw_method){kernels()->normal_f64, RUSH_F64, 2, RUSH_PRICE_OF_LIBM, false}
             : (draw_method){kernels()->normal_f32, RUSH_F32, 1, RUSH_PRICE_OF_NORMAL, false};
+    if (dtype != RUSH_F64 && call->attrs[2])
+        method = (draw_method){sample_libm_normal, RUSH_F32, 1, RUSH_PRICE_OF_LIBM, false};
     int64_t left_over = count % RUSH_NORMAL_GROUP;
     fill(call, &method, 0, count - left_over);
     if (left_over == 0) return;

@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "kernels/stream.h"
 #include "lower/gpu.h"
 
 /* The tensor that a draw fills. */
@@ -10,6 +11,7 @@ typedef struct {
     rush_dims sizes;
     int order[RUSH_MAX_RANK]; /* its dimensions, from the outermost in */
     const rush_expr *is_contiguous;
+    rush_gpu_spread spread;
 } canvas;
 
 static canvas canvas_of_tensor(lowering *ctx, const rush_tensor *tensor) {
@@ -56,7 +58,8 @@ typedef struct {
 
 /* NULL if the lowering has been declined. */
 static rush_node *draw(lowering *ctx, const canvas *target, sampler how) {
-    int64_t attrs[] = {generator_of(ctx), how.method};
+    const bool by_libm = ctx->call->quirks & RUSH_QUIRK_LIBM_NORMALS;
+    int64_t attrs[] = {generator_of(ctx), how.method, by_libm};
     if (ctx->declined) return NULL;
     rush_node node = {.op = how.op,
                       .dtype = how.dtype,
@@ -64,9 +67,9 @@ static rush_node *draw(lowering *ctx, const canvas *target, sampler how) {
                       .exprs = how.parameters,
                       .expr_count = !!how.parameters[0] + !!how.parameters[1],
                       .attrs = attrs,
-                      .attr_count = RUSH_COUNT_OF(attrs)};
-    rush_node *values =
-        ctx->call->gpu ? rush_draw_on_gpu(ctx, &node) : rush_emit(ctx->trace, &node);
+                      .attr_count = how.op == RUSH_OP_NORMAL ? 3 : 2};
+    rush_node *values = ctx->call->gpu ? rush_draw_on_gpu(ctx, &node, target->spread)
+                                       : rush_emit(ctx->trace, &node);
     if (!values) return NULL;
     rush_map map = rush_blank_map(ctx, &target->sizes, 1);
     const rush_expr *step = integer(ctx, 1);
@@ -90,12 +93,30 @@ static const rush_expr *real_named(lowering *ctx, const char *name, double fallb
 
 /* Continuous distributions --------------------------------------------------------------------- */
 
+/* The routines scale a value by a fused multiply-add, and a portable kernel of PyTorch's may not.
+ */
+static bool rounds_twice(lowering *ctx, const rush_expr *shift) {
+    return ctx->call->quirks & RUSH_QUIRK_NO_FMA && shift != real(ctx, 0);
+}
+
+static bool give_shifted_uniform(lowering *ctx, const canvas *target, const rush_expr *from,
+                                 const rush_expr *to) {
+    rush_node *start = rush_fill(ctx->trace, ctx->math, from),
+              *end = rush_fill(ctx->trace, ctx->math, to);
+    rush_node *units =
+        draw(ctx, target, (sampler){RUSH_OP_UNIFORM, ctx->math, {real(ctx, 0), real(ctx, 1)}, 0});
+    if (!units) return false;
+    rush_node *values = rounded(ctx, mul_add(ctx, units, sub(ctx, end, start), start));
+    return give(ctx, where(ctx, eq(ctx, values, rounded(ctx, end)), start, values));
+}
+
 static bool lower_uniform(lowering *ctx) {
     const rush_expr *from = real_named(ctx, "from", 0), *to = real_named(ctx, "to", 1);
     double limit = greatest_float(ctx->dtype);
     rush_need(ctx, both(ctx, within(ctx, real(ctx, -limit), from, to),
                         at_most(ctx, greater(ctx, to, minus(ctx, to, from)), real(ctx, limit))));
     canvas target = usual_canvas(ctx);
+    if (rounds_twice(ctx, from)) return give_shifted_uniform(ctx, &target, from, to);
     return give_drawn(ctx,
                       draw(ctx, &target, (sampler){RUSH_OP_UNIFORM, ctx->dtype, {from, to}, 0}));
 }
@@ -104,12 +125,32 @@ static rush_node *draw_normal(lowering *ctx, const canvas *target, const rush_ex
     const rush_expr *deviation = real_named(ctx, "std", 1);
     rush_need(ctx, not_negative(ctx, deviation));
     bool is_serial = !ctx->call->gpu && !decide(ctx, target->is_contiguous);
+    const rush_expr *count = element_count(ctx, &target->sizes);
+    if (rounds_twice(ctx, mean) &&
+        (is_serial || decide(ctx, at_most(ctx, count, integer(ctx, RUSH_NORMAL_GROUP - 1))))) {
+        rush_node *values = draw(
+            ctx, target, (sampler){RUSH_OP_NORMAL, RUSH_F64, {real(ctx, 0), real(ctx, 1)}, true});
+        return !values ? NULL
+                       : mul_add(ctx, values, rush_fill(ctx->trace, RUSH_F64, deviation),
+                                 rush_fill(ctx->trace, RUSH_F64, mean));
+    }
     return draw(ctx, target, (sampler){RUSH_OP_NORMAL, ctx->dtype, {mean, deviation}, is_serial});
 }
 
 static bool lower_randn(lowering *ctx) {
     canvas target = usual_canvas(ctx);
     return give_drawn(ctx, draw_normal(ctx, &target, real_named(ctx, "mean", 0)));
+}
+
+/* On a GPU a check is an assertion, so where eager waits for the answer and raises, this does. */
+static void check_recoverably(lowering *ctx, rush_node *holds) {
+    if (!ctx->call->gpu) {
+        rush_check(ctx->trace, holds);
+        return;
+    }
+    const uint32_t dims = all_dims(holds->sizes.rank);
+    rush_node *all = rush_drop_dims(ctx, reduce(ctx, RUSH_OP_LEAST, holds, dims), dims);
+    rush_require(ctx->trace, rush_item(ctx->trace, all, false, (rush_number){.i = true}));
 }
 
 /* A parameter that is a tensor is applied after the draw. */
@@ -122,7 +163,7 @@ static bool lower_normal(lowering *ctx) {
                                            deviation ? &deviation->sizes : &mean->sizes);
     canvas target = canvas_of_result(ctx, 0, &sizes);
     rush_node *shift = operand(ctx, 0), *scale = deviation ? operand(ctx, 1) : NULL;
-    if (scale) rush_check(ctx->trace, le(ctx, constant(ctx, 0), scale));
+    if (scale) check_recoverably(ctx, le(ctx, constant(ctx, 0), scale));
     rush_node *values = draw_normal(ctx, &target, real(ctx, 0));
     if (!values) return false;
     values = widen(ctx, values);
@@ -222,9 +263,37 @@ static bool lower_bernoulli(lowering *ctx) {
     chances = expand(ctx, widen(ctx, chances), &target.sizes);
     rush_check(ctx->trace, and_of(ctx, le(ctx, zero_like(ctx, chances), chances),
                                   le(ctx, chances, constant_of(ctx, chances->dtype, 1))));
+    if (ctx->call->gpu && !(decide(ctx, target.is_contiguous) &&
+                            decide(ctx, positive(ctx, element_count(ctx, &target.sizes)))))
+        return false;
+    target.spread = RUSH_SPREAD_ONCE;
     sampler uniform = {RUSH_OP_UNIFORM, chances->dtype, {real(ctx, 0), real(ctx, 1)}, 0};
     rush_node *drawn = draw(ctx, &target, uniform);
-    return drawn && give_drawn(ctx, lt(ctx, drawn, chances));
+    return drawn && give_drawn(ctx, (ctx->call->gpu ? le : lt)(ctx, drawn, chances));
+}
+
+/* Eager's kernel goes by the widest vector that divides the count and the address. An odd count has
+ * none, and four is the same in every version of PyTorch. A caller's address is not guarded. */
+static bool drop_out_on_gpu(lowering *ctx, rush_node *x, canvas *target, const rush_expr *chance) {
+    const rush_tensor *tensor = tensor_at(ctx, 0);
+    const rush_expr *count = element_count(ctx, &x->sizes), *four = integer(ctx, 4);
+    if (!rush_is_gapless(ctx->pool, &tensor->sizes, &tensor->strides) ||
+        !decide(ctx, positive(ctx, chance)))
+        return false;
+    if (decide_equal(ctx, rush_expr2(ctx->pool, RUSH_EXPR_MOD, count, integer(ctx, 2)),
+                     integer(ctx, 0))) {
+        if (ctx->dtype != RUSH_F32 || tensor->buffer->input >= 0 || !rush_is(tensor->offset, 0) ||
+            !decide_equal(ctx, rush_expr2(ctx->pool, RUSH_EXPR_MOD, count, four), integer(ctx, 0)))
+            return false;
+        target->spread = RUSH_SPREAD_IN_FOURS;
+    } else if (!decide(ctx, target->is_contiguous)) {
+        return false;
+    }
+    rush_node *kept = draw_coins(ctx, target, chance);
+    if (!kept) return false;
+    rush_node *exact_chance = cast(ctx, rush_fill(ctx->trace, RUSH_F32, chance), RUSH_F64);
+    rush_node *scale = cast(ctx, reciprocal(ctx, exact_chance), RUSH_F32);
+    return give(ctx, mul(ctx, mul(ctx, x, cast(ctx, kept, RUSH_F32)), scale)) && give(ctx, kept);
 }
 
 static bool lower_native_dropout(lowering *ctx) {
@@ -234,6 +303,7 @@ static bool lower_native_dropout(lowering *ctx) {
         return give(ctx, x) && give(ctx, expand(ctx, constant_of(ctx, RUSH_BOOL, 1), &x->sizes));
     const rush_expr *chance = minus(ctx, real(ctx, 1), number_at(ctx, 1));
     canvas target = canvas_of_result(ctx, 1, &x->sizes);
+    if (ctx->call->gpu) return drop_out_on_gpu(ctx, x, &target, chance);
     rush_node *kept = draw_coins(ctx, &target, chance);
     if (!kept) return false;
     rush_node *exact_chance = rush_fill(ctx->trace, RUSH_F64, chance);
@@ -271,6 +341,7 @@ static bool lower_multinomial(lowering *ctx) {
     rush_need(ctx, at_most(ctx, categories, integer(ctx, 1 << 24)));
     if (!decide(ctx, positive(ctx, count))) return false;
     bool is_single = decide_equal(ctx, count, integer(ctx, 1));
+    if (!is_single && ctx->call->gpu) return false;
     if (!is_single && flag_at(ctx, 2))
         return !rush_is_narrow(ctx->dtype) && sample_with_replacement(ctx, weights, count);
     if (!is_single && ctx->call->quirks & RUSH_QUIRK_OTHER_TIES) return false;

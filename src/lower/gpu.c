@@ -16,7 +16,7 @@ static const char AS_ON_THE_CPU[] =
     " sum prod nansum count_nonzero mean var std var_mean std_mean linalg_vector_norm norm"
     " logsumexp amax amin aminmax argmax argmin max min any all _is_any_true _is_all_true equal"
     " rand rand_like uniform_ randn randn_like normal_ randint randint_like random_"
-    " native_dropout_backward"
+    " normal bernoulli exponential_ multinomial native_dropout native_dropout_backward"
     " cat stack repeat flip roll tril triu diag_embed trace constant_pad_nd slice_backward"
     " select_backward slice_scatter select_scatter"
     " nonzero masked_select index _unsafe_index index_select embedding take gather"
@@ -99,7 +99,5 @@ bool rush_lower_on_gpu(lowering *ctx, const lowering_row *row) {
     if (is_among(name, " div floor_divide remainder fmod "))
         alike = divides_as_on_the_cpu(ctx, name);
     if (is_among(name, " index_put _index_put_impl ")) alike = puts_through_a_mask(ctx);
-    if (is_among(name, " normal ")) alike = !tensor_at(ctx, 0) && !tensor_at(ctx, 1);
-    if (is_among(name, " bernoulli ")) alike = rush_arg_named(ctx, "p")->number != NULL;
     return alike && row->lower(ctx);
 }

@@ -3,11 +3,12 @@
  * offset.
  *
  * Eager runs T threads, each with a Philox stream of its own whose every step gives four words.
- * Element i takes word i / T % 4 of step i / (4 T) in stream i % T. */
+ * Most often, element i takes word i / T % 4 of step i / (4 T) in stream i % T. */
 #include "lower/gpu.h"
 
 /* Past 2 GiB eager splits a draw. From this range on, an integer takes two words. */
 static const int64_t MOST_BYTES = INT32_MAX, WIDE_RANGE = 1 << 28;
+enum { STEPS_OF_ONE_PASS = 3 }; /* that eager reserves, though it takes only one */
 
 /* An element's word, and the pair of words that it is one of. */
 typedef struct {
@@ -32,30 +33,48 @@ static rush_node *ask_generator(lowering *ctx, rush_op op, const rush_node *draw
     return index_of(ctx, symbol);
 }
 
-static words take_words(lowering *ctx, const rush_node *draw) {
-    const rush_expr *count = draw->sizes.at[0];
-    int64_t threads = ctx->call->gpu->resident_threads;
-    bool one_each = decide(ctx, at_most(ctx, count, integer(ctx, threads)));
-    rush_node *element = rush_iota(ctx->trace, count);
-    const rush_expr *steps =
-        quotient(ctx, plus(ctx, count, integer(ctx, 4 * threads - 1)), integer(ctx, 4 * threads));
-    rush_node *seed = ask_generator(ctx, RUSH_OP_SEED, draw, NULL);
+/* Takes so many steps from the generator. Gives the first, and its seed. */
+static rush_node *reserve(lowering *ctx, const rush_node *draw, const rush_expr *steps,
+                          rush_node **seed) {
+    *seed = ask_generator(ctx, RUSH_OP_SEED, draw, NULL);
     rush_node *offset =
         ask_generator(ctx, RUSH_OP_RESERVE, draw, times(ctx, steps, integer(ctx, 4)));
-    rush_node *step =
-        with_index(ctx, RUSH_OP_AND, with_index(ctx, RUSH_OP_SHR, offset, 2), INT64_MAX >> 1);
-    rush_node *stream = one_each ? element : with_index(ctx, RUSH_OP_REM, element, threads);
-    stream = with_index(ctx, RUSH_OP_SHL, stream, 1);
+    return with_index(ctx, RUSH_OP_AND, with_index(ctx, RUSH_OP_SHR, offset, 2), INT64_MAX >> 1);
+}
+
+/* The low two bits of `word` count. It is NULL for the first. */
+static words words_at(lowering *ctx, rush_node *seed, rush_node *step, rush_node *thread,
+                      rush_node *word) {
+    rush_node *stream = with_index(ctx, RUSH_OP_SHL, thread, 1);
     words taken = {0};
-    if (!one_each) {
-        rush_node *turn = with_index(ctx, RUSH_OP_DIV, element, threads);
-        step = add(ctx, step, with_index(ctx, RUSH_OP_SHR, turn, 2));
+    if (word) {
         stream = add(ctx, stream,
-                     with_index(ctx, RUSH_OP_AND, with_index(ctx, RUSH_OP_SHR, turn, 1), 1));
-        taken.is_second = cast(ctx, with_index(ctx, RUSH_OP_AND, turn, 1), RUSH_BOOL);
+                     with_index(ctx, RUSH_OP_AND, with_index(ctx, RUSH_OP_SHR, word, 1), 1));
+        taken.is_second = cast(ctx, with_index(ctx, RUSH_OP_AND, word, 1), RUSH_BOOL);
     }
     taken.pair = rush_ternary(ctx->trace, RUSH_OP_PHILOX, seed, step, stream);
     return taken;
+}
+
+static words take_words(lowering *ctx, const rush_node *draw, rush_gpu_spread spread) {
+    const rush_expr *count = draw->sizes.at[0];
+    const int64_t threads = ctx->call->gpu->resident_threads;
+    const bool one_each =
+        spread == RUSH_SPREAD_APART && decide(ctx, at_most(ctx, count, integer(ctx, threads)));
+    const rush_expr *steps = spread == RUSH_SPREAD_ONCE
+                                 ? integer(ctx, STEPS_OF_ONE_PASS)
+                                 : quotient(ctx, plus(ctx, count, integer(ctx, 4 * threads - 1)),
+                                            integer(ctx, 4 * threads));
+    rush_node *seed, *element = rush_iota(ctx->trace, count);
+    rush_node *step = reserve(ctx, draw, steps, &seed);
+    if (one_each) return words_at(ctx, seed, step, element, NULL);
+    rush_node *four = with_index(ctx, RUSH_OP_SHR, element, 2);
+    if (spread == RUSH_SPREAD_ONCE) return words_at(ctx, seed, step, four, element);
+    step = add(ctx, step, with_index(ctx, RUSH_OP_DIV, four, threads));
+    if (spread == RUSH_SPREAD_IN_FOURS)
+        return words_at(ctx, seed, step, with_index(ctx, RUSH_OP_REM, four, threads), element);
+    return words_at(ctx, seed, step, with_index(ctx, RUSH_OP_REM, element, threads),
+                    with_index(ctx, RUSH_OP_DIV, element, threads));
 }
 
 static rush_node *half_of(lowering *ctx, rush_node *pair, bool second) {
@@ -99,12 +118,20 @@ static rush_node *normal(lowering *ctx, const rush_node *draw, words taken) {
                  value_of(ctx, draw->exprs[0]));
 }
 
+static rush_node *exponential(lowering *ctx, const rush_node *draw, rush_node *unit) {
+    rush_node *least = constant_of(ctx, RUSH_F32, -0x1p-24);
+    rush_node *logarithm = where(ctx, lt(ctx, unit, constant_of(ctx, RUSH_F32, 1 - 0x1p-24)),
+                                 rush_unary(ctx->trace, RUSH_OP_ROUGH_LOG, unit), least);
+    rush_node *rate = rush_fill(ctx->trace, RUSH_F32, draw->exprs[0]);
+    return mul(ctx, divide(ctx, constant_of(ctx, RUSH_F32, -1), rate), logarithm);
+}
+
 static bool takes_one_word(lowering *ctx, const rush_node *draw) {
-    if (draw->op != RUSH_OP_INTEGER) return ctx->dtype != RUSH_F64;
+    if (draw->op != RUSH_OP_INTEGER) return ctx->dtype != RUSH_F64 && draw->dtype != RUSH_F64;
     return !draw->attrs[1] && decide(ctx, below(ctx, draw->exprs[1], integer(ctx, WIDE_RANGE)));
 }
 
-rush_node *rush_draw_on_gpu(lowering *ctx, const rush_node *draw) {
+rush_node *rush_draw_on_gpu(lowering *ctx, const rush_node *draw, rush_gpu_spread spread) {
     const rush_arg *target = rush_arg_at(ctx, 0);
     const rush_expr *most = integer(ctx, MOST_BYTES / rush_dtype_size(ctx->dtype));
     bool has_gaps = target->written &&
@@ -112,10 +139,12 @@ rush_node *rush_draw_on_gpu(lowering *ctx, const rush_node *draw) {
     if (has_gaps || !takes_one_word(ctx, draw) ||
         !decide(ctx, at_most(ctx, draw->sizes.at[0], most)))
         return NULL;
-    words taken = take_words(ctx, draw);
+    words taken = take_words(ctx, draw, spread);
+    if (spread == RUSH_SPREAD_ONCE) return scaled(ctx, own_word(ctx, taken), 1);
     if (draw->op == RUSH_OP_UNIFORM) return uniform(ctx, draw, taken);
     if (draw->op == RUSH_OP_NORMAL) return normal(ctx, draw, taken);
     rush_node *word = own_word(ctx, taken);
+    if (draw->op == RUSH_OP_EXPONENTIAL) return exponential(ctx, draw, scaled(ctx, word, 1));
     if (draw->op == RUSH_OP_BERNOULLI)
         return lt(ctx, scaled(ctx, word, 1), rush_fill(ctx->trace, RUSH_F32, draw->exprs[0]));
     return add(ctx, rush_binary(ctx->trace, RUSH_OP_REM, word, index_of(ctx, draw->exprs[1])),

@@ -72,6 +72,7 @@ typedef enum {
     RUSH_QUIRK_OTHER_TIES = 1 << 3,     /* sort or topk is not that of kernels/ties.c */
     RUSH_QUIRK_OTHER_FACTORS = 1 << 4,  /* det or solve factors another matrix of a and a^T */
     RUSH_QUIRK_OTHER_SAMPLERS = 1 << 5, /* they are not those of kernels/draw_rejection.c */
+    RUSH_QUIRK_LIBM_NORMALS = 1 << 6,   /* blocks of f32 normals are libm's, as on aarch64 */
 } rush_quirk;
 
 typedef enum {

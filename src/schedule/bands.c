@@ -15,7 +15,8 @@ rush_draw_price rush_draw_price_of(const rush_node *node) {
     case RUSH_OP_UNIFORM: return wide ? RUSH_PRICE_OF_PAIR : RUSH_PRICE_OF_WORD;
     case RUSH_OP_BERNOULLI: return RUSH_PRICE_OF_PAIR;
     case RUSH_OP_INTEGER: return RUSH_PRICE_OF_INTEGER;
-    case RUSH_OP_NORMAL: return wide || node->attrs[1] ? RUSH_PRICE_OF_LIBM : RUSH_PRICE_OF_NORMAL;
+    case RUSH_OP_NORMAL:
+        return wide || node->attrs[1] || node->attrs[2] ? RUSH_PRICE_OF_LIBM : RUSH_PRICE_OF_NORMAL;
     case RUSH_OP_EXPONENTIAL: return wide ? RUSH_PRICE_OF_LIBM : RUSH_PRICE_OF_DIVISION;
     default: return (rush_draw_price){0};
     }

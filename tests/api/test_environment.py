@@ -3,6 +3,8 @@
 import json
 import platform
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -21,7 +23,7 @@ with warnings.catch_warnings(record=True) as caught:
             assert torch.equal(program(x), function(x))
 counts = [rushlight.stats(program) for program in compiled]
 print(json.dumps({
-    "warnings": [str(w.message) for w in caught if w.category is rushlight.FallbackWarning],
+    "warnings": [str(w.message) for w in caught if "Rushlight" in str(w.message)],
     "compiler_runs": sum(count.compiler_runs for count in counts),
     "kernels": sum(count.kernels for count in counts),
 }))
@@ -122,3 +124,41 @@ def test_unsafe_flags_are_overridden_or_refused(tmp_path):
     assert direct == "compiled"
     for flags, outcome in zip(UNSAFE_FLAGS, appended, strict=True):
         assert outcome == "compiled" or "would change the results" in outcome, flags
+
+
+def test_a_cache_that_others_may_write_to_is_reported_once(tmp_path):
+    tmp_path.chmod(0o777)
+    found = report(RUSHLIGHT_CACHE_DIR=tmp_path)
+    (warning,) = found["warnings"]
+    assert f"others may write to {tmp_path}" in warning
+    assert found["kernels"] == 2 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("has_cc", [False, True], ids=["no cc", "an unsuitable cc"])
+def test_zig_builds_the_kernels_where_cc_cannot(has_cc, tmp_path):
+    pytest.importorskip("ziglang")
+    if has_cc:
+        (tmp_path / "cc").write_text("#!/bin/sh\nexit 1\n")
+        (tmp_path / "cc").chmod(0o755)
+    settings = {"CC": "", "PATH": tmp_path, "RUSHLIGHT_CACHE_DIR": tmp_path / "cache"}
+    found = report(**settings)
+    assert (found["warnings"], found["kernels"]) == ([], 2)
+    assert report(**settings) == {"warnings": [], "compiler_runs": 0, "kernels": 2}
+
+
+def test_without_any_compiler_the_warning_names_the_extra(tmp_path):
+    script = f"import sys; sys.modules['ziglang'] = None\n{TWO_FUNCTIONS}"
+    printed = run_python("-c", script, CC="", PATH=tmp_path, RUSHLIGHT_CACHE_DIR=tmp_path / "cache")
+    (warning,) = json.loads(printed)["warnings"]
+    assert "'cc': No such file" in warning and 'pip install "rushlight[cc]"' in warning
+
+
+@pytest.mark.parametrize("stop", ["breakpoint()", "pdb.set_trace()"])
+def test_a_debugger_stops_in_a_compiled_body(stop, tmp_path):
+    body = f"def f(x):\n    y = x + 1\n    {stop}\n    z = y * 2\n    return z\n"
+    script = tmp_path / "stops.py"
+    script.write_text(f"import pdb, rushlight, torch\n@rushlight.compile\n{body}f(torch.ones(1))\n")
+    typed = "p y\nuntil 7\np z\nc\n"
+    done = subprocess.run([sys.executable, script], input=typed, capture_output=True, text=True)
+    assert "tensor([2.])" in done.stdout and "tensor([4.])" in done.stdout
+    assert "unknown debugging event" not in done.stdout and done.returncode == 0

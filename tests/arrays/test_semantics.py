@@ -196,7 +196,8 @@ def test_a_column_is_filled_from_a_row_that_crosses_it(compile):
 def test_a_tensor_from_a_view_has_a_storage_of_its_own(compile):
     whole = np.arange(12.0).reshape(4, 3)
     take = compile(lambda row: torch.from_numpy(whole[row]))
+    parts = compile(lambda row: ((base := torch.from_numpy(whole[row]))[1:], base[None], base))
     leaf = compile(lambda row: torch.from_numpy(whole[row]).requires_grad_())
     for row in (1, 2, 3):
         yield (tensor := take(row)), tensor.untyped_storage().nbytes(), tensor.add_(1), whole
-        yield leaf(row).requires_grad
+        yield leaf(row).requires_grad, parts(row)

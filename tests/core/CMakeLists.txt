@@ -1,14 +1,12 @@
-find_library(CMOCKA cmocka)
-if(NOT CMOCKA)
-  message(FATAL_ERROR "The C tests need cmocka: install libcmocka-dev, or your system's equivalent")
-endif()
+add_library(unit STATIC unit.c)
+target_include_directories(unit PUBLIC .)
 
 # Tests named test_isa_* run once per instruction set; one that the CPU lacks runs as its widest.
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source IN LISTS tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE rushlight ${CMOCKA})
+  target_link_libraries(${name} PRIVATE rushlight unit)
   target_compile_definitions(${name} PRIVATE GRAPHS="${PROJECT_SOURCE_DIR}/tests/graphs")
   if(name MATCHES "^test_isa_")
     foreach(isa IN LISTS isas)

@@ -3,15 +3,12 @@
 #define RUSH_TESTS_RANDOM_ARRAYS_H
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "fake_pool.h"
 #include "kernels/routines.h"

@@ -3,14 +3,10 @@
 #define RUSH_TESTS_SAMPLE_ARRAYS_H
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "kernels/specialize.h"
 #include "support/dtype.h"

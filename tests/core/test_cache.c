@@ -4,10 +4,7 @@
 #include <ftw.h>
 #include <glob.h>
 #include <sched.h>
-#include <setjmp.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "codegen/cache.h"
 #include "codegen/loader.h"
@@ -390,10 +387,10 @@ static void the_cap_spares_the_users_own_files(void **state) {
     assert_string_equal(only_entry().text, own.text);
 }
 
-#define IN_NEW_FOLDERS(test) cmocka_unit_test_setup_teardown(test, make_folders, remove_folders)
+#define IN_NEW_FOLDERS(test) UNIT_TEST_WITH(test, make_folders, remove_folders)
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
+    const unit_test tests[] = {
         IN_NEW_FOLDERS(a_warm_start_runs_no_compiler),
         IN_NEW_FOLDERS(truncated_files_are_rebuilt),
         IN_NEW_FOLDERS(altered_files_are_rebuilt),
@@ -415,5 +412,5 @@ int main(void) {
         IN_NEW_FOLDERS(the_cap_drops_the_least_recently_used),
         IN_NEW_FOLDERS(the_cap_spares_the_users_own_files),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

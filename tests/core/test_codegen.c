@@ -152,8 +152,7 @@ static void programs_that_differ_in_a_number_share_their_kernel(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(kernels_agree_with_the_interpreter),
-        cmocka_unit_test(programs_that_differ_in_a_number_share_their_kernel)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {UNIT_TEST(kernels_agree_with_the_interpreter),
+                               UNIT_TEST(programs_that_differ_in_a_number_share_their_kernel)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

@@ -156,13 +156,13 @@ static void the_normal_form_keeps_values_and_ranges(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {REFERENCE_TEST(equal_polynomials_are_one_pointer),
-                                       REFERENCE_TEST(exact_quotients_cancel),
-                                       REFERENCE_TEST(ranges_settle_comparisons),
-                                       REFERENCE_TEST(reals_are_not_rearranged),
-                                       REFERENCE_TEST(integers_follow_python),
-                                       REFERENCE_TEST(reals_follow_python),
-                                       REFERENCE_TEST(what_python_refuses_has_no_value),
-                                       REFERENCE_TEST(the_normal_form_keeps_values_and_ranges)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const unit_test tests[] = {REFERENCE_TEST(equal_polynomials_are_one_pointer),
+                               REFERENCE_TEST(exact_quotients_cancel),
+                               REFERENCE_TEST(ranges_settle_comparisons),
+                               REFERENCE_TEST(reals_are_not_rearranged),
+                               REFERENCE_TEST(integers_follow_python),
+                               REFERENCE_TEST(reals_follow_python),
+                               REFERENCE_TEST(what_python_refuses_has_no_value),
+                               REFERENCE_TEST(the_normal_form_keeps_values_and_ranges)};
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -18,6 +18,6 @@ static void no_graph_breaks_a_rule(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(no_graph_breaks_a_rule)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const unit_test tests[] = {UNIT_TEST(no_graph_breaks_a_rule)};
+    return RUN_TESTS(tests, NULL, NULL);
 }

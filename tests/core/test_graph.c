@@ -127,12 +127,11 @@ static void a_deep_expression_prints_in_bounded_space(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        REFERENCE_TEST(malformed_pointwise_nodes_are_rejected),
-        REFERENCE_TEST(malformed_shapes_are_rejected),
-        REFERENCE_TEST(a_malformed_path_is_not_planned),
-        REFERENCE_TEST(a_graph_prints_with_its_branches_and_lines),
-        REFERENCE_TEST(reals_print_in_the_fewest_digits_that_keep_them),
-        REFERENCE_TEST(a_deep_expression_prints_in_bounded_space)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const unit_test tests[] = {REFERENCE_TEST(malformed_pointwise_nodes_are_rejected),
+                               REFERENCE_TEST(malformed_shapes_are_rejected),
+                               REFERENCE_TEST(a_malformed_path_is_not_planned),
+                               REFERENCE_TEST(a_graph_prints_with_its_branches_and_lines),
+                               REFERENCE_TEST(reals_print_in_the_fewest_digits_that_keep_them),
+                               REFERENCE_TEST(a_deep_expression_prints_in_bounded_space)};
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -148,12 +148,12 @@ static void decoding_reads_a_long_cache(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(small_heads_of_any_layout),
-        cmocka_unit_test(nan_reaches_only_the_queries_that_see_it),
-        cmocka_unit_test(scores_beyond_the_range_of_exp),
-        cmocka_unit_test(prefill_spans_blocks_and_threads),
-        cmocka_unit_test(decoding_reads_a_long_cache),
+    const unit_test tests[] = {
+        UNIT_TEST(small_heads_of_any_layout),
+        UNIT_TEST(nan_reaches_only_the_queries_that_see_it),
+        UNIT_TEST(scores_beyond_the_range_of_exp),
+        UNIT_TEST(prefill_spans_blocks_and_threads),
+        UNIT_TEST(decoding_reads_a_long_cache),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

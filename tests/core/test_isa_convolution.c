@@ -206,14 +206,14 @@ static void large_images_span_boxes_and_threads(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(groups_of_any_size),
-        cmocka_unit_test(depthwise),
-        cmocka_unit_test(filters_of_one_tap),
-        cmocka_unit_test(packed_filters),
-        cmocka_unit_test(transformed_filters),
-        cmocka_unit_test(a_huge_stride_costs_nothing),
-        cmocka_unit_test(large_images_span_boxes_and_threads),
+    const unit_test tests[] = {
+        UNIT_TEST(groups_of_any_size),
+        UNIT_TEST(depthwise),
+        UNIT_TEST(filters_of_one_tap),
+        UNIT_TEST(packed_filters),
+        UNIT_TEST(transformed_filters),
+        UNIT_TEST(a_huge_stride_costs_nothing),
+        UNIT_TEST(large_images_span_boxes_and_threads),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -67,7 +67,7 @@ static sample draw(request asked) {
     rush_torch_generator skipping = live;
     rush_array nowhere = result.array;
     nowhere.data = NULL;
-    const int64_t attrs[] = {0, asked.attr};
+    const int64_t attrs[] = {0, asked.attr, false};
     rush_routine_call call = {NULL, 0, &result.array, attrs, asked.numbers, .generator = &live};
     assert_int_equal(asked.routine(&call), RUSH_OK);
     call.result = &nowhere;
@@ -399,21 +399,21 @@ static void gives_cpythons_values(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(gives_the_published_words),
-        cmocka_unit_test(draws_uniforms),
-        cmocka_unit_test(draws_integers),
-        cmocka_unit_test(draws_bernoulli),
-        cmocka_unit_test(draws_exponentials),
-        cmocka_unit_test(exponentials_round_as_libm_does_on_ties),
-        cmocka_unit_test(draws_normals),
-        cmocka_unit_test(gives_pytorchs_f32_normals),
-        cmocka_unit_test(draws_permutations),
-        cmocka_unit_test(draws_categories),
-        cmocka_unit_test(rejects_bad_weights_after_the_rows_before_them),
-        cmocka_unit_test(workers_give_equal_bits),
-        cmocka_unit_test(torn_positions_stay_in_bounds),
-        cmocka_unit_test(gives_cpythons_values),
+    const unit_test tests[] = {
+        UNIT_TEST(gives_the_published_words),
+        UNIT_TEST(draws_uniforms),
+        UNIT_TEST(draws_integers),
+        UNIT_TEST(draws_bernoulli),
+        UNIT_TEST(draws_exponentials),
+        UNIT_TEST(exponentials_round_as_libm_does_on_ties),
+        UNIT_TEST(draws_normals),
+        UNIT_TEST(gives_pytorchs_f32_normals),
+        UNIT_TEST(draws_permutations),
+        UNIT_TEST(draws_categories),
+        UNIT_TEST(rejects_bad_weights_after_the_rows_before_them),
+        UNIT_TEST(workers_give_equal_bits),
+        UNIT_TEST(torn_positions_stay_in_bounds),
+        UNIT_TEST(gives_cpythons_values),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

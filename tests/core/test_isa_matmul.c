@@ -157,16 +157,16 @@ static void plain_matrices_need_no_batch(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(plain_matrices_need_no_batch),
-        cmocka_unit_test(small_products_of_any_layout),
-        cmocka_unit_test(nan_and_infinity_reach_only_their_rows_and_columns),
-        cmocka_unit_test(few_rows_or_columns_meet_long_ones),
-        cmocka_unit_test(large_products_span_blocks_and_threads),
-        cmocka_unit_test(packed_weights_serve_any_rows),
-        cmocka_unit_test(every_choice_gives_the_product),
-        cmocka_unit_test(long_sums_stay_accurate),
-        cmocka_unit_test(bf16_products_of_any_layout),
+    const unit_test tests[] = {
+        UNIT_TEST(plain_matrices_need_no_batch),
+        UNIT_TEST(small_products_of_any_layout),
+        UNIT_TEST(nan_and_infinity_reach_only_their_rows_and_columns),
+        UNIT_TEST(few_rows_or_columns_meet_long_ones),
+        UNIT_TEST(large_products_span_blocks_and_threads),
+        UNIT_TEST(packed_weights_serve_any_rows),
+        UNIT_TEST(every_choice_gives_the_product),
+        UNIT_TEST(long_sums_stay_accurate),
+        UNIT_TEST(bf16_products_of_any_layout),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -226,14 +226,11 @@ static void offsets_reach_beyond_32_bits(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(copies_between_any_layouts),
-        cmocka_unit_test(copies_at_the_greatest_rank),
-        cmocka_unit_test(threads_share_a_large_copy),
-        cmocka_unit_test(scatters_in_row_major_order),
-        cmocka_unit_test(saves_what_a_scatter_would_overwrite),
-        cmocka_unit_test(finds_a_single_bad_index),
-        cmocka_unit_test(offsets_reach_beyond_32_bits),
+    const unit_test tests[] = {
+        UNIT_TEST(copies_between_any_layouts),           UNIT_TEST(copies_at_the_greatest_rank),
+        UNIT_TEST(threads_share_a_large_copy),           UNIT_TEST(scatters_in_row_major_order),
+        UNIT_TEST(saves_what_a_scatter_would_overwrite), UNIT_TEST(finds_a_single_bad_index),
+        UNIT_TEST(offsets_reach_beyond_32_bits),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

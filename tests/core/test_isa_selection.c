@@ -255,14 +255,14 @@ static void workers_agree_with_the_models(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ranks_stably),
-        cmocka_unit_test(ranks_regular_patterns),
-        cmocka_unit_test(searches_by_bisection),
-        cmocka_unit_test(search_sides_and_nan),
-        cmocka_unit_test(scans_from_the_left),
-        cmocka_unit_test(lists_true_elements),
-        cmocka_unit_test(workers_agree_with_the_models),
+    const unit_test tests[] = {
+        UNIT_TEST(ranks_stably),
+        UNIT_TEST(ranks_regular_patterns),
+        UNIT_TEST(searches_by_bisection),
+        UNIT_TEST(search_sides_and_nan),
+        UNIT_TEST(scans_from_the_left),
+        UNIT_TEST(lists_true_elements),
+        UNIT_TEST(workers_agree_with_the_models),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

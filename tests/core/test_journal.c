@@ -1,10 +1,6 @@
 /* The journal gives back what was overwritten, from memory and from its file. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "unit.h"
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -104,10 +100,10 @@ static void a_full_disk_leaves_the_rest_in_memory(void **state) {
 
 int main(void) {
     rush_journal_file_opener = open_file;
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_scatter_saves_each_index_once),
-        cmocka_unit_test(a_long_journal_waits_in_a_file),
-        cmocka_unit_test(a_full_disk_leaves_the_rest_in_memory),
+    const unit_test tests[] = {
+        UNIT_TEST(a_scatter_saves_each_index_once),
+        UNIT_TEST(a_long_journal_waits_in_a_file),
+        UNIT_TEST(a_full_disk_leaves_the_rest_in_memory),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -194,13 +194,13 @@ static void instances_on_other_threads_are_independent(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_built_graph_loops_and_branches),
-        cmocka_unit_test(a_builder_reports_its_first_mistake),
-        cmocka_unit_test(a_call_that_does_not_fit_names_what_is_wrong),
-        cmocka_unit_test(an_input_in_another_layout_is_read_and_written_all_the_same),
-        cmocka_unit_test(results_feed_the_next_run_and_outlast_one_that_fails),
-        cmocka_unit_test(the_options_bound_what_a_run_may_take),
-        cmocka_unit_test(instances_on_other_threads_are_independent)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {
+        UNIT_TEST(a_built_graph_loops_and_branches),
+        UNIT_TEST(a_builder_reports_its_first_mistake),
+        UNIT_TEST(a_call_that_does_not_fit_names_what_is_wrong),
+        UNIT_TEST(an_input_in_another_layout_is_read_and_written_all_the_same),
+        UNIT_TEST(results_feed_the_next_run_and_outlast_one_that_fails),
+        UNIT_TEST(the_options_bound_what_a_run_may_take),
+        UNIT_TEST(instances_on_other_threads_are_independent)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

@@ -107,8 +107,7 @@ static void writing_to_a_result_does_not_reach_a_folded_constant(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_graph_becomes_what_it_says),
-        cmocka_unit_test(writing_to_a_result_does_not_reach_a_folded_constant)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {UNIT_TEST(each_graph_becomes_what_it_says),
+                               UNIT_TEST(writing_to_a_result_does_not_reach_a_folded_constant)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

@@ -1,10 +1,6 @@
 /* The pool of temporary memory: its values never meet, and it keeps to its budget. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "unit.h"
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -88,11 +84,11 @@ static void too_much_is_refused(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test_teardown(values_keep_their_bytes_whatever_becomes_of_others, empty_pool),
-        cmocka_unit_test_teardown(smaller_values_share_the_bytes_of_a_dead_one, empty_pool),
-        cmocka_unit_test_teardown(a_cache_leaves_less_room_even_beside_a_live_value, empty_pool),
-        cmocka_unit_test_teardown(too_much_is_refused, empty_pool),
+    const unit_test tests[] = {
+        UNIT_TEST_WITH(values_keep_their_bytes_whatever_becomes_of_others, NULL, empty_pool),
+        UNIT_TEST_WITH(smaller_values_share_the_bytes_of_a_dead_one, NULL, empty_pool),
+        UNIT_TEST_WITH(a_cache_leaves_less_room_even_beside_a_live_value, NULL, empty_pool),
+        UNIT_TEST_WITH(too_much_is_refused, NULL, empty_pool),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

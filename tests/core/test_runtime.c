@@ -139,12 +139,12 @@ static void a_size_may_come_from_the_data(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {TEST_BOTH(an_open_exit_is_undone_until_its_side_is_recorded),
-                                       REFERENCE_TEST(known_and_inconsistent_paths_change_nothing),
-                                       TEST_BOTH(a_failed_check_is_undone),
-                                       TEST_BOTH(a_failed_number_is_undone),
-                                       TEST_BOTH(running_out_of_memory_is_undone),
-                                       TEST_BOTH(a_host_call_that_fails_or_surprises_is_undone),
-                                       TEST_BOTH(a_size_may_come_from_the_data)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {TEST_BOTH(an_open_exit_is_undone_until_its_side_is_recorded),
+                               REFERENCE_TEST(known_and_inconsistent_paths_change_nothing),
+                               TEST_BOTH(a_failed_check_is_undone),
+                               TEST_BOTH(a_failed_number_is_undone),
+                               TEST_BOTH(running_out_of_memory_is_undone),
+                               TEST_BOTH(a_host_call_that_fails_or_surprises_is_undone),
+                               TEST_BOTH(a_size_may_come_from_the_data)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

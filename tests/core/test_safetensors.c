@@ -1,11 +1,8 @@
 /* The weights format: what is written reads back, and every malformed file names its fault. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "support/text.h"
 #include "weights/safetensors.h"
@@ -155,11 +152,11 @@ static void what_could_not_be_read_is_not_written(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(what_is_written_reads_back),
-                                       cmocka_unit_test(every_truncation_is_refused),
-                                       cmocka_unit_test(any_json_spelling_is_read),
-                                       cmocka_unit_test(malformed_files_name_their_fault),
-                                       cmocka_unit_test(limits_are_kept),
-                                       cmocka_unit_test(what_could_not_be_read_is_not_written)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    const unit_test tests[] = {UNIT_TEST(what_is_written_reads_back),
+                               UNIT_TEST(every_truncation_is_refused),
+                               UNIT_TEST(any_json_spelling_is_read),
+                               UNIT_TEST(malformed_files_name_their_fault),
+                               UNIT_TEST(limits_are_kept),
+                               UNIT_TEST(what_could_not_be_read_is_not_written)};
+    return RUN_TESTS(tests, NULL, NULL);
 }

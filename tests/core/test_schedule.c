@@ -136,15 +136,14 @@ static void repeated_layers_share_their_memory(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        NATIVE_TEST(a_chain_with_views_and_broadcasts_is_one_kernel),
-        NATIVE_TEST(costly_work_is_not_repeated_by_a_broadcast),
-        NATIVE_TEST(siblings_share_a_kernel),
-        NATIVE_TEST(a_reduction_takes_in_its_producer),
-        NATIVE_TEST(softmax_passes_over_its_rows_once),
-        NATIVE_TEST(a_check_rides_in_its_kernel),
-        NATIVE_TEST(an_update_works_in_the_inputs_memory),
-        TEST_BOTH(an_update_that_reads_its_neighbours_sees_the_old_values),
-        TEST_BOTH(repeated_layers_share_their_memory)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {NATIVE_TEST(a_chain_with_views_and_broadcasts_is_one_kernel),
+                               NATIVE_TEST(costly_work_is_not_repeated_by_a_broadcast),
+                               NATIVE_TEST(siblings_share_a_kernel),
+                               NATIVE_TEST(a_reduction_takes_in_its_producer),
+                               NATIVE_TEST(softmax_passes_over_its_rows_once),
+                               NATIVE_TEST(a_check_rides_in_its_kernel),
+                               NATIVE_TEST(an_update_works_in_the_inputs_memory),
+                               TEST_BOTH(an_update_that_reads_its_neighbours_sees_the_old_values),
+                               TEST_BOTH(repeated_layers_share_their_memory)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

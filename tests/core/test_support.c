@@ -1,10 +1,6 @@
 /* Spans, arenas, and what happens when an allocation fails. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "support/spans.h"
 #include "support/table.h"
@@ -93,10 +89,10 @@ __attribute__((visibility("default"))) const char *__asan_default_options(void) 
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(spans_find_every_overlap_and_no_other),
-        cmocka_unit_test(an_arena_frees_only_large_pieces_early),
-        cmocka_unit_test(a_trial_that_runs_out_is_abandoned),
+    const unit_test tests[] = {
+        UNIT_TEST(spans_find_every_overlap_and_no_other),
+        UNIT_TEST(an_arena_frees_only_large_pieces_early),
+        UNIT_TEST(a_trial_that_runs_out_is_abandoned),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

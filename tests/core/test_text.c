@@ -259,16 +259,16 @@ static void version_1_with_host_calls_is_read_but_not_run(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_mistake_gets_its_line_column_and_cause),
-        cmocka_unit_test(other_files_and_later_versions_are_named_as_such),
-        cmocka_unit_test(a_file_reads_alike_however_it_was_saved),
-        cmocka_unit_test(input_past_a_limit_is_refused),
-        cmocka_unit_test(long_and_shared_expressions_keep_their_size),
-        cmocka_unit_test(expressions_print_in_one_order_with_the_brackets_they_need),
-        cmocka_unit_test(constants_keep_every_bit),
-        cmocka_unit_test(what_depends_on_a_run_s_numbers_is_tested_by_that_run),
-        cmocka_unit_test(version_1_still_computes_the_same),
-        cmocka_unit_test(version_1_with_host_calls_is_read_but_not_run)};
-    return cmocka_run_group_tests(tests, make_cache, remove_cache);
+    const unit_test tests[] = {
+        UNIT_TEST(each_mistake_gets_its_line_column_and_cause),
+        UNIT_TEST(other_files_and_later_versions_are_named_as_such),
+        UNIT_TEST(a_file_reads_alike_however_it_was_saved),
+        UNIT_TEST(input_past_a_limit_is_refused),
+        UNIT_TEST(long_and_shared_expressions_keep_their_size),
+        UNIT_TEST(expressions_print_in_one_order_with_the_brackets_they_need),
+        UNIT_TEST(constants_keep_every_bit),
+        UNIT_TEST(what_depends_on_a_run_s_numbers_is_tested_by_that_run),
+        UNIT_TEST(version_1_still_computes_the_same),
+        UNIT_TEST(version_1_with_host_calls_is_read_but_not_run)};
+    return RUN_TESTS(tests, make_cache, remove_cache);
 }

@@ -59,7 +59,7 @@ static inline void each_file(const char *pattern, void (*visit)(const char *path
     glob_t found;
     assert_int_equal(glob(pattern, 0, NULL, &found), 0);
     for (size_t k = 0; k < found.gl_pathc; k++) {
-        print_message("%s\n", strrchr(found.gl_pathv[k], '/') + 1);
+        printf("%s\n", strrchr(found.gl_pathv[k], '/') + 1);
         visit(found.gl_pathv[k]);
     }
     globfree(&found);

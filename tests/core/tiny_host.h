@@ -2,12 +2,7 @@
 #ifndef TESTS_CORE_TINY_HOST_H
 #define TESTS_CORE_TINY_HOST_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "unit.h"
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -105,8 +100,8 @@ static inline int tear_down(void **state) {
     return 0;
 }
 
-#define NATIVE_TEST(test) {#test " (native)", test, set_up_native, tear_down, NULL}
-#define REFERENCE_TEST(test) cmocka_unit_test_setup_teardown(test, set_up_reference, tear_down)
+#define NATIVE_TEST(test) {#test " (native)", test, set_up_native, tear_down}
+#define REFERENCE_TEST(test) UNIT_TEST_WITH(test, set_up_reference, tear_down)
 #define TEST_BOTH(test) REFERENCE_TEST(test), NATIVE_TEST(test)
 
 static inline int make_cache(void **state) {

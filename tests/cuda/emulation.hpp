@@ -60,4 +60,5 @@ ROUNDED(add, +) ROUNDED(sub, -) ROUNDED(mul, *) ROUNDED(div, /)
 #define __fma_rn __builtin_fma
 #define __sinf sinf
 #define __cosf cosf
+#define __logf logf
 #endif

@@ -4,13 +4,15 @@ Rushlight itself is not told: it finds the driver's double where it would find t
 """
 
 import ctypes
+import importlib
 import os
 import subprocess
 import sys
-import types
+import sysconfig
 from pathlib import Path
 
 import eager_draws
+import eager_libraries
 import torch
 
 HERE = Path(__file__).parent
@@ -36,6 +38,9 @@ def build(folder):
             *(f"-I{sys.prefix}/include", f"-L{sys.prefix}/lib"),  # where conda has them
             *("-ltorch_cpu", "-lc10", f"-Wl,-rpath,{home}/lib"),
         ],
+        "pretend_bindings.so": [
+            *("pretend_bindings.cpp", f"-I{home}/include", f"-I{sysconfig.get_path('include')}")
+        ],
     }
     common = ["c++", "-std=c++20", "-w", "-shared", "-fPIC"]
     compilers = [
@@ -48,7 +53,9 @@ def build(folder):
         "DOUBLE_FOLDER": folder,
         "DOUBLE_EMULATION": HERE / "emulation.hpp",
         "LD_LIBRARY_PATH": folder,
-        "PYTHONPATH": os.pathsep.join([str(HERE), *filter(None, [os.getenv("PYTHONPATH")])]),
+        "PYTHONPATH": os.pathsep.join(
+            [str(HERE), str(folder), *filter(None, [os.getenv("PYTHONPATH")])]
+        ),
     }
 
 
@@ -56,19 +63,14 @@ def pytest_configure():
     global driver, devices
     driver = ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     driver.double_last_stream.restype = ctypes.c_size_t
-    devices = ctypes.CDLL("pretend_torch.so")
+    devices = ctypes.CDLL("pretend_torch.so", ctypes.RTLD_GLOBAL)
 
     torch.version.cuda = VERSION
-    torch._C._cuda_getDevice = lambda: devices.pretend_current_device()
-    torch._C._cuda_setDevice = lambda index: devices.pretend_set_device(index)
+    vars(torch._C).pop("_cuda_isCurrentStreamCapturing", None)  # a class that only raises
+    importlib.import_module("pretend_bindings").extend(torch._C, torch.cuda)
+    torch.cuda.graphs._cuda_isCurrentStreamCapturing = torch._C._cuda_isCurrentStreamCapturing
     torch._C._cuda_getCurrentRawStream = lambda index: stream
     torch.cuda._initialized = True
-    torch.cuda.is_available = lambda: True
-    torch.cuda.is_bf16_supported = lambda *_, **__: True
-    torch.cuda.device_count = torch.cuda.random.device_count = lambda: 2
-    torch.cuda.get_device_properties = lambda: types.SimpleNamespace(
-        multi_processor_count=2, max_threads_per_multi_processor=768
-    )
-    torch.cuda.is_current_stream_capturing = lambda: False
     torch.cuda.default_generators = tuple(torch.Generator(f"cuda:{index}") for index in range(2))
     eager_draws.register()
+    eager_libraries.register()

@@ -251,6 +251,11 @@ struct Hooks : at::CUDAHooksInterface {
     bool isBuilt() const override { return true; }
     bool isAvailable() const override { return true; }
     bool hasCUDA() const override { return true; }
+    bool compiledWithCuDNN() const override { return true; }
+    bool hasCuDNN() const override { return true; }
+    long versionCuDNN() const override { return 92000; }
+    long versionRuntimeCuDNN() const override { return versionCuDNN(); }
+    double batchnormMinEpsilonCuDNN() const override { return 0; }
     bool hasPrimaryContext(DeviceIndex) const override { return true; }
     DeviceIndex deviceCount() const override { return 2; }
     DeviceIndex getCurrentDevice() const override { return current_index; }

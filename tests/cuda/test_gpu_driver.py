@@ -294,10 +294,7 @@ def gathered(x, means, scales, mean, variance, momentum, eps, counts):
 
 # For each operator: a kernel with the CPU's arithmetic, and its arguments for x and the statistics.
 UNDECLARED_WRITERS = {
-    "cudnn_batch_norm": (
-        lambda *args: (*with_own_statistics(*args), args[0].new_empty(0, dtype=torch.uint8)),
-        lambda x, *running: (x, x[0], x[1], *running, True, 0.5, 1e-5),
-    ),
+    "cudnn_batch_norm": (None, lambda x, *running: (x, x[0], x[1], *running, True, 0.5, 1e-5)),
     "miopen_batch_norm": (
         with_own_statistics,
         lambda x, *running: (x, x[0], x[1], *running, True, 0.5, 1e-5),
@@ -323,21 +320,9 @@ def test_statistics_that_no_schema_declares_are_updated_once(name):
     compiled = rushlight.compile(step, fullgraph=True)
     ours, eagers = ([torch.zeros(3).cuda(), torch.ones(3).cuda()] for _ in range(2))
     library = torch.library.Library("aten", "IMPL")  # its kernels go when it does
-    library.impl(name, kernel, "CUDA")
+    if kernel:
+        library.impl(name, kernel, "CUDA")
     for call in range(3):
         x = (ramp(4, 3) + call).cuda()
         found, expected = [*compiled(x, *ours), *ours], [*step(x, *eagers), *eagers]
         assert [t.tolist() for t in found] == [t.tolist() for t in expected]
-
-
-def test_an_rnn_whose_dropout_is_cudnns_runs_as_python(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "is_acceptable", lambda tensor: tensor.is_cuda)
-    weights = [ramp(2, 2).cuda() / 8] * 4
-
-    def run(x, training):
-        return torch.rnn_tanh(x, x * 0, weights, False, 2, 0.5, training, False, False)
-
-    compiled = rushlight.compile(run, fullgraph=True)
-    compiled(ramp(2, 1, 2).cuda(), False)
-    with pytest.raises(rushlight.CaptureError, match="cuDNN"):
-        compiled(ramp(2, 1, 2).cuda(), True)

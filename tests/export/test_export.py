@@ -347,3 +347,19 @@ def test_an_earlier_export_is_replaced(tmp_path):
         rushlight.export(lambda x: x + 1, [(torch.ones(size),)], tmp_path, name="f")
     saved = safetensors.torch.load_file(tmp_path / "f_example.safetensors")
     assert saved["0/given/x"].shape == (4,)
+
+
+def test_the_next_export_removes_what_a_killed_one_has_left(tmp_path):
+    def export():
+        rushlight.export(lambda x: x + 1, [(torch.ones(3),)], tmp_path, name="f")
+
+    if not (child := os.fork()):
+        os.replace = lambda *_: os._exit(0)
+        torch.set_num_threads(1)
+        export()
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert [path.name[:11] for path in tmp_path.iterdir()] == [".rushlight-"]
+    (tmp_path / ".rushlight-notes").mkdir()
+    export()
+    assert [path.name for path in tmp_path.glob(".*")] == [".rushlight-notes"]

@@ -24,6 +24,7 @@ from rushlight.bench import (
     speedup_experiment,
 )
 from rushlight.bench._engines import build
+from rushlight.bench._files import read_speedups
 from rushlight.bench._settings import Settings
 from rushlight.bench._worker import run_here
 
@@ -359,3 +360,17 @@ def test_both_engines_take_the_same_steps_of_a_job(tmp_path: Path) -> None:
 def test_the_built_in_jobs_run(job: _workloads.Workload) -> None:
     step = job.build(rushlight.compile(backend="reference"))
     assert all(step() is not None for _ in range(3))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffdev,name,speedup\r\ncpu,a.b,1.5\r\n",
+        "\ndev;name;speedup\n\ncpu;a.b;1,5\n;;\n",
+        '"dev"\t"name"\t"speedup"\r\n"cpu"\t"a.b"\t1.5\r\n',
+        'dev,name,speedup\ncpu,a.b,"1,5"\n',
+    ],
+)
+def test_a_baseline_that_a_spreadsheet_has_saved(text: str, tmp_path: Path) -> None:
+    (tmp_path / "saved.csv").write_bytes(text.encode())
+    assert read_speedups(tmp_path / "saved.csv") == {"a.b": 1.5}

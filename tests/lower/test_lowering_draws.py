@@ -1,10 +1,13 @@
 """Random operators take eager's words in eager's order, and leave its generator state."""
 
+import os
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from against_eager import FLOATS, INF, INTEGERS, NAN, check, close, randn
+from helpers import run_python
 
 LAYOUTS = {
     "small": lambda dtype: torch.ones(3, 5, dtype=dtype),
@@ -120,3 +123,9 @@ def test_parameters_stay_symbolic_and_are_checked(method):
     assert check(function, *valid, compare=close, dynamic=True).recordings <= 2
     invalid = [(torch.ones(20), parameter) for parameter in (-0.5, NAN)]
     check(function, *valid, *invalid, compare=close, errors=2, dynamic=True)
+
+
+@pytest.mark.skipif("ATEN_CPU_CAPABILITY" in os.environ, reason="this is that run")
+def test_all_of_these_hold_on_pytorchs_portable_kernels():
+    """Which are what aarch64 draws with."""
+    assert "passed" in run_python("-m", "pytest", "-qx", __file__, ATEN_CPU_CAPABILITY="default")

@@ -465,3 +465,34 @@ def test_a_bound_method_keeps_its_object_when_an_argument_was_that_object_once(c
 
     for items in (log, other, log):
         yield step(torch.ones(2), items), log, other
+
+
+class Knob:
+    def __init__(self, level):
+        self.level = level
+
+
+def turn(knob, level):
+    knob.level = level
+
+
+CHANGES = {
+    "by a specialized store": turn,
+    "by setattr": lambda knob, level: setattr(knob, "level", level),
+    "through the dict": lambda knob, level: vars(knob).update(level=level),
+    "by another dict": lambda knob, level: setattr(knob, "__dict__", {"level": level}),
+    "by clearing": lambda knob, level: (vars(knob).clear(), turn(knob, level)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@same_as_eager
+def test_the_guard_cache_sees_each_way_to_change_an_attribute(compile, change):
+    for level in range(200):
+        turn(Knob(0), level)
+    knob = Knob("low")
+    read = compile(lambda: len(knob.level))
+    for level in ("lower", "lowest", "l"):
+        yield [read() for _ in range(40)]
+        CHANGES[change](knob, level)
+    yield read()

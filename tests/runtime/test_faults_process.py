@@ -322,6 +322,20 @@ def test_ctrl_c_during_a_compile(tmp_path, monkeypatch):
     in_child(work)
 
 
+def test_a_sigint_to_python_alone_does_not_wait_for_the_compiler(tmp_path, monkeypatch):
+    script = tmp_path / "cc"
+    script.write_text(f"#!/bin/sh\nkill -INT $PPID\nexec sleep {2 * HANGS_AFTER_SECONDS}\n")
+    script.chmod(stat.S_IRWXU)
+    monkeypatch.setenv("CC", str(script))
+
+    def work():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            rushlight.compile(counting_step)(new_counter(), torch.ones(4))
+
+    in_child(work)
+
+
 @pytest.mark.parametrize("kind", ["trace", "profile"])
 def test_an_installed_hook_is_kept(kind):
     install, installed = getattr(sys, f"set{kind}"), getattr(sys, f"get{kind}")

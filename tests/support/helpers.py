@@ -26,6 +26,7 @@ class Snapshot:
 
     def __init__(self, value):
         self.rows, self.objects, self.storages = [], {}, {}
+        self.tensor_spans, self.array_spans = [], []
         self.add("value", value)
         self.rows.append(("torch's generator", torch.get_rng_state()))
         self.rows.append(("Python's generator", random.getstate()))
@@ -55,6 +56,12 @@ class Snapshot:
             owner = self.storages.setdefault(tensor.untyped_storage().data_ptr(), path)
             strides = [step for step, n in zip(tensor.stride(), tensor.shape, strict=True) if n > 1]
             self.rows.append((f"{path}'s memory", (owner, tensor.storage_offset(), strides)))
+            last = sum(
+                step * (n - 1) for step, n in zip(tensor.stride(), tensor.shape, strict=True)
+            )
+            span = path, tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+            self.add_span(*span, self.array_spans)
+            self.tensor_spans.append(span)
         self.rows.append((path, tensor.detach().clone()))
         if tensor.is_leaf and tensor.requires_grad:
             self.add(f"{path}.grad", tensor.grad)
@@ -62,16 +69,20 @@ class Snapshot:
     def add_array(self, path, array):
         flags = array.flags.writeable, array.dtype.str
         self.rows.append((path, (array.shape, flags)))
-        root = array
-        while isinstance(root.base, np.ndarray):
-            root = root.base
-        is_tensor = isinstance(root.base, torch.Tensor)
-        start = root.base.untyped_storage().data_ptr() if is_tensor else root.ctypes.data
+        strides = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
         if array.size:
-            strides = [step for step, n in zip(array.strides, array.shape, strict=True) if n > 1]
-            memory = self.storages.setdefault(start, path), array.ctypes.data - start, strides
-            self.rows.append((f"{path}'s memory", memory))
+            start, end = np.lib.array_utils.byte_bounds(array)
+            self.rows.append((f"{path}'s strides", strides))
+            self.add_span(path, start, end, [*self.tensor_spans, *self.array_spans])
+            self.array_spans.append((path, start, end))
         self.rows += self.contents(path, array)
+
+    def add_span(self, path, start, end, others):
+        """An array and a tensor have no storage in common, even where they overlap."""
+        overlaps = [
+            (other, start - low) for other, low, high in others if low < end and start < high
+        ]
+        self.rows.append((f"{path}'s overlaps", overlaps))
 
     @staticmethod
     def contents(path, array):

@@ -52,6 +52,13 @@ def _with_own_storage(tensor: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(_core.new_array(tensor, tensor))
 
 
+def _in_storage_of(base: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
+    if view.dtype is not base.dtype or not view.numel():
+        return view
+    offset = (view.data_ptr() - base.data_ptr()) // view.element_size()
+    return base.as_strided(view.shape, view.stride(), offset)
+
+
 def _remade(tensor: torch.Tensor, inference: bool) -> torch.Tensor:
     """The same memory in a tensor that is made inside or outside inference mode."""
     with torch.inference_mode(inference):
@@ -443,8 +450,13 @@ def substitute_without_history(
         return False
     elif tensor.is_inference() != session.outer_inference:
         substitutes[id(tensor)] = Deferred(_remade, (tensor, tensor.is_inference()))
-    elif id(tensor) in session.array_views and not tensor.requires_grad:
-        substitutes[id(tensor)] = Deferred(_with_own_storage, (tensor,))
+    elif tensor.requires_grad:
+        return False
+    elif id(tensor) in session.array_views:
+        substitutes.setdefault(id(tensor), Deferred(_with_own_storage, (tensor,)))
+    elif id(base := _private.base_of(tensor)) in session.array_views:
+        own = substitutes.setdefault(id(base), Deferred(_with_own_storage, (base,)))
+        substitutes[id(tensor)] = Deferred(_in_storage_of, (own, tensor))
     else:
         return False
     return True
@@ -487,6 +499,7 @@ def _set_gradient(tensor: torch.Tensor, gradient: torch.Tensor) -> None:
 # What the calls above come to where there is no autograd, as in exported C.
 WITHOUT_AUTOGRAD: dict[Any, Callable[..., Any]] = {
     _with_own_storage: lambda tensor: tensor,
+    _in_storage_of: lambda _, view: view,
     _remade: lambda tensor, _: tensor,
     _view_of: lambda _, view: view,
     _writable: lambda view: view,

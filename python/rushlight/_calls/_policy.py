@@ -14,7 +14,7 @@ import torch
 
 from rushlight import _core, _numpy
 from rushlight._autograd import _gradients
-from rushlight._calls import _allowed, _objects, _text, _transforms
+from rushlight._calls import _allowed, _introspection, _objects, _text, _transforms
 from rushlight._calls import _replacements as use
 from rushlight._calls._allowed import Answer, T
 from rushlight._core import Attention
@@ -132,6 +132,8 @@ _FIND_IMPLEMENTATION = functools.singledispatch(print).dispatch.__code__
 def _treat_function(function: Any) -> Answer:
     if answer := _allowed.python_replacements().get(id(function)):
         return answer
+    if function.__name__ == "set_trace":  # any debugger's
+        return T.FOLLOWED, _introspection.in_its_frame(function)
     if function.__code__ is _FIND_IMPLEMENTATION:
         return T.FOLLOWED, functools.partial(use.find_implementation, function)
     behind = _private.behind_dynamo_wrapper(function)

@@ -244,6 +244,24 @@ def seed_torch(seed: Any) -> torch.Generator:
     return generator
 
 
+def seed_gpus(only_current: bool) -> Function:
+    def replacement(seed: Any) -> None:
+        recording = current().recording
+        if not recording.probe(None, torch.cuda.is_initialized):
+            recording.ask_for_python("it seeds a GPU that has not been used yet")
+        generators = recording.hold(torch.cuda.default_generators)
+        chosen = (
+            [recording.probe(None, torch.cuda.current_device)]
+            if only_current
+            else range(len(generators))
+        )
+        for index in chosen:
+            generator = recording.probe(None, operator.getitem, generators, index)
+            call_undoable(torch.Generator.manual_seed, (generator, to_int(seed)), generator)
+
+    return replacement
+
+
 def check_not_capturing(_optimizer: Any) -> None:
     """An optimizer's own check goes through a stream, which no guard can read."""
     recording = current().recording

@@ -17,7 +17,7 @@ from typing import Any
 from rushlight import _core
 from rushlight._capture import Options
 from rushlight._core import Exit, Status
-from rushlight._driver import _budget, _logs, _optimize, _segments, _switches
+from rushlight._driver import _budget, _logs, _optimize, _segments, _switches, _toolchain
 from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
 from rushlight._driver._regions import Regions, Stack
@@ -42,7 +42,6 @@ MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do 
 
 Miss = tuple[int, Any, Any]
 every_capture: WeakTable[Capture, None] = WeakTable()
-_compiler_failures: set[str] = set()  # that have been warned of
 
 
 def reset() -> None:
@@ -440,6 +439,8 @@ class Capture(_core.Capture):
         status, message, runs = recording.plan()
         self.compiler_runs += runs
         if not status:
+            if runs:
+                _toolchain.review_cache()
             self.recordings += 1
             if variant not in self.variants:
                 self.variants.append(variant)
@@ -452,15 +453,7 @@ class Capture(_core.Capture):
         if status != Status.NO_COMPILER:
             raise Refusal(f"Rushlight built a faulty graph, which is a bug: {message}")
         self.compiler_failed = True
-        if message in _compiler_failures:
-            return False
-        _compiler_failures.add(message)
-        warnings.warn(
-            f"Rushlight runs PyTorch's operators instead of native kernels: {message}. "
-            "Install GCC or Clang, or name one in CC.",
-            FallbackWarning,
-            stacklevel=7,
-        )
+        _toolchain.report_compiler(message)
         return False
 
     def _describe(self, place: tuple[str, int], reason: str) -> str:

@@ -363,6 +363,9 @@ _NEXT: dict[int, Callable[[Driver, Outcome], State]] = {
     Exit.PLANNED: Driver._planned,
     Exit.UNCHANGED: Driver._unchanged,
 }
+# The exits that can end a call without a program. docs/list_warnings.py explains each.
+ENDS_IN_PYTHON = [exit for exit in Exit if exit not in _NEXT and exit != Exit.DONE][::-1]
+ENDS_IN_PYTHON.append(Exit.DISTURBED)
 
 
 class RecordingDriver(Driver):

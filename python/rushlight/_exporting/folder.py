@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import json
 import os
 import re
+import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 _OPENING = re.compile(rb"/\* .*, exported by Rushlight \d")
+_STAGING = ".rushlight-"
 _LONGEST_OPENING = 4096
 _LONGEST_HEADER = 100_000_000  # that the safetensors format allows
 
@@ -43,6 +47,20 @@ def _check_replaceable(path: Path) -> None:
         )
 
 
+@contextlib.contextmanager
+def _cleared(directory: Path) -> Iterator[None]:
+    """Exports to one folder take turns, so any staging folder there is that of a killed one."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # where the file system has no such locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            for staging in directory.glob(_STAGING + "[a-z0-9_]" * 8):
+                shutil.rmtree(staging, ignore_errors=True)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def write_files(directory: Path, files: dict[str, bytes]) -> None:
     """The earlier files are replaced only once all the new ones are on the folder's disk."""
     for name in files:
@@ -50,7 +68,10 @@ def write_files(directory: Path, files: dict[str, bytes]) -> None:
     missing = [folder for folder in (directory, *directory.parents) if not folder.exists()]
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".rushlight-", dir=directory) as staging:
+        with (
+            _cleared(directory),
+            tempfile.TemporaryDirectory(prefix=_STAGING, dir=directory) as staging,
+        ):
             for name, contents in files.items():
                 Path(staging, name).write_bytes(contents)
             for name in files:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import platform
 import shutil
-import stat
 import subprocess
 import time
 import warnings
@@ -16,6 +15,7 @@ from rushlight import _core
 from rushlight._api import compile, stats
 from rushlight._core import Quirk
 from rushlight._driver._switches import disabled_by
+from rushlight._driver._toolchain import cache_problem, compiler_advice
 from rushlight._errors import CaptureError, FallbackWarning
 from rushlight._record._startup import probe_quirks, start
 from rushlight._report._graph import aligned
@@ -33,7 +33,8 @@ Finding = tuple[str, str]  # ok, note or FAIL, and the words
 def _compiler(command: str) -> Finding:
     words = [command] if os.access(command, os.X_OK) else command.split()
     if not shutil.which(words[0]):
-        return "FAIL", f"{command!r} is not there; install GCC or Clang, or name one in CC"
+        return "FAIL", f"{command!r} is not there. {compiler_advice()}"
+    words += ["cc"] * (os.path.basename(command) == "zig")
     try:
         done = subprocess.run(
             [*words, "--version"], capture_output=True, text=True, errors="replace", timeout=30
@@ -46,16 +47,12 @@ def _compiler(command: str) -> Finding:
 
 
 def _cache(folder: str) -> Finding:
-    lost = "so each process compiles its kernels again"
-    try:
-        about = os.stat(folder)
-    except OSError as error:
-        return "note", f"{folder or 'no folder is set'}: {error.strerror}, {lost}"
-    if about.st_uid != os.geteuid() or about.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-        return "note", f"others may write to {folder}, {lost}"
-    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-        return "note", f"{folder} cannot be written, {lost}"
-    return "ok", folder
+    problem = cache_problem()
+    return (
+        ("note", f"{problem}, so each process compiles its kernels again")
+        if problem
+        else ("ok", folder)
+    )
 
 
 def _trial(device: str) -> Finding:
@@ -67,6 +64,7 @@ def _trial(device: str) -> Finding:
     compiled, x = compile(noisy_norm, fullgraph=True), torch.linspace(0, 1, 100, device=device)
     began = time.perf_counter()
     with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         warnings.simplefilter("error", FallbackWarning)
         try:
             got = compiled(x, torch.Generator(device).manual_seed(1))
@@ -81,6 +79,7 @@ def _trial(device: str) -> Finding:
 
 
 def doctor() -> int:
+    trial = _trial("cpu")  # which chooses the compiler
     command, isa, folder = _core.toolchain()
     versions = f"PyTorch {torch.__version__}, Python {platform.python_version()}"
     problem, quirks = start(), probe_quirks()
@@ -94,7 +93,7 @@ def doctor() -> int:
     for quirk, name in _PROBES.items():
         unusual = "note", "differs in this PyTorch, which keeps the operators that depend on it"
         findings[f"probe: {name}"] = unusual if quirk in quirks else ("ok", "as expected")
-    findings["trial"] = _trial("cpu")
+    findings["trial"] = trial
     if torch.cuda.is_available():
         findings["trial on CUDA"] = _trial("cuda")
     findings["cache"] = _cache(folder)

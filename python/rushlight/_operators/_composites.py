@@ -16,7 +16,7 @@ from rushlight._operators._opaque import call_opaque, needs_gradients
 from rushlight._operators._tensor_calls import Handler, to_list
 from rushlight._torch import _private
 from rushlight._trace._session import Session
-from rushlight._trace._tensors import SymbolicTensor
+from rushlight._trace._tensors import SymbolicTensor, real
 
 ROUTES: dict[str, Handler] = {}
 
@@ -86,9 +86,23 @@ def _pad_sequence(session: Session, func: Handler, /, *args: Any, **kwargs: Any)
     return func(*args, **kwargs)
 
 
+def _is_cudnns(x: torch.Tensor) -> bool:
+    with _private.modes_set_aside():
+        return x.is_cuda and torch.cudnn_is_acceptable(real(x))
+
+
 @_routes("lstm gru rnn_tanh rnn_relu")
 def _recur(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     """A packed sequence adds its batch sizes, which moves the weights to fourth place."""
+    x = args[0] if args else kwargs.get("input", kwargs.get("data"))
+    if isinstance(x, torch.Tensor) and session.recording.unrecorded(_is_cudnns, x):
+        # cuDNN keeps the state of its dropout, and a reserve for its backward, out of sight.
+        trains = (
+            kwargs.get("train", True) if kwargs else args[6 + isinstance(args[3], list | tuple)]
+        )
+        if trains or needs_gradients(args, kwargs):
+            session.recording.ask_for_python("it trains an RNN of cuDNN's")
+        return call_opaque(session, func, args, kwargs)
     if len(args) == 9 and isinstance(args[3], list | tuple):
         return call_opaque(session, func, args, kwargs, draws=bool(args[7] and args[6] > 0))
     if kwargs:

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rushlight._core import Trait
-from rushlight._operators import _autocast, _cudnn, _operator_warnings
+from rushlight._operators import _autocast, _operator_warnings
 from rushlight._operators._composites import ROUTES, call_whole
 from rushlight._operators._schemas import Operator, describe, describe_call, is_visible
 from rushlight._operators._tensor_calls import (
@@ -221,8 +221,6 @@ class FunctionMode(TorchFunctionMode):
             )
         if name.endswith("_") and not name.endswith("__") and args:
             recording.use_identity(args[0])
-        if name in _cudnn.RECURRENT:
-            _cudnn.vet_recurrent(session, args, kwargs)
         if name not in UNTOUCHED:
             args = [_with_standins(session, arg) for arg in args]
             kwargs = {key: _with_standins(session, value) for key, value in kwargs.items()}

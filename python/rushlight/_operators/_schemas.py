@@ -70,6 +70,8 @@ def describe(operator: Any) -> Operator:
         traits |= Trait.RANDOM
     if torch.Tag.dynamic_output_shape in operator.tags:
         traits |= Trait.SIZES_FOLLOW_DATA
+    if "SymInt" in str(schema).rpartition("->")[2]:
+        traits |= Trait.GIVES_SYMINTS
     refusal = _refusal(label, name, schema)
     if name in ("resize_", "resize_as_"):
         traits |= Trait.RESIZES

@@ -23,7 +23,7 @@ HANDLERS: dict[str, Handler] = {}
 
 # These ask about the tensor object itself, so a stand-in will not do.
 UNTOUCHED = frozenset(
-    "grad grad= _grad _grad= grad_fn is_leaf retains_grad output_nr requires_grad "
+    "grad grad= _grad _grad= grad_dtype grad_fn is_leaf retains_grad output_nr requires_grad "
     "requires_grad= requires_grad_ retain_grad detach_ data= dtype device "
     "_backward_hooks _backward_hooks= _post_accumulate_grad_hooks".split()
 )
@@ -32,8 +32,6 @@ UNTOUCHED = frozenset(
 LAYOUT_SENSITIVE = frozenset("contiguous reshape reshape_as flatten ravel to".split())
 
 _slice = _private.kernel_of(torch.ops.aten.slice.Tensor)
-_unsafe_view = _private.kernel_of(torch.ops.aten._unsafe_view.default)
-_MATMUL_PINS = torch.__version__ < "2.13"
 
 
 def _handles(names: str) -> Callable[[Handler], Handler]:
@@ -356,30 +354,6 @@ def _attend(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
     return result
 
 
-def _pins_products(*operands: Any) -> bool:
-    """Before PyTorch 2.13, the C++ of a batched matmul reads plain sizes."""
-    return (
-        _MATMUL_PINS
-        and any(type(x) is SymbolicTensor and x.ndim > 2 for x in operands)
-        and all(isinstance(x, torch.Tensor) and x.ndim > 1 for x in operands)
-        and not torch.is_autocast_enabled(operands[0].device.type)
-    )
-
-
-def _batched_product(left: torch.Tensor, right: torch.Tensor) -> Any:
-    *batch, rows, depth = with_own_symbols(left.shape)
-    *others, inner, columns = with_own_symbols(right.shape)
-    if not others:
-        product = left.reshape(math.prod(batch) * rows, depth).mm(right)
-    else:
-        pairs = itertools.zip_longest(batch[::-1], others[::-1], fillvalue=1)
-        batch = [a if a == b or b == 1 else b for a, b in pairs][::-1]
-        left = left.expand(*batch, rows, depth).reshape(math.prod(batch), rows, depth)
-        right = right.expand(*batch, inner, columns).reshape(math.prod(batch), inner, columns)
-        product = left.bmm(right)
-    return _unsafe_view(product, [*batch, rows, columns])
-
-
 def _squeezes_batch(session: Session, *operands: Any) -> bool:
     """PyTorch would squeeze the product in place, which pins the size of a batch under `vmap`."""
     ranks = [getattr(x, "ndim", 1) for x in operands] if session.transforms else None
@@ -390,8 +364,7 @@ def _squeezes_batch(session: Session, *operands: Any) -> bool:
 def _matmul(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> Any:
     if not kwargs and _squeezes_batch(session, *args):
         return func(args[0].unsqueeze(0), *args[1:]).squeeze(0)
-    plain = len(args) == 2 and not kwargs
-    return _batched_product(*args) if plain and _pins_products(*args) else func(*args, **kwargs)
+    return func(*args, **kwargs)
 
 
 def _widens(weight: torch.Tensor, bias: torch.Tensor) -> bool:
@@ -406,10 +379,4 @@ def _linear(session: Session, func: Handler, /, *args: Any, **kwargs: Any) -> An
         return call_opaque(session, func, args, kwargs)
     if not kwargs and _squeezes_batch(session, *args):
         return func(args[0].unsqueeze(0), *args[1:]).squeeze(0)
-    if kwargs or not _pins_products(*args[:2]) or args[1].ndim != 2:
-        return func(*args, **kwargs)
-    tensor, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-    if bias is not None and contiguity(tensor) is True:
-        return func(*args)
-    product = _batched_product(tensor, weight.t())
-    return product if bias is None else product.add_(bias)
+    return func(*args, **kwargs)

@@ -63,7 +63,9 @@ _CONSTANT_TYPES = (
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
 # What src/kernels/draw_rejection.c gives in _checksum_of_samplers.
-_SAMPLERS = 0xCBC5FCB3
+_SAMPLERS = 0xADF707CD
+# By the checksum of a block: the two ways in which src/kernels/draw.c makes normals.
+_NORMALS = {0x492CF026: Quirk(0), 0x560EFEC7: Quirk.LIBM_NORMALS}
 
 
 def _raise(error: BaseException) -> None:
@@ -185,7 +187,8 @@ def _checksum_of_samplers(generator: torch.Generator) -> int:
         torch.binomial(levels.floor(), levels.flip(0) / 70, generator),
         torch.rand(6, 4, dtype=torch.float32, generator=generator),
     )
-    return zlib.crc32(struct.pack("120f", *torch.cat(draws).flatten().tolist()))
+    wide = torch._standard_gamma(levels.double().repeat(4, 1), generator)  # shows fused products
+    return zlib.crc32(struct.pack("216d", *torch.cat([*draws, wide]).flatten().tolist()))
 
 
 def probe_quirks() -> Quirk:
@@ -199,8 +202,10 @@ def probe_quirks() -> Quirk:
     generator = torch.Generator().manual_seed(1)
     ones.bernoulli_(0.5, generator=generator).exponential_(generator=generator)
     words = struct.unpack_from("Q", bytes(generator.get_state()[16:24].tolist()))[0]
-    if words != 4 * len(ones) or torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+    if words != 4 * len(ones):
         quirks |= Quirk.OTHER_DRAWS
+    normals = ones.normal_(generator=generator.manual_seed(1)).tolist()
+    quirks |= _NORMALS.get(zlib.crc32(struct.pack("64f", *normals)), Quirk.OTHER_DRAWS)
     # Older builds fill a 16-bit float from the low bits of a word instead of rounding a float32.
     wide, narrow = (
         torch.rand(4, dtype=dtype, generator=generator.manual_seed(1))

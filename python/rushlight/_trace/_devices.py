@@ -28,6 +28,7 @@ class Notes:
         default_factory=collections.Counter
     )
     has_blanks: bool = False
+    has_halves: bool = False  # operands of 16 bits, whose rounding wider results inherit
     expected: Expected | None = None
 
 
@@ -51,7 +52,9 @@ def meet(found: torch.Tensor | torch.device) -> torch.device | None:
         device = torch.device(device.type, index)
     if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
         session.recording.refuse("it is not yet recorded, and a CUDA graph is being captured")
-    notes_of(session).operators[device] += 1
+    notes = notes_of(session)
+    notes.operators[device] += 1
+    notes.has_halves |= getattr(found, "dtype", None) in (torch.float16, torch.bfloat16)
     return device
 
 
@@ -92,7 +95,8 @@ def note_ending(values: list[Any], written: list[torch.Tensor]) -> None:
         if torch.amp.is_autocast_available(kind):
             session.recording.probe(None, torch.get_autocast_dtype, kind)
     if notes.on_gpu:
-        notes.expected = Expected(values, written, session.recording.generators(), notes.has_blanks)
+        generators = session.recording.generators()
+        notes.expected = Expected(values, written, generators, notes.has_blanks, notes.has_halves)
     elif notes.operators and notes.on_ending:
         notes.on_ending(notes.operators.most_common(1)[0][0])
 

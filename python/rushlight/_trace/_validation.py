@@ -47,10 +47,16 @@ def _as_tensor(value: Any) -> Any:
 
 class Expected:
     def __init__(
-        self, values: list[Any], written: list[torch.Tensor], generators: list[Any], blanks: bool
+        self,
+        values: list[Any],
+        written: list[torch.Tensor],
+        generators: list[Any],
+        blanks: bool,
+        halves: bool,
     ) -> None:
         """`values` are the tensors and numbers that the call hands on; None stands for any."""
         self.written, self.generators, self.blanks = written, generators, blanks
+        self.least_tolerance = _TOLERANCE[2] if halves else 0.0
         undone = {tensor.untyped_storage().data_ptr() for tensor in written}
         self.values = [
             value.detach().clone()
@@ -92,6 +98,7 @@ class Expected:
             wrong &= (want_bytes != BLANK).any(1)
         if wrong.any() and (want.is_floating_point() or want.is_complex()):
             tolerance = _TOLERANCE[size // 2 if want.is_complex() else size]
+            tolerance = tolerance and max(tolerance, self.least_tolerance)
             wide = torch.complex128 if want.is_complex() else torch.float64
             got, want = got.to(wide), want.to(wide)
             scale = max(_typical(want.abs()), floor)

@@ -91,14 +91,19 @@ def write_csv(
 
 
 def read_speedups(path: Path) -> dict[str, float]:
-    """From an earlier --output, by name."""
+    """From an earlier --output, by name. A spreadsheet may have saved it since."""
     try:
-        with path.open(newline="", encoding="utf-8") as file:
-            rows = list(csv.DictReader(file))
-        speedups = {row["name"].removeprefix("'"): float(row["speedup"]) for row in rows}
+        lines = [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+        rows = csv.DictReader(lines, delimiter=csv.Sniffer().sniff(lines[0], ",;\t").delimiter)
+        # Where a spreadsheet has a decimal comma, it saves that.
+        speedups = {
+            row["name"].removeprefix("'"): float(row["speedup"].replace(",", "."))
+            for row in rows
+            if any(row.values())
+        }
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except (KeyError, ValueError, TypeError, AttributeError, csv.Error):
+    except (LookupError, ValueError, TypeError, AttributeError, csv.Error):
         speedups = {}
     if not speedups:
         raise UsageError(f"{path} is not the --output of a --performance run")

@@ -113,15 +113,7 @@ typedef struct {
 rush_tracer rush_swap_tracer(rush_tracer tracer);
 Py_tracefunc rush_tracer_function(void); /* NULL if the thread has none */
 
-/* Numbers that change whenever the object does, or 0 if this CPython does not keep one. */
-static inline uint64_t rush_dict_version(PyObject *dict) {
-#if RUSH_PYTHON == 311
-    return ((PyDictObject *)dict)->ma_version_tag;
-#else
-    (void)dict;
-    return 0;
-#endif
-}
+/* Not 0, and changes whenever the class does; or 0 if it has none now. */
 uint64_t rush_type_version(PyTypeObject *type);
 
 bool rush_has_weak_references(PyObject *object); /* for anything but a class */

@@ -461,8 +461,9 @@ static int record_host_call(dispatch *work) {
     if (!fresh || rush_emit_host_results(&composer, &work->spec, node, fresh)) return -1;
     for (int k = 0; k < PyList_GET_SIZE(fresh); k++) {
         PyObject *leaf = PyList_GET_ITEM(fresh, k);
-        /* C++ wants plain numbers back. */
-        bool pins = rush_is_symbol(leaf) && !is_named(work, "_local_scalar_dense");
+        /* C++ most often wants plain numbers back. */
+        bool pins = rush_is_symbol(leaf) && !(work->traits & RUSH_OPERATOR_GIVES_SYMINTS) &&
+                    !is_named(work, "_local_scalar_dense");
         const rush_expr *expr = pins ? rush_expr_of(recording, leaf) : NULL;
         leaf = expr ? rush_number_object(expr->kind, rush_pin(work->trace, expr)) : Py_NewRef(leaf);
         if (replace_leaf(work, places[k], leaf)) return -1;

@@ -13,6 +13,7 @@ typedef enum {
     RUSH_OPERATOR_RESIZES = 1 << 4,
     /* A result in an operand's memory depends on layouts and numbers alone. */
     RUSH_OPERATOR_MAY_VIEW = 1 << 5,
+    RUSH_OPERATOR_GIVES_SYMINTS = 1 << 6,
 } rush_operator_trait;
 
 PyObject *rush_method_dispatch(rush_recording *recording, PyObject *arguments);

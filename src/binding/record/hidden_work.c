@@ -68,6 +68,17 @@ static void stop_tracing(void) {
     if (rush_tracer_function() == trace) Py_XDECREF(rush_swap_tracer((rush_tracer){0}).object);
 }
 
+/* A debugger that takes over would not know what to do with an event for each instruction. */
+static void make_way_for_tracer(const watch *state, PyFrameObject *innermost,
+                                const rush_instruction *next) {
+    if (next->action != RUSH_CALLS || next->operands[0] != PySys_GetObject("settrace")) return;
+    PyFrameObject *frame = (PyFrameObject *)Py_NewRef(innermost);
+    while (frame && frame != state->outside &&
+           !PyObject_SetAttr((PyObject *)frame, RUSH_NAME("f_trace_opcodes"), Py_False))
+        Py_SETREF(frame, PyFrame_GetBack(frame));
+    Py_XDECREF(frame);
+}
+
 static int report(watch *state) {
     PyObject *note = state->note;
     state->note = NULL;
@@ -91,6 +102,7 @@ static int trace(PyObject *capsule, PyFrameObject *frame, int event, PyObject *P
         rush_instruction next;
         rush_decode(frame, &next);
         if (is_work(&next)) note_stack(state, frame);
+        make_way_for_tracer(state, frame, &next);
         rush_resume(&next);
     }
     if (PyErr_Occurred()) return -1;

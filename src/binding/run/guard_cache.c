@@ -29,10 +29,12 @@ static bool watch(builder *build, int slot, rush_guard_cache_action action) {
     slot_note *note = &build->notes[slot];
     if (!note->anchored || build->guards->probes.items[slot].changes_inside) return false;
     if (note->seen[action]) return true;
-    uint64_t version = rush_seen_version(action, build->slots[slot]);
-    if (!version) return false;
+    PyObject *object = build->slots[slot];
+    PyObject *dict = action == RUSH_SEE_INSTANCE ? rush_instance_dict(object) : object;
+    const uint64_t version = rush_seen_version(action, object);
+    if (!version || (action != RUSH_SEE_CLASS && dict && !rush_watch_dict(dict))) return false;
     rely_on(build, slot);
-    add_step(build, (rush_guard_cache_step){action, slot, build->slots[slot], {version}});
+    add_step(build, (rush_guard_cache_step){action, slot, object, {version}});
     return note->seen[action] = true;
 }
 

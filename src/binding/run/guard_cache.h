@@ -3,7 +3,7 @@
 #ifndef RUSH_BINDING_RUN_GUARD_CACHE_H
 #define RUSH_BINDING_RUN_GUARD_CACHE_H
 
-#include "binding/cpython/cpython.h"
+#include "binding/cpython/dict_versions.h"
 #include "support/memory.h"
 
 typedef enum {

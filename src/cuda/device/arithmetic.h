@@ -49,6 +49,7 @@ OF_ONE(abs, fabsf, fabs)
 OF_ONE(round, rintf, rint)
 OF_ONE(rough_sin, __sinf, sin)
 OF_ONE(rough_cos, __cosf, cos)
+OF_ONE(rough_log, __logf, log)
 OF_TWO(rem, fmodf, fmod)
 /* clang-format off */
 LIBRARY_ONE(floor) LIBRARY_ONE(ceil) LIBRARY_ONE(trunc)

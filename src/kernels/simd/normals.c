@@ -18,10 +18,8 @@ void RUSH_PER_ISA(rush_estimate_normals)(double *values, const uint32_t *words, 
     const rush_unaligned_64 *from = (const rush_unaligned_64 *)words;
     rush_unaligned_64 *to = (rush_unaligned_64 *)values;
     for (int i = 0; i < pairs; i += RUSH_LANES, from += 2, to += 2) {
-        const v_i64 turns =
-            __builtin_shufflevector(from[0], from[1], RUSH_LIST_LANES(EVEN_LANE, 0));
-        const v_i64 shares =
-            __builtin_shufflevector(from[0], from[1], RUSH_LIST_LANES(ODD_LANE, 0));
+        const v_i64 turns = RUSH_SHUFFLE(from[0], from[1], RUSH_LIST_LANES(EVEN_LANE, 0));
+        const v_i64 shares = RUSH_SHUFFLE(from[0], from[1], RUSH_LIST_LANES(ODD_LANE, 0));
         const v_f64 angle = 2 * 3.141592653589793 * units_of((v_u64)turns);
         const v_f64 radius = v_sqrt_f64(-2 * v_log_f64(1 - units_of((v_u64)shares)));
         const v_i64 first = (v_i64)(radius * v_cos_f64(angle));

@@ -309,10 +309,9 @@ RUSH_INLINE v_f32 rush_look_up(const rush_table table, v_u32 piece) {
     RUSH_RETURN_BINARY(v_f32, "vpermps", piece, table);
 #elif RUSH_AVX
     typedef int eight_lanes RUSH_VECTOR(32);
-    eight_lanes pieces =
-        (eight_lanes)__builtin_shufflevector(piece, piece, 0, 1, 2, 3, -1, -1, -1, -1);
+    eight_lanes pieces = (eight_lanes)RUSH_CONCAT(piece, piece, 0, 1, 2, 3, -1, -1, -1, -1);
     rush_table found = __builtin_ia32_permvarsf256(table, pieces);
-    return __builtin_shufflevector(found, found, 0, 1, 2, 3);
+    return RUSH_HALF(found, 0, 0, 1, 2, 3);
 #else
 #define RUSH_LANE(i) table[piece[i] & 7]
     return (v_f32){RUSH_LIST_LANES(RUSH_LANE, 0)};

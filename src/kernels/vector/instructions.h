@@ -10,6 +10,28 @@
 #define RUSH_LAST_OPERAND "vm"
 #endif
 
+/* Lanes by their numbers. RUSH_SHUFFLE keeps the width, RUSH_HALF takes that half of the lanes,
+ * which it lists too, and RUSH_CONCAT lists them all. */
+#if __has_builtin(__builtin_shufflevector)
+#define RUSH_SHUFFLE __builtin_shufflevector
+#define RUSH_HALF(x, half, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#define RUSH_CONCAT __builtin_shufflevector
+#else /* GCC 11 */
+#define RUSH_SHUFFLE(a, b, ...)                                                                    \
+    __builtin_shuffle(a, b, (__typeof__(((a) == (b))[0]) RUSH_VECTOR(sizeof(a))){__VA_ARGS__})
+#define RUSH_HALVES(element, bytes)                                                                \
+    union {                                                                                        \
+        element whole RUSH_VECTOR(bytes);                                                          \
+        struct {                                                                                   \
+            element lanes RUSH_VECTOR((bytes) / 2);                                                \
+        } halves[2];                                                                               \
+    }
+#define RUSH_HALF(x, half, ...)                                                                    \
+    (((RUSH_HALVES(__typeof__((x)[0]), sizeof(x))){x}).halves[half].lanes)
+#define RUSH_CONCAT(low, high, ...)                                                                \
+    (((RUSH_HALVES(__typeof__((low)[0]), 2 *sizeof(low))){.halves = {{low}, {high}}}).whole)
+#endif
+
 #define RUSH_RETURN_UNARY(type, instruction, x)                                                    \
     type result;                                                                                   \
     __asm__(instruction " %1, %0" : "=v"(result) : "v"(x));                                        \
@@ -150,9 +172,9 @@ RUSH_DEFINE_WIDENING(v_cast_i32_i64, v_i32, v_i64, "vpmovsxdq")
 #define RUSH_HIGH(x) (x)
 #define RUSH_JOIN(low, high) ((void)(high), (low))
 #else
-#define RUSH_LOW(x) __builtin_shufflevector(x, x, RUSH_LIST_HALF(, 0))
-#define RUSH_HIGH(x) __builtin_shufflevector(x, x, RUSH_LIST_HALF(, RUSH_LANES / 2))
-#define RUSH_JOIN(low, high) __builtin_shufflevector(low, high, RUSH_LIST_LANES(, 0))
+#define RUSH_LOW(x) RUSH_HALF(x, 0, RUSH_LIST_HALF(, 0))
+#define RUSH_HIGH(x) RUSH_HALF(x, 1, RUSH_LIST_HALF(, RUSH_LANES / 2))
+#define RUSH_JOIN(low, high) RUSH_CONCAT(low, high, RUSH_LIST_LANES(, 0))
 #endif
 
 #if RUSH_AVX
@@ -176,7 +198,8 @@ RUSH_INLINE rush_packed_16 rush_pack_halves(v_i32 x, int high) {
     const v_i32 low_halves = {0x05040100, 0x0D0C0908, 0, 0, 0x05040100, 0x0D0C0908, 0, 0};
     const bytes chosen = (bytes)(low_halves + high * 0x02020202);
     const quarters packed = (quarters)__builtin_ia32_pshufb256((bytes)x, chosen);
-    return (rush_packed_16)__builtin_shufflevector(packed, packed, 0, 2);
+    const quarters gathered = RUSH_SHUFFLE(packed, packed, 0, 2, 1, 3);
+    return (rush_packed_16)RUSH_HALF(gathered, 0, 0, 1);
 }
 #endif
 RUSH_INLINE rush_packed_16 rush_pack_16(v_i32 x) {

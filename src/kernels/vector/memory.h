@@ -372,8 +372,8 @@ RUSH_INLINE void v_end_bypass(void) {
 #define RUSH_ODD_LANE(i) (2 * (i) + 1)
 
 RUSH_INLINE v_i32 rush_unzip(v_i32 a, v_i32 b, int odd) {
-    return odd ? __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_ODD_LANE, 0))
-               : __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_EVEN_LANE, 0));
+    return odd ? RUSH_SHUFFLE(a, b, RUSH_LIST_LANES(RUSH_ODD_LANE, 0))
+               : RUSH_SHUFFLE(a, b, RUSH_LIST_LANES(RUSH_EVEN_LANE, 0));
 }
 
 /* The kth vector of n rows, with zeros beyond them. */
@@ -408,8 +408,7 @@ RUSH_INLINE v_i32 v_load_column_of_4(const void *p, int n, int column) {
 }
 
 #define RUSH_ZIPPED_LANE(i) ((i) / 2 + (i) % 2 * RUSH_LANES)
-#define RUSH_ZIP(a, b, first)                                                                      \
-    __builtin_shufflevector(a, b, RUSH_LIST_LANES(RUSH_ZIPPED_LANE, first))
+#define RUSH_ZIP(a, b, first) RUSH_SHUFFLE(a, b, RUSH_LIST_LANES(RUSH_ZIPPED_LANE, first))
 
 RUSH_OUTLINE void rush_store_some_rows(void *p, int n, const v_i32 *columns, int length) {
     for (int k = 0; k < length; k++) rush_store_lanes_32((int *)p + k, length, n, columns[k]);

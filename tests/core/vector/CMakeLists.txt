@@ -7,7 +7,7 @@ if(avx2 IN_LIST isas)
 endif()
 
 add_library(vector_harness STATIC harness.c)
-target_link_libraries(vector_harness PUBLIC rushlight ${CMOCKA})
+target_link_libraries(vector_harness PUBLIC rushlight unit)
 foreach(target IN LISTS targets)
   foreach(lane_bytes 4 8)
     set(variant vector_${target}_${lane_bytes})

@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <float.h>
+#include <stdarg.h>
 #include <stdio.h>
 
 #define AS_FACTS(id, name, bytes, class, torch_name) {name, bytes, RUSH_CLASS_##class},
@@ -32,7 +33,7 @@ const variant *const *runnable_variants(void) {
         if (cpu_runs(all[i]))
             runnable[count++] = all[i];
         else
-            print_message("skipping %s, which this CPU cannot run\n", all[i]->name);
+            printf("skipping %s, which this CPU cannot run\n", all[i]->name);
     }
     assert_non_null(runnable[0]);
     return runnable;

@@ -3,13 +3,10 @@
 #define RUSH_TESTS_VECTOR_HARNESS_H
 
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include <cmocka.h>
+#include "unit.h"
 
 #include "rushlight.h"
 #include "variant.h"

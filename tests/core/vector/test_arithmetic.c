@@ -145,10 +145,10 @@ static void integer_quotients_are_exact_beside_a_multiple(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_operation_matches_its_model),
-        cmocka_unit_test(remainders_are_exact_beside_a_multiple),
-        cmocka_unit_test(integer_quotients_are_exact_beside_a_multiple),
+    const unit_test tests[] = {
+        UNIT_TEST(every_operation_matches_its_model),
+        UNIT_TEST(remainders_are_exact_beside_a_multiple),
+        UNIT_TEST(integer_quotients_are_exact_beside_a_multiple),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -168,14 +168,14 @@ static void iota_steps_from_its_first_value(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(ordered_types_cast_as_in_eager),
-        cmocka_unit_test(bitcasts_keep_the_bits),
-        cmocka_unit_test(every_narrow_float_widens_as_the_scalar_code),
-        cmocka_unit_test(narrowing_rounds_as_the_scalar_code),
-        cmocka_unit_test(scalar_code_has_the_quirks_of_pytorch),
-        cmocka_unit_test(splats_convert_as_c_does),
-        cmocka_unit_test(iota_steps_from_its_first_value),
+    const unit_test tests[] = {
+        UNIT_TEST(ordered_types_cast_as_in_eager),
+        UNIT_TEST(bitcasts_keep_the_bits),
+        UNIT_TEST(every_narrow_float_widens_as_the_scalar_code),
+        UNIT_TEST(narrowing_rounds_as_the_scalar_code),
+        UNIT_TEST(scalar_code_has_the_quirks_of_pytorch),
+        UNIT_TEST(splats_convert_as_c_does),
+        UNIT_TEST(iota_steps_from_its_first_value),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

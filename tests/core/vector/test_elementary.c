@@ -120,7 +120,7 @@ static void sweep(rush_dtype dtype, uint64_t rounds) {
             fill_round(dtype, round);
             worst = fmax(worst, check(f, dtype));
         }
-        if (is_long_run()) print_message("%s_%s: %.2f ulp\n", f->name, dtypes[dtype].name, worst);
+        if (is_long_run()) printf("%s_%s: %.2f ulp\n", f->name, dtypes[dtype].name, worst);
     }
 }
 
@@ -175,12 +175,12 @@ static void powers_are_accurate_over_the_whole_range(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(f32_functions_are_accurate),
-        cmocka_unit_test(f64_functions_are_accurate),
-        cmocka_unit_test(circular_functions_are_accurate_near_right_angles),
-        cmocka_unit_test(functions_are_accurate_around_one),
-        cmocka_unit_test(powers_are_accurate_over_the_whole_range),
+    const unit_test tests[] = {
+        UNIT_TEST(f32_functions_are_accurate),
+        UNIT_TEST(f64_functions_are_accurate),
+        UNIT_TEST(circular_functions_are_accurate_near_right_angles),
+        UNIT_TEST(functions_are_accurate_around_one),
+        UNIT_TEST(powers_are_accurate_over_the_whole_range),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }

@@ -129,10 +129,10 @@ static void gathers_ignore_dead_lanes(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(loads_stay_within_their_span),
-        cmocka_unit_test(gathers_ignore_dead_lanes),
-        cmocka_unit_test(stores_write_only_their_elements),
+    const unit_test tests[] = {
+        UNIT_TEST(loads_stay_within_their_span),
+        UNIT_TEST(gathers_ignore_dead_lanes),
+        UNIT_TEST(stores_write_only_their_elements),
     };
-    return cmocka_run_group_tests(tests, map_guarded_page, unmap_guarded_page);
+    return RUN_TESTS(tests, map_guarded_page, unmap_guarded_page);
 }

@@ -113,11 +113,11 @@ static void totals_round_only_once(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(dead_lanes_become_the_identity),
-        cmocka_unit_test(numbers_reduce_in_a_fixed_order),
-        cmocka_unit_test(one_lane_decides_a_truth),
-        cmocka_unit_test(totals_round_only_once),
+    const unit_test tests[] = {
+        UNIT_TEST(dead_lanes_become_the_identity),
+        UNIT_TEST(numbers_reduce_in_a_fixed_order),
+        UNIT_TEST(one_lane_decides_a_truth),
+        UNIT_TEST(totals_round_only_once),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return RUN_TESTS(tests, NULL, NULL);
 }
