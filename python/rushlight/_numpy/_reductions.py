@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -21,6 +22,15 @@ from rushlight._trace._tensors import real
 Tensor = torch.Tensor
 PAIRWISE, SERIAL, RUNNING = range(3)  # as in src/kernels/routines.h
 _BUFFER = 8192  # elements, which NumPy casts and adds up at a time
+
+
+@functools.cache
+def _always_buffers() -> bool:
+    """Older versions do so also where they need not cast."""
+    terms = np.random.default_rng(0).standard_normal(8 * _BUFFER + 1)
+    return bool(
+        terms.sum() == sum(terms[k : k + _BUFFER].sum() for k in range(0, len(terms), _BUFFER))
+    )
 
 
 def _sum_by_numpy(terms: Tensor, order: int) -> Tensor:
@@ -47,6 +57,8 @@ def _sum_floats(tensor: Tensor, dims: list[int]) -> Tensor:
         raise Uncovered("over dimensions that lie apart in memory")
     kept = [d for d in range(tensor.ndim) if d not in summed]
     counts = [math.prod(sizes[d] for d in part) for part in (kept, summed)]
+    if is_pairwise and _always_buffers():
+        need(counts[1] <= _BUFFER, "on many terms")
     sums = (
         ordered_sum(tensor.permute(*kept, *summed).reshape(counts), SERIAL - is_pairwise)
         if tensor.ndim
