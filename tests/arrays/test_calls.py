@@ -14,6 +14,7 @@ LEFT_TO_PYTHON = {
     *"np.add(a, b, a); a[::-1]; np.diag(a); np.median(a); a.view(np.uint8); str(s); a.real".split(
         "; "
     ),
+    *"np.average(a, 0, b[0]); np.max(a, 0, None, True); np.diff(a, 2)".split("; "),
     *"np.flip(a); round(s); divmod(s, t); s in a".split("; "),
 }
 

@@ -22,7 +22,7 @@ _BINARY = """add subtract multiply divide floor_divide remainder fmod maximum mi
 copysign equal not_equal less less_equal greater greater_equal logical_and logical_or logical_xor
 bitwise_and bitwise_or bitwise_xor left_shift right_shift""".split()
 _OPERATORS = "+ - * / // % & | ^ << >> == != < <= > >=".split()
-_REDUCTIONS = "sum mean var std max min any all argmax argmin cumsum".split()
+_REDUCTIONS = "sum mean average var std max min any all argmax argmin cumsum".split()
 _ELEMENTARY = """exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh
 arcsinh arccosh arctanh deg2rad rad2deg""".split()
 
@@ -74,6 +74,7 @@ EXACT = [
     s.dtype; [*a]; [*a[0]]; max(s, t); sum(a); abs(a); isinstance(s, float); type(s)
     copy.deepcopy(a)
     np.sort(a); np.sort(a, None); np.argsort(a, kind="stable"); np.searchsorted(np.sort(a[0]), b)
+    np.average(a, 0, b[0]); np.max(a, 0, None, True); np.diff(a, 2)
     np.median(a); a.view(np.uint8); str(s); a.real; np.flip(a); round(s); divmod(s, t); s in a
     """.replace("\n", ";")
     .strip(" ;")

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from rushlight import _core
-from rushlight._numpy._calls import Expected, lowers, named
+from rushlight._numpy._calls import RULES, Expected, lowers, named
 from rushlight._numpy._checks import check, need, operator_for, vouch_for
 from rushlight._numpy._conversions import as_axes, as_axis, as_flag, as_size, as_tensor, cast
 from rushlight._numpy._values import Uncovered, dtype_of, shape_of
@@ -27,10 +27,9 @@ _BUFFER = 8192  # elements, which NumPy casts and adds up at a time
 @functools.cache
 def _always_buffers() -> bool:
     """Older versions do so also where they need not cast."""
-    terms = np.random.default_rng(0).standard_normal(8 * _BUFFER + 1)
-    return bool(
-        terms.sum() == sum(terms[k : k + _BUFFER].sum() for k in range(0, len(terms), _BUFFER))
-    )
+    terms = np.zeros(4 * _BUFFER)
+    terms[::_BUFFER] = 1, 0, 2**-53, 2**-53  # whose last two survive only as a pair
+    return bool(terms.sum() == 1)
 
 
 def _sum_by_numpy(terms: Tensor, order: int) -> Tensor:
@@ -119,6 +118,11 @@ _reduction("sum")(total)
 def _mean(tensor: Tensor, dims: list[int], dtype: torch.dtype) -> Tensor:
     need(dtype.is_floating_point, "into integers")
     return _divided(total(tensor, dims, dtype), _count(tensor, dims))
+
+
+@lowers(np.average)
+def _average(expected: Expected, a: Any, axis: Any = None) -> Any:
+    return RULES[id(np.mean)].lower(expected, a, axis)  # type: ignore[misc]
 
 
 def variance(tensor: Tensor, dims: list[int], dtype: torch.dtype, ddof: Any = 0) -> Tensor:
