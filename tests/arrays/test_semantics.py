@@ -201,3 +201,10 @@ def test_a_tensor_from_a_view_has_a_storage_of_its_own(compile):
     for row in (1, 2, 3):
         yield (tensor := take(row)), tensor.untyped_storage().nbytes(), tensor.add_(1), whole
         yield leaf(row).requires_grad, parts(row)
+
+
+@same_as_eager(recordings=4)
+def test_a_scalar_of_another_dtype_that_varies_takes_no_recording_for_each_value(compile):
+    seeded = compile(lambda seed: torch.rand(2, generator=torch.Generator().manual_seed(int(seed))))
+    for seed in np.arange(12, dtype=np.uint32):
+        yield seeded(seed)

@@ -59,6 +59,9 @@ _CONSTANT_TYPES = (
     *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
     *(np.ufunc, type(np.sum), type(np.random.Generator.random)),
 )
+_NUMPY_NUMBERS = [
+    np.dtype(code).type for code in np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+]
 # What src/kernels/ties.c makes of the rows in probe_quirks, a byte for each position.
 _ORDER_OF_TIES = "0a14190f1e23050021081c0d032617121f01241a1506100b27130422091d0e180c1b200711250216"
 _TIES_OF_TOPK = "2f7a437f4d1170166b52341b66572a20615c25480702"
@@ -252,7 +255,7 @@ def _settings() -> types.SimpleNamespace:
         objects=_objects,
         lookups=_lookups,
         Opaque=Opaque,
-        opaque_types=frozenset([str, bytes, *TORCH_DTYPES]) - {np.bool_},
+        opaque_types=frozenset([str, bytes, *_NUMPY_NUMBERS]),
         scalar_types=frozenset(TORCH_DTYPES),
         Array=_numpy.Array,
         Scalar=_numpy.Scalar,
