@@ -30,8 +30,10 @@ test: test-python test-core test-binding
 test-python: install $(VENV)/.dev-tools
 	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile $(PYTEST_FLAGS)
 
-# The tests of capture, which depends on the interpreter, on another CPython from conda-forge.
+# The tests of capture, which depends on the interpreter, on another CPython and a later PyTorch.
+# Both come from conda-forge.
 CPYTHON ?= 3.13
+OTHER_TORCH ?= 2.14.1
 CAPTURE_TESTS ?= tests/record tests/merge tests/runtime/test_bystanders.py \
 	tests/arrays/test_semantics.py tests/arrays/test_generators.py
 OTHER := build/cpython-$(CPYTHON)
@@ -41,7 +43,7 @@ test-cpython: $(OTHER)/env/.rushlight
 
 $(OTHER)/env/.tools:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --override-channels -c conda-forge \
-		python=$(CPYTHON) pytorch-cpu=2.13.0 numpy pip
+		python=$(CPYTHON) pytorch-cpu=$(OTHER_TORCH) numpy pip
 	$(@D)/bin/python -m pip install --quiet scikit-build-core pytest pytest-xdist hypothesis rich tqdm
 	@touch $@
 
