@@ -247,6 +247,7 @@ class Capture:
 
     budget: Budget
     skips: int
+    has_overdrawn: bool
     eager_calls: int
     calls_to_watch: int
     native_seconds: float

@@ -6,9 +6,8 @@
 #include "support/memory.h"
 
 bool rush_takes_python_for_granted(rush_capture *capture) {
-    const rush_budget *budget = rush_budget_of(capture);
     if (!capture->skips)
-        return budget->announced && !budget->unlimited && rush_budget_is_spent(budget);
+        return capture->has_overdrawn && rush_budget_is_spent(rush_budget_of(capture));
     capture->skips--;
     return true;
 }
@@ -108,6 +107,7 @@ static PyObject *restart(rush_capture *capture, PyObject *arguments) {
     Py_XSETREF(capture->diversions, Py_NewRef(diversions));
     capture->skips = 0;
     capture->frame_losses = 0;
+    capture->has_overdrawn = false;
     Py_RETURN_NONE;
 }
 
@@ -135,6 +135,7 @@ static PyMethodDef methods[] = {
 static PyMemberDef members[] = {
     {"budget", T_OBJECT, offsetof(rush_capture, budget), READONLY, NULL},
     {"skips", T_PYSSIZET, offsetof(rush_capture, skips), 0, NULL},
+    {"has_overdrawn", T_BOOL, offsetof(rush_capture, has_overdrawn), 0, NULL},
     {"calls_to_watch", T_PYSSIZET, offsetof(rush_capture, calls_to_watch), 0, NULL},
     {"native_seconds", T_DOUBLE, offsetof(rush_capture, native_seconds), 0, NULL},
     {"python_seconds", T_DOUBLE, offsetof(rush_capture, python_seconds), 0, NULL},

@@ -11,6 +11,7 @@ typedef struct {
     PyObject *diversions; /* a list of (code, its region) */
     double frame_losses;  /* that those have not made up for */
     Py_ssize_t skips;     /* calls that are to run as Python before it is recorded again */
+    bool has_overdrawn;   /* the driver has said so, and has looked for regions */
     Py_ssize_t eager_calls;
     Py_ssize_t calls_to_watch; /* into Python before it, until one is watched; 0 if none is to be */
     double native_seconds,

@@ -1,5 +1,6 @@
 """The functions that a call runs as programs although it has fallen back."""
 
+import itertools
 import sys
 import threading
 import traceback
@@ -99,3 +100,24 @@ def test_other_threads_and_deep_recursion_are_left_alone():
         sys.setrecursionlimit(limit)
     (region,) = compiled._capture.regions.functions.values()
     assert region._calls == 2
+
+
+def test_regions_are_found_although_the_budget_runs_out_in_the_tail_of_a_call():
+    pause = rushlight.wrap(lambda: None)
+
+    def job(x, early, late):
+        pause()
+        y = relax(relax(x)) * early.stop
+        pause()
+        return y, late.stop
+
+    compiled = rushlight.compile(job, backend="reference")
+    with fallbacks():
+        for k in itertools.takewhile(
+            lambda _: not rushlight.stats(compiled).eager_calls, range(9999)
+        ):
+            compiled(X, range(1), range(k))
+        assert rushlight.stats(compiled).regions == 0
+        for k in range(2, 50):
+            torch.testing.assert_close(compiled(X, range(k), range(0)), job(X, range(k), range(0)))
+    assert rushlight.stats(compiled).regions == 1

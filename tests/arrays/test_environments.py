@@ -65,14 +65,15 @@ def collecting():
     return collect
 
 
-def test_a_list_of_environments_is_compiled_once_the_job_has_proved_long(monkeypatch):
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_list_of_environments_is_compiled_once_the_job_has_proved_long(monkeypatch, fullgraph):
     def is_in_python():
         return any("step" in name for name in rushlight.stats(compiled).host_ops)
 
     torch.manual_seed(0)
     expected = [collect() for collect in [collecting()] * 12]
     torch.manual_seed(0)
-    compiled = rushlight.compile(collecting(), fullgraph=True)
+    compiled = rushlight.compile(collecting(), fullgraph=fullgraph)
     actual = [compiled() for _ in range(2)]
     assert is_in_python()
     monkeypatch.setattr(_tiers, "WORK_BEFORE_PROMOTION", 0)

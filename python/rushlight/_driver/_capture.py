@@ -292,8 +292,11 @@ class Capture(_core.Capture):
                 self.variants[:] = [each for each in self.variants if each.nodes < MANY_NODES]
             return data
         if exit == Exit.OVERDRAWN:
-            is_news = self.note_overdraft(call, variant)
-            return self._in_python(call, self._find_regions if is_news else self._run_regions)
+            self.note_overdraft(call, variant)
+            # A later segment shows only the regions in the rest of its call, so several may look.
+            searches = not self.has_overdrawn and self.first.regions.may_search(not self.point)
+            self.has_overdrawn = True
+            return self._in_python(call, self._find_regions if searches else self._run_regions)
         self.is_new = False
         if exit == Exit.REFUSED:
             self._note_fallback(_place(call, data[1]), data[0])
@@ -319,10 +322,10 @@ class Capture(_core.Capture):
         """Whether the call has broken its own guards, as by filling an optimizer's state."""
         return any(variant.failed_guard(call.values) for variant in self.variants)
 
-    def note_overdraft(self, call: Call, extended: _core.Variant | None) -> bool:
-        """For a call that needs a recording which the budget cannot pay for. True at first."""
+    def note_overdraft(self, call: Call, extended: _core.Variant | None) -> None:
+        """For a call that needs a recording which the budget cannot pay for."""
         if self.budget.announced or (self.budget.unlimited and self.recordings < MANY_RECORDINGS):
-            return False
+            return
         self.budget.announced = True
         reason, origin = self.budget.waste, None
         if extended and not reason:
@@ -337,7 +340,6 @@ class Capture(_core.Capture):
         elif not self.options.quiet:
             problem += ". fullgraph=True goes on recording, which may be slower than eager."
             warnings.warn_explicit(problem, FallbackWarning, *place)
-        return True
 
     def _in_python(self, call: Call, run: Callable[[Call], Any]) -> Any:
         if not self.point:

@@ -297,7 +297,8 @@ class Driver:
         return self.record
 
     def _needs_python(self, outcome: Outcome) -> State:
-        self.capture.hints.python_sites[outcome.data.key] = outcome.data
+        site = self.capture.first.tiers.note_site(outcome.data, self.capture.budget)
+        self.capture.hints.python_sites[site.key] = site
         self.capture.variants.clear()  # their paths may go through that instruction
         return self._unfit(outcome)
 
@@ -328,13 +329,13 @@ class Driver:
         if paths.note_call(self.function._calls):
             capture.variants.clear()
             capture.hints.detached, self.is_fresh = True, False
-        elif paths.stopped or not paths.keep_multiplying():
+        elif paths.stopped:
             pass  # a loop that has closed shows that its paths join
-        elif capture.options.fullgraph and paths.repeated:
+        elif capture.options.fullgraph and paths.repeated and paths.keep_multiplying():
             # It has no regions to fall back on. Commit points divide its paths among segments.
             capture.compile_apart(paths.repeated)
             paths.streak, self.is_fresh = [], False
-        else:
+        elif paths.keep_multiplying() or paths.are_countless():
             capture.budget.foresee_many_paths()
         self.attempts += self.is_fresh or not paths.stopped
         return self.run

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING
 from rushlight import _core
 
 if TYPE_CHECKING:
+    from rushlight._driver._budget import Budget
     from rushlight._driver._capture import Capture
+    from rushlight._record._sites import Site
 
 WORK_BEFORE_PROMOTION = 40e9  # in eager's nanoseconds
-_SHARE_FOR_PROMOTION = 1 / 4
+_GRANT_FOR_PROMOTION = WORK_BEFORE_PROMOTION / 4
 _FEWEST_CALLS = 16  # that tell whether a function will settle
 
 
@@ -42,20 +44,34 @@ class Tiers:
     def note_recording(self, recording: _core.Recording) -> None:
         self.is_mixed |= 0 < recording.numpy_operators < recording.operators
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.deferred) and self.tier is not Tier.ALL and not self.has_retreated
+
+    def note_site(self, site: Site, budget: Budget) -> Site:
+        """Beside a deferred call the other NumPy code gains little, and takes recordings that a
+        limited budget needs for the tensor work. So that waits too."""
+        if site.is_deferred and self.tier is Tier.FEW_PATHS and not budget.unlimited:
+            self.tier = Tier.NONE
+            budget.grant(budget.reserve)
+        return (
+            site._replace(is_deferred=True) if self.is_waiting and self.tier is Tier.NONE else site
+        )
+
     def consider_promotion(self, segment: Capture) -> None:
         """After a deferred call. The next call of the function starts afresh, and the running one
         only if it comes here again, since what is recorded for its rest serves no other."""
         if self.tier is Tier.ALL:
             segment.forget_sites()
-        elif self.tier is Tier.FEW_PATHS and segment.budget.work >= WORK_BEFORE_PROMOTION:
+        elif self.is_waiting and segment.budget.work >= WORK_BEFORE_PROMOTION:
             self.tier, self.calls = Tier.ALL, -1
-            segment.budget.grant(WORK_BEFORE_PROMOTION * _SHARE_FOR_PROMOTION)
+            segment.budget.grant(_GRANT_FOR_PROMOTION)
             segment.first.forget_sites()
             segment.first.segments.clear()
 
     def retreat(self, function: Capture) -> bool:
         """True if the call is worth another try. That happens once."""
-        if self.has_retreated or not self.is_mixed:
+        if self.has_retreated or self.tier is Tier.NONE or not self.is_mixed:
             return False
         self.has_retreated, self.tier = True, Tier.NONE
         for segment in function.every_segment():

@@ -17,6 +17,7 @@ from rushlight._trace._session import Session
 FORKS_BEFORE_STAGING = 8
 # Calls in a row, each on a new path with so many forks.
 CALLS_BEFORE_STAGING = 4
+_COUNTLESS_FORKS = 64
 
 
 class Staging(enum.IntEnum):
@@ -108,6 +109,10 @@ class Paths:
     def keep_multiplying(self) -> bool:
         """Whether each of the latest calls has taken a new path with many forks."""
         return len(self.streak) == CALLS_BEFORE_STAGING and min(self.streak) >= FORKS_BEFORE_STAGING
+
+    def are_countless(self) -> bool:
+        """Whether two calls are enough to tell that."""
+        return len(self.streak) > 1 and min(self.streak[-2:]) >= _COUNTLESS_FORKS
 
     def check_room(self, variants: list[_core.Variant]) -> None:
         if sum(variant.paths for variant in variants) >= limits.paths:
