@@ -1,8 +1,12 @@
 """Draws have NumPy's values, and leave its generators in eager's state."""
 
+import copy  # noqa: F401 (the table uses it)
+
 import numpy as np
 import pytest
+import torch
 
+import rushlight
 from helpers import attempt, same_as_eager
 
 SHARED = """random(); random(3); standard_normal(5); normal(x, 2); normal(x * np.ones(3), x + 1)
@@ -70,3 +74,44 @@ def test_seeding_and_draws_that_are_left_to_python_keep_their_order(compile):
     draw = compile(draw)
     for seed in range(4):
         yield draw(seed)
+
+
+def derived(entropy, depth):
+    sequence = np.random.SeedSequence(entropy=entropy, spawn_key=(2**70, depth), pool_size=8)
+    first, second = sequence.generate_state(2)
+    last = np.random.SeedSequence(entropy).generate_state(3)[-1]
+    return torch.randn(3, generator=torch.Generator().manual_seed(int(first))), second, last
+
+
+@same_as_eager(recordings=3)
+def test_seeds_that_are_derived_from_varying_integers(compile):
+    derive = compile(derived)
+    yield [derive(7 + step, step) for step in range(20)]
+    yield attempt(derive, -1, 0)
+
+
+def test_deriving_seeds_ends_no_segment():
+    compiled = rushlight.compile(derived, fullgraph=True)
+    for step in range(3):
+        compiled(step + 5, step + 2)
+    assert not [name for name in rushlight.stats(compiled).host_ops if "SeedSequence" in name]
+
+
+USES_OF_SEEDS = """s.generate_state(2); s.generate_state(2, np.uint64)[0]; s.entropy
+    repr(s); s.pool; type(s).__name__
+    s.generate_state(2)[0] + 1; s.generate_state(1)[0] * 1.5; s.generate_state(1)[0] > 5
+    s.generate_state(1)[3]; s.spawn(2)[1].generate_state(1)[0]; str(s.generate_state(1)[0])
+    np.random.default_rng(s).random(); np.random.default_rng(s.generate_state(1)[0]).random()
+    torch.tensor(int(s.generate_state(1)[0])); torch.ones(2) * s.generate_state(1)[0]
+    np.array([s.generate_state(1)[0], 1]); -s.generate_state(1)[0].astype(np.int64); (s,)[0].state
+    np.ones(2) + s.generate_state(1)[0]; isinstance(s.generate_state(1)[0], np.uint32)
+    [s.generate_state(1)[0] for _ in range(40)]; list(map(s.generate_state, [2, 2]))[0]
+    copy.deepcopy(s).entropy; s.generate_state.__call__(2); f'{s}'; setattr(s, 'entropy', 1)
+    [m := s.generate_state, print(end=''), m(2)][2]; hash(s.generate_state(1)[0])"""
+
+
+@pytest.mark.parametrize("use", USES_OF_SEEDS.replace("\n", ";").split(";"))
+@same_as_eager(may_fall_back=True)
+def test_other_uses_of_a_seed_sequence(compile, use):
+    function = compile(eval(f"lambda n: (s := np.random.SeedSequence(n), {use})[1]"))
+    yield [attempt(function, n) for n in (1, 2, 3, 4, np.int64(5), np.int64(6), True, 2**80, 0.5)]

@@ -11,6 +11,7 @@ from rushlight._numpy import (  # noqa: F401 (each fills its part of the table)
     _ufuncs,
 )
 from rushlight._numpy._calls import call, replacement_for
+from rushlight._numpy._seeds import Seeds
 from rushlight._numpy._values import (
     Array,
     IndexedByArray,
@@ -25,6 +26,7 @@ __all__ = [
     "Array",
     "IndexedByArray",
     "Scalar",
+    "Seeds",
     "call",
     "constant_scalar",
     "number_for_torch",

@@ -20,6 +20,7 @@ from rushlight._numpy._conversions import cast, literal, plain, torch_dtype, var
 from rushlight._numpy._values import (
     TORCH_DTYPES,
     Array,
+    Scalar,
     Uncovered,
     array_in,
     is_number,
@@ -65,6 +66,7 @@ class Rule(NamedTuple):
 
 
 RULES: dict[int, Rule] = {}
+REPLACEMENTS: dict[int, Callable[..., Any]] = {}  # for those that no rule can describe
 
 
 def named(names: str, *owners: Any) -> list[Any]:
@@ -103,7 +105,8 @@ def _vet(leaves: list[Any]) -> None:
     for leaf in leaves:
         cls = type(leaf)
         is_setting = cls in _SETTINGS or cls in GENERATORS or issubclass(cls, (type, np.dtype))
-        if not (cls is Array or is_number(leaf) or is_setting):
+        is_compiled = cls is not Scalar or leaf.__class__ in TORCH_DTYPES
+        if not (cls is Array or (is_number(leaf) and is_compiled) or is_setting):
             raise Uncovered(f"on a {leaf.__class__.__name__}")
 
 
@@ -343,11 +346,14 @@ def _copy_deeply(value: Any, _memo: Any, /) -> Any:
     return call(value.__class__.__copy__, value)
 
 
+REPLACEMENTS[id(np.ndarray.__deepcopy__)] = REPLACEMENTS[id(np.generic.__deepcopy__)] = _copy_deeply
+if _checks.MAKE_ERROR_STATE:
+    REPLACEMENTS[id(_checks.MAKE_ERROR_STATE)] = _checks.make_error_state
+
+
 def replacement_for(function: Any) -> Callable[..., Any] | None:
-    if function is np.ndarray.__deepcopy__ or function is np.generic.__deepcopy__:
-        return _copy_deeply
-    if function is _checks.MAKE_ERROR_STATE:
-        return _checks.make_error_state
+    if id(function) in REPLACEMENTS:
+        return REPLACEMENTS[id(function)]
     is_ours = id(function) in RULES and getattr(function, "__module__", None) not in (
         "_operator",
         "builtins",

@@ -148,7 +148,8 @@ def tensor_of(value: Any) -> torch.Tensor:
     """For an array or any number. The tensor is in an array's own memory."""
     if type(value) is Array:
         return _input_for(current(), value) if is_older(value) else value._tensor
-    dtype = TORCH_DTYPES[np.dtype(value.__class__).type]
+    if not (dtype := TORCH_DTYPES.get(np.dtype(value.__class__).type)):
+        raise Uncovered(f"of {value.__class__.__name__}")
     return torch.scalar_tensor(number_of(value), dtype=dtype, device="cpu")
 
 

@@ -210,6 +210,8 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     cls = type(value)
     if cls in (_numpy.Array, _numpy.Scalar):
         return _numpy.rebuilder_of(value)
+    if cls is _numpy.Seeds:
+        return value._rebuilder()  # type: ignore[no-any-return]
     if cls in (Column, ItemIterator):
         blame_tape(value)
     if cls is TableIterator and not value.source:

@@ -35,7 +35,7 @@ from rushlight._record._snapshots import Resumer
 from rushlight._torch import _private
 from rushlight._trace import _devices, _sharing
 from rushlight._trace._frames import PACKAGE
-from rushlight._trace._opaque_values import Opaque
+from rushlight._trace._opaque_values import Disguised, Opaque
 from rushlight._trace._session import Deferred
 from rushlight._trace._symbols import SYMBOL_TYPES, make_number
 from rushlight._trace._tensors import SymbolicTensor, make_tensor, strided_view
@@ -254,6 +254,7 @@ def _settings() -> types.SimpleNamespace:
         devices=_devices,
         objects=_objects,
         lookups=_lookups,
+        Disguised=Disguised,
         Opaque=Opaque,
         opaque_types=frozenset([str, bytes, *_NUMPY_NUMBERS]),
         scalar_types=frozenset(TORCH_DTYPES),

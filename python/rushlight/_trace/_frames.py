@@ -1,5 +1,7 @@
 """Which frames are the package's own, and what their slots are called."""
 
+import dis
+import itertools
 import os
 import types
 
@@ -16,3 +18,16 @@ def variable_names(code: types.CodeType) -> tuple[str, ...]:
     """By slot."""
     cells = [name for name in code.co_cellvars if name not in code.co_varnames]
     return (*code.co_varnames, *cells, *code.co_freevars)
+
+
+def takes_result_apart(frame: types.FrameType, count: int) -> bool:
+    """Whether the running call's result, of so many items, is unpacked or indexed at once."""
+    rest = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+    first, second = itertools.islice(itertools.chain(rest, [None] * 2), 2)
+    if not (first and second):
+        return False
+    if first.opname == "UNPACK_SEQUENCE":
+        return first.arg == count
+    is_index = first.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(first.argval) is int
+    is_subscript = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+    return is_index and is_subscript and -count <= first.argval < count

@@ -175,7 +175,7 @@ static int compose_new(rush_composer *composer, PyObject *object) {
         return fill(composer, object,
                     add(composer, (rush_recipe_step){RUSH_MAKE_EMPTY, .object = type}));
     int step = compose_deferred(composer, way, composer->raw);
-    return PyIter_Check(object) || rush_is_numpy_standin(object)
+    return PyIter_Check(object) || PyObject_TypeCheck(object, (PyTypeObject *)rush_lent.Disguised)
                ? remember(composer, &composer->made, object, step)
                : fill(composer, object, step);
 }

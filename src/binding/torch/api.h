@@ -15,7 +15,7 @@
     X(constant_types) X(value_types) X(placement_types) X(plain_types) X(array_types)             \
     X(symbol_types) X(attention_for) X(library_folders) X(deque) X(treatment_of) X(make_number)   \
     X(make_tensor) X(describe_operator) X(marked_dims) X(raise_error) X(vet_write) X(rebuilder_of) \
-    X(tensor_members) X(devices) X(cpu) X(forward_ad) X(objects) X(lookups) X(Opaque) \
+    X(tensor_members) X(devices) X(cpu) X(forward_ad) X(objects) X(lookups) X(Disguised) X(Opaque) \
     X(opaque_types) X(installed_folders) X(is_tensor_work) X(is_plumbing) X(Array) X(Scalar) X(numpy) \
     X(scalar_types)
 /* clang-format on */
