@@ -358,6 +358,34 @@ def by_name(x):
     return evaluate("hidden * 2")
 
 
+def by_name_after_a_pause(x):
+    hidden = x + 1
+    for _ in range(5):
+        hidden = hidden * 2 if torch.rand(()) < 0.5 else hidden + 1
+    time.monotonic()
+    return evaluate("hidden * 2")
+
+
+class Lister:
+    def __init__(self):
+        time.monotonic()
+        self.found = variables(1).get("dead")
+
+    def __call__(self):
+        time.monotonic()
+        return variables(1).get("dead")
+
+
+def listed_by_an_object(x, lister=Lister()):  # noqa: B008
+    dead = x * 3  # noqa: F841
+    return lister()
+
+
+def listed_by_a_class(x):
+    dead = x * 3  # noqa: F841
+    return Lister().found
+
+
 def listing():
     time.monotonic()
     return {name: value for name, value in variables(1).items() if name in ("x", "dead")}
@@ -391,6 +419,9 @@ PROGRAMS = {
     "a match": lambda: matched,
     "locals": lambda: shows_its_variables,
     "variables that a text names": lambda: by_name,
+    "variables that a later text names": lambda: by_name_after_a_pause,
+    "variables that an object lists": lambda: listed_by_an_object,
+    "variables that a class lists": lambda: listed_by_a_class,
     "variables that a callee lists": lambda: all_listed,
     "a weak reference": lambda: linked,
     "deepcopy": lambda: lambda x: copy.deepcopy([x, x[1:]])[0].add_(1),

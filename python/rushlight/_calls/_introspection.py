@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import re
 import sys
 import types
@@ -36,7 +38,12 @@ def _functions_in(namespace: dict[str, Any]) -> Iterator[types.FunctionType]:
 
 def _may_read_its_caller(function: Any) -> bool:
     """Whether any function that its module has or imports does so."""
-    function = function.__func__ if type(function) is types.MethodType else function
+    while type(function) in (types.MethodType, functools.partial):
+        function = function.__func__ if type(function) is types.MethodType else function.func
+    if issubclass(type(function), type):
+        function = inspect.getattr_static(function, "__init__")
+    elif type(function) is not types.FunctionType:
+        function = inspect.getattr_static(type(function), "__call__", None)
     return type(function) is types.FunctionType and any(
         not READ_OTHER_FRAMES.isdisjoint(other.__code__.co_names)
         for other in _functions_in(function.__globals__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import dis
 import functools
+import re
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -148,7 +149,16 @@ class Flow:
                 pending.append((successor, _Stack(depth + effect, tuple(kept))))
         return stacks
 
+    def _named_in_text(self, place: int) -> set[str]:
+        """The locals that a callee may look up, as for `df.query("a > @limit")`."""
+        text = self.instructions[place].argval
+        is_text = self.instructions[place].opname == "LOAD_CONST" and type(text) is str
+        if not is_text or text.isidentifier() or self._only_raises(place):
+            return set()
+        return set(re.findall(r"\w+", text)).intersection(self.names)
+
     def _find_live_locals(self) -> list[frozenset[str]]:
+        named = [*map(self._named_in_text, range(len(self.instructions)))]
         alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
         changed = True
         while changed:
@@ -157,6 +167,7 @@ class Flow:
                 names = {name for after, _ in self._successors(place) for name in alive[after]}
                 for name, stores in reversed(list(_accesses(self.instructions[place]))):
                     (names.discard if stores else names.add)(name)
+                names |= named[place]
                 if entry := self.handlers.get(place):
                     names |= alive[self._place(entry.target)]
                 changed |= names != alive[place]
