@@ -424,6 +424,7 @@ static PyMemberDef members[] = {
     COUNT(host_calls),
     COUNT(numpy_calls),
     COUNT(numpy_operators),
+    COUNT(working_operators),
     COUNT(elements),
     COUNT(products),
     COUNT(nodes),

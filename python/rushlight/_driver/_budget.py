@@ -12,6 +12,7 @@ from rushlight import _core
 ALLOWANCE = 2e9  # of the three seconds that a job may lose, since machines differ
 DEAR_RECORDING = ALLOWANCE / 10
 _LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program is
+_LARGE_RECORDINGS = 2  # that it may take beyond that
 
 # What eager takes.
 _INSTRUCTION, _OPERATOR, _NUMPY_CALL, _ELEMENT = 15, 2_500, 300, 1
@@ -53,6 +54,7 @@ class Budget(_core.Budget):
     def __init__(self, allowance: float, unlimited: bool) -> None:
         self.balance, self.unlimited = allowance, unlimited
         self.reserve = allowance * _LEFT_AFTER_FIRST_PROGRAM
+        self.forgiven = self.largest = 0.0  # of first programs' prices: in all, and the highest
         self.waste: str | None = None  # what has cost more than it saved since the last recording
 
     def _appraise(self, recording: _core.Recording, variant: _core.Variant) -> None:
@@ -83,13 +85,20 @@ class Budget(_core.Budget):
         self.dearest = max(self.dearest, price)
         price += _price_of_kernels(recording)
         floor = min(self.balance, self.reserve) if is_first else -math.inf
+        self.forgiven += max(floor - (self.balance - price), 0)
+        self.largest = max(self.largest, price * is_first)
         self.balance = max(self.balance - price, floor)
         variant.credit = variant.most_credit = variant.most_credit + price * _WASTE_PER_PRICE
         self.most_credit = max(self.most_credit, variant.most_credit)
         self.credit = max(self.credit, variant.credit)
 
+    def forgives(self) -> bool:
+        """A first program may be of any size, but may not take recordings without end."""
+        return self.unlimited or self.forgiven <= self.reserve + _LARGE_RECORDINGS * self.largest
+
     def grant(self, amount: float) -> None:
-        self.balance = max(self.balance, 0) + amount
+        """For recordings of another kind, to which the prices so far do not apply."""
+        self.balance, self.dearest = max(self.balance, 0) + amount, 0
 
     def foresee_many_paths(self) -> None:
         """Each further call that takes a new one makes it less likely that all of them will fit."""

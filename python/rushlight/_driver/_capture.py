@@ -110,7 +110,7 @@ class Capture(_core.Capture):
 
     @property
     def records_first_program(self) -> bool:
-        return self.is_new and self.is_original
+        return self.is_new and self.is_original and self.budget.forgives()
 
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}

@@ -190,7 +190,7 @@ class Driver:
 
     def _overdraft(self, extended: _core.Variant | None) -> State | None:
         capture = self.capture
-        if capture.is_new or not capture.budget.is_spent():
+        if (capture.is_new and capture.budget.forgives()) or not capture.budget.is_spent():
             return None
         if capture.budget.unlimited:
             capture.note_overdraft(self.call, extended)
@@ -330,7 +330,7 @@ class Driver:
             capture.variants.clear()
             capture.hints.detached, self.is_fresh = True, False
         elif paths.stopped:
-            pass  # a loop that has closed shows that its paths join
+            paths.streak = []  # a loop that has closed shows that its paths join
         elif capture.options.fullgraph and paths.repeated and paths.keep_multiplying():
             # It has no regions to fall back on. Commit points divide its paths among segments.
             capture.compile_apart(paths.repeated)

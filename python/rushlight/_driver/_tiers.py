@@ -42,7 +42,7 @@ class Tiers:
         self.calls = self.unserved = 0  # as this tier began; -1 until the next call notes them
 
     def note_recording(self, recording: _core.Recording) -> None:
-        self.is_mixed |= 0 < recording.numpy_operators < recording.operators
+        self.is_mixed |= bool(recording.numpy_operators and recording.working_operators)
 
     @property
     def is_waiting(self) -> bool:

@@ -11,7 +11,7 @@ import torch
 from rushlight._numpy._calls import Expected, lowers, named
 from rushlight._numpy._checks import need, vouch_for
 from rushlight._numpy._conversions import as_axes, as_axis, as_size, as_sizes, as_tensor
-from rushlight._numpy._values import Array, is_number, shape_of
+from rushlight._numpy._values import Array, is_number, owner_of, shape_of
 from rushlight._operators._tensor_calls import with_exact_layouts
 from rushlight._trace._session import current
 from rushlight._trace._symbols import pinned
@@ -188,3 +188,13 @@ def _tril(_: Expected, m: Any, k: Any = 0) -> Tensor:
 @lowers(np.triu)
 def _triu(_: Expected, m: Any, k: Any = 0) -> Tensor:
     return as_tensor(m).triu(pinned(as_size(k)))
+
+
+@lowers(*named("shares_memory may_share_memory", np), views=True)
+def _shares_memory(_: Expected, a: Any, b: Any, /) -> bool:
+    """Only for an array that the call has made, since nothing guards where others lie."""
+    need(type(a) is Array and type(b) is Array, "on what is no array")
+    owners = owner_of(a), owner_of(b)
+    is_new = any(owner._base is None for owner in owners)
+    need(is_new and owners[0] is not owners[1], "on arrays that may overlap")
+    return False

@@ -63,6 +63,7 @@ class Flow:
         self.stacks = self._measure_stack()
         self.depths = {place: stack.depth for place, stack in self.stacks.items()}
         self.shared = shared
+        self._tests: dict[int, Test] = {}
         seen = shared if _SEE_ALL_VARIABLES.isdisjoint(code.co_names) else set(self.names)
         alive = self._find_live_locals()
         distinct = {names: names | seen for names in alive}
@@ -197,6 +198,11 @@ class Flow:
         return self.instructions[place].opname in _RAISES
 
     def test(self, offset: int) -> Test:
+        if offset not in self._tests:
+            self._tests[offset] = self._kind_of_test(offset)
+        return self._tests[offset]
+
+    def _kind_of_test(self, offset: int) -> Test:
         place = self._at(offset)
         while self.instructions[place].opname in _BEFORE_A_JUMP:
             place += 1
