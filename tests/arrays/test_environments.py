@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -107,3 +108,26 @@ def test_numpy_code_that_does_not_settle_goes_back_to_python():
     counts = rushlight.stats(compiled)
     assert any(name.endswith(".step") for name in counts.host_ops)
     assert counts.eager_calls < 30
+
+
+def test_the_checks_of_a_new_environment_end_no_segment():
+    env = gym.make("CartPole-v1")
+    env.reset(seed=0)
+    compiled = rushlight.compile(lambda: [env.step(1)[0] for _ in range(3)], fullgraph=True)
+    compiled()
+    assert rushlight.stats(compiled).host_ops == []
+
+
+@pytest.mark.parametrize("reads_clock", [False, True])
+def test_dear_numpy_code_waits_only_beside_calls_into_python(monkeypatch, reads_clock):
+    monkeypatch.setattr(_tiers, "_MOST_SPENT_BESIDE_PYTHON", 0)
+
+    def act(state, rate):
+        if reads_clock:
+            time.monotonic()
+        return torch.from_numpy(np.tanh(state) * rate).sin()
+
+    compiled, state = rushlight.compile(act), np.ones(3)
+    for rate in (1.0, 2.0, 3.0):
+        torch.testing.assert_close(compiled(state, rate), act(state, rate))
+    assert any("tanh" in name for name in rushlight.stats(compiled).host_ops) == reads_clock

@@ -208,3 +208,17 @@ def test_a_scalar_of_another_dtype_that_varies_takes_no_recording_for_each_value
     seeded = compile(lambda seed: torch.rand(2, generator=torch.Generator().manual_seed(int(seed))))
     for seed in np.arange(12, dtype=np.uint32):
         yield seeded(seed)
+
+
+@same_as_eager
+def test_which_arrays_share_memory(compile):
+    @compile
+    def overlaps(a, b):
+        new, tensor = a + 1, torch.zeros(4)
+        shown = torch.from_numpy(new).numpy()
+        pairs = (a, b), (new, a), (new, new[1:]), (new[:2], new[2:]), (new, shown), (a, a * 1)
+        return [np.shares_memory(*pair) for pair in (*pairs, (tensor.numpy(), tensor.numpy()))]
+
+    whole = np.arange(8.0)
+    for pair in (whole[:4], np.ones(4)), (whole[:4], whole[4:]), (whole[:4], whole[2:6]):
+        yield overlaps(*pair)

@@ -10,6 +10,7 @@ from torch import nn
 import rushlight
 from helpers import fallbacks, run_python
 from rushlight._core import Exit
+from rushlight._driver import _budget
 from rushlight._driver._states import Outcome
 
 X = torch.ones(3)
@@ -162,6 +163,35 @@ def test_a_network_under_create_graph_gives_way_to_python():
             torch.testing.assert_close(curvature(compiled), curvature(net))
     assert "create_graph" in str(found[0])
     assert rushlight.stats(compiled).eager_calls > 180
+
+
+def test_a_first_program_may_not_take_recordings_without_end(monkeypatch):
+    monkeypatch.setattr(_budget, "_RECORDING", _budget.ALLOWANCE / 10)
+    pause = rushlight.wrap(lambda: None)
+    source = "def job(x):\n" + "    x = x + 1\n    pause()\n" * 40 + "    return x"
+    exec(source, namespace := {"pause": pause})
+    compiled = compile(namespace["job"])
+    with fallbacks() as found:
+        assert torch.equal(compiled(X), X + 40)
+    assert len(found) == 1
+    assert 10 <= rushlight.stats(compiled).recordings < 16
+
+
+def test_the_recordings_of_one_loop_are_not_taken_for_countless_paths():
+    def walk(x):
+        for _ in range(3000):
+            for chance in (0.3, 0.1, 0.03, 0.01, 0.005, 0.003, 0.002, 0.001, 0.5, 0.5):
+                if torch.rand(()) < chance:
+                    x = x * 0.5 + chance
+        for _ in range(2):
+            x = x + 1 if torch.rand(()) < 0.5 else x
+        return x
+
+    torch.manual_seed(0)
+    compiled = compile(walk)
+    compiled(X)
+    assert rushlight.stats(compiled).recordings >= 4
+    assert compiled._capture.paths.streak[:-1] == []
 
 
 def test_a_call_that_only_sets_up_does_not_use_up_the_first_program():

@@ -78,8 +78,8 @@ class Budget(_core.Budget):
 
     def note_recording(
         self, recording: _core.Recording, variant: _core.Variant, earlier: int, is_first: bool
-    ) -> None:
-        """Whether or not the variant has kept any of it. Its segment has had `earlier` ones."""
+    ) -> float:
+        """Gives its price, whether or not any of it is kept. Its segment has had `earlier` ones."""
         self._appraise(recording, variant)
         price = _price_of(recording) + _SURCHARGE * (earlier >= _USUAL_RECORDINGS)
         self.dearest = max(self.dearest, price)
@@ -91,6 +91,7 @@ class Budget(_core.Budget):
         variant.credit = variant.most_credit = variant.most_credit + price * _WASTE_PER_PRICE
         self.most_credit = max(self.most_credit, variant.most_credit)
         self.credit = max(self.credit, variant.credit)
+        return price
 
     def forgives(self) -> bool:
         """A first program may be of any size, but may not take recordings without end."""

@@ -112,6 +112,11 @@ class Capture(_core.Capture):
     def records_first_program(self) -> bool:
         return self.is_new and self.is_original and self.budget.forgives()
 
+    @property
+    def calls_python(self) -> bool:
+        """Its other segments may only be places at which a loop can be interrupted."""
+        return any(not point.is_interruption for point in self.segments)
+
     def forget(self) -> None:
         self.segments: dict[Point, _core.Segment] = {}
         self.apart: dict[types.CodeType, _core.Function] = {}  # by the code that it calls
@@ -421,9 +426,9 @@ class Capture(_core.Capture):
     def pay_for(self, recording: _core.Recording, variant: _core.Variant, known: int) -> None:
         """`known` is the count of recordings before this one."""
         budget = self.budget
-        budget.note_recording(recording, variant, self.attempts, self.records_first_program)
+        price = budget.note_recording(recording, variant, self.attempts, self.records_first_program)
         self.attempts += 1
-        self.first.tiers.note_recording(recording)
+        self.first.tiers.note_recording(recording, price, self.first)
         if self.recordings > known:
             # A path that ends in a loop has yet to be recorded from there to its end.
             self.is_new &= self.paths.stopped and self.recordings < MOST_FIRST_RECORDINGS

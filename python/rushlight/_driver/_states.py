@@ -139,9 +139,9 @@ class Driver:
         joiner = Joiner(session, capture.paths, staging, bool(goal.variant))
         forbidden = capture.paths.forbidden_now() | capture.paths.rolled
         recording.allow_joins(joiner, forbidden, goal.may_stop and on_cpu, joiner.stages)
-        tier = capture.first.tiers.tier
-        session.compiles_numpy = on_cpu and tier is not Tier.NONE and is_modelled()
-        session.deferred = capture.first.tiers.deferred if tier is Tier.FEW_PATHS else None
+        tiers = capture.first.tiers
+        session.compiles_numpy = on_cpu and tiers.compiles_numpy and is_modelled()
+        session.deferred = tiers.deferred if tiers.tier is Tier.FEW_PATHS else None
         session.copies_saved = staging is Staging.LOOPS
         session.stage_traits = capture.paths.stage_traits
         session.compiled_walk = functools.partial(capture.compiled_walk, variant)
