@@ -93,6 +93,12 @@ OF_EXITS: dict[Exit, Section] = {
                 "the limit.",
             ),
             (
+                "too long to record with tests that do not join",
+                "A long path through many tests, which other calls are unlikely to take",
+                "See [what keeps paths apart](control-flow.md#what-keeps-paths-apart). If all "
+                "calls take that path, pass `fullgraph=True`.",
+            ),
+            (
                 "not enough memory",
                 "Too little memory to record or compile it; 128 MiB of address space stay set "
                 "aside for that case",

@@ -374,7 +374,7 @@ class Recording:
     is_dear: bool
     apart: dict[CodeType, Function]
     heavy_calls: list[tuple[CodeType, int]] | None
-    commits: int
+    handovers: int
 
     # What it has seen and made, which gives its price.
     @property

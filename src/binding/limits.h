@@ -88,6 +88,7 @@ enum {
     /* Any call of the Python function costs as much as checking so many. */
     RUSH_FREE_PROBES = 64,
     RUSH_PROBE_PRICE = 8,
+    RUSH_PROBES_PER_CALL = 50, /* as of the one that shows an array as a tensor */
     /* A settled job may lose a tenth, and prices may be out by a few times. */
     RUSH_PYTHON_WORK_PER_SAVING = 64,
     /* A function that stops settling late should not go on recording for long. */

@@ -450,7 +450,7 @@ static PyMemberDef members[] = {
     {"heavy_calls", T_OBJECT, offsetof(rush_recording, heavy_calls), 0, NULL},
     {"avoids_python", T_BOOL, offsetof(rush_recording, avoids_python), 0, NULL},
     {"is_dear", T_BOOL, offsetof(rush_recording, is_dear), 0, NULL},
-    {"commits", T_LONGLONG, offsetof(rush_recording, counts.commits), 0, NULL},
+    {"handovers", T_LONGLONG, offsetof(rush_recording, counts.handovers), 0, NULL},
     {"site", T_OBJECT, offsetof(rush_recording, site), READONLY, NULL},
     {"operator_failed", T_BOOL, offsetof(rush_recording, operator_failed), 0, NULL},
     {0}};

@@ -222,3 +222,16 @@ def test_which_arrays_share_memory(compile):
     whole = np.arange(8.0)
     for pair in (whole[:4], np.ones(4)), (whole[:4], whole[4:]), (whole[:4], whole[2:6]):
         yield overlaps(*pair)
+
+
+@same_as_eager(exact=False)
+def test_an_array_as_a_leaf(compile):
+    @compile
+    def slope(x):
+        leaf = torch.tensor(x * 2, dtype=torch.float32, requires_grad=True)
+        leaf.pow(3).sum().backward()
+        return leaf.grad.numpy(), leaf.is_leaf, torch.tensor(x, pin_memory=False)
+
+    yield [slope(np.arange(3.0) + k) for k in range(3)]
+    yield attempt(compile(lambda x: torch.tensor(x, requires_grad=True)), np.arange(3))
+    yield attempt(compile(lambda x: torch.tensor(x, torch.float32)), np.ones(3))

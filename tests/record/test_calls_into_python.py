@@ -625,3 +625,23 @@ def test_a_function_that_pytorch_hides_from_dynamo_and_then_renames(compile):
         return plain(x) * 2
 
     yield compile(lambda x: doubled(x))(ramp(3))
+
+
+def test_a_signal_by_a_base_exception_leaves_the_rest_native():
+    class Jump(BaseException):
+        pass
+
+    @rushlight.wrap
+    def jump():
+        raise Jump
+
+    def function(x):
+        try:
+            jump()
+        except Jump:
+            x = x + 1
+        return x * 2
+
+    compiled = whole(function)
+    assert [compiled(X).tolist() for _ in range(3)] == [function(X).tolist()] * 3
+    assert rushlight.stats(compiled).eager_calls == 0

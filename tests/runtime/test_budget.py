@@ -3,6 +3,7 @@
 import itertools
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -123,6 +124,32 @@ def test_guards_that_cost_more_than_the_work_are_dropped():
         for _ in range(2000):
             assert compiled().tolist() == [2.0] * 3
     assert not compiled._capture.variants
+
+
+@pytest.mark.parametrize(
+    ("function", "count"),
+    [(lambda *arrays: [x[0] for x in arrays], 20), (lambda a, b: a + b, 2)],
+)
+def test_arrays_that_cost_more_to_pass_than_their_work_give_way_to_python(function, count):
+    compiled, arrays = compile(function), [np.ones(4) for _ in range(count)]
+    with fallbacks():
+        for _ in range(3000):
+            compiled(*arrays)
+    assert rushlight.stats(compiled).eager_calls > 1500
+
+
+def test_a_long_path_among_countless_is_not_recorded_to_its_end(monkeypatch):
+    def walk(x):
+        trail = ""
+        for _ in range(300):
+            trail += "l" if torch.rand(()) < 0.5 else "r"
+        return x + len(trail)
+
+    monkeypatch.setattr(_budget, "_RECORDED_OPERATOR", _budget.ALLOWANCE / 500)
+    with fallbacks() as found:
+        assert torch.equal(compile(walk)(X), X + 300)
+    assert "too long to record" in str(found[0])
+    assert torch.equal(compile(walk, fullgraph=True)(X), X + 300)
 
 
 def test_a_program_of_host_calls_gives_way_to_python():

@@ -203,11 +203,14 @@ def from_array(function: Function) -> Function:
             return tensor
         if not kwargs.get("device") and len(args) < 2:
             kwargs["device"] = recording.unrecorded(_private.default_device_of_mode) or "cpu"
-        return tensor.to(
-            **dict(zip(("dtype", "device"), args, strict=False)),
-            **kwargs,
-            copy=function is torch.tensor,
-        )
+        names = () if function is torch.tensor else ("dtype", "device")
+        requires_grad = function is torch.tensor and kwargs.pop("requires_grad", False)
+        is_usual = len(args) <= len(names) and kwargs.keys() <= {"dtype", "device"}
+        if not is_usual or type(requires_grad) is not bool:
+            recording.ask_for_python(f"it gives torch.{function.__name__} an unusual argument")
+        kwargs |= dict(zip(names, args, strict=False))
+        made = tensor.to(**kwargs, copy=function is torch.tensor)
+        return made.requires_grad_() if requires_grad else made
 
     return replacement
 

@@ -63,7 +63,8 @@ class Budget(_core.Budget):
         overhead += (recording.operators - recording.numpy_operators) * _OPERATOR
         arithmetic = recording.elements * _ELEMENT
         spared = max(overhead - recording.host_calls * _OPERATOR, 0)
-        hosts, nodes = (recording.host_calls + recording.commits) * _HOST_CALL, recording.nodes + 1
+        hosts = (recording.host_calls + recording.handovers) * _HOST_CALL
+        nodes = recording.nodes + 1
         self.recorded_work = overhead + arithmetic
         fused = (recording.elements - recording.products) * _ELEMENT * 3 / 4
         # Runs count a loop's nodes many times, and those after it, which may be large, only once.
@@ -79,7 +80,7 @@ class Budget(_core.Budget):
     def note_recording(
         self, recording: _core.Recording, variant: _core.Variant, earlier: int, is_first: bool
     ) -> float:
-        """Gives its price, whether or not any of it is kept. Its segment has had `earlier` ones."""
+        """Gives its price, even if none of it is kept. Its segment has had `earlier` ones."""
         self._appraise(recording, variant)
         price = _price_of(recording) + _SURCHARGE * (earlier >= _USUAL_RECORDINGS)
         self.dearest = max(self.dearest, price)
@@ -92,6 +93,10 @@ class Budget(_core.Budget):
         self.most_credit = max(self.most_credit, variant.most_credit)
         self.credit = max(self.credit, variant.credit)
         return price
+
+    def is_too_dear(self, recording: _core.Recording) -> bool:
+        """For one that is still running, and of whose path there are countless others."""
+        return not self.unlimited and _price_of(recording) > ALLOWANCE / 2
 
     def forgives(self) -> bool:
         """A first program may be of any size, but may not take recordings without end."""

@@ -247,7 +247,7 @@ class Capture(_core.Capture):
         point, error = point._replace(raises=True), _segments.without_callers(error)
         is_ours = isinstance(error, (CaptureError, FallbackWarning, VerificationError))
         if (
-            isinstance(error, Exception)
+            not isinstance(error, (KeyboardInterrupt, SystemExit))
             and not (is_ours or outcome)
             and point != self.point
             and point.has_handler

@@ -142,6 +142,7 @@ class Driver:
         tiers = capture.first.tiers
         session.compiles_numpy = on_cpu and tiers.compiles_numpy and is_modelled()
         session.deferred = tiers.deferred if tiers.tier is Tier.FEW_PATHS else None
+        session.is_too_dear = functools.partial(capture.budget.is_too_dear, recording)
         session.copies_saved = staging is Staging.LOOPS
         session.stage_traits = capture.paths.stage_traits
         session.compiled_walk = functools.partial(capture.compiled_walk, variant)

@@ -214,6 +214,7 @@ HANDLERS["numpy"] = _to_numpy
 
 
 def rebuilder_of(value: Any) -> Deferred:
+    current().recording.handovers += 1
     if type(value) is Scalar:
         return Deferred(value._class, (value._number,))
     if value._base is value._tensor:  # which also keeps PyTorch from moving that memory

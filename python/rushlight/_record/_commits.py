@@ -150,7 +150,7 @@ class Committer:
         if not recording.refusal:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)
-                recording.commits += 1
+                recording.handovers += 1
                 session.next_call = call
                 _endings.end(session, result)
                 result[0]._capture.note_site(recording.site)

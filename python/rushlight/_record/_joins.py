@@ -14,7 +14,7 @@ from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tags, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
-from rushlight._record._paths import FORKS_BEFORE_STAGING, Paths, Staging
+from rushlight._record._paths import COUNTLESS_FORKS, FORKS_BEFORE_STAGING, Paths, Staging
 from rushlight._torch import _private, _user_modes
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor, real
@@ -51,6 +51,8 @@ class Joiner:
         return None if flow.running_handlers(offset) else flow.state(offset, role)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
+        if self.session.recording.forks >= COUNTLESS_FORKS and self.session.is_too_dear():
+            self.session.recording.refuse("it is too long to record with tests that do not join")
         if code in (self.session.deferred or ()):
             self.note_copies()
         kind, has_history = (

@@ -17,7 +17,7 @@ from rushlight._trace._session import Session
 FORKS_BEFORE_STAGING = 8
 # Calls in a row, each on a new path with so many forks.
 CALLS_BEFORE_STAGING = 4
-_COUNTLESS_FORKS = 64
+COUNTLESS_FORKS = 64
 
 
 class Staging(enum.IntEnum):
@@ -112,7 +112,7 @@ class Paths:
 
     def are_countless(self) -> bool:
         """Whether two calls are enough to tell that."""
-        return len(self.streak) > 1 and min(self.streak[-2:]) >= _COUNTLESS_FORKS
+        return len(self.streak) > 1 and min(self.streak[-2:]) >= COUNTLESS_FORKS
 
     def check_room(self, variants: list[_core.Variant]) -> None:
         if sum(variant.paths for variant in variants) >= limits.paths:

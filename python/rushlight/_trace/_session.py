@@ -115,6 +115,7 @@ class Session:
     older_edges: dict[Any, Any] = field(default_factory=dict)
     template_leaves: list[torch.Tensor] = field(default_factory=list)
     compile_backward: Any = None
+    is_too_dear: Callable[[], bool] = lambda: False  # for a path that may never be taken again
     compiled_walk: Any = None  # gives the function's backward through stages
     copies_saved: bool = False  # its stages are those of a loop, whose backward is to be rolled
     stage_traits: set[str] = field(default_factory=set)  # of all its function's recordings

@@ -89,7 +89,7 @@ static PyObject *failed_guard(rush_variant *variant, PyObject *values) {
     PyObject *const *arguments = PySequence_Fast_ITEMS(values);
     rush_frame *frame = rush_frame_take(&variant->program, NULL);
     PyObject **held = (PyObject **)rush_allocate(sizeof(void *) * (size_t)all->probes.count);
-    rush_slots slots = {held, held, 0};
+    rush_slots slots = {held, .held = held};
     rush_check_guards(all, arguments, &slots, frame, true);
     int slot = all->last_failure;
     PyObject *failure =

@@ -100,7 +100,7 @@ int rush_resume_guards(rush_recording *recording, PyObject *const *arguments) {
     const rush_graph *graph = &variant->program.graph;
     rush_frame *frame = rush_frame_take(&variant->program, NULL);
     PyObject **values = RUSH_NEW(&recording->arena, PyObject *, variant->guards.probes.count);
-    rush_slots slots = {values, values, 0};
+    rush_slots slots = {values, .held = values};
     bool passed = rush_check_guards(&variant->guards, arguments, &slots, frame, true);
     for (int slot = 0; slot < slots.held_count; slot++) enter_slot(recording, slot, values[slot]);
     RUSH_EACH (number, graph->numbers)

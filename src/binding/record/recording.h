@@ -76,7 +76,8 @@ typedef struct {
     int node_limit;
     struct {
         long long working_operators; /* which do more than convert or copy */
-        long long instructions, operators, host_calls, commits, nodes, probes;
+        long long instructions, operators, host_calls, nodes, probes;
+        long long handovers; /* to Python: commits, and NumPy's values that a run makes */
         long long numpy_calls, numpy_operators; /* the second are among the `operators` */
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
         long long products;     /* the share of those terms */

@@ -337,6 +337,7 @@ static bool writes_are_private(const checker *check) {
 static inline bool admit(checker *check, int slot, PyObject *value) {
     rush_probe *probe = &check->guards->probes.items[slot];
     check->slots[slot] = check->out->held[check->out->held_count++] = value;
+    check->out->calls += probe->kind == RUSH_AT_CALL;
     if (probe->distinct && probe->last != value) {
         probe->last = value;
         if (check->moved_object_count++ < RUSH_FEW_MOVED)

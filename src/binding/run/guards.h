@@ -75,6 +75,7 @@ typedef struct {
     PyObject **values; /* by slot; certain to be alive only if `held`, or if a recipe needs it */
     PyObject **held;   /* references, which the caller releases */
     int held_count;
+    int calls; /* among those probes */
 } rush_slots;
 
 /* Whether the guards hold. Fills the slots, and the frame with inputs. If `thorough`, every slot's

@@ -1,6 +1,7 @@
 /* The steady call: guards, the run, and the result. */
 #include "binding/run/variant.h"
 
+#include "binding/limits.h"
 #include "binding/run/exit_state.h"
 #include "binding/torch/recycle.h"
 
@@ -158,7 +159,7 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
     rush_frame *frame = rush_frame_take(&variant->program, &exit_state.host.services);
     size_t count = (size_t)variant->guards.probes.count;
     PyObject **values = (PyObject **)rush_scratch_take(2 * sizeof(void *) * count);
-    rush_slots slots = {values, values ? values + count : NULL, 0};
+    rush_slots slots = {values, .held = values ? values + count : NULL};
     exit_state.host.slots = values;
     exit_state.host.frame = frame;
     variant->running++;
@@ -167,7 +168,8 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
         outcome = run(frame, &exit_state, result);
     if (attempt->budget)
         (outcome == RUSH_EXIT_DONE ? rush_account_for_served : rush_account_for_vain)(
-            attempt->budget, &variant->worth, exit_state.nodes, slots.held_count);
+            attempt->budget, &variant->worth, exit_state.nodes,
+            slots.held_count + slots.calls * RUSH_PROBES_PER_CALL);
     while (slots.held_count) Py_XDECREF(slots.held[--slots.held_count]);
     rush_frame_close(frame);
     variant->running--;
