@@ -46,7 +46,7 @@ def test_gymnasium():
 
     calls = rushlight.stats(agree(job)).host_ops
     names = sorted(name.rpartition(".")[2] for name in calls)
-    assert names == ["env_data_reuse_passive_checker", "reset"]  # which seeds a new generator
+    assert names == ["reset"]  # which seeds a new generator
 
 
 def test_stable_baselines():
