@@ -152,6 +152,17 @@ def test_a_long_path_among_countless_is_not_recorded_to_its_end(monkeypatch):
     assert torch.equal(compile(walk, fullgraph=True)(X), X + 300)
 
 
+@pytest.mark.parametrize(("repeats", "recordings"), [(1, 7), (4, 10)])
+def test_a_large_function_that_is_settling_may_overdraw_a_little(monkeypatch, repeats, recordings):
+    monkeypatch.setattr(_budget, "_RECORDING", 280e6)
+    monkeypatch.setattr(_budget, "_SURCHARGE", 0)
+    compiled = compile(label)
+    with fallbacks():
+        for k in range(20 * repeats):
+            compiled(X, range(k // repeats))
+    assert rushlight.stats(compiled).recordings == recordings
+
+
 def test_a_program_of_host_calls_gives_way_to_python():
     compiled = compile(lambda x: torch.linalg.matrix_exp(x))
     with fallbacks() as found:
@@ -258,8 +269,9 @@ def test_clearing_gradients(owner, set_to_none):
         step()
         return step, [(p, p.grad) for p in net.parameters()]
 
+    expected = train(lambda function: function)[1]  # first, since PyTorch sets itself up once
     step, got = train(lambda function: compile(function, fullgraph=True))
-    torch.testing.assert_close(got, train(lambda function: function)[1])
+    torch.testing.assert_close(got, expected)
     assert rushlight.stats(step).recordings == (1 if set_to_none else 2)
 
 

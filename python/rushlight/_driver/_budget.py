@@ -12,7 +12,8 @@ from rushlight import _core
 ALLOWANCE = 2e9  # of the three seconds that a job may lose, since machines differ
 DEAR_RECORDING = ALLOWANCE / 10
 _LEFT_AFTER_FIRST_PROGRAM = 0.25  # of the allowance, however large that program is
-_LARGE_RECORDINGS = 2  # that it may take beyond that
+_MOST_OUTLAY, _OUTLAY_PER_WORK = ALLOWANCE * 5 / 4, 1 / 8  # whatever it has overdrawn
+_LARGE_RECORDINGS = 2  # that a first program may take beyond the allowance
 
 # What eager takes.
 _INSTRUCTION, _OPERATOR, _NUMPY_CALL, _ELEMENT = 15, 2_500, 300, 1
@@ -54,6 +55,7 @@ class Budget(_core.Budget):
     def __init__(self, allowance: float, unlimited: bool) -> None:
         self.balance, self.unlimited = allowance, unlimited
         self.reserve = allowance * _LEFT_AFTER_FIRST_PROGRAM
+        self.outlay = 0.0  # all that its recordings have cost
         self.forgiven = self.largest = 0.0  # of first programs' prices: in all, and the highest
         self.waste: str | None = None  # what has cost more than it saved since the last recording
 
@@ -86,6 +88,7 @@ class Budget(_core.Budget):
         self.dearest = max(self.dearest, price)
         price += _price_of_kernels(recording)
         floor = min(self.balance, self.reserve) if is_first else -math.inf
+        self.outlay += price
         self.forgiven += max(floor - (self.balance - price), 0)
         self.largest = max(self.largest, price * is_first)
         self.balance = max(self.balance - price, floor)
@@ -101,6 +104,11 @@ class Budget(_core.Budget):
     def forgives(self) -> bool:
         """A first program may be of any size, but may not take recordings without end."""
         return self.unlimited or self.forgiven <= self.reserve + _LARGE_RECORDINGS * self.largest
+
+    def has_room(self) -> bool:
+        """Whether the job can bear a recording that no balance pays for."""
+        most = _MOST_OUTLAY + self.largest + self.work * _OUTLAY_PER_WORK
+        return self.unlimited or self.outlay < most
 
     def grant(self, amount: float) -> None:
         """For recordings of another kind, to which the prices so far do not apply."""

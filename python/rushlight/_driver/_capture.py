@@ -327,9 +327,23 @@ class Capture(_core.Capture):
         """Whether the call has broken its own guards, as by filling an optimizer's state."""
         return any(variant.failed_guard(call.values) for variant in self.variants)
 
+    def may_spend(self, calls: int) -> bool:
+        """On a recording, after so many calls."""
+        budget = self.budget
+        is_let_off = budget.forgives() and (self.is_original or budget.has_room())
+        if (self.is_new and is_let_off) or not budget.is_spent():
+            return True
+        # A large function whose programs serve most calls gains more from its last paths than it
+        # would from regions.
+        is_settling = not self.first.eager_calls and calls >= 2 * self.recordings > 0
+        is_large = budget.dearest > _budget.DEAR_RECORDING / 2
+        return is_settling and is_large and not budget.unlimited and budget.has_room()
+
     def note_overdraft(self, call: Call, extended: _core.Variant | None) -> None:
         """For a call that needs a recording which the budget cannot pay for."""
         if self.budget.announced or (self.budget.unlimited and self.recordings < MANY_RECORDINGS):
+            return
+        if self.forward():  # a backward pass is quiet, and its function is yet to say so
             return
         self.budget.announced = True
         reason, origin = self.budget.waste, None

@@ -191,7 +191,7 @@ class Driver:
 
     def _overdraft(self, extended: _core.Variant | None) -> State | None:
         capture = self.capture
-        if (capture.is_new and capture.budget.forgives()) or not capture.budget.is_spent():
+        if capture.may_spend(self.function._calls):
             return None
         if capture.budget.unlimited:
             capture.note_overdraft(self.call, extended)

@@ -83,7 +83,7 @@ class Tiers:
         self.has_retreated, self.tier = True, Tier.NONE
         for segment in function.every_segment():
             segment.forget_sites()
-        function.budget.grant(function.budget.reserve)
+        function.budget.grant(max(function.budget.reserve - max(function.budget.balance, 0), 0))
         return True
 
     def undo_retreat(self) -> None:
