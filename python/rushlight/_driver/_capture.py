@@ -122,6 +122,7 @@ class Capture(_core.Capture):
         self.apart: dict[types.CodeType, _core.Function] = {}  # by the code that it calls
         self.checkpointed: _core.Function | None = None
         self.variants.clear()
+        self.parked: list[_core.Variant] | None = None  # so that the next call comes here
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
         self.weights = _optimize.Weights()
@@ -285,6 +286,9 @@ class Capture(_core.Capture):
             self.skips = sys.maxsize
         if self.options.disable or _session.thread.session or not self._may_record(function):
             return self._in_python(call, self._run_plainly)
+        if self.parked is not None:
+            self.variants[:], self.parked, self.has_overdrawn = self.parked, None, True
+            return self._in_python(call, self._find_regions)
         if self.skips:
             self.skips -= 1
             return self._in_python(call, self._run_regions)
@@ -298,9 +302,15 @@ class Capture(_core.Capture):
             return data
         if exit == Exit.OVERDRAWN:
             self.note_overdraft(call, variant)
-            # A later segment shows only the regions in the rest of its call, so several may look.
-            searches = not self.has_overdrawn and self.first.regions.may_search(not self.point)
-            self.has_overdrawn = True
+            was_known, self.has_overdrawn = self.first.has_overdrawn, True
+            if self.point and not was_known and self.first.parked is None:
+                # The rest of a call shows only some regions, so the next is watched from its start.
+                self.first.parked = self.first.variants[:]
+                self.first.variants.clear()
+                return self._in_python(
+                    call, functools.partial(self._find_regions, only_if_long=True)
+                )
+            searches = not (self.point or was_known)
             return self._in_python(call, self._find_regions if searches else self._run_regions)
         self.is_new = False
         if exit == Exit.REFUSED:
@@ -375,14 +385,15 @@ class Capture(_core.Capture):
     def _run_regions(self, call: Call) -> Any:
         return self.first.call_as_python(run_as_python, call)
 
-    def _find_regions(self, call: Call) -> Any:
+    def _find_regions(self, call: Call, only_if_long: bool = False) -> Any:
         """One that has spent its budget has too many paths as a whole, but its parts may not."""
         regions, only_parts = self.first.regions, self.budget.is_spent()
 
         def note(stacks: list[Stack], calls: dict[types.CodeType, int]) -> None:
             # In a call that is still running, a region comes too late for what is called once.
             is_running = sys._getframe(1).f_code in calls
-            regions.add_functions(stacks, calls, 1, only_parts or is_running)
+            if is_running or not only_if_long:
+                regions.add_functions(stacks, calls, 1, only_parts or is_running)
 
         with regions.discovering(call.values):
             return self.first.call_as_python(

@@ -32,7 +32,6 @@ class Region(NamedTuple):
 MOST_FUNCTIONS = 8
 MOST_NODES = 4000  # in the programs of one, whose first recording no budget can stop
 MOST_PROFILED_EVENTS = 300_000  # of a call that may go on for hours
-_MOST_LATE_SEARCHES = 4  # from commit points; each slows the rest of a call down many times
 _FEWEST_OPERATORS = 3  # in each call of a function that is worth a program
 _TAKES_ANYTHING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 # Modules are regions of another kind, and a backward pass has its own programs.
@@ -80,7 +79,6 @@ class Regions:
         # See src/binding/capture.h.
         self.installs: list[tuple[Any, str, _core.Function]] = []
         self.diversions: list[tuple[types.CodeType | None, _core.Function | None]] = []
-        self.late_searches = 0
 
     def __iter__(self) -> Iterator[Region]:
         for module, function in self.modules.items():
@@ -90,10 +88,6 @@ class Regions:
 
     def __len__(self) -> int:
         return len(self.installs) + len(self.functions)
-
-    def may_search(self, from_start: bool) -> bool:
-        self.late_searches += not from_start
-        return from_start or self.late_searches <= _MOST_LATE_SEARCHES
 
     def _add(self, module: nn.Module) -> None:
         function = self.modules[module] = self.compile(_private.call_module)
