@@ -58,8 +58,8 @@ _switches.reset_with_torch(reset)
 def definition(function: Any) -> tuple[str, str, int]:
     """The name, file and line to report about a callable."""
     name = getattr(function, "__qualname__", type(function).__name__)
-    if type(function) is Resumer and function.point.callers:
-        return name, function.point.callers[0].file, function.point.callers[0].line
+    if type(function) is Resumer and function.point.origin:
+        return name, *function.point.origin
     code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", function)
     return (
         (name, code.co_filename, code.co_firstlineno)

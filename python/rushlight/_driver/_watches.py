@@ -44,9 +44,9 @@ class Watch:
             segment.regions.add_functions(stacks, calls, len(self.point.callers), only_parts=False)
             if self.site.under_c and not segment.regions.functions:
                 segment.calls_to_watch = int(segment.options.fullgraph)  # which raises each time
-                place, name = self.point.callers[0], self.point.call or "next"
+                place, name = self.point.origin or ("<unknown>", 0), self.point.call or "next"
                 reason = f"{name} needs Python in code that C calls, and has tensor work too"
-                segment.report_fallback((place.file, place.line), reason)
+                segment.report_fallback(place, reason)
 
 
 def _look_deeper(function: Capture, stacks: list[Stack]) -> None:

@@ -155,7 +155,7 @@ def _parts(capture: Capture, line: str, kind: str = "native") -> Iterator[Part]:
     """In the order in which calls have first met them."""
     for each in capture.every_segment():
         if each.point:
-            line = source_lines((place.file, place.line) for place in each.point.callers[:1])
+            line = source_lines([each.point.origin])
             why = f": {each.watch.site.reason}" if each.watch else ""
             name = each.point.call or ("next" if each.watch else "a wrapped call")
             inside = sum(x.seconds for r in each.regions for x in _parts(r.capture, ""))
@@ -215,7 +215,7 @@ def _programs(capture: Capture, function: Any) -> Iterator[tuple[_core.Variant, 
     for variant in capture.variants:
         yield variant, function
     for point, segment in capture.segments.items():
-        after = source_lines((place.file, place.line) for place in point.callers[:1])
+        after = source_lines([point.origin])
         yield from _programs(segment._capture, _Named(f"{capture.name}, after {after}"))
     for name, source, region in capture.regions:
         yield from _programs(region, _Named(f"region {name}", source if callable(source) else None))

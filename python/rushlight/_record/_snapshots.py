@@ -18,6 +18,7 @@ from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
 from rushlight._record._resume_code import Position, Step, resume_code, resume_function
 from rushlight._record._tables import TableIterator
+from rushlight._trace._frames import INSTALLED_FOLDERS
 from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
@@ -69,6 +70,12 @@ class Point(NamedTuple):
         False  # the call's keyword VARIABLES has those that its caller is to have
     )
     raises: bool = False  # the call has raised, and its outcome is the exception
+
+    @property
+    def origin(self) -> tuple[str, int] | None:
+        """The innermost line that is the user's own, or else the innermost."""
+        own = [place for place in self.callers if not place.file.startswith(INSTALLED_FOLDERS)]
+        return next(((place.file, place.line) for place in (*own, *self.callers)), None)
 
     @property
     def only_returns(self) -> bool:

@@ -11,9 +11,7 @@ import operator
 import os
 import random
 import re
-import site
 import struct
-import sysconfig
 import types
 import typing
 import zlib
@@ -34,7 +32,7 @@ from rushlight._record._resume_code import Position
 from rushlight._record._snapshots import Resumer
 from rushlight._torch import _private
 from rushlight._trace import _devices, _sharing
-from rushlight._trace._frames import PACKAGE
+from rushlight._trace._frames import INSTALLED_FOLDERS, PACKAGE
 from rushlight._trace._opaque_values import Disguised, Opaque
 from rushlight._trace._session import Deferred
 from rushlight._trace._symbols import SYMBOL_TYPES, make_number
@@ -237,7 +235,6 @@ def _settings() -> types.SimpleNamespace:
     dtypes = tuple(getattr(torch, name) for name in _core.DTYPE_NAMES.split())
     _numpy_startup.start(dtypes)
     folders = PACKAGE, os.path.dirname(torch.__file__) + os.sep
-    installed = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
     return types.SimpleNamespace(
         **_layouts(),
         extension=os.fsencode(_private.extension),
@@ -263,7 +260,7 @@ def _settings() -> types.SimpleNamespace:
         numpy=_numpy,
         is_tensor_work=_tensor_work.is_tensor_work,
         is_plumbing=_tensor_work.is_plumbing,
-        installed_folders=(*folders, "<frozen", *(path + os.sep for path in installed)),
+        installed_folders=(*folders, *INSTALLED_FOLDERS),
         forward_ad=_private.forward_ad_state,
         cpu=torch.device("cpu"),
         default_generator=torch.default_generator,

@@ -3,10 +3,14 @@
 import dis
 import itertools
 import os
+import site
+import sysconfig
 import types
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _BENCHMARKS = os.path.join(PACKAGE, "bench") + os.sep
+_INSTALLED = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+INSTALLED_FOLDERS = "<frozen", *(path + os.sep for path in _INSTALLED)
 
 
 def is_own(file: str) -> bool:
