@@ -11,16 +11,22 @@ from rushlight._torch import _autograd_graph
 LONG = os.environ.get("RUSH_LONG_TESTS", "0") != "0"
 
 
+def agreeing_programs(backend, first, count, **options):
+    """The statistics of each."""
+    statistics = []
+    for seed in range(first, first + int(os.environ.get("RUSH_PROGRAMS", count))):
+        if found := difference(program := generate(seed, **options), backend, statistics):
+            pytest.fail(f"{found}\n{program}", pytrace=False)
+    return statistics
+
+
 @pytest.mark.parametrize(
     ("backend", "first", "quick", "long"),
     [("reference", 0, 300, 5000), ("native", 100_000, 8, 500)],
 )
 def test_graphs_agree_with_eager(backend, first, quick, long):
-    count, statistics = int(os.environ.get("RUSH_PROGRAMS", long if LONG else quick)), []
-    for seed in range(first, first + count):
-        if found := difference(program := generate(seed), backend, statistics):
-            pytest.fail(f"{found}\n{program}", pytrace=False)
-    assert sum(not counts.eager_calls for counts in statistics) >= 0.75 * count
+    statistics = agreeing_programs(backend, first, long if LONG else quick)
+    assert sum(not counts.eager_calls for counts in statistics) >= 0.75 * len(statistics)
 
 
 @pytest.mark.parametrize(
@@ -28,11 +34,10 @@ def test_graphs_agree_with_eager(backend, first, quick, long):
     [("reference", 0, 80, 5000), ("native", 100_000, 4, 200)],
 )
 def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, long):
-    count, statistics = int(os.environ.get("RUSH_PROGRAMS", long if LONG else quick)), []
-    for seed in range(first, first + count):
-        if found := difference(program := generate(seed, control_flow=True), backend, statistics):
-            pytest.fail(f"{found}\n{program}", pytrace=False)
-    assert sum("rushlight.stage" in counts.host_ops for counts in statistics) >= count // 5
+    statistics = agreeing_programs(backend, first, long if LONG else quick, control_flow=True)
+    assert (
+        sum("rushlight.stage" in counts.host_ops for counts in statistics) >= len(statistics) // 5
+    )
 
 
 def test_a_fault_in_the_rolled_backward_is_noticed(monkeypatch):

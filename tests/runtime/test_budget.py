@@ -2,6 +2,7 @@
 
 import itertools
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 
 import rushlight
 from helpers import fallbacks, run_python
+from rushlight._autograd import _gradients
 from rushlight._core import Exit
 from rushlight._driver import _budget
 from rushlight._driver._states import Outcome
@@ -201,6 +203,44 @@ def test_a_network_under_create_graph_gives_way_to_python():
             torch.testing.assert_close(curvature(compiled), curvature(net))
     assert "create_graph" in str(found[0])
     assert rushlight.stats(compiled).eager_calls > 180
+
+
+@pytest.mark.parametrize(("layers", "gains"), [(1, False), (32, True)])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_program_has_to_pay_for_its_autograd_node(layers, gains, create_graph):
+    compiled = compile(nn.Sequential(*[nn.Tanh() for _ in range(layers)]))
+    x = torch.ones(3, requires_grad=True)
+    with fallbacks():
+        for _ in range(500):
+            torch.autograd.grad(compiled(x), x, X, create_graph=create_graph)
+    assert (rushlight.stats(compiled).eager_calls == 0) == gains
+
+
+def test_a_program_for_a_leaf_turns_other_tensors_away_without_an_exception(monkeypatch):
+    read = mock.Mock(wraps=_gradients._gradient_dtype)
+    monkeypatch.setattr(_gradients, "_gradient_dtype", read)
+    compiled, x = compile(lambda x: x.sin(), fullgraph=True), torch.ones(3, requires_grad=True)
+    for given in x, x * 2, x * 3:
+        compiled(given)
+    assert {call.args[0].is_leaf for call in read.call_args_list} == {True}
+
+
+def test_a_segment_inside_a_library_is_reported_at_the_users_line(monkeypatch):
+    monkeypatch.setattr(_budget, "_RECORDING", _budget.ALLOWANCE / 8)
+    layer, spans = nn.Tanh(), (range(k) for k in itertools.count())
+    layer.register_forward_hook(rushlight.wrap(lambda *_: setattr(layer, "rows", next(spans))))
+
+    def work(x):
+        return layer(x) + 1, layer.rows
+
+    compiled = compile(work)
+    with fallbacks() as found:
+        for _ in range(50):
+            compiled(X)
+    assert [warning.filename for warning in found] == [__file__]
+    (segment,) = compiled._capture.segments
+    assert segment.callers[0].file == nn.modules.module.__file__
+    assert segment.origin == (__file__, work.__code__.co_firstlineno + 1)
 
 
 def test_a_first_program_may_not_take_recordings_without_end(monkeypatch):

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_flatten
 
 import rushlight
 from rushlight._autograd import _stages
+from rushlight._driver import _budget
 from rushlight._record import _rolling
 
 WEIGHTS = ("w0", "w1", "w2")
@@ -297,6 +298,7 @@ def difference(program, backend, statistics=None):
         warnings.catch_warnings(action="ignore"),
         mock.patch.multiple(_rolling, _MOST_NESTED_OPERATORS=50, _MOST_OPEN_OPERATORS=20),
         mock.patch.object(_stages, "_MOST_COPIED", 100 if program.seed % 4 else 0),
+        mock.patch.object(_budget, "_HOST_CALL", 0),  # or tiny programs give way to Python
     ):
         expected = play(program, lambda function, **_: function)
         actual = play(program, compile)

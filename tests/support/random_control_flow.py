@@ -10,6 +10,7 @@ import random
 import re
 import sys
 import types
+from unittest import mock
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rushlight
 from helpers import assert_same_rows, attempt, fallbacks, play
+from rushlight._driver import _budget
 from rushlight._record._paths import Staging
 from rushlight._report._facts import blocks_of
 
@@ -440,7 +442,8 @@ def check(seed, backend, gradients=False, wraps=False):
 
     expected = play(scenario, lambda function: function, arguments)
     try:
-        with fallbacks() as found:
+        # At their real prices, tiny programs would give way to Python and not be tested.
+        with fallbacks() as found, mock.patch.object(_budget, "_HOST_CALL", 0):
             actual = play(scenario, compile, arguments)
         for step, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same_rows(*pair, not gradients, step)

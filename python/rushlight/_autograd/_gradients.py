@@ -21,6 +21,7 @@ from rushlight._trace._session import Session, active, current
 from rushlight._trace._tensors import stand_in
 
 _gradient_dtype = _private.TensorBase.grad_dtype.__get__
+_is_leaf = _private.TensorBase.is_leaf.__get__
 
 
 def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]:
@@ -40,9 +41,11 @@ def _leaves_behind(session: Session, roots: Sequence[Any]) -> list[torch.Tensor]
 
 def guard_gradient_dtype(session: Session, tensor: torch.Tensor) -> torch.dtype | None:
     """What the engine casts the tensor's gradients to."""
-    # Only a leaf has one to read; for any other tensor the guard finds nothing, and so fails.
     if not tensor.is_leaf:
         return tensor.dtype
+    # For any other tensor the guard fails by an exception of C++, which takes longer than a call.
+    if type(tensor) is torch.Tensor:
+        session.recording.probe(tensor, _is_leaf)
     return session.recording.probe(tensor, _gradient_dtype)  # type: ignore[no-any-return]
 
 

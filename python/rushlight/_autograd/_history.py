@@ -21,7 +21,7 @@ from torch.autograd.graph import GradientEdge
 
 from rushlight import _core
 from rushlight._autograd._gradients import guard_gradient_dtype
-from rushlight._autograd._nodes import Compiled, Spent
+from rushlight._autograd._nodes import NODE_HANDOVERS, Compiled, Spent
 from rushlight._autograd._subgraphs import attach
 from rushlight._autograd._templates import Template, blank
 from rushlight._torch import _private
@@ -371,6 +371,7 @@ class _Attacher:
             values = *templates.numbers, *(dict(vars(node)) for node in template.contexts)
             made = self.session.recording.hold(template), results, saved, values
             call: tuple[Any, ...] = Compiled, made
+            self.session.recording.handovers += NODE_HANDOVERS
         else:
             call = Spent, (None, results)
         attached = Deferred(attach, (*call, *map(self._value, group.stops)))

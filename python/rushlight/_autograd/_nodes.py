@@ -27,6 +27,10 @@ from rushlight._trace._saved import Saved
 from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import pinned
 
+# What a node and a pass through it take beyond eager's, and what create_graph=True adds to that.
+# The budget's unit for such costs is one value that is handed to Python.
+NODE_HANDOVERS, _CREATE_GRAPH_HANDOVERS = 14, 20
+
 
 def _unpacker(saved: Sequence[torch.Tensor]) -> Unpack:
     """Keeps the tensors for a later pass, which must find them unchanged."""
@@ -125,6 +129,7 @@ def _differentiate_with_history(
     saved, gradients = values[: len(template.holes)], values[len(template.holes) :]
     if not (session := active()):
         return _on_operators(ctx, _unpacker(saved), gradients)
+    session.recording.handovers += _CREATE_GRAPH_HANDOVERS
     wanted = pinned(wanted)
     flags = [bool(wanted >> place & 1) for place in range(len(template.stops))]
     stops = [*compress(template.stops, flags)]

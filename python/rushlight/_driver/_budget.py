@@ -31,6 +31,17 @@ _WASTE_PER_PRICE = 1 / 16  # at which a variant is dropped
 _IDLE_WORK_PER_WASTE = 1024
 
 
+def _eager_overhead(recording: _core.Recording) -> float:
+    """Half of an operator's price is its call from Python, which a backward pass lacks."""
+    operators = recording.operators - recording.numpy_operators
+    called_from_python = min(operators, recording.instructions / 2)
+    return (
+        recording.instructions * _INSTRUCTION
+        + recording.numpy_calls * _NUMPY_CALL
+        + (operators + called_from_python) * _OPERATOR / 2
+    )
+
+
 def _price_of(recording: _core.Recording) -> float:
     return (
         _RECORDING
@@ -61,9 +72,7 @@ class Budget(_core.Budget):
 
     def _appraise(self, recording: _core.Recording, variant: _core.Variant) -> None:
         """Native work surely saves most of eager's overhead, but perhaps none of its arithmetic."""
-        overhead = recording.instructions * _INSTRUCTION + recording.numpy_calls * _NUMPY_CALL
-        overhead += (recording.operators - recording.numpy_operators) * _OPERATOR
-        arithmetic = recording.elements * _ELEMENT
+        overhead, arithmetic = _eager_overhead(recording), recording.elements * _ELEMENT
         spared = max(overhead - recording.host_calls * _OPERATOR, 0)
         hosts = (recording.host_calls + recording.handovers) * _HOST_CALL
         nodes = recording.nodes + 1

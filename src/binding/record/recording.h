@@ -77,7 +77,7 @@ typedef struct {
     struct {
         long long working_operators; /* which do more than convert or copy */
         long long instructions, operators, host_calls, nodes, probes;
-        long long handovers; /* to Python: commits, and NumPy's values that a run makes */
+        long long handovers; /* to Python: commits, and NumPy's values and autograd nodes */
         long long numpy_calls, numpy_operators; /* the second are among the `operators` */
         long long elements;     /* that eager computes on the CPU, weighted by their terms */
         long long products;     /* the share of those terms */
