@@ -26,8 +26,6 @@ enum {
      * for the same steps, so the program has by then saved more than it is about to spend. */
     PART_FOR_A_LOOP = 32,
     PART_OTHERWISE = 8,
-    /* Code that gains less than this part of its blocks' time waits for the whole of its price. */
-    PART_THAT_SHOWS = 12,
 };
 
 static const char PRELUDE[] = {
@@ -56,7 +54,8 @@ static bool is_hot(const void *context, const rush_block *block) {
 static double shortfall(const attempt *work, double price, double gain, double time, int part) {
     if (work->frame->program->forced_heat) return 0;
     if (gain <= 0) return INFINITY;
-    return price / gain / (gain * PART_THAT_SHOWS < time ? 1 : part);
+    /* The less of its blocks' time it would save, the more of its price it waits for. */
+    return price / gain / fmax(part * gain / (gain + time), 1);
 }
 
 static double shortfall_of(const attempt *work, const rush_hot_source *source) {
