@@ -3,6 +3,7 @@
 import copy
 import functools
 import hashlib
+import itertools
 import pickle
 import types
 import warnings
@@ -235,3 +236,33 @@ def test_an_array_as_a_leaf(compile):
     yield [slope(np.arange(3.0) + k) for k in range(3)]
     yield attempt(compile(lambda x: torch.tensor(x, requires_grad=True)), np.arange(3))
     yield attempt(compile(lambda x: torch.tensor(x, torch.float32)), np.ones(3))
+
+
+def assign(array, index, tensor):
+    array[index] = tensor
+    return array
+
+
+@pytest.mark.parametrize("target", ["float32", "float64", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("source", [torch.float32, torch.float64, torch.int64, torch.bool])
+@same_as_eager
+def test_a_tensor_is_assigned_as_numpy_takes_it(compile, target, source):
+    indices = 1, (1, 2), (1, 2, ...), (0, slice(1, 3)), ([0, 1], 0), np.array([True, False])
+    for index, shape in itertools.product(indices, [(), (1,), (1, 1), (2,), (1, 3)]):
+        compiled = compile(lambda *arguments: assign(*arguments))
+        for value in 2.5, -300.0, 1e18, float("inf"):
+            tensor = torch.full(shape, value, dtype=torch.float64).to(source)
+            yield warnings_of(compiled, np.zeros((2, 3), target), index, tensor)
+
+
+@same_as_eager(native=True)
+def test_a_buffer_takes_a_networks_results(compile):
+    @compile
+    def store(values, rows, t, x):
+        values[t] += x.sum(0, keepdim=True)
+        rows[t] = x * 2
+
+    values, rows = np.ones(4, np.float32), np.zeros((4, 3))
+    for t in range(4):
+        store(values, rows, t, torch.arange(3.0) + t)
+    yield values, rows

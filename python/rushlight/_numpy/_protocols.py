@@ -9,13 +9,16 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 
 from rushlight._numpy._calls import call
 from rushlight._numpy._ufuncs import UFUNCS_OF_OPERATORS
 from rushlight._numpy._values import (
     Array,
     Scalar,
+    array_in,
     dtype_of,
+    is_number,
     leave_if_uncovered,
     number_of,
     only_item,
@@ -106,6 +109,23 @@ def _item(array: Any, index: Any) -> Any:
     return call(operator.getitem, array, index)
 
 
+def _assigned_array(array: Array, index: Any, tensor: torch.Tensor) -> Any:
+    """NumPy takes one element by `float` or `int`, which only for some dtypes is like a cast."""
+    dtype, rank = tensor_of(array).dtype, tensor_of(array).ndim
+    both_float = dtype.is_floating_point and tensor.is_floating_point()
+    if tensor.requires_grad or not (both_float or dtype in (tensor.dtype, torch.float64)):
+        return tensor
+    items = index if type(index) is tuple else (index,)
+    is_element = len(items) == rank and all(map(is_number, items))
+    return array_in(tensor.reshape(()) if is_element and tensor.numel() == 1 else tensor)
+
+
+def _assign(array: Array, index: Any, value: Any) -> None:
+    if isinstance(value, torch.Tensor):
+        value = leave_if_uncovered("NumPy's setitem", _assigned_array, array, index, value)
+    call(operator.setitem, array, index, value)
+
+
 def _only_number(value: Any, name: str) -> Any:
     if type(value) is Scalar:
         return number_of(value)
@@ -121,7 +141,7 @@ def _index(value: Any) -> int:
 _define("getattr", _attribute)
 _define("len", _length, Array)
 _define("getitem", _item, Array)
-_define("setitem", lambda *args: call(operator.setitem, *args), Array)
+_define("setitem", _assign, Array)
 _define("bool", lambda value: bool(_only_number(value, "bool")))
 _define("int", lambda value: int(_only_number(value, "int")))
 _define("float", lambda value: float(_only_number(value, "float")))
