@@ -1,5 +1,6 @@
 /* Operators that join or reorder tensors, and the gradients of views. */
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 static int result_rank(const lowering *ctx) { return ctx->call->results[0].example.rank; }
 
@@ -178,6 +179,12 @@ static bool give_diagonal(lowering *ctx, rush_node *x, const rush_dims *sizes, i
     x = rush_surround(ctx, x, zero_like(ctx, x), &before, &longer);
     x = rush_move_dim(ctx, x, last, along - (across < along));
     x = rush_insert_dim(ctx, x, across, sizes->at[across]);
+    /* Each short row takes a masked store, which only AVX-512 makes quickly. */
+    enum { SHORT_ROW = 4, MOST_IN_SHORT_ROWS = 1 << 14 };
+    if (x->dtype == RUSH_F64 && rush_current_isa() != RUSH_ISA_AVX512 &&
+        rush_typical(x->sizes.at[last + 1]) < SHORT_ROW &&
+        rush_host_is_quicker(ctx, element_count(ctx, &x->sizes), MOST_IN_SHORT_ROWS))
+        return false;
     rush_node *numbers = rush_diagonal_numbers(ctx, &x->sizes, rows, columns);
     rush_node *chosen = rush_fill(ctx->trace, numbers->dtype, integer(ctx, offset));
     return give(ctx, zero_unless(ctx, eq(ctx, numbers, chosen), x));

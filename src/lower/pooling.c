@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "lower/lowering.h"
+#include "support/isa.h"
 
 /* Windows over the last dimensions of an image. Arrays are indexed by the image's dimension. */
 typedef struct {
@@ -100,17 +101,18 @@ static rush_node *seen_in_windows(lowering *ctx, const windows *grid, rush_node 
 
 /* The kernel that computes an image also pads it, but an input must be copied. With many channels
  * last and a stride, eager needs less time than that adds: if the borders are wide, or for maxima
- * if the copy leaves the cache. */
+ * if the copy leaves the cache. Without AVX-512, maxima lose at any stride. */
 static bool padding_is_slower(lowering *ctx, const windows *grid, bool of_maxima) {
     enum { MANY_CHANNELS = 64, MOST_COPIED = 1 << 16, MOST_CACHED = 1 << 20 };
     const rush_tensor *x = tensor_at(ctx, 0);
     const double count = rush_typical_count(&grid->image);
     const double padded = rush_typical_count(&grid->padded);
     const bool is_wide = padded > 1.25 * count;
+    const bool is_strided = rush_typical_count(&grid->pooled) < count / 2;
     return rush_has_channels_last(x) && rush_is_program_input(x) &&
            rush_typical(x->sizes.at[1]) >= MANY_CHANNELS &&
            (is_wide || (of_maxima && padded > count)) &&
-           rush_typical_count(&grid->pooled) < count / 2 &&
+           (is_strided || (of_maxima && is_wide && rush_current_isa() != RUSH_ISA_AVX512)) &&
            rush_host_is_quicker(ctx, element_count(ctx, &grid->image),
                                 is_wide ? MOST_COPIED : MOST_CACHED);
 }

@@ -9,6 +9,7 @@ from torch.nn import functional
 import rushlight
 from against_eager import check, close, randn, same_values
 from helpers import ramp
+from rushlight import _core
 
 Case = tuple[Callable[..., object], Callable[[int], list[torch.Tensor]], int]
 
@@ -208,6 +209,15 @@ def test_padded_pooling_of_an_input_is_left_to_pytorch(name: str) -> None:
     check(pool, [last(2, 300, 9, 9)], backend="native")
     check(pool, [last(300, 3, 9, 9)], backend="native")
     check(lambda x: pool(x.relu()), [last(3, 300, 9, 9)], backend="native")
+
+
+def test_rules_that_hold_only_without_avx512() -> None:
+    def function(image, rows):
+        return functional.max_pool2d(image, 3, 1, 1), torch.diag_embed(rows)
+
+    left = [] if _core.toolchain()[1] == "avx512" else ["diag_embed", "max_pool2d_with_indices"]
+    check(function, [last(3, 300, 9, 9), ramp(2000, 3).double()], host_ops=left)
+    check(function, [last(2, 300, 9, 9), ramp(1800, 3).double()], backend="native")
 
 
 def test_gradient_of_wide_reflections_is_left_to_pytorch() -> None:
