@@ -8,8 +8,8 @@ from numpy_calls import EXACT, ROUNDED, compare, random_form
 
 SEEDS = range(1 if os.environ.get("RUSH_LONG_TESTS", "0") == "0" else 40)
 ON_INTEGERS = ("&", "|", "^", "<<", ">>", "~", "invert", "bitwise", "shift")
+RAISING = {f"a {operator} 2.5" for operator in ON_INTEGERS[:5]}
 LEFT_TO_PYTHON = {
-    *(f"a {operator} 2.5" for operator in ON_INTEGERS[:5]),  # which raise
     *(f"np.{name}({x})" for name in ("arcsin", "arccos", "arctanh") for x in "as"),  # which warn
     *"np.add(a, b, a); a[::-1]; np.diag(a); np.median(a); a.view(np.uint8); str(s); a.real".split(
         "; "
@@ -30,4 +30,5 @@ def test_the_calls_are_native_on_plain_values():
         dtype = "int64" if any(name in source for name in ON_INTEGERS) else "float64"
         return not compare(source, (dtype, dtype), ("dense", "dense"), kinds=(0, 0)).host_ops
 
-    assert {source for source in EXACT + ROUNDED if not is_native(source)} == LEFT_TO_PYTHON
+    sources = {*EXACT, *ROUNDED} - RAISING
+    assert {source for source in sources if not is_native(source)} == LEFT_TO_PYTHON

@@ -32,7 +32,7 @@ def play(env, actions):
     rows = []
     for action in actions:
         observation, reward, ended, cut, _ = env.step(action)
-        rows.append(np.append(observation, [reward, ended, cut]))
+        rows.append(np.concatenate([observation, np.array([reward, ended, cut], float)]))
         if ended or cut:
             env.reset()
     return np.array(rows)

@@ -1,6 +1,7 @@
 """Draws have NumPy's values, and leave its generators in eager's state."""
 
 import copy  # noqa: F401 (the table uses it)
+import functools
 
 import numpy as np
 import pytest
@@ -115,3 +116,12 @@ USES_OF_SEEDS = """s.generate_state(2); s.generate_state(2, np.uint64)[0]; s.ent
 def test_other_uses_of_a_seed_sequence(compile, use):
     function = compile(eval(f"lambda n: (s := np.random.SeedSequence(n), {use})[1]"))
     yield [attempt(function, n) for n in (1, 2, 3, 4, np.int64(5), np.int64(6), True, 2**80, 0.5)]
+
+
+@pytest.mark.parametrize("verifies", ["0", "1"])
+@same_as_eager(native=True)
+def test_a_cache_misses_after_a_draw(compile, monkeypatch, verifies):
+    monkeypatch.setenv("RUSHLIGHT_VERIFY", verifies)
+    rng, scale = np.random.default_rng(0), functools.cache(lambda name: len(name))
+    noisy = compile(lambda: rng.normal(size=3) * scale("width"))
+    yield [noisy() for _ in range(3)], rng.random()

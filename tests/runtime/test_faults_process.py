@@ -193,7 +193,8 @@ def test_data_loader_workers():
 
     def batches(function):
         torch.manual_seed(0)
-        loader = DataLoader(Augmented(function), 3, num_workers=2, timeout=HANGS_AFTER_SECONDS)
+        options = {"timeout": HANGS_AFTER_SECONDS, "multiprocessing_context": "fork"}
+        loader = DataLoader(Augmented(function), 3, num_workers=2, **options)
         return torch.cat(list(loader))
 
     compiled = rushlight.compile(augment, fullgraph=True)

@@ -22,6 +22,7 @@ from rushlight._torch import _private
 from rushlight._trace import _followed
 from rushlight._trace._session import Session, current
 from rushlight._trace._symbols import is_symbol, pinned
+from rushlight._trace._validation import generator_state
 from rushlight._trace._wrapped import call_once
 
 
@@ -64,12 +65,7 @@ def _fixed(recording: _core.Recording, value: Any) -> Any:
 def _generator_states(recording: _core.Recording) -> dict[Any, Any]:
     generators: list[Any] = [torch.default_generator, random._inst, *recording.generators()]
     with _private.modes_set_aside():
-        return {
-            generator: generator.getstate()
-            if isinstance(generator, random.Random)
-            else generator.get_state().tolist()
-            for generator in generators
-        }
+        return {generator: generator_state(generator) for generator in generators}
 
 
 def _holds_symbol(recording: _core.Recording, value: Any) -> bool:

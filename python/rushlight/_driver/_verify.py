@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-import random
+import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from rushlight._torch import _private
 from rushlight._trace import _session
 from rushlight._trace._symbols import example
 from rushlight._trace._tensors import real
+from rushlight._trace._validation import generator_state
 
 # Rounding differences add up along a program, so these look for faults and not for last bits.
 _TOLERANCE = {8: 1e-7, 4: 1e-3, 2: 5e-2, 1: 0.0}
@@ -43,7 +44,7 @@ def _difference(got: Any, want: Any) -> str | None:
     if not isinstance(want, torch.Tensor):
         if isinstance(want, float) and isinstance(got, float):
             return _difference(torch.tensor(got), torch.tensor(want))
-        return None if got == want else f"{got!r} where eager has {want!r}"
+        return None if got == want else f"{reprlib.repr(got)} where eager has {reprlib.repr(want)}"
     if not isinstance(got, torch.Tensor):
         return f"a {type(got).__name__} where eager has a tensor"
     tolerance = scale = 0.0
@@ -68,9 +69,7 @@ def _comparable(result: Any) -> list[Any]:
 
 
 def _state_of(value: Any) -> Any:
-    if isinstance(value, torch.Generator):
-        return value.get_state()
-    return value.getstate() if isinstance(value, random.Random) else value.detach().clone()
+    return value.detach().clone() if torch.is_tensor(value) else generator_state(value)
 
 
 class _EagerRun:

@@ -15,10 +15,12 @@ _TOLERANCE = {8: 1e-10, 4: 1e-4, 2: 2e-2, 1: 0.0}
 _LARGEST_PIECE = 1 << 22
 
 
-def _state_of(generator: Any) -> Any:
+def generator_state(generator: Any) -> Any:
+    """Of PyTorch's, Python's or NumPy's, as a value that `==` compares."""
     if isinstance(generator, random.Random):
         return generator.getstate()
-    return generator.get_state().tolist()
+    state = generator.get_state()
+    return state.tolist() if isinstance(state, torch.Tensor) else state
 
 
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -64,11 +66,11 @@ class Expected:
             else _as_tensor(value)
             for value in (*values, *written)
         ]
-        self.states = [_state_of(generator) for generator in generators]
+        self.states = [generator_state(generator) for generator in generators]
 
     def difference(self, values: list[Any], generators: list[Any]) -> str | None:
         """Takes what the run hands on, while the inputs are as it has left them."""
-        if [_state_of(generator) for generator in generators] != self.states:
+        if [generator_state(generator) for generator in generators] != self.states:
             return "a generator ends in another state"
         got = [*map(_as_tensor, values), *self.written]
         if len(got) != len(self.values):
