@@ -199,6 +199,17 @@ def test_a_program_does_not_grow_with_the_trip_count(name):
     assert nodes_of(function) < 900
 
 
+def test_a_short_loop_rolls_when_its_jumps_need_a_prefix():
+    names = {}
+    exec(
+        "def heavy(x):\n  for _ in range(30):\n" + "    x = x.sin() + 1\n" * 100 + "  return x",
+        names,
+    )
+    compiled = rushlight.compile(names["heavy"], fullgraph=True, backend="reference")
+    torch.testing.assert_close(compiled(ramp(4)), names["heavy"](ramp(4)))
+    assert nodes_of(compiled) < 3000
+
+
 def changed(items):
     for item in items:
         item["x"] = item["x"] + 1

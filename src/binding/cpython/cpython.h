@@ -73,6 +73,9 @@ typedef struct {
     void *places[RUSH_MOST_OPERANDS]; /* where the frame keeps the operands */
 } rush_instruction;
 
+/* Whether an opcode event is only for a prefix, whose instruction gets one of its own. */
+bool rush_is_at_prefix(PyFrameObject *frame);
+
 /* For a frame that is stopped at an opcode event. Before it goes on, rush_resume must give it the
  * operands that were replaced and release the rest. */
 void rush_decode(PyFrameObject *frame, rush_instruction *next);

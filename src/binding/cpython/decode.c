@@ -262,6 +262,14 @@ static meaning meaning_of_next(PyFrameObject *frame) {
     return found;
 }
 
+bool rush_is_at_prefix(PyFrameObject *frame) {
+    PyObject *copy = RUSH_PYTHON == 311 ? NULL : PyCode_GetCode(rush_frame_code(frame));
+    const bool is_prefix =
+        copy && (uint8_t)PyBytes_AS_STRING(copy)[PyFrame_GetLasti(frame)] == EXTENDED_ARG;
+    Py_XDECREF(copy);
+    return is_prefix;
+}
+
 void rush_decode(PyFrameObject *frame, rush_instruction *next) {
     meaning found = meaning_of_next(frame);
     if (found.count > RUSH_MOST_OPERANDS) found = UNSUPPORTED;

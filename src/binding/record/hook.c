@@ -361,6 +361,7 @@ static int watch_instruction(rush_recording *recording, PyFrameObject *frame) {
     rush_frame_note *note = rush_note_of_frame(recording, frame);
     if (!note->followed) return 0; /* another thread may have asked for its code's events */
     if (!note->offset && rush_note_start(recording, frame)) return -1;
+    if (rush_is_at_prefix(frame)) return 0; /* or it would hide a jump back from a loop's head */
     recording->counts.instructions++;
     const bool turns = PyFrame_GetLasti(frame) <= note->offset;
     note->offset = PyFrame_GetLasti(frame);
