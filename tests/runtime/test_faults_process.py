@@ -261,6 +261,7 @@ def interrupt_after(seconds):
 
 def ignore_what_other_tests_left():
     """Python swallows a Ctrl-C in anybody's finalizer or collector callback."""
+    sys.unraisablehook = sys.__unraisablehook__  # which names one that does
     gc.callbacks.clear()
     gc.freeze()
 
