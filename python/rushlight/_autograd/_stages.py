@@ -249,7 +249,9 @@ def attach_later(
         leaves = [node.variable for node in filter(is_leaf, nodes_behind([result.grad_fn]))]
         older = [session.originals[id(leaf)] for leaf in leaves if id(leaf) in session.originals]
         places = itertools.chain.from_iterable(_groups(session, [result]))
-        session.substitutes[id(result)] = Deferred(_spent, (result, log, tuple(places), *older))
+        read_only = _private.base_of(result) is not None and _private.forbids_writes(result)
+        given = _history.unattached(result, read_only), log, tuple(places), *older
+        session.substitutes[id(result)] = Deferred(_spent, given)
     results = [x for x in results if id(x) not in spent]
     groups = _groups(session, results)
     _vet_results(session, results, [place for group in groups for place in group])
@@ -265,8 +267,7 @@ def attach_later(
     watched = tuple((x, tuple(_places_of(session, x))) for x in outputs if recording.is_saved(x))
     if groups and session.copies_saved and not all(places for _, places in watched):
         recording.refuse("it hands on a tensor without gradients that a loop has saved")
-    given = log, recording.hold(walk), watched, tuple(ends)
-    attached = Deferred(_reverse.attach_log, given)
+    attached = Deferred(_reverse.attach_log, (log, recording.hold(walk), watched, tuple(ends)))
     for number, place in enumerate(itertools.chain.from_iterable(groups)):
         leaf = session.cut[place][0]
         session.substitutes[id(leaf)] = Deferred(operator.getitem, (attached, number))
@@ -275,4 +276,4 @@ def attach_later(
 
 def _spent(tensor: torch.Tensor, log: Log, places: Sequence[int], *older: torch.Tensor) -> Any:
     inputs = *older, *log.inputs_for(places).values()
-    return attach(Spent, (None, (tensor.detach(),)), *inputs or [_reverse.NO_INPUT])[0]
+    return attach(Spent, (None, (tensor,)), *inputs or [_reverse.NO_INPUT])[0]
