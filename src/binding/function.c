@@ -4,6 +4,7 @@
 #include "binding/module.h"
 #include "binding/record/hidden_work.h"
 #include "binding/record/reach.h"
+#include "binding/run/callers.h"
 #include "binding/run/snapshot.h"
 #include "binding/run/variant_index.h"
 #include "binding/torch/profiler.h"
@@ -13,7 +14,7 @@ typedef struct {
     PyObject *original;
     PyObject *variants; /* a list, tried from the oldest on, so that a call's bits never change */
     PyObject *capture;  /* the Python object that deals with a miss */
-    PyObject *caller;   /* of a segment: makes the call before it, from frames like the user's */
+    PyObject *callers;  /* of the call before a segment */
     PyObject *attributes, *weak_references;
     Py_ssize_t calls;
     rush_variant_index index;
@@ -83,16 +84,17 @@ static bool is_commit(PyObject *result) {
 
 /* Lets Python raise the pending exception at the start of the segment, and run on from there. */
 static PyObject *throw(const rush_function *segment, PyObject *const *values, Py_ssize_t count,
-                       PyObject *outcome) {
+                       PyObject *dead, PyObject *outcome) {
     PyObject *error = rush_take_exception();
-    return PyObject_CallMethod(segment->capture, "throw", outcome ? "NNO" : "NN",
-                               rush_tuple_of_type(&PyTuple_Type, values, count), error, outcome);
+    return PyObject_CallMethod(segment->capture, "throw", outcome ? "NONO" : "NON",
+                               rush_tuple_of_type(&PyTuple_Type, values, count), dead, error,
+                               outcome);
 }
 
 static PyObject *throw_after(PyObject *commit) {
-    return throw((rush_function *)PyTuple_GET_ITEM(commit, RUSH_COMMIT_SEGMENT),
-                 PySequence_Fast_ITEMS(commit) + RUSH_COMMIT_VALUES,
-                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL);
+    PyObject **parts = PySequence_Fast_ITEMS(commit);
+    return throw((rush_function *)parts[RUSH_COMMIT_SEGMENT], parts + RUSH_COMMIT_VALUES,
+                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, parts[RUSH_COMMIT_DEAD], NULL);
 }
 
 /* Runs one segment, on the arguments and then on `last` if there is one. Gives the function's
@@ -130,48 +132,65 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
                                ? PyList_GET_ITEM(attempt.served, 0)
                                : NULL;
         if (is_commit(served)) result = throw_after(served);
-        if (!served && last) result = throw(function, arguments, count, last);
+        if (!served && last) result = throw(function, arguments, count, Py_None, last);
     }
     Py_XDECREF(attempt.served);
     if (values != few) free((void *)values);
     return result;
 }
 
-static PyObject *call_python(const rush_function *segment, PyObject *const *call) {
-    enum { COUNT = RUSH_COMMIT_VALUES - RUSH_COMMIT_FUNCTION };
-    rush_capture *capture = segment->capture == Py_None ? NULL : (rush_capture *)segment->capture;
-    bool watches = capture && capture->calls_to_watch == 1;
-    if (capture && capture->calls_to_watch) capture->calls_to_watch--;
+static PyObject *call_python(const rush_function *segment, PyObject *call) {
+    rush_capture *capture = (rush_capture *)segment->capture;
+    bool watches = capture->calls_to_watch == 1;
+    if (capture->calls_to_watch) capture->calls_to_watch--;
     double start = stopwatch();
     PyObject *outcome;
     if (watches) {
         capture->calls_to_watch = 1; /* unless it returns */
         PyObject *note = PyObject_GetAttr(segment->capture, RUSH_NAME("note_watched"));
-        outcome = note ? rush_call_watching(segment->caller, call, COUNT, note) : NULL;
+        outcome = note ? rush_call_watching(call, NULL, 0, note) : NULL;
         Py_XDECREF(note);
-    } else if (capture && PyList_GET_SIZE(capture->diversions)) {
-        outcome = rush_call_with_regions(capture, segment->caller, call, COUNT, NULL);
+    } else if (PyList_GET_SIZE(capture->diversions)) {
+        outcome = rush_call_with_regions(capture, call, NULL, 0, NULL);
     } else {
-        outcome = PyObject_Vectorcall(segment->caller, call, COUNT, NULL);
+        outcome = PyObject_CallNoArgs(call);
     }
-    if (capture) capture->python_seconds += stopwatch() - start;
+    capture->python_seconds += stopwatch() - start;
     return outcome;
 }
 
-static PyObject *go_on(PyObject *commit) {
+static PyObject *go_on(PyObject *commit, PyObject *dead) {
     PyObject **parts = PySequence_Fast_ITEMS(commit);
     rush_function *segment = (rush_function *)parts[RUSH_COMMIT_SEGMENT];
-    PyObject *outcome = call_python(segment, parts + RUSH_COMMIT_FUNCTION);
-    /* The call's arguments end now, as in eager, unless something else holds them. */
-    for (int k = RUSH_COMMIT_FUNCTION; k < RUSH_COMMIT_VALUES; k++)
-        Py_SETREF(parts[k], Py_NewRef(Py_None));
-    if (segment->original == Py_None) return outcome; /* which the function only returns */
+    PyFrameObject *frames[PyTuple_GET_SIZE(segment->callers) + 1];
+    rush_callers callers = {segment->callers, parts, dead, .frames = frames};
+    if (rush_keep_dead_variables(&callers)) return NULL;
+    if (segment->capture == Py_None) /* Python makes the rest of the call */
+        return PyObject_CallOneArg(parts[RUSH_COMMIT_FUNCTION], dead);
+    PyObject *call = rush_open_callers(&callers);
+    PyObject *outcome = call ? call_python(segment, call) : NULL;
+    rush_close_callers(&callers);
+    /* The call's arguments end now, as in eager, unless something else holds them. So do the
+     * variables, from the innermost frame out, if the function only returns the outcome. */
+    const bool only_returns = segment->original == Py_None;
+    const Py_ssize_t end = only_returns ? PyTuple_GET_SIZE(commit) : RUSH_COMMIT_VALUES;
+    for (Py_ssize_t k = RUSH_COMMIT_FUNCTION; k < end; k++) Py_SETREF(parts[k], Py_NewRef(Py_None));
+    if (only_returns) return outcome;
     if (!outcome) return throw_after(commit);
     segment->calls++;
     PyObject *result = enter(segment, parts + RUSH_COMMIT_VALUES,
                              PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL, outcome);
     Py_DECREF(outcome);
     return result;
+}
+
+/* Takes over the reference to the commit. */
+static PyObject *go_on_to_the_end(PyObject *commit) {
+    PyObject *dead = PyList_New(0);
+    if (!dead) Py_CLEAR(commit);
+    while (is_commit(commit)) Py_SETREF(commit, go_on(commit, dead));
+    Py_XDECREF(dead);
+    return commit;
 }
 
 static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
@@ -186,7 +205,7 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
     void *event = rush_profiler_enter(function->original);
     PyObject *result = enter(function, arguments, PyVectorcall_NARGS(flags), keywords, NULL);
-    while (is_commit(result)) Py_SETREF(result, go_on(result));
+    if (is_commit(result)) result = go_on_to_the_end(result);
     rush_profiler_leave(event);
     return result;
 }
@@ -213,11 +232,11 @@ static PyObject *attempt_again(rush_function *function, PyObject *arguments) {
     return outcome_of(&found);
 }
 
-/* Function(original, capture, variants) and Segment(original, capture, variants, caller) */
+/* Function(original, capture, variants) and Segment(original, capture, variants, callers) */
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *given[4] = {0};
-    if (!PyArg_ParseTuple(arguments, type == &rush_segment_type ? "OOO!O" : "OOO!", &given[0],
-                          &given[1], &PyList_Type, &given[2], &given[3]))
+    if (!PyArg_ParseTuple(arguments, type == &rush_segment_type ? "OOO!O!" : "OOO!", &given[0],
+                          &given[1], &PyList_Type, &given[2], &PyTuple_Type, &given[3]))
         return NULL;
     if (given[0] != Py_None &&
         !(PyObject_TypeCheck(given[1], &rush_capture_type) && ((rush_capture *)given[1])->budget))
@@ -228,7 +247,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *Py_UN
     function->original = Py_NewRef(given[0]);
     function->capture = Py_NewRef(given[1]);
     function->variants = Py_NewRef(given[2]);
-    function->caller = Py_XNewRef(given[3]);
+    function->callers = Py_XNewRef(given[3]);
     return (PyObject *)function;
 }
 
@@ -247,7 +266,7 @@ static int traverse(rush_function *function, visitproc visit, void *arg) {
     Py_VISIT(function->original);
     Py_VISIT(function->variants);
     Py_VISIT(function->capture);
-    Py_VISIT(function->caller);
+    Py_VISIT(function->callers);
     Py_VISIT(function->attributes);
     return 0;
 }
@@ -258,7 +277,7 @@ static void deallocate(rush_function *function) {
     Py_XDECREF(function->original);
     Py_XDECREF(function->variants);
     Py_XDECREF(function->capture);
-    Py_XDECREF(function->caller);
+    Py_XDECREF(function->callers);
     Py_XDECREF(function->attributes);
     rush_arena_free(&function->index.arena);
     Py_TYPE(function)->tp_free(function);

@@ -10,6 +10,7 @@
 #include "binding/numpy/arrays.h"
 #include "binding/numpy/generators.h"
 #include "binding/record/reach.h"
+#include "binding/run/callers.h"
 #include "binding/run/gpu.h"
 #include "binding/run/stage_log.h"
 #include "binding/torch/settings.h"
@@ -144,6 +145,12 @@ static PyObject *blank_frame(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return (PyObject *)PyFrame_New(PyThreadState_Get(), code, globals, NULL);
 }
 
+/* untrack(object): hides one that is in no cycle from the garbage collector. */
+static PyObject *untrack(PyObject *Py_UNUSED(module), PyObject *object) {
+    if (PyObject_IS_GC(object)) PyObject_GC_UnTrack(object);
+    Py_RETURN_NONE;
+}
+
 static PyObject *source_of_argument(PyObject *Py_UNUSED(module), PyObject *number) {
     return PyLong_FromUnsignedLongLong(rush_source_of(0, RUSH_AT_ARGUMENT, number));
 }
@@ -199,6 +206,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
                                    METH_VARARGS | METH_KEYWORDS, NULL},
                                   {"blank_frame", blank_frame, METH_VARARGS, NULL},
+                                  {"untrack", untrack, METH_O, NULL},
                                   {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},
                                   {0}};
@@ -214,6 +222,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, rush_device_functions) ||
                    PyModule_AddFunctions(module, rush_validation_functions) ||
+                   PyModule_AddFunctions(module, rush_caller_functions) ||
                    PyModule_AddFunctions(module, rush_memoized_functions) ||
                    PyModule_AddFunctions(module, rush_numpy_array_functions) ||
                    PyModule_AddFunctions(module, rush_numpy_generator_functions) ||

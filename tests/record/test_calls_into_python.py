@@ -344,58 +344,6 @@ def shows_its_variables(x):
     return sorted(locals()), locals()["y"], sys._getframe().f_lineno
 
 
-def variables(depth):
-    return dict(sys._getframe(depth + 1).f_locals)
-
-
-def evaluate(text):
-    time.monotonic()
-    return eval(text, {}, variables(1))
-
-
-def by_name(x):
-    hidden = x + 1  # noqa: F841
-    return evaluate("hidden * 2")
-
-
-def by_name_after_a_pause(x):
-    hidden = x + 1
-    for _ in range(5):
-        hidden = hidden * 2 if torch.rand(()) < 0.5 else hidden + 1
-    time.monotonic()
-    return evaluate("hidden * 2")
-
-
-class Lister:
-    def __init__(self):
-        time.monotonic()
-        self.found = variables(1).get("dead")
-
-    def __call__(self):
-        time.monotonic()
-        return variables(1).get("dead")
-
-
-def listed_by_an_object(x, lister=Lister()):  # noqa: B008
-    dead = x * 3  # noqa: F841
-    return lister()
-
-
-def listed_by_a_class(x):
-    dead = x * 3  # noqa: F841
-    return Lister().found
-
-
-def listing():
-    time.monotonic()
-    return {name: value for name, value in variables(1).items() if name in ("x", "dead")}
-
-
-def all_listed(x):
-    dead = x * 3  # noqa: F841
-    return listing()
-
-
 def linked(x):
     y = x * 2
     y.back = weakref.ref(x)
@@ -418,11 +366,6 @@ PROGRAMS = {
     "torch._check": lambda: checked,
     "a match": lambda: matched,
     "locals": lambda: shows_its_variables,
-    "variables that a text names": lambda: by_name,
-    "variables that a later text names": lambda: by_name_after_a_pause,
-    "variables that an object lists": lambda: listed_by_an_object,
-    "variables that a class lists": lambda: listed_by_a_class,
-    "variables that a callee lists": lambda: all_listed,
     "a weak reference": lambda: linked,
     "deepcopy": lambda: lambda x: copy.deepcopy([x, x[1:]])[0].add_(1),
     "a copy of a module": lambda: lambda x, net=nn.Linear(4, 2): copy.deepcopy(net)(x).detach(),  # noqa: B008
@@ -525,9 +468,13 @@ def test_an_error_of_ours_leaves_a_block_that_python_has_entered():
 
 
 def test_a_message_has_the_users_line_and_the_librarys():
-    def function(x):
-        return x + 1, inspect.getargvalues(inspect.currentframe())
+    def in_library(x):
+        return x + 1, sys._getframe().f_locals
 
+    def function(x):
+        return in_library(x)
+
+    in_library.__code__ = in_library.__code__.replace(co_filename=inspect.__file__)
     with pytest.raises(rushlight.CaptureError, match=r"f_locals.*inspect\.py:\d+") as raised:
         whole(function)(X)
     assert f"{__file__}:{function.__code__.co_firstlineno + 1}:" in str(raised.value)

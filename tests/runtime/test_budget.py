@@ -239,7 +239,7 @@ def test_a_segment_inside_a_library_is_reported_at_the_users_line(monkeypatch):
             compiled(X)
     assert [warning.filename for warning in found] == [__file__]
     (segment,) = compiled._capture.segments
-    assert segment.callers[0].file == nn.modules.module.__file__
+    assert segment.callers[0].code.co_filename == nn.modules.module.__file__
     assert segment.origin == (__file__, work.__code__.co_firstlineno + 1)
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
-import re
 import sys
 import types
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rushlight import _core
@@ -15,14 +12,13 @@ from rushlight._trace import _followed
 from rushlight._trace._frames import is_own, variable_names
 from rushlight._trace._session import current
 
-READ_OTHER_FRAMES = frozenset(("f_locals", "getargvalues"))
 _MISSING = object()
 
 
-def variables_of(frame: types.FrameType, names: Container[str]) -> dict[str, Any]:
+def _variables_of(frame: types.FrameType) -> dict[str, Any]:
     code, found = frame.f_code, {}
     for slot, name in enumerate(variable_names(code)):
-        value = _core.frame_slot(frame, slot, _MISSING) if name in names else _MISSING
+        value = _core.frame_slot(frame, slot, _MISSING)
         if value is not _MISSING and name in (*code.co_cellvars, *code.co_freevars):
             value = current().recording.read_cell(value, _MISSING)
         if value is not _MISSING:
@@ -30,44 +26,12 @@ def variables_of(frame: types.FrameType, names: Container[str]) -> dict[str, Any
     return found
 
 
-def _functions_in(namespace: dict[str, Any]) -> Iterator[types.FunctionType]:
-    for value in list(namespace.values()):
-        members = vars(value).values() if issubclass(type(value), type) else [value]
-        yield from (member for member in members if type(member) is types.FunctionType)
-
-
-def _may_read_its_caller(function: Any) -> bool:
-    """Whether any function that its module has or imports does so."""
-    while type(function) in (types.MethodType, functools.partial):
-        function = function.__func__ if type(function) is types.MethodType else function.func
-    if issubclass(type(function), type):
-        function = inspect.getattr_static(function, "__init__")
-    elif type(function) is not types.FunctionType:
-        function = inspect.getattr_static(type(function), "__call__", None)
-    return type(function) is types.FunctionType and any(
-        not READ_OTHER_FRAMES.isdisjoint(other.__code__.co_names)
-        for other in _functions_in(function.__globals__)
-    )
-
-
-def variables_for_call(
-    frame: types.FrameType, function: Any, args: Any, kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """Those that a call into Python may look up in its caller's frame, as `df.query("a > @limit")`
-    does. Keeping all for every call would keep each value in memory."""
-    if _may_read_its_caller(function):
-        return variables_of(frame, variable_names(frame.f_code))
-    given = *(args if type(args) is tuple else ()), *kwargs.values()
-    texts = " ".join(x for x in given if type(x) is str)
-    return variables_of(frame, set(re.findall(r"\w+", texts)))
-
-
 def local_variables() -> dict[str, Any]:
     session, frame = current(), sys._getframe(1)
     code = frame.f_code
     if "locals" not in code.co_names:  # then joins and snapshots have not kept all its variables
         session.refuse_unless_it_raises("it calls locals() by another name", whole_call=True)
-    found = variables_of(frame, variable_names(code))
+    found = _variables_of(frame)
     session.local_dicts.append((found, len(found)))
     return found
 

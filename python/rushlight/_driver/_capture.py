@@ -15,11 +15,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
+from rushlight._calls._frame_readers import may_read_frames
 from rushlight._capture import Options
 from rushlight._core import Exit, Status
 from rushlight._driver import _budget, _logs, _optimize, _segments, _switches, _toolchain
 from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
+from rushlight._driver._optimized_out import OptimizedOut
 from rushlight._driver._regions import Regions, Stack
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
 from rushlight._driver._tiers import Tiers
@@ -30,7 +32,7 @@ from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Paths, Staging, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._sites import Site
-from rushlight._record._snapshots import Point, Resumer, rebuild
+from rushlight._record._snapshots import Point, Resumer
 from rushlight._report._guards import open_side_of, why_unguarded
 from rushlight._torch import _private
 from rushlight._trace import _followed, _session
@@ -125,6 +127,8 @@ class Capture(_core.Capture):
         self.parked: list[_core.Variant] | None = None  # so that the next call comes here
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
+        # What frames show for a dead variable, or None if programs keep those.
+        self.optimized_out: OptimizedOut | None = OptimizedOut(self.keep_dead_variables)
         self.weights = _optimize.Weights()
         self.paths = Paths()
         self.parts: list[Capture] = []  # of its backward passes
@@ -202,9 +206,9 @@ class Capture(_core.Capture):
             capture.point, capture._first = point, self.first
             capture.paths = Paths(self.first.paths)
             capture.is_new = capture.is_original and not self.options.quiet
-            caller = _segments.caller_for(point, namespaces)
+            callers = _segments.callers_for(point, namespaces)
             resumer = None if point.only_returns else Resumer(point, self.first.name)
-            segments[point] = _core.Segment(resumer, capture, capture.served_variants(), caller)
+            segments[point] = _core.Segment(resumer, capture, capture.served_variants(), callers)
         return segments[point]
 
     def compile_apart(self, code: types.CodeType) -> None:
@@ -213,6 +217,21 @@ class Capture(_core.Capture):
         capture = type(self)(self.options, self.start, self, self.allowance)
         capture._first = self.first
         self.first.apart[code] = _core.Function(operator.call, capture, capture.served_variants())
+
+    def keep_dead_variables(self) -> None:
+        """From now on, since a call into Python may read them."""
+        with _session.recording_lock:
+            if self.first.optimized_out is not None:
+                self.first.optimized_out = None
+                for segment in self.first.every_segment():
+                    segment.variants.clear()
+
+    def look_for_frame_readers(self, call: Call) -> None:
+        frames = self.point.codes_and_globals(call.values[1:]) if self.point else ()
+        if self.first.optimized_out is not None and may_read_frames(
+            call.values[bool(self.point) :], frames
+        ):
+            self.keep_dead_variables()
 
     def checkpointed_part(self) -> _core.Function:
         first = self.first
@@ -224,6 +243,7 @@ class Capture(_core.Capture):
         session.recording.apart, session.recording.heavy_calls = self.first.apart, []
         session.recording.avoids_python = self.hints.avoids_python
         session.recording.is_dear = self.budget.dearest > _budget.DEAR_RECORDING
+        session.optimized_out = self.first.optimized_out
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 
     def note_site(self, site: Site | None) -> None:
@@ -240,12 +260,13 @@ class Capture(_core.Capture):
         for place in places:
             self.hints.profile.setdefault(_core.source_of_argument(place + 1), None)
 
-    def throw(self, values: tuple[Any, ...], error: BaseException, *outcome: Any) -> Any:
+    def throw(self, values: tuple[Any, ...], dead: Any, error: BaseException, *outcome: Any) -> Any:
         """The call before this segment has raised. Or it has had its `outcome`, and something else
         has raised before the segment could run."""
         assert self.point
         point = self.point.after(*outcome) if outcome else self.point
-        point, error = point._replace(raises=True), _segments.without_callers(error)
+        point = point._replace(raises=True, has_own_caller=False)
+        error = _segments.without_callers(error)
         is_ours = isinstance(error, (CaptureError, FallbackWarning, VerificationError))
         if (
             not isinstance(error, (KeyboardInterrupt, SystemExit))
@@ -255,17 +276,16 @@ class Capture(_core.Capture):
         ):
             with contextlib.suppress(NoSnapshot):
                 segment = self.segment_at(point, [{}] * len(point.callers))
-                return segment, lambda: error, (), None, *values
-        resume = rebuild(point, (*values, error))
+                return segment, lambda: error, (), None, dead, *values
 
-        def finish() -> Any:
+        def finish(resume: Callable[[], Any]) -> Any:
             result = resume()
             if is_ours:
                 raise error
             self.first.eager_calls += 1
             return result
 
-        return _segments.finish_with(finish)
+        return _segments.finish_in_python(point, (*values, error), finish, dead)
 
     def reduce(self, function: _core.Function) -> Any:
         """Pickles by name where a module defines it, or else as a request to compile again."""
@@ -375,8 +395,10 @@ class Capture(_core.Capture):
             return run(call)
         for variant in self.first.variants[-1:]:
             self.budget.note_waste(variant, _budget.RESUMING, "only its start runs natively")
-        rest = Call((rebuild(self.point, call.values[1:]),), None, call.served)
-        return _segments.finish_with(functools.partial(run, rest))
+        served = call.served
+        return _segments.finish_in_python(
+            self.point, call.values[1:], lambda rest: run(Call((rest,), None, served))
+        )
 
     def _run_plainly(self, call: Call) -> Any:
         self.first.eager_calls += 1

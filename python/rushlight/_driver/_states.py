@@ -153,6 +153,8 @@ class Driver:
         except Refusal as refusal:
             if recording.interrupted:
                 return Outcome(Exit.INTERRUPTED)
+            if session.optimized_out is not capture.first.optimized_out:
+                return Outcome(Exit.UNFIT)
             if recording.rejected_symbol and goal.level < _core.Level.PLAIN_NUMBERS:
                 return Outcome(Exit.NEEDS_FEWER_SYMBOLS)
             if committer.new_site:
@@ -208,6 +210,8 @@ class Driver:
         if overdraft := self._overdraft(goal.variant):
             return overdraft
         capture.paths.check_room(capture.variants)
+        if not goal.variant:
+            capture.look_for_frame_readers(self.call)
         if goal.variant and (goal.variant.running or goal.variant not in capture.variants):
             goal = _Goal(may_stop=True)
         self.goal = goal

@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import dis
 import functools
-import re
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -63,6 +62,7 @@ class Flow:
         self.stacks = self._measure_stack()
         self.depths = {place: stack.depth for place, stack in self.stacks.items()}
         self.shared = shared
+        self.deleted_slots = {x.arg or 0 for x in self.instructions if x.opname == "DELETE_FAST"}
         self._tests: dict[int, Test] = {}
         seen = shared if _SEE_ALL_VARIABLES.isdisjoint(code.co_names) else set(self.names)
         alive = self._find_live_locals()
@@ -150,16 +150,7 @@ class Flow:
                 pending.append((successor, _Stack(depth + effect, tuple(kept))))
         return stacks
 
-    def _named_in_text(self, place: int) -> set[str]:
-        """The locals that a callee may look up, as for `df.query("a > @limit")`."""
-        text = self.instructions[place].argval
-        is_text = self.instructions[place].opname == "LOAD_CONST" and type(text) is str
-        if not is_text or text.isidentifier() or self._only_raises(place):
-            return set()
-        return set(re.findall(r"\w+", text)).intersection(self.names)
-
     def _find_live_locals(self) -> list[frozenset[str]]:
-        named = [*map(self._named_in_text, range(len(self.instructions)))]
         alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
         changed = True
         while changed:
@@ -168,7 +159,6 @@ class Flow:
                 names = {name for after, _ in self._successors(place) for name in alive[after]}
                 for name, stores in reversed(list(_accesses(self.instructions[place]))):
                     (names.discard if stores else names.add)(name)
-                names |= named[place]
                 if entry := self.handlers.get(place):
                     names |= alive[self._place(entry.target)]
                 changed |= names != alive[place]
@@ -183,14 +173,16 @@ class Flow:
         after = self.depths.get(place + (role == Role.CALLING or name in _SUSPENDS))
         return None if after is None else after - 1
 
-    def state(self, offset: int, role: Role) -> tuple[int, range, list[tuple[int, str]]] | None:
-        """The instruction, the slots of its stack, and the locals that may still be read."""
+    def state(
+        self, offset: int, role: Role, with_dead: bool = False
+    ) -> tuple[int, range, list[tuple[int, str]]] | None:
+        """The instruction, the slots of its stack, and the locals that it may still read."""
         place = self._at(offset)
         depth = self._depth(place, role)
         if depth is None:
             return None
-        alive = [(slot, name) for slot, name in enumerate(self.names) if name in self.alive[place]]
-        return place, range(len(self.names), len(self.names) + depth), alive
+        kept = [x for x in enumerate(self.names) if with_dead or x[1] in self.alive[place]]
+        return place, range(len(self.names), len(self.names) + depth), kept
 
     def _only_raises(self, place: int) -> bool:
         while len(after := list(self._successors(place))) == 1 and after[0][0] > place:

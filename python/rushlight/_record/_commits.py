@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core, _numpy
-from rushlight._calls._introspection import variables_for_call
+from rushlight._calls._frame_readers import may_read_frames
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
 from rushlight._record import _endings
 from rushlight._record._bytecode import flow_of
-from rushlight._record._frames import NoSnapshot, going_on, only_returns, read_frame
+from rushlight._record._caller_code import is_caller
+from rushlight._record._frames import NoSnapshot, can_be_left_out, going_on, read_frame
 from rushlight._record._instructions import as_call
-from rushlight._record._resume_code import Step, prologue_length
+from rushlight._record._resume_code import Step, origin_of, prologue_length
 from rushlight._record._sites import Chooser, Site
-from rushlight._record._snapshots import VARIABLES, Describer, Place, Point
+from rushlight._record._snapshots import Describer, Point
 from rushlight._torch import _private
 from rushlight._trace._frames import is_own
 from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import is_symbol
 
+_CODE_OF = operator.attrgetter("__code__")
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
@@ -33,6 +36,9 @@ class Segments(Protocol):
 
     def compile_apart(self, code: types.CodeType) -> None:
         """From now on each call of it is a commit point, and runs programs of its own."""
+
+    def keep_dead_variables(self) -> None:
+        """From the next recording on."""
 
     def checkpointed_part(self) -> _core.Function:
         """Calls its first argument with the others."""
@@ -46,10 +52,11 @@ def _varies(value: Any) -> bool:
     return is_symbol(value) or type(value) in (Opaque, _numpy.Scalar)
 
 
-def _place_of(frame: types.FrameType) -> Place:
-    code = frame.f_code
-    line = flow_of(code).place_in_source(frame.f_lasti).lineno or code.co_firstlineno
-    return Place(code.co_filename, code.co_name, code.co_qualname, line)
+def _count_resumed(frames: Sequence[types.FrameType]) -> int:
+    """How many of the outermost were there at the last commit point. A generator that has been
+    resumed may be another one, unless a frame inside it has been too."""
+    is_resumed = [(x := origin_of(frame.f_code)) and not x.is_generator for frame in frames]
+    return next((len(frames) - depth for depth, each in enumerate(is_resumed) if each), 0)
 
 
 class Committer:
@@ -105,25 +112,24 @@ class Committer:
         _endings.check_commit(session)
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
+        shown: list[types.FrameType] = []
+        dead: list[dict[int, Any]] = []
         for frame in frames:
             running = step and frame is frames[0]
             role = Role.RUNNING if running else Role.CALLING
-            position, values = read_frame(session, frame, role, handled)
+            position, values, unread = read_frame(session, frame, role, handled)
             if step and running:
                 position, values = going_on(position, step, pops), values[: len(values) - pops]
             elif position.step is Step.REPEAT:
                 values.pop()  # the running generator, which is made again from its own frame
-            if not (only_returns(position) and is_own(position.code.co_filename)):
+            if not can_be_left_out(position):
                 states.append((position, values))
-        shown = [frame for frame in frames if not is_own(frame.f_code.co_filename)]
+            if not is_own(position.code.co_filename):
+                shown.append(frame)
+                dead.append(unread)
+        dead_variables = _count_resumed(shown), *reversed(dead)
         function, args, kwargs = call
-        if variables := (
-            not step
-            and session.recording.site
-            and shown
-            and variables_for_call(shown[0], function, args, kwargs)
-        ):
-            kwargs = {**kwargs, VARIABLES: variables}
+        has_own_caller = type(function) is types.FunctionType and is_caller(function.__code__)
         if any(position.handling for position, _ in states):
             function, args = _core.call_handling, (sys.exception(), function, args)
         kept_whole: set[int] = set()
@@ -132,21 +138,32 @@ class Committer:
             forms = [describer.of_frame(*state) for state in states]
             session.iterators_met.clear()
             session.recording.outputs(
-                (function, args, kwargs, describer.values), session.substitutes
+                (function, args, kwargs, dead_variables, describer.values), session.substitutes
             )
             if session.iterators_met.isdisjoint(describer.taken_apart):
                 break
             kept_whole |= session.iterators_met
-        point = Point(tuple(forms), tuple(map(_place_of, shown)), name, bool(variables))
+        point = Point(tuple(forms), name, has_own_caller)
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
         symbols = [place for place, value in enumerate(describer.values) if _varies(value)]
         segment._capture.expect_to_vary([*symbols, *describer.counters, len(describer.values)])
-        return segment, function, args, kwargs or None, *describer.values
+        return segment, function, args, kwargs or None, dead_variables, *describer.values
+
+    def _look_for_frame_readers(self, call: _PythonCall) -> None:
+        recording, function = self.session.recording, call[0]
+        if may_read_frames(call):
+            self.segments.keep_dead_variables()
+            recording.refuse("it calls code that reads its variables")
+        function = function.__func__ if type(function) is types.MethodType else function
+        if type(function) is types.FunctionType and recording.is_older(function):
+            recording.probe(function, _CODE_OF)  # so that another callback is searched too
 
     def _commit(
         self, step: Step | None, pops: int, call: _PythonCall, name: str | None
     ) -> NoReturn:
         session, recording = self.session, self.session.recording
+        if session.optimized_out is not None:
+            recording.unrecorded(self._look_for_frame_readers, call)
         if not recording.refusal:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)

@@ -7,14 +7,15 @@ import gc
 import inspect
 import types
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from rushlight import _core
 from rushlight._core import Role
 from rushlight._record._bytecode import flow_of
-from rushlight._record._resume_code import Position, Step, origin_of, prologue_length
+from rushlight._record._resume_code import Position, Step, origin_of, original_of, prologue_length
+from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import is_symbol
 
@@ -47,12 +48,43 @@ def is_mortal(session: Session, value: Any) -> bool:
     return False
 
 
+class Dropped(dict[int, Any]):
+    """A frame's dead variables where none is kept. It is a constant, so no run makes it again."""
+
+
+class FrameState(NamedTuple):
+    position: Position
+    values: list[Any]  # its globals, its variables and its stack
+    dead: dict[int, Any]  # its other variables, by slot
+
+
+def _read_variables(
+    session: Session, frame: types.FrameType, alive: set[int]
+) -> tuple[dict[int, Any], dict[int, Any]]:
+    """Those that the next segment gets, and those that are only kept."""
+    origin, code = origin_of(frame.f_code), original_of(frame.f_code)
+    flow, keeps_dead = flow_of(code), session.optimized_out is None
+    slots = range(len(flow.names))
+    if origin:  # it has been found mortal before
+        alive |= set(origin.variables) - flow.alive_slots(origin.offset)
+    if keeps_dead:  # what is only kept would not follow a generator, nor end at a `del`
+        alive.update(slots if code.co_flags & inspect.CO_GENERATOR else flow.deleted_slots)
+    passed, dead = {}, {}
+    for slot in slots:
+        if (value := _core.frame_slot(frame, slot, _EMPTY)) is _EMPTY:
+            continue
+        if slot in alive or is_mortal(session, value):
+            passed[slot] = value
+        else:
+            dead[slot] = value if keeps_dead else session.optimized_out
+    return passed, dead if keeps_dead else Dropped(dead)
+
+
 def read_frame(
     session: Session, frame: types.FrameType, role: Role, handled: list[Any]
-) -> tuple[Position, list[Any]]:
-    """The values are the frame's globals, its variables and its stack. A calling frame goes on with
-    its callee's result, and any other with its present instruction. `handled` holds the exception
-    that is being handled in the frame, and gets the one of its caller."""
+) -> FrameState:
+    """A calling frame goes on with its callee's result, and any other with its present instruction.
+    `handled` holds the exception that is being handled in the frame, and gets its caller's."""
     code, flow = frame.f_code, flow_of(frame.f_code)
     origin, shift = origin_of(code), prologue_length(code)
     state = flow.state(frame.f_lasti, role)
@@ -61,17 +93,7 @@ def read_frame(
     if not state or in_generator or any(handler.has_offset for handler in handlers):
         raise NoSnapshot(f"{code.co_qualname} is cleaning up after an exception")
     _, stack, alive = state
-    original = origin.code if origin else code
-    slots = range(len(flow_of(original).names))
-    wanted = {slot for slot, _ in alive}
-    if origin:  # it has been found mortal before
-        wanted |= set(origin.variables) - flow_of(original).alive_slots(origin.offset)
-    variables = {
-        slot: value
-        for slot in slots
-        if (value := _core.frame_slot(frame, slot, _EMPTY)) is not _EMPTY
-        and (slot in wanted or is_mortal(session, value))
-    }
+    variables, dead = _read_variables(session, frame, {slot for slot, _ in alive})
     entries = [_core.frame_slot(frame, slot, _EMPTY) for slot in stack]
     for handler in reversed(handlers):
         entries[handler.entry], handled[0] = handled[0], entries[handler.entry]
@@ -92,12 +114,9 @@ def read_frame(
         session.recording.hold(frame.f_globals)
     filled = tuple(entry is not _EMPTY for entry in entries)
     handling = tuple(handler.entry for handler in handlers)
-    position = Position(original, offset, step, tuple(variables), filled, handling)
-    return position, [
-        frame.f_globals,
-        *variables.values(),
-        *(x for x in entries if x is not _EMPTY),
-    ]
+    position = Position(original_of(code), offset, step, tuple(variables), filled, handling)
+    values = [frame.f_globals, *variables.values(), *(x for x in entries if x is not _EMPTY)]
+    return FrameState(position, values, dead)
 
 
 def going_on(position: Position, step: Step, pops: int = 0) -> Position:
@@ -113,5 +132,10 @@ def only_returns(position: Position) -> bool:
         position.step is Step.PUSH
         and not (position.stack or position.is_generator or flow.handler_at(position.offset))
         and flow.instruction_at(flow.offset_after(position.offset))[1] == "RETURN_VALUE"
-        and all(flow.is_shared(slot) for slot in position.variables)
     )
+
+
+def can_be_left_out(position: Position) -> bool:
+    """Whether it is Rushlight's own frame, and has no work left and nothing to keep alive."""
+    holds_nothing = all(map(flow_of(position.code).is_shared, position.variables))
+    return is_own(position.code.co_filename) and holds_nothing and only_returns(position)

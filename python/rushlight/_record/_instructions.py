@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from rushlight._calls._objects import special_method
 from rushlight._record._bytecode import flow_of
-from rushlight._record._resume_code import Position, Step, code_for
+from rushlight._record._caller_code import doing_instruction
+from rushlight._record._resume_code import Step
 from rushlight._record._snapshots import Exhausted
 
 # By name: how many results it leaves in place of its operands.
@@ -22,7 +23,9 @@ _RESULTS = {
         "BUILD_MAP".split(),
         1,
     ),
+    "BEFORE_WITH": 2,
 }
+_STEPS = Step.DROP, Step.PUSH, Step.UNPACK  # by those
 
 
 class AsCall(NamedTuple):
@@ -33,18 +36,10 @@ class AsCall(NamedTuple):
     step: Step
 
 
-def _enter(manager: Any) -> tuple[Any, Any]:
-    methods = [special_method(type(manager), name) for name in ("__enter__", "__exit__")]
-    if None in methods:
-        with manager:  # which raises
-            pass
-    enter, leave = (method.__get__(manager, type(manager)) for method in methods)
-    return enter(), leave
-
-
 def _special(owner: Any, name: str) -> Any:
     if special_method(type(owner), name) is None:
-        _enter(owner)  # which raises
+        with owner:  # which raises
+            pass
     return special_method(type(owner), name).__get__(owner, type(owner))
 
 
@@ -64,10 +59,9 @@ def as_call(frame: types.FrameType) -> AsCall | None:
     name, argument = instruction.opname, instruction.argval
     if name in _RESULTS:
         pops = _RESULTS[name] - dis.stack_effect(instruction.opcode, instruction.arg)
-        code = code_for(frame.f_code, instruction, pops, _RESULTS[name])
         label = instruction.argrepr if name in ("BINARY_OP", "COMPARE_OP") else name.lower()
-        function = types.FunctionType(code, frame.f_globals)
-        return AsCall(label, function, pops, (), Step.PUSH if _RESULTS[name] else Step.DROP)
+        function = doing_instruction(frame, pops, _RESULTS[name])
+        return AsCall(label.removeprefix("before_"), function, pops, (), _STEPS[_RESULTS[name]])
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         binds = name == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
         return AsCall(f".{argument}", getattr, 1, (argument,), Step.BIND if binds else Step.PUSH)
@@ -78,12 +72,4 @@ def as_call(frame: types.FrameType) -> AsCall | None:
         return AsCall("unpacking", _items, 1, (count,), Step.RETRY)
     if name == "LOAD_SPECIAL":
         return AsCall("with", _special, 1, (instruction.argrepr,), Step.BIND)
-    return {
-        "BEFORE_WITH": AsCall("with", _enter, 1, (), Step.UNPACK),
-        "FOR_ITER": AsCall(None, next, 0, (Exhausted,), Step.PUSH),
-    }.get(name)
-
-
-def has_own_frame(position: Position) -> bool:
-    """Whether the function for its instruction shows the user's line by itself."""
-    return flow_of(position.code).decode(position.offset).opname in _RESULTS
+    return AsCall(None, next, 0, (Exhausted,), Step.PUSH) if name == "FOR_ITER" else None

@@ -48,7 +48,9 @@ class Joiner:
 
     def frame_state(self, code: types.CodeType, offset: int, role: Role) -> Any:
         flow = flow_of(code)
-        return None if flow.running_handlers(offset) else flow.state(offset, role)
+        if flow.running_handlers(offset):
+            return None
+        return flow.state(offset, role, self.session.optimized_out is None)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
         if self.session.recording.forks >= COUNTLESS_FORKS and self.session.is_too_dear():

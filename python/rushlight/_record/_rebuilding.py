@@ -76,7 +76,7 @@ def _generator_again(generator: Any) -> Deferred | None:
     if not generator.gi_frame:
         return Deferred(_finished_generator, ())
     try:
-        position, values = read_frame(current(), generator.gi_frame, Role.SUSPENDED, [])
+        position, values, _ = read_frame(current(), generator.gi_frame, Role.SUSPENDED, [])
     except NoSnapshot:
         return None
     has_started = inspect.getgeneratorstate(generator) != inspect.GEN_CREATED

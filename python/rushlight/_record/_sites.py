@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rushlight import _core
-from rushlight._calls._introspection import READ_OTHER_FRAMES
 from rushlight._calls._tensor_work import imports_torch, suggests_tensor_work
 from rushlight._record._bytecode import flow_of
 from rushlight._record._instructions import as_call
@@ -72,8 +71,6 @@ class Chooser:
 
     def enclosing_call(self, enters_numpy: bool = True) -> Site | None:
         frames, found = self.recording.frames()[0], None
-        if any(not READ_OTHER_FRAMES.isdisjoint(frame.f_code.co_names) for frame in frames):
-            return None
         # The first two are the call of the compiled function, and that function.
         for depth in range(len(frames) - 1, 1, -1):
             if not self._is_free_of_tensor_work(frames[depth]):

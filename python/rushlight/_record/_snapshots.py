@@ -6,8 +6,6 @@ The segment that goes on from there takes the values as its arguments, and so gu
 from __future__ import annotations
 
 import dataclasses
-import functools
-import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,11 +16,10 @@ from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
 from rushlight._record._resume_code import Position, Step, resume_code, resume_function
 from rushlight._record._tables import TableIterator
-from rushlight._trace._frames import INSTALLED_FOLDERS
+from rushlight._trace._frames import INSTALLED_FOLDERS, is_own
 from rushlight._trace._session import Deferred, Session, active
 from rushlight._trace._symbols import MOST_SEPARATE_TURNS
 
-VARIABLES = "<variables>"
 _FIXED = (
     int,
     bool,
@@ -53,29 +50,23 @@ Form = Fixed | Made | None  # the last stands for the next of the values
 Frame = tuple[Position, tuple[Form, ...]]
 
 
-class Place(NamedTuple):
-    """A line that a call into Python sees among its callers."""
-
-    file: str
-    name: str
-    qualified_name: str
-    line: int
-
-
 class Point(NamedTuple):
     frames: tuple[Frame, ...]  # from the innermost out
-    callers: tuple[Place, ...]
     call: str | None  # the name of the call before it, if the user has not asked for that one
-    shows_variables: bool = (
-        False  # the call's keyword VARIABLES has those that its caller is to have
-    )
+    has_own_caller: bool = False  # the call's function stands for the innermost frame
     raises: bool = False  # the call has raised, and its outcome is the exception
+
+    @property
+    def callers(self) -> list[Position]:
+        """The frames that the call sees, from the innermost out."""
+        return [each for each, _ in self.frames if not is_own(each.code.co_filename)]
 
     @property
     def origin(self) -> tuple[str, int] | None:
         """The innermost line that is the user's own, or else the innermost."""
-        own = [place for place in self.callers if not place.file.startswith(INSTALLED_FOLDERS)]
-        return next(((place.file, place.line) for place in (*own, *self.callers)), None)
+        places = [(each.code.co_filename, each.line) for each in self.callers]
+        own = [place for place in places if not place[0].startswith(INSTALLED_FOLDERS)]
+        return next(iter(own + places), None)
 
     @property
     def only_returns(self) -> bool:
@@ -84,6 +75,12 @@ class Point(NamedTuple):
     @property
     def is_interruption(self) -> bool:
         return bool(self.frames) and self.frames[0][0].step is Step.INTERRUPT
+
+    def codes_and_globals(self, values: Sequence[Any]) -> Iterator[tuple[types.CodeType, Any]]:
+        first = 0
+        for position, forms in self.frames:
+            yield position.code, values[first]
+            first += count_values(forms)
 
     def after(self, outcome: Any) -> Point:
         """At the next instruction, if the call has entered a `with`, which an error must leave."""
@@ -103,11 +100,6 @@ class Point(NamedTuple):
     @property
     def has_handler(self) -> bool:
         return any(flow_of(each.code).handler_at(each.offset) for each, _ in self.frames)
-
-
-@functools.cache
-def _namespace_of(module: str) -> dict[str, Any]:
-    return vars(sys.modules[module]) if module in sys.modules else {"__name__": module}
 
 
 class Describer:
@@ -170,12 +162,13 @@ class Describer:
         return None
 
     def of_frame(self, position: Position, values: Sequence[Any]) -> Frame:
-        if only_returns(position):  # it is there only for tracebacks and logs
-            namespace = Made(_namespace_of, (Fixed(values[0].get("__name__")),))
-            return dataclasses.replace(position, variables=()), (namespace,)
         count = 1 + len(position.variables)
         self.values += values[:count]
         return position, (None,) * count + tuple(map(self.of_entry, values[count:]))
+
+
+def count_values(forms: Sequence[Form]) -> int:
+    return sum(count_values(x.args) if isinstance(x, Made) else x is None for x in forms)
 
 
 def _build(form: Form, values: Iterator[Any]) -> Any:
@@ -213,7 +206,17 @@ def _rebuild_for(session: Session, point: Point, given: Sequence[Any]) -> Callab
     return rebuild(point, given)
 
 
-def rebuild(point: Point, given: Sequence[Any]) -> Callable[[], Any]:
+def _with_variables(position: Position, values: list[Any], dead: dict[int, Any]) -> Position:
+    count = 1 + len(position.variables)
+    variables = dead | dict(zip(position.variables, values[1:count], strict=True))
+    values[1:count] = variables.values()
+    return dataclasses.replace(position, variables=tuple(variables))
+
+
+def rebuild(
+    point: Point, given: Sequence[Any], dead: list[dict[int, Any]] | None = None
+) -> Callable[[], Any]:
+    """Takes the callers' dead variables out of that list, the innermost's from its end."""
     source = iter(given)
     last = [given[-1]]
 
@@ -225,6 +228,8 @@ def rebuild(point: Point, given: Sequence[Any]) -> Callable[[], Any]:
     callee: Callable[[], Any] = outcome
     for position, forms in point.frames:
         values = [_build(form, source) for form in forms]
+        if dead and not is_own(position.code.co_filename):
+            position = _with_variables(position, values, dead.pop())
         advances = flow_of(position.code).instruction_at(position.offset)[1] == "FOR_ITER"
         if position.step is Step.REPEAT:  # the callee is the generator that its loop advances
             values.append(callee())

@@ -70,6 +70,7 @@ class Session:
     watcher: Watcher | None = None
     first_sequence_number: int = 0
     committer: Any = None
+    optimized_out: Any = None  # what a frame shows for a dead variable, unless those are kept
     hooks: ExitStack = field(default_factory=ExitStack)  # the recording's, in PyTorch
     outer_modes: Modes = field(default_factory=_user_modes.current_modes)
     outer_inference: bool = field(default_factory=torch.is_inference_mode_enabled)

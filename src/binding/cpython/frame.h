@@ -34,7 +34,7 @@ typedef PyObject *rush_frame_slot;
 static inline PyObject *rush_slot_object(rush_frame_slot slot) { return slot; }
 
 static inline void rush_set_slot(rush_frame_slot *slot, PyObject *object) {
-    Py_SETREF(*slot, Py_NewRef(object));
+    Py_XSETREF(*slot, Py_NewRef(object));
 }
 #endif
 

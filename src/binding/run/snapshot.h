@@ -10,6 +10,7 @@ enum {
     RUSH_COMMIT_FUNCTION,
     RUSH_COMMIT_ARGUMENTS,
     RUSH_COMMIT_KEYWORDS,
+    RUSH_COMMIT_DEAD, /* None, or see rush_keep_dead_variables */
     RUSH_COMMIT_VALUES,
 };
 

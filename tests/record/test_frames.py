@@ -1,0 +1,366 @@
+"""A call into Python finds its callers' frames as it would in eager."""
+
+# ruff: noqa: F841, B007
+
+import gc
+import inspect
+import logging
+import sys
+import time
+import traceback
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+import rushlight
+from helpers import ramp, same_as_eager
+
+X = ramp(4)
+
+
+def variables(depth=1):
+    time.monotonic()
+    found = sys._getframe(depth).f_locals.items()
+    return {name: x for name, x in found if isinstance(x, (torch.Tensor, int, float, str, list))}
+
+
+def evaluate(text):
+    return eval(text, {}, variables(2))
+
+
+def listed(x):
+    dead = x * 3
+    return variables()
+
+
+def named_by_a_text_that_is_made(x, name="hid"):
+    hidden = x + 1
+    return evaluate(name + "den * 2")
+
+
+def after_calls_and_joins(x):
+    first = x + 1
+    time.monotonic()
+    for turn in range(40):
+        noise = torch.rand(4)
+        if noise[0] < 0.3:
+            rare = x * noise
+        x = x / 2 + noise
+    time.monotonic()
+    last = x[0].item()
+    return variables(), x
+
+
+def in_a_loop(x):
+    seen, rows = [], []
+    for turn in range(5):
+        y = x * turn
+        if turn % 2:
+            odd = y + 1
+        rows.append(y)
+        seen.append(sorted(variables()))
+    del seen[0]
+    return seen, variables()["odd"]
+
+
+def deleted(x):
+    gone = x + 1
+    time.monotonic()
+    gone = x + 2
+    del gone
+    return variables()
+
+
+def inner(y):
+    z = y * 2
+    return variables(1), variables(2)
+
+
+def from_further_in(x):
+    outer = x - 1
+    return inner(x + 1), inner(x + 2)
+
+
+def with_cells(x):
+    shared = x + 1
+
+    def nested():
+        own = shared * 2
+        return variables()
+
+    return nested(), variables()
+
+
+def walking(x):
+    for turn in range(3):
+        dead = x * turn
+        yield turn
+        yield variables()
+
+
+def in_generators(x):
+    found = []
+    for item in walking(x):
+        found.append(item)
+    return found
+
+
+class Reader:
+    def __init__(self):
+        self.found = variables(2)
+
+    def __call__(self):
+        return variables(2)
+
+    def __getitem__(self, name):
+        return variables(2)[name]
+
+    def __enter__(self):
+        return variables(2)
+
+    def __exit__(self, *_):
+        pass
+
+    def method(self):
+        return variables(2)
+
+
+def through_an_object(x, reader=Reader()):  # noqa: B008
+    dead = x * 3
+    time.monotonic()
+    with reader as entered:
+        return Reader().found, reader(), reader["dead"], reader.method(), entered
+
+
+def frame_of(name):
+    frame = sys._getframe()
+    while frame.f_code.co_name != name:
+        frame = frame.f_back
+    return frame
+
+
+@rushlight.wrap
+def wrapped():
+    return dict(frame_of("through_wrap").f_locals)
+
+
+def through_wrap(x):
+    dead = x * 3
+    time.monotonic()
+    return wrapped()
+
+
+def arguments():
+    time.monotonic()
+    found = inspect.getargvalues(sys._getframe(1))
+    return found.args, found.varargs, found.keywords, dict(found.locals)
+
+
+def with_arguments(x, /, scale=2, *rest, label="a", **more):
+    y = x * scale
+    return arguments()
+
+
+def stack_with_variables():
+    time.monotonic()
+    frames = traceback.walk_stack(sys._getframe(1))
+    return traceback.StackSummary.extract(frames, limit=1, capture_locals=True)[0].locals
+
+
+def for_a_report(x):
+    dead = x * 3
+    time.monotonic()
+    return stack_with_variables()
+
+
+def after_an_error(x):
+    dead = x * 3
+    try:
+        time.sleep(-1)
+    except ValueError:
+        return variables()
+
+
+PROGRAMS = (
+    *(listed, named_by_a_text_that_is_made, after_calls_and_joins, in_a_loop, deleted),
+    *(from_further_in, with_cells, in_generators, through_an_object, through_wrap),
+    *(with_arguments, for_a_report, after_an_error),
+)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@same_as_eager(exact=False)
+def test_a_callee_sees_every_variable(compile, program):
+    compiled = compile(program)
+    for k in (1, 5, 2):
+        yield compiled(X + k)
+
+
+@same_as_eager(may_fall_back=True)
+def test_so_does_one_after_a_fallback(compile):
+    @compile
+    def function(x):
+        dead = x * 3
+        time.monotonic()
+        return eval("x + 1"), variables()
+
+    yield [function(X + k) for k in range(3)]
+
+
+@same_as_eager(exact=False, may_fall_back=True)
+def test_a_dead_variable_of_a_loop_has_its_gradient(compile):
+    weight = X.double().requires_grad_()
+
+    @compile
+    def function(x, steps):
+        for _ in range(steps):
+            force = (x * weight).sin()
+            x = x + 0.01 * force
+        time.monotonic()
+        return x.sum(), evaluate("force.sum()")
+
+    for steps in (40, 50, 45):
+        yield torch.autograd.grad(sum(function(X.double(), steps)), weight)
+
+
+@same_as_eager
+def test_a_log_handler_is_found(compile):
+    records = []
+
+    class Handler(logging.Handler):
+        def emit(self, record):
+            records.append(frame_of("forward").f_locals["dead"])
+
+    class Net(nn.Module):
+        logger = logging.Logger("frames")
+        logger.addHandler(Handler())
+
+        def forward(self, x):
+            dead = x * 3
+            time.monotonic()
+            self.logger.warning("here")
+            return x + 1
+
+    net = Net()
+    compiled = compile(lambda x: net(x))
+    yield [compiled(X + k) for k in range(3)], records
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="f_locals is a copy")
+@same_as_eager
+def test_a_callee_assigns_a_variable(compile):
+    def assign(**values):
+        time.monotonic()
+        sys._getframe(1).f_locals.update(values)
+
+    @compile
+    def function(x):
+        dead, y = x * 3, x + 1
+        assign(y=x * 5, dead=7)
+        return y + 1, variables()
+
+    yield [function(X + k) for k in range(3)]
+
+
+def hidden_reader(source, **names):
+    """One that no search could find."""
+    return lambda: eval(source, {"sys": sys, "now": time.monotonic(), **names})
+
+
+def test_a_reader_that_cannot_be_found_sees_live_variables():
+    read = hidden_reader("sys._getframe(2).f_locals['y']")
+
+    @rushlight.compile(fullgraph=True)
+    def function(x):
+        y = x + 1
+        return read() + y
+
+    assert torch.equal(function(X), 2 * (X + 1))
+
+
+def test_it_is_told_of_a_dead_one_and_has_it_from_then_on():
+    read = hidden_reader("sys._getframe(2).f_locals['dead'] * 2")
+
+    @rushlight.compile(fullgraph=True)
+    def function(x):
+        dead = x + 1
+        time.monotonic()
+        return read()
+
+    with pytest.raises(rushlight.CaptureError, match="optimized out"):
+        function(X)
+    assert torch.equal(function(X), 2 * (X + 1))
+
+
+def test_a_function_that_reaches_no_reader_stores_no_dead_variable():
+    def function(x, callee):
+        dead = x.sin()
+        y = dead.cos()
+        callee()
+        return y
+
+    compiled = rushlight.compile(function, fullgraph=True)
+    look = hidden_reader(
+        "found.append(type(sys._getframe(2).f_locals['dead']))", found=(found := [])
+    )
+    compiled(X, look)
+    compiled(X, variables)
+    compiled(X, look)
+    assert [cls.__name__ for cls in found] == ["OptimizedOut", "Tensor"]
+
+
+@same_as_eager
+def test_dead_variables_end_with_their_frame(compile):
+    references = []
+
+    @rushlight.wrap
+    def watch():
+        references.append(weakref.ref(frame_of("helper").f_locals["dead"]))
+
+    @rushlight.wrap
+    def alive():
+        return [reference() is not None for reference in references]
+
+    def helper(x):
+        dead = x * 3
+        watch()
+        return alive()
+
+    compiled = compile(lambda x: (helper(x), alive()))
+    yield compiled(X), alive()
+
+
+@same_as_eager
+def test_a_new_callback_is_searched_too(compile):
+    def quiet():
+        return time.monotonic() > 0
+
+    @compile
+    def function(x, callback):
+        dead = x * 3
+        return callback()
+
+    yield [function(X, callback) for callback in (quiet, quiet, variables)]
+
+
+def test_a_glance_at_a_dead_variable_is_not_silent():
+    look = hidden_reader(
+        "isinstance(sys._getframe(2).f_locals['dead'], Tensor)", Tensor=torch.Tensor
+    )
+
+    @rushlight.compile(fullgraph=True)
+    def function(x):
+        dead = x + 1
+        return look()
+
+    with pytest.warns(rushlight.FallbackWarning, match="optimized out"):
+        function(X)
+    assert function(X)
+
+
+def test_a_search_of_all_objects_meets_no_placeholder():
+    compiled = rushlight.compile(lambda x: (time.monotonic(), x + 1)[1], fullgraph=True)
+    compiled(X)
+    assert all(type(each).__name__ != "OptimizedOut" for each in gc.get_objects())
