@@ -159,14 +159,19 @@ static PyObject *call_python(const rush_function *segment, PyObject *call) {
     return outcome;
 }
 
-static PyObject *go_on(PyObject *commit, PyObject *dead) {
+static PyObject *finish_in_python(PyObject *function, rush_dead_variables *dead) {
+    PyObject *variables = rush_take_dead_variables(dead);
+    PyObject *result = variables ? PyObject_CallOneArg(function, variables) : NULL;
+    Py_XDECREF(variables);
+    return result;
+}
+
+static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
     PyObject **parts = PySequence_Fast_ITEMS(commit);
     rush_function *segment = (rush_function *)parts[RUSH_COMMIT_SEGMENT];
-    PyFrameObject *frames[PyTuple_GET_SIZE(segment->callers) + 1];
-    rush_callers callers = {segment->callers, parts, dead, .frames = frames};
-    if (rush_keep_dead_variables(&callers)) return NULL;
-    if (segment->capture == Py_None) /* Python makes the rest of the call */
-        return PyObject_CallOneArg(parts[RUSH_COMMIT_FUNCTION], dead);
+    rush_keep_dead_variables(dead, parts);
+    if (segment->capture == Py_None) return finish_in_python(parts[RUSH_COMMIT_FUNCTION], dead);
+    rush_callers callers = {segment->callers, parts, .dead = dead};
     PyObject *call = rush_open_callers(&callers);
     PyObject *outcome = call ? call_python(segment, call) : NULL;
     rush_close_callers(&callers);
@@ -186,10 +191,9 @@ static PyObject *go_on(PyObject *commit, PyObject *dead) {
 
 /* Takes over the reference to the commit. */
 static PyObject *go_on_to_the_end(PyObject *commit) {
-    PyObject *dead = PyList_New(0);
-    if (!dead) Py_CLEAR(commit);
-    while (is_commit(commit)) Py_SETREF(commit, go_on(commit, dead));
-    Py_XDECREF(dead);
+    rush_dead_variables dead = {0};
+    while (is_commit(commit)) Py_SETREF(commit, go_on(commit, &dead));
+    rush_free_dead_variables(&dead);
     return commit;
 }
 

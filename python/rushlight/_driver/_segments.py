@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._record._caller_code import caller_at, is_caller
+from rushlight._record._dead_variables import first_places
 from rushlight._record._snapshots import Point, count_values, rebuild
 from rushlight._trace._frames import is_own
 
@@ -15,17 +17,19 @@ class Caller(NamedTuple):
     """For src/binding/run/callers.c."""
 
     function: Callable[[], Any] | None  # None if the call's own function is that
-    first_value: int  # where its variables begin among the point's values
-    slots: tuple[int, ...]
+    layout: bytes
 
 
 def callers_for(point: Point, namespaces: Iterable[dict[str, Any]]) -> tuple[Caller, ...]:
     callers, first, namespace = [], 0, iter(namespaces)
+    places = first_places(each.code for each in point.callers[::-1])
     for depth, (position, forms) in enumerate(point.frames):
         if not is_own(position.code.co_filename):
             function = caller_at(position.code, position.offset, next(namespace))
             is_given = point.has_own_caller and not depth
-            callers.append(Caller(None if is_given else function, first + 1, position.variables))
+            end, slots = places.pop(), position.variables
+            layout = array.array("i", [places[-1], end - places[-1], first + 1, len(slots), *slots])
+            callers.append(Caller(None if is_given else function, layout.tobytes()))
         first += count_values(forms)
     return tuple(reversed(callers))
 

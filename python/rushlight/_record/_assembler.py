@@ -60,10 +60,10 @@ def handler_entry(start: int, end: int, handler: Any, shift: int) -> bytes:
     return bytes([entry[0] | 128]) + entry[1:]
 
 
-def calling(*load: Instruction) -> list[Instruction]:
-    """Calls what the instructions load, without arguments."""
-    call = [(name, 0) for name in ("PRECALL", "CALL") if name in dis.opmap]
-    return [NULL, *load, *call] if NULL_COMES_FIRST else [*load, NULL, *call]
+def calling(load: Sequence[Instruction], *arguments: Instruction) -> list[Instruction]:
+    """Calls what the first instructions load. Each of the others loads one argument."""
+    call = [(name, len(arguments)) for name in ("PRECALL", "CALL") if name in dis.opmap]
+    return [*([NULL, *load] if NULL_COMES_FIRST else [*load, NULL]), *arguments, *call]
 
 
 def making_cells(code: types.CodeType, shift: int = 0) -> list[Instruction]:

@@ -37,7 +37,7 @@ def _function_like(
     lines = line_entries(len(text), (place.lineno or 0) - code.co_firstlineno, place)
     made = code.replace(
         co_code=text,
-        co_consts=(None, _core.fill_frame, _core.call_inward),
+        co_consts=(None, shift, _core.fill_frame, _core.call_inward),
         co_linetable=b"".join(lines),
         co_exceptiontable=b"",
         co_stacksize=shift + 3,
@@ -51,7 +51,7 @@ def caller_at(code: types.CodeType, offset: int, namespace: dict[str, Any]) -> t
     """It takes no arguments, but has the code's parameters for `inspect.getargvalues`."""
     named = code.co_argcount + code.co_kwonlyargcount
     parameters = range(named + (code.co_flags & _COLLECTS).bit_count())
-    body = [*(("DELETE_FAST", slot) for slot in parameters), *calling(("LOAD_CONST", 2))]
+    body = [*(("DELETE_FAST", slot) for slot in parameters), *calling([("LOAD_CONST", 3)])]
     function = _function_like(code, offset, namespace, body, co_flags=code.co_flags & ~_SUSPENDS)
     function.__defaults__ = (None,) * code.co_argcount
     function.__kwdefaults__ = dict.fromkeys(code.co_varnames[code.co_argcount : named])
@@ -62,7 +62,7 @@ def doing_instruction(frame: types.FrameType, operands: int, results: int) -> ty
     """It takes the operands of the frame's present instruction, and is the innermost caller."""
     code, instruction = frame.f_code, flow_of(frame.f_code).decode(frame.f_lasti)
     body = [(name, slot) for slot in range(operands) for name in ("LOAD_FAST", "DELETE_FAST")]
-    body += [*calling(("LOAD_CONST", 1)), ("POP_TOP", 0)]
+    body += [*calling([("LOAD_CONST", 2)], ("LOAD_CONST", 1)), ("POP_TOP", 0)]
     body += [(instruction.opname, instruction.arg or 0), *_AFTER_RESULTS[results]]
     return _function_like(
         code,

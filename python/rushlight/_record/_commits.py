@@ -12,12 +12,12 @@ from rushlight import _core, _numpy
 from rushlight._calls._frame_readers import may_read_frames
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
-from rushlight._record import _endings
+from rushlight._record import _dead_variables, _endings
 from rushlight._record._bytecode import flow_of
 from rushlight._record._caller_code import is_caller
 from rushlight._record._frames import NoSnapshot, can_be_left_out, going_on, read_frame
 from rushlight._record._instructions import as_call
-from rushlight._record._resume_code import Step, origin_of, prologue_length
+from rushlight._record._resume_code import Step, prologue_length
 from rushlight._record._sites import Chooser, Site
 from rushlight._record._snapshots import Describer, Point
 from rushlight._torch import _private
@@ -50,13 +50,6 @@ def _nothing() -> None:
 
 def _varies(value: Any) -> bool:
     return is_symbol(value) or type(value) in (Opaque, _numpy.Scalar)
-
-
-def _count_resumed(frames: Sequence[types.FrameType]) -> int:
-    """How many of the outermost were there at the last commit point. A generator that has been
-    resumed may be another one, unless a frame inside it has been too."""
-    is_resumed = [(x := origin_of(frame.f_code)) and not x.is_generator for frame in frames]
-    return next((len(frames) - depth for depth, each in enumerate(is_resumed) if each), 0)
 
 
 class Committer:
@@ -113,7 +106,7 @@ class Committer:
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
         shown: list[types.FrameType] = []
-        dead: list[dict[int, Any]] = []
+        dead: list[tuple[types.CodeType, dict[int, Any]]] = []
         for frame in frames:
             running = step and frame is frames[0]
             role = Role.RUNNING if running else Role.CALLING
@@ -126,8 +119,10 @@ class Committer:
                 states.append((position, values))
             if not is_own(position.code.co_filename):
                 shown.append(frame)
-                dead.append(unread)
-        dead_variables = _count_resumed(shown), *reversed(dead)
+                dead.insert(0, (frame.f_code, unread))
+        dead_variables = _dead_variables.for_commit(dead)
+        if session.optimized_out is not None:
+            dead_variables = _dead_variables.Dropped(dead_variables)
         function, args, kwargs = call
         has_own_caller = type(function) is types.FunctionType and is_caller(function.__code__)
         if any(position.handling for position, _ in states):

@@ -48,10 +48,6 @@ def is_mortal(session: Session, value: Any) -> bool:
     return False
 
 
-class Dropped(dict[int, Any]):
-    """A frame's dead variables where none is kept. It is a constant, so no run makes it again."""
-
-
 class FrameState(NamedTuple):
     position: Position
     values: list[Any]  # its globals, its variables and its stack
@@ -77,7 +73,7 @@ def _read_variables(
             passed[slot] = value
         else:
             dead[slot] = value if keeps_dead else session.optimized_out
-    return passed, dead if keeps_dead else Dropped(dead)
+    return passed, dead
 
 
 def read_frame(

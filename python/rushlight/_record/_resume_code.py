@@ -110,7 +110,7 @@ def resume_code(position: Position) -> types.CodeType:
     count = len(position.variables) + sum(position.stack) + calls
     cells = range(len(flow.names), len(flow.names) + count)
     restore = assemble(_restoring(position, cells))
-    call = assemble(calling(*_take(cells[-1])) + _AFTER_THE_CALL[position.step] if calls else ())
+    call = assemble(calling(_take(cells[-1])) + _AFTER_THE_CALL[position.step] if calls else ())
     repeats = position.step in (Step.REPEAT, Step.INTERRUPT, Step.RETRY)
     target = position.offset if repeats else flow.offset_after(position.offset)
     jump = assemble([("JUMP_FORWARD", target // 2)])

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from rushlight._record import _counters
+from rushlight._record import _counters, _dead_variables
 from rushlight._record._bytecode import flow_of
 from rushlight._record._frames import is_mortal, only_returns
 from rushlight._record._rebuilding import count_from, iterator_again
@@ -206,17 +206,11 @@ def _rebuild_for(session: Session, point: Point, given: Sequence[Any]) -> Callab
     return rebuild(point, given)
 
 
-def _with_variables(position: Position, values: list[Any], dead: dict[int, Any]) -> Position:
-    count = 1 + len(position.variables)
-    variables = dead | dict(zip(position.variables, values[1:count], strict=True))
-    values[1:count] = variables.values()
-    return dataclasses.replace(position, variables=tuple(variables))
-
-
 def rebuild(
-    point: Point, given: Sequence[Any], dead: list[dict[int, Any]] | None = None
+    point: Point, given: Sequence[Any], dead: dict[int, Any] | None = None
 ) -> Callable[[], Any]:
-    """Takes the callers' dead variables out of that list, the innermost's from its end."""
+    """Takes the frames' dead variables out of `dead`."""
+    places = _dead_variables.first_places(each.code for each in point.callers[::-1])[:-1]
     source = iter(given)
     last = [given[-1]]
 
@@ -229,7 +223,7 @@ def rebuild(
     for position, forms in point.frames:
         values = [_build(form, source) for form in forms]
         if dead and not is_own(position.code.co_filename):
-            position = _with_variables(position, values, dead.pop())
+            position = _dead_variables.restored(position, values, dead, places.pop())
         advances = flow_of(position.code).instruction_at(position.offset)[1] == "FOR_ITER"
         if position.step is Step.REPEAT:  # the callee is the generator that its loop advances
             values.append(callee())

@@ -27,7 +27,7 @@ from rushlight._errors import Abort
 from rushlight._numpy import _startup as _numpy_startup
 from rushlight._numpy._values import TORCH_DTYPES
 from rushlight._operators._schemas import describe_call
-from rushlight._record._frames import Dropped
+from rushlight._record._dead_variables import Dropped
 from rushlight._record._rebuilding import rebuilder_of
 from rushlight._record._resume_code import Position
 from rushlight._record._snapshots import Resumer

@@ -27,6 +27,22 @@ void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object) {
     rush_set_slot(&frame->f_frame->localsplus[slot], object);
 }
 
+struct _PyInterpreterFrame *rush_running_frame(void) {
+#if RUSH_PYTHON >= 313
+    return PyThreadState_Get()->current_frame;
+#else
+    return PyThreadState_Get()->cframe->current_frame;
+#endif
+}
+
+PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame) {
+    return frame->frame_obj;
+}
+
+void rush_set_variable(struct _PyInterpreterFrame *frame, int slot, PyObject *object) {
+    rush_set_slot(&frame->localsplus[slot], object);
+}
+
 PyObject *rush_frame_globals(PyFrameObject *frame) { return frame->f_frame->f_globals; }
 
 PyObject *rush_frame_builtins(PyFrameObject *frame) { return frame->f_frame->f_builtins; }

@@ -92,6 +92,11 @@ bool rush_frame_is_starting(PyFrameObject *frame);            /* at its first op
 bool rush_frame_holds(PyFrameObject *frame, const PyObject *object); /* at an opcode event */
 void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object);
 
+/* This thread's innermost frame, which has an object only once somebody has asked for that. */
+struct _PyInterpreterFrame *rush_running_frame(void);
+PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame); /* borrowed */
+void rush_set_variable(struct _PyInterpreterFrame *frame, int slot, PyObject *object);
+
 /* Borrowed references. */
 PyObject *rush_frame_function(PyFrameObject *frame);
 PyObject *rush_frame_globals(PyFrameObject *frame);

@@ -1,120 +1,111 @@
 #include "binding/run/callers.h"
 
 #include "binding/run/snapshot.h"
+#include "support/memory.h"
 
 /* The fields of a _segments.Caller. */
-enum { FUNCTION, FIRST_VALUE, SLOTS };
+enum { FUNCTION, LAYOUT };
+
+typedef struct {
+    int first_dead, slot_count;
+    int first_value, live_count; /* among the commit's values */
+    int live_slots[];
+} layout;
 
 /* Until its last frame has been filled. */
 static _Thread_local rush_callers *opening;
+
+static void let_go_from(rush_dead_variables *dead, int first) {
+    for (int k = first; k < dead->count; k++) Py_CLEAR(dead->slots[k]);
+    dead->count = RUSH_MIN(dead->count, first);
+}
+
+static void extend_to(rush_dead_variables *dead, int count) {
+    if (count > dead->capacity) {
+        dead->capacity = 2 * count;
+        PyObject **slots = (PyObject **)rush_allocate(sizeof(void *) * (size_t)dead->capacity);
+        for (int k = 0; k < dead->count; k++) slots[k] = dead->slots[k];
+        free((void *)dead->slots);
+        dead->slots = slots;
+    }
+    while (dead->count < count) dead->slots[dead->count++] = NULL;
+}
+
+/* The commit has how many slots its frames share with the last one's, then places and values. */
+void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit) {
+    PyObject *news = commit[RUSH_COMMIT_DEAD];
+    if (news == Py_None) return;
+    let_go_from(dead, (int)PyLong_AsLong(PyTuple_GET_ITEM(news, 0)));
+    for (Py_ssize_t k = 1; k < PyTuple_GET_SIZE(news); k += 2) {
+        const int place = (int)PyLong_AsLong(PyTuple_GET_ITEM(news, k));
+        extend_to(dead, place + 1);
+        Py_XSETREF(dead->slots[place], Py_NewRef(PyTuple_GET_ITEM(news, k + 1)));
+    }
+    Py_SETREF(commit[RUSH_COMMIT_DEAD], Py_NewRef(Py_None));
+}
+
+PyObject *rush_take_dead_variables(rush_dead_variables *dead) {
+    PyObject *found = PyDict_New();
+    for (int k = 0; found && k < dead->count; k++) {
+        if (!dead->slots[k]) continue;
+        PyObject *place = PyLong_FromLong(k);
+        if (!place || PyDict_SetItem(found, place, dead->slots[k])) Py_CLEAR(found);
+        Py_XDECREF(place);
+    }
+    let_go_from(dead, 0);
+    return found;
+}
+
+void rush_free_dead_variables(rush_dead_variables *dead) {
+    let_go_from(dead, 0);
+    free((void *)dead->slots);
+}
 
 static PyObject *field_of(const rush_callers *callers, Py_ssize_t depth, int field) {
     return PyTuple_GET_ITEM(PyTuple_GET_ITEM(callers->callers, depth), field);
 }
 
-/* The values of the live variables, in the order of SLOTS. */
-static PyObject **live_values(const rush_callers *callers, Py_ssize_t depth) {
-    return callers->commit + RUSH_COMMIT_VALUES +
-           PyLong_AsSsize_t(field_of(callers, depth, FIRST_VALUE));
+static const layout *layout_of(const rush_callers *callers, Py_ssize_t depth) {
+    return (const layout *)PyBytes_AS_STRING(field_of(callers, depth, LAYOUT));
 }
 
-static int drop_live_variables(PyObject *dead, PyObject *slots) {
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(slots) && PyDict_GET_SIZE(dead); k++) {
-        PyObject *slot = PyTuple_GET_ITEM(slots, k);
-        if (PyDict_GetItem(dead, slot) && PyDict_DelItem(dead, slot)) return -1;
+/* Of the running frame, after the `operands` that it has as its first variables. */
+static void fill(const rush_callers *callers, const layout *frame, int operands) {
+    extend_to(callers->dead, frame->first_dead + frame->slot_count);
+    PyObject **dead = callers->dead->slots + frame->first_dead;
+    PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
+    struct _PyInterpreterFrame *running = rush_running_frame();
+    for (int k = 0; k < frame->live_count; k++) {
+        rush_set_variable(running, operands + frame->live_slots[k], values[k]);
+        Py_CLEAR(dead[frame->live_slots[k]]);
     }
-    return 0;
+    for (int slot = 0; slot < frame->slot_count; slot++)
+        if (dead[slot]) rush_set_variable(running, operands + slot, dead[slot]);
 }
 
-/* The commit has the count of the frames that the last one had too, and a dict for each frame. */
-int rush_keep_dead_variables(const rush_callers *callers) {
-    PyObject *news = callers->commit[RUSH_COMMIT_DEAD];
-    PyObject *dead = callers->dead;
-    if (news == Py_None) return 0;
-    if (PyList_SetSlice(dead, PyLong_AsSsize_t(PyTuple_GET_ITEM(news, 0)), PY_SSIZE_T_MAX, NULL))
-        return -1;
-    for (Py_ssize_t depth = 0; depth < PyTuple_GET_SIZE(news) - 1; depth++) {
-        PyObject *variables = PyTuple_GET_ITEM(news, depth + 1);
-        if (depth < PyList_GET_SIZE(dead)) {
-            if (PyDict_Update(PyList_GET_ITEM(dead, depth), variables)) return -1;
-            continue;
-        }
-        PyObject *copy = PyDict_Copy(variables); /* which may be a constant of the recipe's */
-        const bool failed = !copy || PyList_Append(dead, copy);
-        Py_XDECREF(copy);
-        if (failed) return -1;
-    }
-    for (Py_ssize_t depth = 0; depth < PyTuple_GET_SIZE(callers->callers); depth++)
-        if (drop_live_variables(PyList_GET_ITEM(dead, depth), field_of(callers, depth, SLOTS)))
-            return -1;
-    Py_SETREF(callers->commit[RUSH_COMMIT_DEAD], Py_NewRef(Py_None));
-    return 0;
+static void replace(PyObject **kept, PyObject *now) {
+    if (*kept && now) Py_SETREF(*kept, Py_NewRef(now));
 }
 
-/* A frame that does one instruction has its operands before the variables. */
-static int operands_of(const rush_callers *callers, Py_ssize_t depth) {
-    if (field_of(callers, depth, FUNCTION) != Py_None) return 0;
-    PyCodeObject *code = PyFrame_GetCode(callers->frames[depth]);
-    Py_DECREF(code);
-    return code->co_argcount;
+/* A callee may assign to `f_locals`, as a debugger does. */
+static void read_back(const rush_callers *callers, const layout *frame) {
+    PyFrameObject *seen = rush_object_of_frame(rush_running_frame());
+    PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
+    for (int k = 0; seen && k < frame->live_count; k++)
+        replace(&values[k], rush_frame_slot_at(seen, frame->live_slots[k]));
+    for (int slot = 0; seen && slot < frame->slot_count; slot++)
+        replace(&callers->dead->slots[frame->first_dead + slot], rush_frame_slot_at(seen, slot));
 }
 
-static void fill(rush_callers *callers, Py_ssize_t depth, PyFrameObject *frame) {
-    callers->frames[depth] = (PyFrameObject *)Py_NewRef(frame);
-    const int shift = operands_of(callers, depth);
-    PyObject *slot;
-    PyObject *value;
-    for (Py_ssize_t at = 0; PyDict_Next(PyList_GET_ITEM(callers->dead, depth), &at, &slot, &value);)
-        rush_set_frame_slot(frame, shift + (int)PyLong_AsLong(slot), value);
-    PyObject *slots = field_of(callers, depth, SLOTS);
-    PyObject **values = live_values(callers, depth);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(slots); k++)
-        rush_set_frame_slot(frame, shift + (int)PyLong_AsLong(PyTuple_GET_ITEM(slots, k)),
-                            values[k]);
-}
-
-static void read_back(const rush_callers *callers, Py_ssize_t depth) {
-    PyFrameObject *frame = callers->frames[depth];
-    const int shift = operands_of(callers, depth);
-    PyObject *dead = PyList_GET_ITEM(callers->dead, depth);
-    PyObject *slot;
-    PyObject *value;
-    for (Py_ssize_t at = 0; PyDict_Next(dead, &at, &slot, &value);) {
-        PyObject *now = rush_frame_slot_at(frame, shift + (int)PyLong_AsLong(slot));
-        if (now && now != value) PyDict_SetItem(dead, slot, now);
-    }
-    PyObject *slots = field_of(callers, depth, SLOTS);
-    PyObject **values = live_values(callers, depth);
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(slots); k++) {
-        PyObject *now =
-            rush_frame_slot_at(frame, shift + (int)PyLong_AsLong(PyTuple_GET_ITEM(slots, k)));
-        if (now && now != values[k]) Py_SETREF(values[k], Py_NewRef(now));
-    }
-}
-
-/* fill_frame(): gives the frame that calls it its variables. */
-static PyObject *fill_frame(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
-    rush_callers *callers = opening;
-    if (!callers) Py_RETURN_NONE;
-    if (callers->depth >= 0) {
-        PyFrameObject *frame = PyEval_GetFrame();
-        if (!frame) return PyErr_NoMemory();
-        fill(callers, callers->depth, frame);
-    }
-    if (++callers->depth == PyTuple_GET_SIZE(callers->callers)) opening = NULL;
+/* fill_frame(operands): for a function that does one instruction, and is its own caller. */
+static PyObject *fill_frame(PyObject *Py_UNUSED(module), PyObject *operands) {
+    const rush_callers *callers = opening;
+    opening = NULL;
+    if (callers) fill(callers, layout_of(callers, callers->depth), (int)PyLong_AsLong(operands));
     Py_RETURN_NONE;
 }
 
-/* call_inward(): does that too, and then calls the next caller or else the commit's function. */
-static PyObject *call_inward(PyObject *module, PyObject *nothing) {
-    const rush_callers *callers = opening;
-    if (!callers) return PyErr_Format(PyExc_RuntimeError, "no call into Python is being made");
-    PyObject *none = fill_frame(module, nothing);
-    if (!none) return NULL;
-    Py_DECREF(none);
-    PyObject *next = opening ? field_of(callers, callers->depth, FUNCTION) : Py_None;
-    if (next != Py_None) return PyObject_CallNoArgs(next);
-    PyObject *const *commit = callers->commit;
+static PyObject *make_call(PyObject *const *commit) {
     PyObject *arguments = PySequence_Tuple(commit[RUSH_COMMIT_ARGUMENTS]);
     PyObject *keywords =
         commit[RUSH_COMMIT_KEYWORDS] == Py_None ? NULL : commit[RUSH_COMMIT_KEYWORDS];
@@ -124,9 +115,22 @@ static PyObject *call_inward(PyObject *module, PyObject *nothing) {
     return outcome;
 }
 
-PyMethodDef rush_caller_functions[] = {{"call_inward", call_inward, METH_NOARGS, NULL},
-                                       {"fill_frame", fill_frame, METH_NOARGS, NULL},
-                                       {0}};
+/* call_inward(): fills the caller that calls it, and calls the next or the commit's function. */
+static PyObject *call_inward(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    rush_callers *callers = opening;
+    if (!callers) return PyErr_Format(PyExc_RuntimeError, "no call into Python is being made");
+    const layout *frame = callers->depth < 0 ? NULL : layout_of(callers, callers->depth);
+    if (frame) fill(callers, frame, 0);
+    const bool is_last = ++callers->depth == PyTuple_GET_SIZE(callers->callers);
+    if (is_last) opening = NULL;
+    PyObject *next = is_last ? Py_None : field_of(callers, callers->depth, FUNCTION);
+    PyObject *outcome = next == Py_None ? make_call(callers->commit) : PyObject_CallNoArgs(next);
+    if (frame) read_back(callers, frame);
+    return outcome;
+}
+
+PyMethodDef rush_caller_functions[] = {
+    {"call_inward", call_inward, METH_NOARGS, NULL}, {"fill_frame", fill_frame, METH_O, NULL}, {0}};
 
 PyObject *rush_open_callers(rush_callers *callers) {
     static PyObject *start;
@@ -137,10 +141,4 @@ PyObject *rush_open_callers(rush_callers *callers) {
     return start;
 }
 
-void rush_close_callers(rush_callers *callers) {
-    opening = callers->outer;
-    while (--callers->depth >= 0) {
-        read_back(callers, callers->depth);
-        Py_DECREF(callers->frames[callers->depth]);
-    }
-}
+void rush_close_callers(const rush_callers *callers) { opening = callers->outer; }

@@ -5,24 +5,29 @@
 
 #include "binding/cpython/cpython.h"
 
+/* The variables that the function will not read again. They stay here for the whole of its call, so
+ * no segment guards or passes them. Its frames' slots follow each other, from the outermost in. */
+typedef struct {
+    PyObject **slots; /* NULL where a variable is live or unbound */
+    int count, capacity;
+} rush_dead_variables;
+
+/* Takes over those of a commit, and lets go of those that they replace. */
+void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit);
+PyObject *rush_take_dead_variables(rush_dead_variables *dead); /* as a dict by place */
+void rush_free_dead_variables(rush_dead_variables *dead);
+
 typedef struct rush_callers {
     PyObject *callers; /* a tuple of _segments.Caller, from the outermost in */
     PyObject **commit;
-    /* A list with a dict for each caller: by slot, the variables that its code will not read again.
-     * They stay here for the whole call of the function, so no segment guards or passes them. */
-    PyObject *dead;
+    rush_dead_variables *dead;
     Py_ssize_t depth; /* of the next frame to be filled */
-    PyFrameObject **frames;
     struct rush_callers *outer;
 } rush_callers;
 
-/* Moves the commit's dead variables to that list, and lets go of those that they replace. */
-int rush_keep_dead_variables(const rush_callers *callers);
-
-/* Between the two, one call of the borrowed result makes the commit's call. The second takes over
- * what the callee has assigned to its callers' variables. */
+/* Between the two, one call of the borrowed result makes the commit's call. */
 PyObject *rush_open_callers(rush_callers *callers);
-void rush_close_callers(rush_callers *callers);
+void rush_close_callers(const rush_callers *callers);
 
 extern PyMethodDef rush_caller_functions[];
 
