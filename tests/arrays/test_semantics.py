@@ -266,3 +266,27 @@ def test_a_buffer_takes_a_networks_results(compile):
     for t in range(4):
         store(values, rows, t, torch.arange(3.0) + t)
     yield values, rows
+
+
+@same_as_eager(recordings=2)
+def test_flags_that_are_only_handed_on_take_no_recording_for_each_combination(compile):
+    compiled = compile(lambda x, *flags: (x + 1, flags))
+    for bits in (0, 15, *range(16)):
+        _, flags = result = compiled(torch.ones(2), *(np.bool_(bits >> k & 1) for k in range(4)))
+        yield result, [flag is np.True_ for flag in flags]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, a, b: x + 1 if a else x - b,
+        lambda x, a, b: (a is np.True_, a is b, a is True, a == b, type(a), a & b, ~a, a + b),
+        lambda x, a, b: (x * a, x[a], torch.tensor(a), torch.tensor([a, b]), np.array([a, b])),
+        lambda x, a, b: (f"{a}", {a: 1, b: 2}, int(a), float(b), a.item(), [1, 2][int(a)]),
+    ],
+)
+@same_as_eager
+def test_a_flag_that_varies(compile, use):
+    compiled = compile(use)
+    for bits in (0, 3, 1, 2, 0, 3):
+        yield attempt(compiled, torch.ones(2), np.bool_(bits & 1), np.bool_(bits & 2))

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F841, B007
 
+import builtins
 import gc
 import inspect
 import logging
@@ -364,3 +365,47 @@ def test_a_search_of_all_objects_meets_no_placeholder():
     compiled = rushlight.compile(lambda x: (time.monotonic(), x + 1)[1], fullgraph=True)
     compiled(X)
     assert all(type(each).__name__ != "OptimizedOut" for each in gc.get_objects())
+
+
+@same_as_eager
+def test_a_library_finds_the_variables_that_a_text_names(compile):
+    table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 5.0, 9.0]})
+
+    @compile
+    def function(x, query):
+        low = x[0].item()
+        time.monotonic()
+        high = low + 5
+        return len(table.query(query)), len(table.query("a > @low"))
+
+    yield [function(X.abs() + k, "a < @high") for k in (0, 4, 8)]
+
+
+@same_as_eager
+def test_a_text_that_is_an_argument_names_a_variable_of_a_loop(compile):
+    table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 5.0, 9.0]})
+
+    @compile
+    def function(x, query):
+        for _ in range(50):
+            limit = x[0].item()
+            x = (x + 1) % 11
+        return len(table.query(query))
+
+    yield [function(X.abs() + k, "a < @limit") for k in (0, 4, 8)]
+
+
+@same_as_eager
+def test_the_file_of_a_librarys_callee_is_searched(compile):
+    names = {"sys": sys, "time": time}
+    source = "def up(): return sys._getframe(2).f_locals\n"
+    source += "def dump(): time.time(); return [*up().items()]"
+    exec(builtins.compile(source, inspect.__file__, "exec"), names)
+    dump = names["dump"]
+
+    @compile
+    def function(x):
+        dead = x * 3
+        return dump()[1]
+
+    yield [function(X + k) for k in range(3)]

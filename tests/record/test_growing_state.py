@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import rushlight
+from helpers import same_as_eager
 
 
 def run_both(make, calls):
@@ -74,3 +75,45 @@ def legacy_constructors():
 )
 def test_recordings_stay_few(make):
     assert rushlight.stats(run_both(make, 40)).recordings <= 6
+
+
+@same_as_eager(recordings=1)
+def test_updating_a_dict_does_not_read_it(compile):
+    seen = {"last": None}
+
+    @compile
+    def step(x):
+        seen.update({"x": x + 1, "last": x * 2}, flag=True)
+
+    for k in range(20):
+        seen[f"entry {k}"] = k
+        yield step(torch.full((3,), k)), list(seen.items())
+
+
+@pytest.mark.parametrize("target", [dict, collections.Counter])
+@pytest.mark.parametrize(
+    "sources",
+    [
+        (),
+        ([("a", 2), ("c", 3)],),
+        ({1: 2, "a": 5},),
+        (collections.ChainMap({"c": 4}),),
+        (dict.fromkeys(map(str, range(100)), 1),),
+        ([("c", 3), "bad pair"],),
+        (5,),
+        ({}, {}),
+    ],
+)
+@same_as_eager
+def test_every_form_of_update(compile, target, sources):
+    seen = target(a=1, b=2)
+
+    @compile
+    def step(x):
+        try:
+            dict.update(seen, *sources, target=x + 1)
+        except (TypeError, ValueError) as error:
+            return str(error)
+
+    for k in range(2):
+        yield step(torch.full((3,), k)), list(dict.items(seen))

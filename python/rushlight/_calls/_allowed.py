@@ -296,6 +296,7 @@ NATIVE_REPLACEMENTS: dict[tuple[str, str], Answer] = {
         ("Pattern", name): (T.COMPARES, use.making(re.Match, getattr(re.Pattern, name)))
         for name in ("match", "fullmatch", "search")
     },
+    ("dict", "update"): (T.FOLLOWED, _followed.update_dict),
     ("Size", "numel"): (T.READS, math.prod),
     ("object", "__reduce_ex__"): (T.READS, use.reduce_object),
     ("ContextVar", "get"): (T.FOLLOWED, use.read_variable),

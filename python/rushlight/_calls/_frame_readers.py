@@ -1,7 +1,8 @@
-"""Finds code that reads its callers' variables, as `df.query("a > @limit")` does.
+"""Finds the user's own code that reads its callers' variables.
 
-A program keeps dead variables only if it can reach such code, since they would cost any other its
-fusion, its rolled gradients and its lists that are never made.
+A program keeps all dead variables only if it can reach such code, since they would cost any other
+its rolled gradients and its lists that are never made. Nearly every library would lead to some, so
+libraries are not searched. They get the variables that a text names, as `df.query("a > @limit")`.
 """
 
 from __future__ import annotations
@@ -9,28 +10,42 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import re
 import sys
 import types
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from rushlight import _core
+from rushlight._trace._frames import is_installed
 
-_READS = frozenset("f_locals getargvalues capture_locals breakpoint set_trace bmat".split())
-# They read no frames but by those names.
-_KNOWN_PACKAGES = frozenset((*sys.stdlib_module_names, "numpy", "torch", "rushlight"))
+_READS = frozenset("f_locals getargvalues capture_locals breakpoint set_trace".split())
 _ENDS = (torch.Tensor, types.FrameType, types.TracebackType)
 _MOST_OBJECTS, _MOST_ITEMS = 100_000, 1000
 
 
-def _is_known(module: object) -> bool:
-    return type(module) is str and module.partition(".")[0] in _KNOWN_PACKAGES
+def words_in(values: Iterable[Any]) -> set[str]:
+    """Of the texts that are more than a name, which is rather a key or a label."""
+    texts = (value for value in values if type(value) is str and not value.isidentifier())
+    return {word for text in texts for word in re.findall(r"\w+", text)}
 
 
-def _members_of(cls: type) -> Any:
-    return type.__getattribute__(cls, "__dict__")
+def _members_of(value: Any) -> Any:
+    """Of a class or a module, without running any of its code."""
+    base: Any = type if issubclass(type(value), type) else types.ModuleType
+    return base.__getattribute__(value, "__dict__")
+
+
+def _is_library(module: object) -> bool:
+    file = _members_of(module).get("__file__") if issubclass(type(module), types.ModuleType) else ""
+    return type(file) is str and is_installed(file)
+
+
+def _is_library_class(cls: type) -> bool:
+    name = _members_of(cls).get("__module__")
+    return type(name) is not str or _is_library(sys.modules.get(name))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -49,13 +64,16 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 class _Search:
     """Follows all that an object holds, and of a class or a module what some code has named."""
 
-    def __init__(self) -> None:
+    def __init__(self, callee: Any) -> None:
+        self.library_file = (
+            callee.__code__.co_filename if type(callee) is types.FunctionType else None
+        )
         self.names: set[str] = set()
         self.unnamed: dict[str, list[Any]] = collections.defaultdict(list)
         self.has_found = False
 
     def in_code(self, code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
-        if _is_known(namespace.get("__name__")):
+        if is_installed(code.co_filename) and code.co_filename != self.library_file:
             return
         names = _names_in(code)
         self.has_found |= not _READS.isdisjoint(names)
@@ -65,20 +83,23 @@ class _Search:
         for name in new:
             yield from self.unnamed.pop(name, ())
 
-    def _in_members(self, members: Mapping[str, Any], implied: Container[str]) -> Iterator[Any]:
-        for name, value in list(members.items()):
+    def _in_members(self, owner: Any, implied: Container[str]) -> Iterator[Any]:
+        for name, value in list(_members_of(owner).items()):
             if name in self.names or name in implied:
                 yield value
             else:
                 self.unnamed[name].append(value)
 
     def _in_class(self, cls: type) -> Iterator[Any]:
-        """Python calls its special methods, and a known base what it overrides, as `forward`."""
-        own, *inherited = map(_members_of, order := type.__getattribute__(cls, "__mro__"))
-        if not _is_known(own.get("__module__", "builtins")):
-            known = [each for each in inherited if _is_known(each.get("__module__"))]
-            implied = {x for x in own if x.startswith("__") or any(x in each for each in known)}
-            yield from (*order, *self._in_members(own, implied))
+        """Python calls its special methods, and a library what it overrides, as `forward`."""
+        order = type.__getattribute__(cls, "__mro__")
+        given = [_members_of(base) for base in order if _is_library_class(base)]
+        implied = {
+            name
+            for name, value in list(_members_of(cls).items())
+            if any(name in each for each in given) or (callable(value) and name.startswith("__"))
+        }
+        yield from (*order, *self._in_members(cls, implied))
 
     def behind(self, value: Any) -> Iterable[Any]:
         cls = type(value)
@@ -86,10 +107,9 @@ class _Search:
             held = value.__closure__, value.__defaults__, value.__kwdefaults__
             return *held, *self.in_code(value.__code__, value.__globals__)
         if issubclass(cls, type):
-            return self._in_class(value)
+            return () if _is_library_class(value) else self._in_class(value)
         if issubclass(cls, types.ModuleType):
-            members = types.ModuleType.__getattribute__(value, "__dict__")
-            return () if _is_known(members.get("__name__")) else self._in_members(members, ())
+            return () if _is_library(value) else self._in_members(value, ())
         if cls is _core.Function:
             return (value._original,)
         if cls is dict and "__builtins__" in value:  # a module's globals
@@ -98,10 +118,13 @@ class _Search:
 
 
 def may_read_frames(
-    values: Iterable[Any], frames: Iterable[tuple[types.CodeType, dict[str, Any]]] = ()
+    values: Iterable[Any],
+    frames: Iterable[tuple[types.CodeType, dict[str, Any]]] = (),
+    callee: Any = None,
 ) -> bool:
-    """Whether the values lead to such code, or the frames with their globals do."""
-    search = _Search()
+    """Whether the values lead to such code, or the frames with their globals do. A `callee`'s
+    file is searched even if it is a library's."""
+    search = _Search(callee)
     seen: dict[int, Any] = {}
     pending = collections.deque(values)
     for code, namespace in frames:

@@ -21,7 +21,6 @@ from rushlight._core import Exit, Status
 from rushlight._driver import _budget, _logs, _optimize, _segments, _switches, _toolchain
 from rushlight._driver._budget import Budget
 from rushlight._driver._cuda import Fusion
-from rushlight._driver._optimized_out import OptimizedOut
 from rushlight._driver._regions import Regions, Stack
 from rushlight._driver._states import Driver, Hints, Outcome, RecordingDriver
 from rushlight._driver._tiers import Tiers
@@ -29,6 +28,7 @@ from rushlight._driver._watches import Watch
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
+from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._paths import Paths, Staging, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._sites import Site

@@ -9,6 +9,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from rushlight._calls._frame_readers import words_in
 from rushlight._core import Role, Test
 from rushlight._trace._frames import variable_names
 
@@ -150,7 +151,14 @@ class Flow:
                 pending.append((successor, _Stack(depth + effect, tuple(kept))))
         return stacks
 
+    def _named_in_text(self, place: int) -> set[str]:
+        """The locals that a callee may look up, as for `df.query("a > @limit")`."""
+        instruction = self.instructions[place]
+        words = words_in([instruction.argval] if instruction.opname == "LOAD_CONST" else ())
+        return words.intersection(self.names) if words and not self._only_raises(place) else set()
+
     def _find_live_locals(self) -> list[frozenset[str]]:
+        named = [*map(self._named_in_text, range(len(self.instructions)))]
         alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
         changed = True
         while changed:
@@ -159,6 +167,7 @@ class Flow:
                 names = {name for after, _ in self._successors(place) for name in alive[after]}
                 for name, stores in reversed(list(_accesses(self.instructions[place]))):
                     (names.discard if stores else names.add)(name)
+                names |= named[place]
                 if entry := self.handlers.get(place):
                     names |= alive[self._place(entry.target)]
                 changed |= names != alive[place]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core, _numpy
-from rushlight._calls._frame_readers import may_read_frames
+from rushlight._calls._frame_readers import may_read_frames, words_in
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
 from rushlight._record import _dead_variables, _endings
@@ -105,12 +105,14 @@ class Committer:
         _endings.check_commit(session)
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
+        function, args, kwargs = call
+        named = words_in([*(args if type(args) is tuple else ()), *kwargs.values()])
         shown: list[types.FrameType] = []
         dead: list[tuple[types.CodeType, dict[int, Any]]] = []
         for frame in frames:
             running = step and frame is frames[0]
             role = Role.RUNNING if running else Role.CALLING
-            position, values, unread = read_frame(session, frame, role, handled)
+            position, values, unread = read_frame(session, frame, role, handled, named)
             if step and running:
                 position, values = going_on(position, step, pops), values[: len(values) - pops]
             elif position.step is Step.REPEAT:
@@ -121,9 +123,6 @@ class Committer:
                 shown.append(frame)
                 dead.insert(0, (frame.f_code, unread))
         dead_variables = _dead_variables.for_commit(dead)
-        if session.optimized_out is not None:
-            dead_variables = _dead_variables.Dropped(dead_variables)
-        function, args, kwargs = call
         has_own_caller = type(function) is types.FunctionType and is_caller(function.__code__)
         if any(position.handling for position, _ in states):
             function, args = _core.call_handling, (sys.exception(), function, args)
@@ -146,10 +145,10 @@ class Committer:
 
     def _look_for_frame_readers(self, call: _PythonCall) -> None:
         recording, function = self.session.recording, call[0]
-        if may_read_frames(call):
+        function = function.__func__ if type(function) is types.MethodType else function
+        if may_read_frames(call, callee=function):
             self.segments.keep_dead_variables()
             recording.refuse("it calls code that reads its variables")
-        function = function.__func__ if type(function) is types.MethodType else function
         if type(function) is types.FunctionType and recording.is_older(function):
             recording.probe(function, _CODE_OF)  # so that another callback is searched too
 

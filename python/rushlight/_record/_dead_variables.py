@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._resume_code import Position, origin_of, original_of
 from rushlight._trace._frames import variable_names
 
@@ -30,7 +31,8 @@ def for_commit(frames: Sequence[tuple[types.CodeType, dict[int, Any]]]) -> tuple
         if (origin := origin_of(code)) and not origin.is_generator:
             shared = places[depth + 1]
         found += [part for slot, value in dead.items() for part in (places[depth] + slot, value)]
-    return shared, *found
+    has_values = any(type(value) is not OptimizedOut for value in found[1::2])
+    return (tuple if has_values else Dropped)((shared, *found))
 
 
 def restored(position: Position, values: list[Any], dead: dict[int, Any], first: int) -> Position:

@@ -7,6 +7,7 @@ import gc
 import inspect
 import types
 import weakref
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import torch
@@ -55,7 +56,7 @@ class FrameState(NamedTuple):
 
 
 def _read_variables(
-    session: Session, frame: types.FrameType, alive: set[int]
+    session: Session, frame: types.FrameType, alive: set[int], named: Container[str]
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Those that the next segment gets, and those that are only kept."""
     origin, code = origin_of(frame.f_code), original_of(frame.f_code)
@@ -72,15 +73,20 @@ def _read_variables(
         if slot in alive or is_mortal(session, value):
             passed[slot] = value
         else:
-            dead[slot] = value if keeps_dead else session.optimized_out
+            dead[slot] = value if keeps_dead or flow.names[slot] in named else session.optimized_out
     return passed, dead
 
 
 def read_frame(
-    session: Session, frame: types.FrameType, role: Role, handled: list[Any]
+    session: Session,
+    frame: types.FrameType,
+    role: Role,
+    handled: list[Any],
+    named: Container[str] = (),
 ) -> FrameState:
     """A calling frame goes on with its callee's result, and any other with its present instruction.
-    `handled` holds the exception that is being handled in the frame, and gets its caller's."""
+    `handled` holds the exception that is being handled in the frame, and gets its caller's.
+    Dead variables keep their values if they are `named`."""
     code, flow = frame.f_code, flow_of(frame.f_code)
     origin, shift = origin_of(code), prologue_length(code)
     state = flow.state(frame.f_lasti, role)
@@ -89,7 +95,7 @@ def read_frame(
     if not state or in_generator or any(handler.has_offset for handler in handlers):
         raise NoSnapshot(f"{code.co_qualname} is cleaning up after an exception")
     _, stack, alive = state
-    variables, dead = _read_variables(session, frame, {slot for slot, _ in alive})
+    variables, dead = _read_variables(session, frame, {slot for slot, _ in alive}, named)
     entries = [_core.frame_slot(frame, slot, _EMPTY) for slot in stack]
     for handler in reversed(handlers):
         entries[handler.entry], handled[0] = handled[0], entries[handler.entry]

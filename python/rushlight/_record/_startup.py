@@ -28,6 +28,7 @@ from rushlight._numpy import _startup as _numpy_startup
 from rushlight._numpy._values import TORCH_DTYPES
 from rushlight._operators._schemas import describe_call
 from rushlight._record._dead_variables import Dropped
+from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._rebuilding import rebuilder_of
 from rushlight._record._resume_code import Position
 from rushlight._record._snapshots import Resumer
@@ -55,7 +56,8 @@ _CONSTANT_TYPES = (
     *(types.ClassMethodDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
-    *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer, Dropped),
+    *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
+    *(Dropped, OptimizedOut),
     *(np.ufunc, type(np.sum), type(np.random.Generator.random)),
 )
 _NUMPY_NUMBERS = [
@@ -254,7 +256,7 @@ def _settings() -> types.SimpleNamespace:
         lookups=_lookups,
         Disguised=Disguised,
         Opaque=Opaque,
-        opaque_types=frozenset([str, bytes, *_NUMPY_NUMBERS]),
+        opaque_types=frozenset([str, bytes, np.bool_, *_NUMPY_NUMBERS]),
         scalar_types=frozenset(TORCH_DTYPES),
         Array=_numpy.Array,
         Scalar=_numpy.Scalar,

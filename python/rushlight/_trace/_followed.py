@@ -16,6 +16,7 @@ from rushlight._trace._wrapped import call_once
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_MOST_SINGLE_WRITES = 64
 _FUNCTION, _ARGUMENTS, _KEYWORDS = (
     vars(functools.partial)[name].__get__ for name in ("func", "args", "keywords")
 )
@@ -167,6 +168,24 @@ def clear_module(usual: Any, module: Any, set_to_none: bool = True) -> None:
         return usual(module, set_to_none)  # type: ignore[no-any-return]
     for parameter in module.parameters():
         parameter.grad = None
+
+
+def _has_few_names(source: Any) -> bool:
+    if type(source) is not dict or len(source) > _MOST_SINGLE_WRITES:
+        return False
+    return False not in [type(key) is str for key in source]
+
+
+def update_dict(target: Any, /, *sources: Any, **named: Any) -> None:
+    """Writes without looking, so that one program serves whatever else the dict holds."""
+    if len(sources) > 1:
+        raise TypeError(f"update expected at most 1 argument, got {len(sources)}")
+    for source in (*sources, named):
+        if type(target) is dict and _has_few_names(source):
+            for name in source:
+                target[name] = source[name]
+        else:
+            dict.__ior__(target, source)
 
 
 def check(usual: Any, cond: Any, message: Any = None) -> None:

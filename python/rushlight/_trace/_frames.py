@@ -18,6 +18,11 @@ def is_own(file: str) -> bool:
     return file.startswith(PACKAGE) and not file.startswith(_BENCHMARKS)
 
 
+def is_installed(file: str) -> bool:
+    """Whether it is a library's, or Rushlight's own in a checkout."""
+    return file.startswith((*INSTALLED_FOLDERS, PACKAGE))
+
+
 def variable_names(code: types.CodeType) -> tuple[str, ...]:
     """By slot."""
     cells = [name for name in code.co_cellvars if name not in code.co_varnames]

@@ -80,10 +80,9 @@ int rush_reveal_operands(rush_recording *recording, PyObject **operands) {
 PyObject *rush_method_number_in(rush_recording *recording, PyObject *standin) {
     int slot = rush_reached_of(recording, standin)->slot;
     PyObject *value = recording->slots.items[slot].value;
-    PyTypeObject *kind = PyIndex_Check(value) ? &PyLong_Type
-                         : PySet_Contains(rush_lent.opaque_types, (PyObject *)Py_TYPE(value)) == 1
-                             ? &PyFloat_Type
-                             : &PyBool_Type;
+    PyTypeObject *kind = PyIndex_Check(value)                                      ? &PyLong_Type
+                         : strncmp(Py_TYPE(value)->tp_name, "numpy.bool", 10) == 0 ? &PyBool_Type
+                                                                                   : &PyFloat_Type;
     return Py_XNewRef(rush_read_varying(recording, slot, PyTuple_Pack(1, kind)));
 }
 
