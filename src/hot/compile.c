@@ -54,7 +54,8 @@ static bool is_hot(const void *context, const rush_block *block) {
 static double shortfall(const attempt *work, double price, double gain, double time, int part) {
     if (work->frame->program->forced_heat) return 0;
     if (gain <= 0) return INFINITY;
-    /* The less of its blocks' time it would save, the more of its price it waits for. */
+    time += (double)work->frame->program->work_beside;
+    /* The less of its function's time it would save, the more of its price it waits for. */
     return price / gain / fmax(part * gain / (gain + time), 1);
 }
 
@@ -107,7 +108,7 @@ static void install(const attempt *work, const rush_hot_source *source, rush_hot
     function->addresses = addresses;
     function->code = code;
     program->hot_functions++;
-    program->hot_work = 0;
+    program->hot_work = program->work_beside = 0;
     for (int k = 0; k < function->blocks.count; k++) {
         rush_heat *heat = heat_of(work, function->blocks.items[k]);
         heat->is_printed = true;
@@ -181,7 +182,7 @@ void rush_reset_heat(rush_program *program) {
     rush_arena_free(&program->hot_arena);
     program->heat = NULL;
     program->note_hot = NULL;
-    program->hot_work = 0;
+    program->hot_work = program->work_beside = 0;
     const char *forced = getenv("RUSHLIGHT_HOT_AFTER");
     program->forced_heat = forced ? (int)RUSH_MIN(strtoul(forced, NULL, 10), INT32_MAX) : 0;
     if (!program->native || program->device || (forced && *forced && !program->forced_heat)) return;

@@ -29,7 +29,8 @@ typedef struct rush_program {
     void (*note_hot)(rush_frame *frame, const rush_block *block); /* once its runs are due */
     rush_arena hot_arena;
     _Atomic(int64_t) hot_work; /* nominal nanoseconds in hot functions, since the last was built */
-    int forced_heat;           /* the runs that make a block hot, whatever that costs; or 0 */
+    _Atomic(int64_t) work_beside; /* likewise, in the other programs of the same function */
+    int forced_heat;              /* the runs that make a block hot, whatever that costs; or 0 */
     int hot_functions, hot_compiler_runs; /* so far */
 } rush_program;
 

@@ -21,7 +21,12 @@ static void settle(rush_budget *budget, rush_worth *worth, double gain, int prob
     budget->credit.amount = RUSH_MIN(budget->credit.amount + gain, budget->credit.most);
 }
 
+double rush_cost_beside(const rush_budget *budget, const rush_worth *worth) {
+    return worth->cost_seen > 0 ? budget->cost - worth->cost_seen : 0;
+}
+
 void rush_account_for_served(rush_budget *budget, rush_worth *worth, int64_t nodes, int probes) {
+    worth->cost_seen = budget->cost += (double)nodes * worth->cost;
     worth->served_at = budget->work += (double)nodes * worth->work;
     settle(budget, worth, (double)nodes * worth->saving, probes);
 }

@@ -16,6 +16,7 @@ typedef struct {
     PyObject_HEAD double balance;
     double dearest; /* of its recordings, less the C compiler. The next may cost as much */
     double work;    /* all that eager would have done so far, by which programs age */
+    double cost;    /* of all runs that have served */
     double recorded_work, undone_work; /* of the last recording, and of the last run in vain */
     rush_credit credit;
     bool unlimited;
@@ -30,7 +31,11 @@ typedef struct {
         cost; /* for each node: eager's, what a run surely saves, and a run's own */
     rush_credit credit;
     double served_at; /* by the budget's `work` */
+    double cost_seen; /* the budget's, after its last run; 0 before its first */
 } rush_worth;
+
+/* What the function's other programs have taken since this one last served. */
+double rush_cost_beside(const rush_budget *budget, const rush_worth *worth);
 
 void rush_account_for_served(rush_budget *budget, rush_worth *worth, int64_t nodes, int probes);
 void rush_account_for_vain(rush_budget *budget, rush_worth *worth, int64_t nodes, int probes);

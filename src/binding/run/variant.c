@@ -166,6 +166,8 @@ rush_exit rush_variant_call(rush_variant *variant, rush_attempt *attempt, PyObje
     rush_exit outcome = RUSH_EXIT_UNGUARDED;
     if (values && rush_check_guards(&variant->guards, attempt->arguments, &slots, frame, false))
         outcome = run(frame, &exit_state, result);
+    const double beside = attempt->budget ? rush_cost_beside(attempt->budget, &variant->worth) : 0;
+    if (outcome == RUSH_EXIT_DONE && beside > 0) variant->program.work_beside += (int64_t)beside;
     if (attempt->budget)
         (outcome == RUSH_EXIT_DONE ? rush_account_for_served : rush_account_for_vain)(
             attempt->budget, &variant->worth, exit_state.nodes,
