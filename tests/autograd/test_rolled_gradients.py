@@ -277,3 +277,23 @@ def test_a_higher_derivative_after_a_weight_is_overwritten(needed):
     else:
         torch.testing.assert_close(curvature(compiled), curvature(function))
     assert is_rolled(compiled)
+
+
+@same_as_eager(exact=False)
+def test_a_spent_view_after_a_loop_refuses_writes(compile):
+    weight = torch.randn(4, **F64, requires_grad=True)
+
+    @compile
+    def function(x, steps):
+        for _ in range(steps):
+            x = (x * weight).tanh()
+        part = x.exp().split(2)[0]
+        part.sum().backward()
+        return part
+
+    for steps in (40, 50, 45):
+        with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+            function(torch.ones(4, **F64), steps).mul_(2)
+        yield weight.grad
+    if isinstance(function, rushlight._core.Function):
+        assert is_rolled(function)

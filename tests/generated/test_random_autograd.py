@@ -40,11 +40,6 @@ def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, l
     )
 
 
-def test_a_spent_view_after_a_loop_refuses_writes_as_in_eager():
-    """It is one of several outputs of a `split`, and its backward has run inside the call."""
-    assert not difference(generate(4234, control_flow=True), "reference")
-
-
 def test_a_fault_in_the_rolled_backward_is_noticed(monkeypatch):
     monkeypatch.setattr(_stage_log.Log, "inputs_behind", lambda log, _: [0, ~min(log.older)])
     assert any(difference(generate(seed, control_flow=True), "reference") for seed in range(80))

@@ -370,6 +370,20 @@ def test_a_function_is_built_once_and_only_for_a_long_loop():
     assert hot_functions(function) == 1
 
 
+@pytest.mark.parametrize(("size", "count"), [(1, 1), (400, 0)])
+def test_a_function_waits_while_the_rest_of_the_call_takes_far_longer(size, count):
+    @rushlight.compile(fullgraph=True)
+    def function(x, large):
+        x, _ = count_down(x)
+        pause()
+        return x, (large @ large).sum()
+
+    pause, large = rushlight.wrap(lambda: None), torch.ones(size, size)
+    for _ in range(200):
+        function(torch.tensor([200.5]), large)
+    assert hot_functions(function) == count
+
+
 def test_a_short_loop_of_small_kernels_needs_no_compiler(monkeypatch):
     monkeypatch.setenv("CC", "false")
     function = rushlight.compile(lambda x: count_down(x * 3 + 0.125), fullgraph=True)

@@ -20,9 +20,9 @@ from rushlight import _core
 from rushlight._calls._replacements import is_fixed, with_keywords
 from rushlight._torch import _private
 from rushlight._trace import _followed
+from rushlight._trace._generators import generator_state
 from rushlight._trace._session import Session, current
 from rushlight._trace._symbols import is_symbol, pinned
-from rushlight._trace._validation import generator_state
 from rushlight._trace._wrapped import call_once
 
 

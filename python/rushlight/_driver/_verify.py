@@ -19,9 +19,9 @@ from rushlight._record._paths import limits
 from rushlight._record._recording import Call, Raised, record
 from rushlight._torch import _private
 from rushlight._trace import _session
+from rushlight._trace._generators import generator_state
 from rushlight._trace._symbols import example
 from rushlight._trace._tensors import real
-from rushlight._trace._validation import generator_state
 
 # Rounding differences add up along a program, so these look for faults and not for last bits.
 _TOLERANCE = {8: 1e-7, 4: 1e-3, 2: 5e-2, 1: 0.0}

@@ -16,7 +16,6 @@ from rushlight._trace._wrapped import call_once
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MOST_SINGLE_WRITES = 64
 _FUNCTION, _ARGUMENTS, _KEYWORDS = (
     vars(functools.partial)[name].__get__ for name in ("func", "args", "keywords")
 )
@@ -171,7 +170,7 @@ def clear_module(usual: Any, module: Any, set_to_none: bool = True) -> None:
 
 
 def _has_few_names(source: Any) -> bool:
-    if type(source) is not dict or len(source) > _MOST_SINGLE_WRITES:
+    if type(source) is not dict or len(source) > 64:  # a name would be a guard
         return False
     return False not in [type(key) is str for key in source]
 

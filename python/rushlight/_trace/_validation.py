@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from rushlight._trace._generators import generator_state
 
 BLANK = 0xA5  # the byte that a recording fills `empty` with
 
 # By element size. Sums may run in another order, and a false alarm costs only speed.
 _TOLERANCE = {8: 1e-10, 4: 1e-4, 2: 2e-2, 1: 0.0}
 _LARGEST_PIECE = 1 << 22
-
-
-def generator_state(generator: Any) -> Any:
-    """Of PyTorch's, Python's or NumPy's, as a value that `==` compares."""
-    if isinstance(generator, random.Random):
-        return generator.getstate()
-    state = generator.get_state()
-    return state.tolist() if isinstance(state, torch.Tensor) else state
 
 
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
