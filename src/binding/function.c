@@ -84,23 +84,24 @@ static bool is_commit(PyObject *result) {
 
 /* Lets Python raise the pending exception at the start of the segment, and run on from there. */
 static PyObject *throw(const rush_function *segment, PyObject *const *values, Py_ssize_t count,
-                       PyObject *dead, PyObject *outcome) {
+                       const rush_dead_variables *dead, PyObject *outcome) {
     PyObject *error = rush_take_exception();
-    return PyObject_CallMethod(segment->capture, "throw", outcome ? "NONO" : "NON",
-                               rush_tuple_of_type(&PyTuple_Type, values, count), dead, error,
-                               outcome);
+    return PyObject_CallMethod(segment->capture, "throw", outcome ? "NNNO" : "NNN",
+                               rush_tuple_of_type(&PyTuple_Type, values, count),
+                               rush_dict_of_dead_variables(dead), error, outcome);
 }
 
-static PyObject *throw_after(PyObject *commit) {
+static PyObject *throw_after(PyObject *commit, rush_dead_variables *dead) {
     PyObject **parts = PySequence_Fast_ITEMS(commit);
+    rush_keep_dead_variables(dead, parts);
     return throw((rush_function *)parts[RUSH_COMMIT_SEGMENT], parts + RUSH_COMMIT_VALUES,
-                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, parts[RUSH_COMMIT_DEAD], NULL);
+                 PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, dead, NULL);
 }
 
 /* Runs one segment, on the arguments and then on `last` if there is one. Gives the function's
  * result or a commit. */
 static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_ssize_t positional,
-                       PyObject *keywords, PyObject *last) {
+                       PyObject *keywords, PyObject *last, rush_dead_variables *dead) {
     Py_ssize_t count = positional + (keywords ? PyTuple_GET_SIZE(keywords) : 0);
     enum { FEW = 32 };
     PyObject *few[FEW + 2];
@@ -121,9 +122,10 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
     } else if (found.exit != RUSH_EXIT_DONE) {
         if (!attempt.served) attempt.served = PyList_New(0);
         result = PyObject_CallMethod(
-            function->capture, "miss", "ONOON", function,
+            function->capture, "miss", "ONOONN", function,
             rush_tuple_of_type(&PyTuple_Type, values, count + 1 + (last != NULL)),
-            keywords ? keywords : Py_None, attempt.served, outcome_of(&found));
+            keywords ? keywords : Py_None, attempt.served, outcome_of(&found),
+            rush_dict_of_dead_variables(dead));
     }
     if (result && found.wasteful) drop_wasteful(function, rush_budget_of(capture));
     /* An exception that is not the function's own, such as Ctrl-C, must pass through its frames. */
@@ -131,8 +133,8 @@ static PyObject *enter(rush_function *function, PyObject *const *arguments, Py_s
         PyObject *served = attempt.served && PyList_GET_SIZE(attempt.served)
                                ? PyList_GET_ITEM(attempt.served, 0)
                                : NULL;
-        if (is_commit(served)) result = throw_after(served);
-        if (!served && last) result = throw(function, arguments, count, Py_None, last);
+        if (is_commit(served)) result = throw_after(served, dead);
+        if (!served && last) result = throw(function, arguments, count, dead, last);
     }
     Py_XDECREF(attempt.served);
     if (values != few) free((void *)values);
@@ -159,18 +161,14 @@ static PyObject *call_python(const rush_function *segment, PyObject *call) {
     return outcome;
 }
 
-static PyObject *finish_in_python(PyObject *function, rush_dead_variables *dead) {
-    PyObject *variables = rush_take_dead_variables(dead);
-    PyObject *result = variables ? PyObject_CallOneArg(function, variables) : NULL;
-    Py_XDECREF(variables);
-    return result;
-}
-
 static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
     PyObject **parts = PySequence_Fast_ITEMS(commit);
     rush_function *segment = (rush_function *)parts[RUSH_COMMIT_SEGMENT];
+    if (segment->capture == Py_None) { /* Python makes the rest of the call */
+        rush_drop_dead_variables(dead);
+        return PyObject_CallNoArgs(parts[RUSH_COMMIT_FUNCTION]);
+    }
     rush_keep_dead_variables(dead, parts);
-    if (segment->capture == Py_None) return finish_in_python(parts[RUSH_COMMIT_FUNCTION], dead);
     rush_callers callers = {segment->callers, parts, .dead = dead};
     PyObject *call = rush_open_callers(&callers);
     PyObject *outcome = call ? call_python(segment, call) : NULL;
@@ -181,20 +179,12 @@ static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
     const Py_ssize_t end = only_returns ? PyTuple_GET_SIZE(commit) : RUSH_COMMIT_VALUES;
     for (Py_ssize_t k = RUSH_COMMIT_FUNCTION; k < end; k++) Py_SETREF(parts[k], Py_NewRef(Py_None));
     if (only_returns) return outcome;
-    if (!outcome) return throw_after(commit);
+    if (!outcome) return throw_after(commit, dead);
     segment->calls++;
     PyObject *result = enter(segment, parts + RUSH_COMMIT_VALUES,
-                             PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL, outcome);
+                             PyTuple_GET_SIZE(commit) - RUSH_COMMIT_VALUES, NULL, outcome, dead);
     Py_DECREF(outcome);
     return result;
-}
-
-/* Takes over the reference to the commit. */
-static PyObject *go_on_to_the_end(PyObject *commit) {
-    rush_dead_variables dead = {0};
-    while (is_commit(commit)) Py_SETREF(commit, go_on(commit, &dead));
-    rush_free_dead_variables(&dead);
-    return commit;
 }
 
 static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
@@ -208,8 +198,10 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     }
     if (keywords && !PyTuple_GET_SIZE(keywords)) keywords = NULL;
     void *event = rush_profiler_enter(function->original);
-    PyObject *result = enter(function, arguments, PyVectorcall_NARGS(flags), keywords, NULL);
-    if (is_commit(result)) result = go_on_to_the_end(result);
+    rush_dead_variables dead = {0};
+    PyObject *result = enter(function, arguments, PyVectorcall_NARGS(flags), keywords, NULL, &dead);
+    while (is_commit(result)) Py_SETREF(result, go_on(result, &dead));
+    if (dead.slots) rush_drop_dead_variables(&dead);
     rush_profiler_leave(event);
     return result;
 }

@@ -23,7 +23,8 @@ from rushlight._trace._frames import is_installed
 
 _READS = frozenset("f_locals getargvalues capture_locals breakpoint set_trace".split())
 _ENDS = (torch.Tensor, types.FrameType, types.TracebackType)
-_MOST_OBJECTS, _MOST_ITEMS = 100_000, 1000
+_CONTAINERS: tuple[Any, ...] = (list, tuple, dict, set, frozenset, collections.deque)
+_MOST_OBJECTS, _MOST_ITEMS = 20_000, 256  # a longer container holds data
 
 
 def words_in(values: Iterable[Any]) -> set[str]:
@@ -97,7 +98,8 @@ class _Search:
         implied = {
             name
             for name, value in list(_members_of(cls).items())
-            if any(name in each for each in given) or (callable(value) and name.startswith("__"))
+            if any(name in each for each in given)
+            or (callable(value) and str(name).startswith("__"))
         }
         yield from (*order, *self._in_members(cls, implied))
 
@@ -114,7 +116,9 @@ class _Search:
             return (value._original,)
         if cls is dict and "__builtins__" in value:  # a module's globals
             return ()
-        return () if issubclass(cls, _ENDS) else gc.get_referents(value)[:_MOST_ITEMS]
+        sizes = (base.__len__(value) for base in _CONTAINERS if issubclass(cls, base))
+        is_end = issubclass(cls, _ENDS) or next(sizes, 0) > _MOST_ITEMS
+        return () if is_end else gc.get_referents(value)
 
 
 def may_read_frames(

@@ -32,7 +32,7 @@ from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._paths import Paths, Staging, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._sites import Site
-from rushlight._record._snapshots import Point, Resumer
+from rushlight._record._snapshots import Point, Resumer, rebuild
 from rushlight._report._guards import open_side_of, why_unguarded
 from rushlight._torch import _private
 from rushlight._trace import _followed, _session
@@ -43,6 +43,7 @@ MOST_FIRST_RECORDINGS = 24  # that count as the first program
 MANY_RECORDINGS = 16  # of one segment, before fullgraph=True says that they do not pay
 
 Miss = tuple[int, Any, Any]
+Dead = dict[int, Any]  # the call's dead variables, by place
 every_capture: WeakTable[Capture, None] = WeakTable()
 
 
@@ -128,7 +129,7 @@ class Capture(_core.Capture):
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
         # What frames show for a dead variable, or None if programs keep those.
-        self.optimized_out: OptimizedOut | None = OptimizedOut(self.keep_dead_variables)
+        self.optimized_out: OptimizedOut | None = OptimizedOut(self)
         self.weights = _optimize.Weights()
         self.paths = Paths()
         self.parts: list[Capture] = []  # of its backward passes
@@ -222,15 +223,15 @@ class Capture(_core.Capture):
         """From now on, since a call into Python may read them."""
         with _session.recording_lock:
             if self.first.optimized_out is not None:
-                self.first.optimized_out = None
+                self.first.optimized_out = self.first.parked = None
                 for segment in self.first.every_segment():
                     segment.variants.clear()
 
     def look_for_frame_readers(self, call: Call) -> None:
-        frames = self.point.codes_and_globals(call.values[1:]) if self.point else ()
-        if self.first.optimized_out is not None and may_read_frames(
-            call.values[bool(self.point) :], frames
-        ):
+        if self.first.optimized_out is None:
+            return
+        values = call.values[1:] if self.point else call.values
+        if may_read_frames(values, self.point.codes_and_globals(values) if self.point else ()):
             self.keep_dead_variables()
 
     def checkpointed_part(self) -> _core.Function:
@@ -260,7 +261,9 @@ class Capture(_core.Capture):
         for place in places:
             self.hints.profile.setdefault(_core.source_of_argument(place + 1), None)
 
-    def throw(self, values: tuple[Any, ...], dead: Any, error: BaseException, *outcome: Any) -> Any:
+    def throw(
+        self, values: tuple[Any, ...], dead: Dead, error: BaseException, *outcome: Any
+    ) -> Any:
         """The call before this segment has raised. Or it has had its `outcome`, and something else
         has raised before the segment could run."""
         assert self.point
@@ -276,16 +279,17 @@ class Capture(_core.Capture):
         ):
             with contextlib.suppress(NoSnapshot):
                 segment = self.segment_at(point, [{}] * len(point.callers))
-                return segment, lambda: error, (), None, dead, *values
+                return segment, lambda: error, (), None, None, *values
+        resume = rebuild(point, (*values, error), dead)
 
-        def finish(resume: Callable[[], Any]) -> Any:
+        def finish() -> Any:
             result = resume()
             if is_ours:
                 raise error
             self.first.eager_calls += 1
             return result
 
-        return _segments.finish_in_python(point, (*values, error), finish, dead)
+        return _segments.finish_with(finish)
 
     def reduce(self, function: _core.Function) -> Any:
         """Pickles by name where a module defines it, or else as a request to compile again."""
@@ -299,19 +303,26 @@ class Capture(_core.Capture):
         )
 
     def miss(
-        self, function: _core.Function, values: Any, keywords: Any, served: list[Any], miss: Miss
+        self,
+        function: _core.Function,
+        values: Any,
+        keywords: Any,
+        served: list[Any],
+        miss: Miss,
+        dead: Dead,
     ) -> Any:
         call = Call(values, keywords, served)
+        in_python = functools.partial(self._in_python, call, dead)
         if self.options.disable:
             self.skips = sys.maxsize
         if self.options.disable or _session.thread.session or not self._may_record(function):
-            return self._in_python(call, self._run_plainly)
+            return in_python(self._run_plainly)
         if self.parked is not None:
             self.variants[:], self.parked, self.has_overdrawn = self.parked, None, True
-            return self._in_python(call, self._find_regions)
+            return in_python(self._find_regions)
         if self.skips:
             self.skips -= 1
-            return self._in_python(call, self._run_regions)
+            return in_python(self._run_regions)
         is_first = self.is_new and not self.recordings
         exit, variant, data = self._drive_or_retreat(function, call, miss)
         if exit == Exit.DONE:
@@ -327,20 +338,18 @@ class Capture(_core.Capture):
                 # The rest of a call shows only some regions, so the next is watched from its start.
                 self.first.parked = self.first.variants[:]
                 self.first.variants.clear()
-                return self._in_python(
-                    call, functools.partial(self._find_regions, only_if_long=True)
-                )
+                return in_python(functools.partial(self._find_regions, only_if_long=True))
             searches = not (self.point or was_known)
-            return self._in_python(call, self._find_regions if searches else self._run_regions)
+            return in_python(self._find_regions if searches else self._run_regions)
         self.is_new = False
         if exit == Exit.REFUSED:
             self._note_fallback(_place(call, data[1]), data[0])
-            return self._in_python(call, self._find_regions)
+            return in_python(self._find_regions)
         place = _place(call, None)
         if exit == Exit.DISTURBED:  # which depends on timing, and so is never an error
             self._warn(self._describe(place, "threads or signals keep interrupting it"), place)
-            return self._in_python(call, self._run_regions)
-        return self._in_python(call, functools.partial(self._run_to_error, place, data))
+            return in_python(self._run_regions)
+        return in_python(functools.partial(self._run_to_error, place, data))
 
     def _drive_or_retreat(self, function: _core.Function, call: Call, miss: Miss) -> Outcome:
         tiers = self.first.tiers
@@ -390,15 +399,13 @@ class Capture(_core.Capture):
             problem += ". fullgraph=True goes on recording, which may be slower than eager."
             warnings.warn_explicit(problem, FallbackWarning, *place)
 
-    def _in_python(self, call: Call, run: Callable[[Call], Any]) -> Any:
+    def _in_python(self, call: Call, dead: Dead, run: Callable[[Call], Any]) -> Any:
         if not self.point:
             return run(call)
         for variant in self.first.variants[-1:]:
             self.budget.note_waste(variant, _budget.RESUMING, "only its start runs natively")
-        served = call.served
-        return _segments.finish_in_python(
-            self.point, call.values[1:], lambda rest: run(Call((rest,), None, served))
-        )
+        rest = Call((rebuild(self.point, call.values[1:], dead),), None, call.served)
+        return _segments.finish_with(functools.partial(run, rest))
 
     def _run_plainly(self, call: Call) -> Any:
         self.first.eager_calls += 1

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._record._caller_code import caller_at, is_caller
 from rushlight._record._dead_variables import first_places
-from rushlight._record._snapshots import Point, count_values, rebuild
+from rushlight._record._snapshots import Point, count_values
 from rushlight._trace._frames import is_own
 
 
@@ -45,10 +45,7 @@ def without_callers(error: BaseException) -> BaseException:
 _LAST = _core.Segment(None, None, [], ())
 
 
-def finish_in_python(
-    point: Point, values: Sequence[Any], run: Callable[[Callable[[], Any]], Any], dead: Any = None
-) -> tuple[Any, ...]:
-    """A commit after which `run` calls the rest of the function. By then nothing else holds the
+def finish_with(function: Callable[[], Any]) -> tuple[Any, ...]:
+    """A commit after which the function makes the rest of the call. By then nothing else holds the
     frames' values, so they end when they would in eager."""
-    held = [values]
-    return _LAST, lambda all_dead: run(rebuild(point, held.pop(), all_dead)), (), None, dead
+    return _LAST, function, (), None, None

@@ -13,7 +13,7 @@ import torch
 
 from rushlight import _core
 from rushlight._core import Exit
-from rushlight._driver._capture import Capture, Miss
+from rushlight._driver._capture import Capture, Dead, Miss
 from rushlight._errors import Refusal, VerificationError
 from rushlight._record._paths import limits
 from rushlight._record._recording import Call, Raised, record
@@ -135,7 +135,13 @@ class VerifyingCapture(Capture):
         return []
 
     def miss(
-        self, function: _core.Function, values: Any, keywords: Any, served: list[Any], miss: Miss
+        self,
+        function: _core.Function,
+        values: Any,
+        keywords: Any,
+        served: list[Any],
+        miss: Miss,
+        dead: Dead,
     ) -> Any:
         eager = None
         if not (_session.thread.session or self.start() or _private.foreign_modes()):
@@ -144,7 +150,9 @@ class VerifyingCapture(Capture):
         plain = _core.Function(values[0], self, self.variants)
         miss = plain._attempt(values, keywords, served)
         result = (
-            miss[2] if miss[0] == Exit.DONE else super().miss(plain, values, keywords, served, miss)
+            miss[2]
+            if miss[0] == Exit.DONE
+            else super().miss(plain, values, keywords, served, miss, dead)
         )
         ran_natively = bool(served) and served[0] is result
         if eager and ran_natively and (verdict := eager.verdict(result)):

@@ -106,12 +106,13 @@ class Committer:
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
         function, args, kwargs = call
-        named = words_in([*(args if type(args) is tuple else ()), *kwargs.values()])
+        given = *(args if type(args) is tuple else ()), *kwargs.values()
         shown: list[types.FrameType] = []
         dead: list[tuple[types.CodeType, dict[int, Any]]] = []
         for frame in frames:
             running = step and frame is frames[0]
             role = Role.RUNNING if running else Role.CALLING
+            named = words_in(given if session.recording.site and not shown else ())
             position, values, unread = read_frame(session, frame, role, handled, named)
             if step and running:
                 position, values = going_on(position, step, pops), values[: len(values) - pops]

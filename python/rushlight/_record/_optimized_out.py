@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rushlight import _core
 from rushlight._errors import CaptureError, FallbackWarning
+
+if TYPE_CHECKING:
+    from rushlight._record._commits import Segments
 
 _PROBLEM = (
     "a variable is read from the frame of a compiled function, but has been optimized out. Later "
@@ -19,15 +21,15 @@ _PROBLEM = (
 class OptimizedOut:
     """Any use of it has the function keep its variables from then on, and is never silent."""
 
-    __slots__ = ("_keep",)
+    __slots__ = ("_function",)
 
-    def __init__(self, keep_variables: Callable[[], None]) -> None:
-        self._keep = weakref.WeakMethod(keep_variables)
+    def __init__(self, function: Segments) -> None:
+        self._function = weakref.ref(function)
         _core.untrack(self)  # or whoever searches gc.get_objects() would use it
 
     def _note_use(self) -> None:
-        if keep := self._keep():
-            keep()
+        if function := self._function():
+            function.keep_dead_variables()
 
     def _note_glance(self) -> None:
         """A debugger or a report of an error has to go on."""

@@ -44,7 +44,7 @@ void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit) {
     Py_SETREF(commit[RUSH_COMMIT_DEAD], Py_NewRef(Py_None));
 }
 
-PyObject *rush_take_dead_variables(rush_dead_variables *dead) {
+PyObject *rush_dict_of_dead_variables(const rush_dead_variables *dead) {
     PyObject *found = PyDict_New();
     for (int k = 0; found && k < dead->count; k++) {
         if (!dead->slots[k]) continue;
@@ -52,13 +52,13 @@ PyObject *rush_take_dead_variables(rush_dead_variables *dead) {
         if (!place || PyDict_SetItem(found, place, dead->slots[k])) Py_CLEAR(found);
         Py_XDECREF(place);
     }
-    let_go_from(dead, 0);
     return found;
 }
 
-void rush_free_dead_variables(rush_dead_variables *dead) {
+void rush_drop_dead_variables(rush_dead_variables *dead) {
     let_go_from(dead, 0);
     free((void *)dead->slots);
+    *dead = (rush_dead_variables){0};
 }
 
 static PyObject *field_of(const rush_callers *callers, Py_ssize_t depth, int field) {

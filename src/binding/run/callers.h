@@ -14,8 +14,8 @@ typedef struct {
 
 /* Takes over those of a commit, and lets go of those that they replace. */
 void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit);
-PyObject *rush_take_dead_variables(rush_dead_variables *dead); /* as a dict by place */
-void rush_free_dead_variables(rush_dead_variables *dead);
+PyObject *rush_dict_of_dead_variables(const rush_dead_variables *dead); /* by place */
+void rush_drop_dead_variables(rush_dead_variables *dead);
 
 typedef struct rush_callers {
     PyObject *callers; /* a tuple of _segments.Caller, from the outermost in */
