@@ -39,6 +39,12 @@ def test_calls_into_python_have_eagers_effects(backend, gradients, first, quick)
     assert sum(check(seed, backend, gradients, wraps=True) for seed in seeds) > len(seeds) / 3
 
 
+def test_a_callee_finds_eagers_variables_in_its_callers_frames():
+    seeds = range(500_000, 500_000 + (1000 if LONG else 12))
+    native = [check(seed, "reference", seed % 4 == 0, True, reads_frames=True) for seed in seeds]
+    assert sum(native) > len(seeds) / 3
+
+
 def test_loops_commit_for_signals_and_go_on():
     with interrupted():
         for seed in range(400_000, 400_000 + (2000 if LONG else 15)):

@@ -409,3 +409,58 @@ def test_the_file_of_a_librarys_callee_is_searched(compile):
         return dump()[1]
 
     yield [function(X + k) for k in range(3)]
+
+
+def called_twice(x):
+    first = locals()
+    y = x + 1
+    return first is locals(), sorted(first)
+
+
+def handed_to_python(x, keep):
+    for turn in range(3):
+        y = x * turn
+        keep(locals())
+
+
+def held_over_a_call(x):
+    y = x + 1
+    first = locals()
+    time.monotonic()
+    y = y * 2
+    second = locals()
+    return first is second, first["y"], second["y"]
+
+
+def in_a_rolled_loop(x):
+    seen = []
+    for turn in range(50):
+        x = x + 1
+        seen.append(locals()["x"])
+    return seen
+
+
+def collected_in_a_loop(x):
+    seen = []
+    for turn in range(50):
+        x = x + 1
+        seen.append(locals())
+    return [(each["turn"], each["x"]) for each in seen]
+
+
+@pytest.mark.parametrize(
+    "program", [called_twice, held_over_a_call, in_a_rolled_loop, collected_in_a_loop]
+)
+@same_as_eager
+def test_locals_is_one_dict_or_a_snapshot_as_this_python_has_it(compile, program):
+    compiled = compile(program)
+    yield [compiled(X + k) for k in range(3)]
+
+
+@same_as_eager
+def test_so_it_is_for_a_callee_that_keeps_it(compile):
+    compiled = compile(handed_to_python)
+    for k in range(3):
+        kept = []
+        compiled(X + k, rushlight.wrap(kept.append))
+        yield [(each["turn"], each["y"]) for each in kept]

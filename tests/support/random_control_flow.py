@@ -236,6 +236,17 @@ def nested(tensor, number):
     finally:
         state.count += 1
 
+def summary(value):
+    if torch.is_tensor(value):
+        return value.detach().clone()
+    return value if type(value) in (int, float, bool) else type(value).__name__
+
+def log_variables():
+    frame = sys._getframe(1)
+    while frame.f_code.co_name != "function":
+        frame = frame.f_back
+    state.log.append([(name, summary(x)) for name, x in sorted(frame.f_locals.items())])
+
 def noting(limit):
     try:
         for number in range(limit):
@@ -386,6 +397,17 @@ def generate(seed, wraps):
     return PROLOGUE + "\n".join([*writer.block(0, False), f"    {writer.result()}"])
 
 
+def with_readers(source, seed):
+    """Now and then a callee logs all of the function's variables."""
+    rng, lines = random.Random(seed), []
+    for line in source.removeprefix(PROLOGUE).split("\n"):
+        statement = line.lstrip()
+        if not re.match(r"(else|elif|except|finally|case)\b|@|$", statement) and rng.random() < 0.1:
+            lines.append(line.removesuffix(statement) + "log_variables()")
+        lines.append(line)
+    return PROLOGUE + "\n".join(lines)
+
+
 def slope(result, x):
     tensors = [t for t in tree_leaves(result) if isinstance(t, torch.Tensor) and t.requires_grad]
     return tensors and torch.autograd.grad(sum(t.sum() for t in tensors), x, allow_unused=True)
@@ -425,10 +447,12 @@ def _packed(gradient):
     return gradient if gradient is None else gradient.contiguous().clone()
 
 
-def check(seed, backend, gradients=False, wraps=False):
+def check(seed, backend, gradients=False, wraps=False, reads_frames=False):
     """Raises if the program differs from eager. Returns whether it has joins or, if it `wraps`,
     whether it has commit points and has never fallen back."""
     arguments, compiled = {"source": generate(seed, wraps), "gradients": gradients}, []
+    if reads_frames:
+        arguments["source"] = with_readers(arguments["source"], seed)
     if gradients:
         arguments["source"] = arguments["source"].replace("a, b, c =", "x = x * 1; a, b, c =")
 

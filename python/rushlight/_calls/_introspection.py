@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rushlight import _core
 from rushlight._trace import _followed
 from rushlight._trace._frames import is_own, variable_names
-from rushlight._trace._session import current
+from rushlight._trace._session import LocalDict, Session, current
 
 _MISSING = object()
 
@@ -31,9 +31,21 @@ def local_variables() -> dict[str, Any]:
     code = frame.f_code
     if "locals" not in code.co_names:  # then joins and snapshots have not kept all its variables
         session.refuse_unless_it_raises("it calls locals() by another name", whole_call=True)
-    found = _variables_of(frame)
-    session.local_dicts.append((found, len(found)))
+    if sys.version_info >= (3, 13):
+        return _variables_of(frame)
+    # Before that a frame has one dict, which each call of locals() brings up to date.
+    if session.optimized_out is None:
+        session.recording.ask_for_python("Python may hold the dict that locals() gives")
+    refuse_added_locals(session)
+    found = frame.f_locals
+    found.update(_variables_of(frame))
+    session.local_dicts[id(found)] = LocalDict(found, len(found), id(frame))
     return found
+
+
+def refuse_added_locals(session: Session) -> None:
+    if any(len(each.names) != each.size for each in session.local_dicts.values()):
+        session.recording.refuse("it adds names to locals(), which a later call of that would show")
 
 
 def global_variables() -> dict[str, Any]:

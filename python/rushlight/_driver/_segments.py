@@ -27,7 +27,7 @@ def callers_for(point: Point, namespaces: Iterable[dict[str, Any]]) -> tuple[Cal
         if not is_own(position.code.co_filename):
             function = caller_at(position.code, position.offset, next(namespace))
             is_given = point.has_own_caller and not depth
-            end, slots = places.pop(), position.variables
+            end, slots = places.pop() - 1, position.variables
             layout = array.array("i", [places[-1], end - places[-1], first + 1, len(slots), *slots])
             callers.append(Caller(None if is_given else function, layout.tobytes()))
         first += count_values(forms)

@@ -30,6 +30,10 @@ _CODE_OF = operator.attrgetter("__code__")
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
+class _SharesLocals(NoSnapshot):
+    """The next segment's frame would have another dict, so Python has to call `locals`."""
+
+
 class Segments(Protocol):
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
         """Raises NoSnapshot if there is to be none."""
@@ -131,13 +135,16 @@ class Committer:
         while True:
             describer = Describer(session, kept_whole)
             forms = [describer.of_frame(*state) for state in states]
-            session.iterators_met.clear()
+            session.met_by_recipe.clear()
             session.recording.outputs(
                 (function, args, kwargs, dead_variables, describer.values), session.substitutes
             )
-            if session.iterators_met.isdisjoint(describer.taken_apart):
+            if session.met_by_recipe.isdisjoint(describer.taken_apart):
                 break
-            kept_whole |= session.iterators_met
+            kept_whole |= session.met_by_recipe
+        met = (session.local_dicts[key] for key in session.met_by_recipe & {*session.local_dicts})
+        if any(each.frame_id in map(id, frames) for each in met):
+            raise _SharesLocals("it has handed on the dict that locals() gives")
         point = Point(tuple(forms), name, has_own_caller)
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
         symbols = [place for place, value in enumerate(describer.values) if _varies(value)]
@@ -166,6 +173,8 @@ class Committer:
                 session.next_call = call
                 _endings.end(session, result)
                 result[0]._capture.note_site(recording.site)
+            except _SharesLocals:
+                self.segments.keep_dead_variables()
             except NoSnapshot as obstacle:
                 self.ask_for(self.chooser.enclosing_call())
                 site = recording.site

@@ -18,8 +18,9 @@ class Dropped(tuple[Any, ...]):
 
 
 def first_places(codes: Iterable[types.CodeType]) -> list[int]:
-    """Of each frame from the outermost in, and then after the last."""
-    counts = (len(variable_names(original_of(code))) for code in codes)
+    """Of each frame from the outermost in, and then after the last. A frame's last place is for its
+    `f_locals`."""
+    counts = (len(variable_names(original_of(code))) + 1 for code in codes)
     return list(itertools.accumulate(counts, initial=0))
 
 

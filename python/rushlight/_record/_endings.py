@@ -12,6 +12,7 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _gradients, _history, _spent, _stages
+from rushlight._calls._introspection import refuse_added_locals
 from rushlight._operators._modes import FunctionMode, OperatorMode
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._rebuilding import traceback_again
@@ -116,8 +117,7 @@ def end(session: Session, result: Any) -> None:
         if session.unrepeatable:
             session.committer.ask_for(session.unrepeatable.site)
             raise session.unrepeatable
-        if any(len(names) != size for names, size in session.local_dicts):
-            recording.refuse("it adds names to locals(), which a later call of that would show")
+        refuse_added_locals(session)
         if recording.operator_failed:
             recording.refuse("it goes on after an operator has failed; test for the cause instead")
         first = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]

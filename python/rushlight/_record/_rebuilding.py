@@ -219,9 +219,11 @@ def rebuilder_of(value: Any, base: type) -> Deferred | bool | None:
     if cls in (base, _counters.RangeIterator, _counters.PartIterator, TableIterator) and hasattr(
         cls, "__next__"
     ):
-        current().iterators_met.add(id(value))
+        current().met_by_recipe.add(id(value))
         current().committer.leave_making_to_python(cls)
         return (_generator_again if cls is types.GeneratorType else iterator_again)(value)
+    if id(value) in current().local_dicts:
+        current().met_by_recipe.add(id(value))
     if base in _EMPTY_AT_FIRST and cls is not Address:
         return True
     if issubclass(cls, BaseException):

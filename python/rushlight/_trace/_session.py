@@ -60,6 +60,14 @@ class Watcher(Protocol):
     def finish(self, result: Any) -> None: ...
 
 
+class LocalDict(NamedTuple):
+    """What `locals()` has given, before CPython 3.13."""
+
+    names: dict[str, Any]
+    size: int
+    frame_id: int
+
+
 @dataclass(eq=False)
 class Session:
     recording: _core.Recording
@@ -88,8 +96,8 @@ class Session:
     mode_guards: dict[int, ModeGuard] = field(default_factory=dict)  # by id, while they are entered
     # The exceptions with which it resumes, and their tracebacks, to which raising adds.
     tracebacks: list[tuple[BaseException, Any]] = field(default_factory=list)
-    local_dicts: list[tuple[dict[str, Any], int]] = field(default_factory=list)  # with their sizes
-    iterators_met: set[int] = field(default_factory=set)  # by a recipe
+    local_dicts: dict[int, LocalDict] = field(default_factory=dict)  # by id
+    met_by_recipe: set[int] = field(default_factory=set)  # the ids of iterators, and of those
     # By cache and key, the latest last: [a cached function, its arguments, how often it was hit].
     cache_hits: dict[Any, list[Any]] = field(default_factory=dict)
     # By id, the oldest first: each token of a context variable that is not reset, with its value.

@@ -39,6 +39,8 @@ PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame) {
     return frame->frame_obj;
 }
 
+PyObject **rush_locals_of_frame(struct _PyInterpreterFrame *frame) { return &frame->f_locals; }
+
 void rush_set_variable(struct _PyInterpreterFrame *frame, int slot, PyObject *object) {
     rush_set_slot(&frame->localsplus[slot], object);
 }

@@ -95,6 +95,7 @@ void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object);
 /* This thread's innermost frame, which has an object only once somebody has asked for that. */
 struct _PyInterpreterFrame *rush_running_frame(void);
 PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame); /* borrowed */
+PyObject **rush_locals_of_frame(struct _PyInterpreterFrame *frame); /* always NULL from 3.13 on */
 void rush_set_variable(struct _PyInterpreterFrame *frame, int slot, PyObject *object);
 
 /* Borrowed references. */

@@ -7,7 +7,7 @@
 enum { FUNCTION, LAYOUT };
 
 typedef struct {
-    int first_dead, slot_count;
+    int first_dead, slot_count;  /* and then a place for its f_locals */
     int first_value, live_count; /* among the commit's values */
     int live_slots[];
 } layout;
@@ -71,7 +71,7 @@ static const layout *layout_of(const rush_callers *callers, Py_ssize_t depth) {
 
 /* Of the running frame, after the `operands` that it has as its first variables. */
 static void fill(const rush_callers *callers, const layout *frame, int operands) {
-    extend_to(callers->dead, frame->first_dead + frame->slot_count);
+    extend_to(callers->dead, frame->first_dead + frame->slot_count + 1);
     PyObject **dead = callers->dead->slots + frame->first_dead;
     PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
     struct _PyInterpreterFrame *running = rush_running_frame();
@@ -81,6 +81,7 @@ static void fill(const rush_callers *callers, const layout *frame, int operands)
     }
     for (int slot = 0; slot < frame->slot_count; slot++)
         if (dead[slot]) rush_set_variable(running, operands + slot, dead[slot]);
+    Py_XSETREF(*rush_locals_of_frame(running), Py_XNewRef(dead[frame->slot_count]));
 }
 
 static void replace(PyObject **kept, PyObject *now) {
@@ -89,7 +90,10 @@ static void replace(PyObject **kept, PyObject *now) {
 
 /* A callee may assign to `f_locals`, as a debugger does. */
 static void read_back(const rush_callers *callers, const layout *frame) {
-    PyFrameObject *seen = rush_object_of_frame(rush_running_frame());
+    struct _PyInterpreterFrame *running = rush_running_frame();
+    Py_XSETREF(callers->dead->slots[frame->first_dead + frame->slot_count],
+               Py_XNewRef(*rush_locals_of_frame(running)));
+    PyFrameObject *seen = rush_object_of_frame(running);
     PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
     for (int k = 0; seen && k < frame->live_count; k++)
         replace(&values[k], rush_frame_slot_at(seen, frame->live_slots[k]));
