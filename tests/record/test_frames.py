@@ -346,10 +346,11 @@ def test_a_new_callback_is_searched_too(compile):
     yield [function(X, callback) for callback in (quiet, quiet, variables)]
 
 
-def test_a_glance_at_a_dead_variable_is_not_silent():
-    look = hidden_reader(
-        "isinstance(sys._getframe(2).f_locals['dead'], Tensor)", Tensor=torch.Tensor
-    )
+@pytest.mark.parametrize(
+    "glance", ["isinstance({}, T)", "hasattr({}, 'shape')", "'ten' in repr({})"]
+)
+def test_a_glance_at_a_dead_variable_is_not_silent(glance):
+    look = hidden_reader(glance.format("sys._getframe(2).f_locals['dead']"), T=torch.Tensor)
 
     @rushlight.compile(fullgraph=True)
     def function(x):

@@ -40,6 +40,10 @@ class OptimizedOut:
         self._note_glance()
         return "<optimized out>"
 
+    def __getattr__(self, name: str) -> NoReturn:
+        self._note_glance()
+        raise AttributeError(_PROBLEM)
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         self._note_glance()
@@ -52,7 +56,7 @@ def _use(value: OptimizedOut, *_: Any) -> NoReturn:
 
 
 for _name in (
-    "call getattr eq lt le gt ge bool format reduce_ex len iter getitem setitem index int float "
+    "call eq lt le gt ge bool format reduce_ex len iter getitem setitem index int float "
     "neg add radd sub rsub mul rmul truediv rtruediv pow matmul"
 ).split():
     setattr(OptimizedOut, f"__{_name}__", _use)
