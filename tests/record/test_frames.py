@@ -5,7 +5,10 @@
 import builtins
 import gc
 import inspect
+import io
 import logging
+import pdb
+import re
 import sys
 import time
 import traceback
@@ -465,3 +468,42 @@ def test_so_it_is_for_a_callee_that_keeps_it(compile):
         kept = []
         compiled(X + k, rushlight.wrap(kept.append))
         yield [(each["turn"], each["y"]) for each in kept]
+
+
+def test_a_debugger_that_is_never_called_leaves_a_loop_with_gradients_rolled():
+    weight = X.clone().requires_grad_()
+
+    def check(x, debug=False):
+        if debug:
+            pdb.set_trace()
+
+    @rushlight.compile(fullgraph=True)
+    def function(x, steps):
+        costs = []
+        for _ in range(steps):
+            force = (x * weight).tanh()
+            x = x + 0.01 * force
+            costs.append(x**2 + force**2)
+        check(x)
+        torch.stack(costs).mean().backward()
+
+    for _ in range(2):
+        function(X, 600)
+    assert "rushlight.stage" in rushlight.stats(function).host_ops
+
+
+@same_as_eager
+def test_a_debugger_prints_a_dead_variable(compile):
+    def stop():
+        commands, screen = io.StringIO("up\np 'seen', dead.tolist()\ncontinue\n"), io.StringIO()
+        debugger = pdb.Pdb(stdin=commands, stdout=screen, nosigint=True, readrc=False)
+        debugger.use_rawinput = False
+        debugger.set_trace()
+        return re.findall(r"'seen', \[.*\]", screen.getvalue())[0]
+
+    @compile
+    def function(x):
+        dead = x * 3
+        return stop()
+
+    yield function(X), function(X + 1)

@@ -1,8 +1,8 @@
-"""Finds the user's own code that reads its callers' variables.
+"""Finds code that reads its callers' variables.
 
 A program keeps all dead variables only if it can reach such code, since they would cost any other
 its rolled gradients and its lists that are never made. Nearly every library would lead to some, so
-libraries are not searched. They get the variables that a text names, as `df.query("a > @limit")`.
+only the file of a callee is searched there. Others get the variables that a text names.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ import torch
 from rushlight import _core
 from rushlight._trace._frames import is_installed
 
-_READS = frozenset("f_locals getargvalues capture_locals breakpoint set_trace".split())
+_READS = frozenset("f_locals getargvalues capture_locals".split())
+# These count only once a call reaches them, since most stand in a branch that is never taken.
+_DEBUGGERS = frozenset(("breakpoint", "set_trace"))
 _ENDS = (torch.Tensor, types.FrameType, types.TracebackType)
 _CONTAINERS: tuple[Any, ...] = (list, tuple, dict, set, frozenset, collections.deque)
 _MOST_OBJECTS, _MOST_ITEMS = 20_000, 256  # a longer container holds data
@@ -37,16 +39,6 @@ def _members_of(value: Any) -> Any:
     """Of a class or a module, without running any of its code."""
     base: Any = type if issubclass(type(value), type) else types.ModuleType
     return base.__getattribute__(value, "__dict__")
-
-
-def _is_library(module: object) -> bool:
-    file = _members_of(module).get("__file__") if issubclass(type(module), types.ModuleType) else ""
-    return type(file) is str and is_installed(file)
-
-
-def _is_library_class(cls: type) -> bool:
-    name = _members_of(cls).get("__module__")
-    return type(name) is not str or _is_library(sys.modules.get(name))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -69,15 +61,27 @@ class _Search:
         self.library_file = (
             callee.__code__.co_filename if type(callee) is types.FunctionType else None
         )
+        self.wanted = _READS if callee is None else _READS | _DEBUGGERS
         self.names: set[str] = set()
         self.unnamed: dict[str, list[Any]] = collections.defaultdict(list)
         self.has_found = False
 
+    def _skips(self, file: object) -> bool:
+        return type(file) is str and is_installed(file) and file != self.library_file
+
+    def _skips_module(self, module: object) -> bool:
+        is_module = issubclass(type(module), types.ModuleType)
+        return is_module and self._skips(_members_of(module).get("__file__"))
+
+    def _skips_class(self, cls: type) -> bool:
+        name = _members_of(cls).get("__module__")
+        return type(name) is not str or self._skips_module(sys.modules.get(name))
+
     def in_code(self, code: types.CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
-        if is_installed(code.co_filename) and code.co_filename != self.library_file:
+        if self._skips(code.co_filename):
             return
         names = _names_in(code)
-        self.has_found |= not _READS.isdisjoint(names)
+        self.has_found |= not self.wanted.isdisjoint(names)
         yield from (namespace.get(name, sys.modules.get(name)) for name in names)
         new = names - self.names
         self.names |= new
@@ -94,7 +98,7 @@ class _Search:
     def _in_class(self, cls: type) -> Iterator[Any]:
         """Python calls its special methods, and a library what it overrides, as `forward`."""
         order = type.__getattribute__(cls, "__mro__")
-        given = [_members_of(base) for base in order if _is_library_class(base)]
+        given = [_members_of(base) for base in order if self._skips_class(base)]
         implied = {
             name
             for name, value in list(_members_of(cls).items())
@@ -109,9 +113,9 @@ class _Search:
             held = value.__closure__, value.__defaults__, value.__kwdefaults__
             return *held, *self.in_code(value.__code__, value.__globals__)
         if issubclass(cls, type):
-            return () if _is_library_class(value) else self._in_class(value)
+            return () if self._skips_class(value) else self._in_class(value)
         if issubclass(cls, types.ModuleType):
-            return () if _is_library(value) else self._in_members(value, ())
+            return () if self._skips_module(value) else self._in_members(value, ())
         if cls is _core.Function:
             return (value._original,)
         if cls is dict and "__builtins__" in value:  # a module's globals
