@@ -507,3 +507,38 @@ def test_a_debugger_prints_a_dead_variable(compile):
         return stop()
 
     yield function(X), function(X + 1)
+
+
+@same_as_eager
+def test_a_name_that_is_added_to_locals(compile):
+    @compile
+    def function(x):
+        locals()["extra"] = 5
+        time.monotonic()
+        return x + locals().get("extra", 1)
+
+    yield [function(X + k) for k in range(3)]
+
+
+def test_only_a_frame_whose_dict_is_kept_leaves_locals_to_python():
+    class Callback:
+        def begin(self, names):
+            self.names = names
+
+    def inner(x, callback):
+        for turn in range(3):
+            x = x + 1
+            callback.names.update(locals())
+        return x
+
+    @rushlight.compile(fullgraph=True)
+    def function(x, callback):
+        callback.begin(locals())
+        y = inner(x, callback)
+        time.monotonic()
+        return y
+
+    assert torch.equal(function(X, callback := Callback()), X + 3)
+    assert callback.names["turn"] == 2
+    points = [point for point in function._capture.segments if not point.is_interruption]
+    assert all(len(point.callers) == 1 for point in points)

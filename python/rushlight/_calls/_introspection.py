@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from rushlight import _core
 from rushlight._trace import _followed
 from rushlight._trace._frames import is_own, variable_names
-from rushlight._trace._session import LocalDict, Session, current
+from rushlight._trace._session import LocalDict, current
 
 _MISSING = object()
 
@@ -34,18 +34,14 @@ def local_variables() -> dict[str, Any]:
     if sys.version_info >= (3, 13):
         return _variables_of(frame)
     # Before that a frame has one dict, which each call of locals() brings up to date.
-    if session.optimized_out is None:
+    if session.committer.leaves_locals_to_python(code):
         session.recording.ask_for_python("Python may hold the dict that locals() gives")
-    refuse_added_locals(session)
     found = frame.f_locals
     found.update(_variables_of(frame))
-    session.local_dicts[id(found)] = LocalDict(found, len(found), id(frame))
+    if not found.keys() <= set(variable_names(code)):  # which a join would not know of
+        session.committer.leave_locals_to_python(code)
+    session.local_dicts[id(found)] = LocalDict(found, id(frame))
     return found
-
-
-def refuse_added_locals(session: Session) -> None:
-    if any(len(each.names) != each.size for each in session.local_dicts.values()):
-        session.recording.refuse("it adds names to locals(), which a later call of that would show")
 
 
 def global_variables() -> dict[str, Any]:

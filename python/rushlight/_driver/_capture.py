@@ -130,6 +130,7 @@ class Capture(_core.Capture):
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
         # What frames show for a dead variable, or None if programs keep those.
         self.optimized_out: OptimizedOut | None = OptimizedOut(self)
+        self.shared_locals: set[types.CodeType] = set()  # in which only Python calls `locals`
         self.weights = _optimize.Weights()
         self.paths = Paths()
         self.parts: list[Capture] = []  # of its backward passes
@@ -212,9 +213,13 @@ class Capture(_core.Capture):
             segments[point] = _core.Segment(resumer, capture, capture.served_variants(), callers)
         return segments[point]
 
-    def compile_apart(self, code: types.CodeType) -> None:
+    def _drop_all_programs(self) -> None:
+        self.first.parked = None
         for segment in self.first.every_segment():
-            segment.variants.clear()  # their paths may go through it
+            segment.variants.clear()
+
+    def compile_apart(self, code: types.CodeType) -> None:
+        self._drop_all_programs()  # their paths may go through it
         capture = type(self)(self.options, self.start, self, self.allowance)
         capture._first = self.first
         self.first.apart[code] = _core.Function(operator.call, capture, capture.served_variants())
@@ -223,9 +228,12 @@ class Capture(_core.Capture):
         """From now on, since a call into Python may read them."""
         with _session.recording_lock:
             if self.first.optimized_out is not None:
-                self.first.optimized_out = self.first.parked = None
-                for segment in self.first.every_segment():
-                    segment.variants.clear()
+                self.first.optimized_out = None
+                self._drop_all_programs()
+
+    def share_locals(self, code: types.CodeType) -> None:
+        self.first.shared_locals.add(code)
+        self._drop_all_programs()
 
     def look_for_frame_readers(self, call: Call) -> None:
         if self.first.optimized_out is None:
@@ -245,6 +253,7 @@ class Capture(_core.Capture):
         session.recording.avoids_python = self.hints.avoids_python
         session.recording.is_dear = self.budget.dearest > _budget.DEAR_RECORDING
         session.optimized_out = self.first.optimized_out
+        session.shared_locals = self.first.shared_locals
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 
     def note_site(self, site: Site | None) -> None:

@@ -153,7 +153,7 @@ class Driver:
         except Refusal as refusal:
             if recording.interrupted:
                 return Outcome(Exit.INTERRUPTED)
-            if session.optimized_out is not capture.first.optimized_out:
+            if committer.is_outdated:
                 return Outcome(Exit.UNFIT)
             if recording.rejected_symbol and goal.level < _core.Level.PLAIN_NUMBERS:
                 return Outcome(Exit.NEEDS_FEWER_SYMBOLS)

@@ -17,11 +17,11 @@ from rushlight._record._bytecode import flow_of
 from rushlight._record._caller_code import is_caller
 from rushlight._record._frames import NoSnapshot, can_be_left_out, going_on, read_frame
 from rushlight._record._instructions import as_call
-from rushlight._record._resume_code import Step, prologue_length
+from rushlight._record._resume_code import Step, original_of, prologue_length
 from rushlight._record._sites import Chooser, Site
 from rushlight._record._snapshots import Describer, Point
 from rushlight._torch import _private
-from rushlight._trace._frames import is_own
+from rushlight._trace._frames import is_own, variable_names
 from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import is_symbol
@@ -33,6 +33,10 @@ _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 class _SharesLocals(NoSnapshot):
     """The next segment's frame would have another dict, so Python has to call `locals`."""
 
+    def __init__(self, code: types.CodeType) -> None:
+        super().__init__("it has changed or handed on the dict that locals() gives")
+        self.code = code
+
 
 class Segments(Protocol):
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> _core.Segment:
@@ -43,6 +47,9 @@ class Segments(Protocol):
 
     def keep_dead_variables(self) -> None:
         """From the next recording on."""
+
+    def share_locals(self, code: types.CodeType) -> None:
+        """Likewise leaves that code's calls of `locals` to Python."""
 
     def checkpointed_part(self) -> _core.Function:
         """Calls its first argument with the others."""
@@ -69,6 +76,7 @@ class Committer:
         self.new_site: Site | None = None
         self.makers: dict[type, dict[int, Site]] = {}
         self.error: Exception | None = None  # for the driver, past the function's own handlers
+        self.is_outdated = False  # the function's programs have been dropped, with this recording's
 
     def ask_for(self, site: Site | None) -> None:
         """Asks for a recording with a call into Python there."""
@@ -101,6 +109,25 @@ class Committer:
     def leave_making_to_python(self, cls: type) -> None:
         for site in self.makers.get(cls, {}).values():
             self.ask_for(site)
+
+    def leaves_locals_to_python(self, code: types.CodeType) -> bool:
+        return self.session.optimized_out is None or original_of(code) in self.session.shared_locals
+
+    def leave_locals_to_python(self, code: types.CodeType) -> NoReturn:
+        self.segments.share_locals(original_of(code))
+        self._record_again("Python may hold the dict that locals() gives")
+
+    def _record_again(self, reason: str) -> NoReturn:
+        self.is_outdated = True
+        self.session.recording.refuse(reason)
+
+    def _check_locals(self, frames: Sequence[types.FrameType]) -> None:
+        codes = {id(frame): frame.f_code for frame in frames}
+        for names, frame_id in self.session.local_dicts.values():
+            if code := codes.get(frame_id):
+                is_changed = not names.keys() <= set(variable_names(code))
+                if is_changed or id(names) in self.session.met_by_recipe:
+                    raise _SharesLocals(code)
 
     def _snapshot(self, step: Step | None, pops: int, call: _PythonCall, name: str | None) -> Any:
         """What the segment returns: see src/binding/run/snapshot.h. `step` is for an innermost
@@ -142,9 +169,7 @@ class Committer:
             if session.met_by_recipe.isdisjoint(describer.taken_apart):
                 break
             kept_whole |= session.met_by_recipe
-        met = (session.local_dicts[key] for key in session.met_by_recipe & {*session.local_dicts})
-        if any(each.frame_id in map(id, frames) for each in met):
-            raise _SharesLocals("it has handed on the dict that locals() gives")
+        self._check_locals(frames)
         point = Point(tuple(forms), name, has_own_caller)
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
         symbols = [place for place, value in enumerate(describer.values) if _varies(value)]
@@ -156,7 +181,7 @@ class Committer:
         function = function.__func__ if type(function) is types.MethodType else function
         if may_read_frames(call, callee=function):
             self.segments.keep_dead_variables()
-            recording.refuse("it calls code that reads its variables")
+            self._record_again("it calls code that reads its variables")
         if type(function) is types.FunctionType and recording.is_older(function):
             recording.probe(function, _CODE_OF)  # so that another callback is searched too
 
@@ -173,8 +198,8 @@ class Committer:
                 session.next_call = call
                 _endings.end(session, result)
                 result[0]._capture.note_site(recording.site)
-            except _SharesLocals:
-                self.segments.keep_dead_variables()
+            except _SharesLocals as obstacle:
+                self.leave_locals_to_python(obstacle.code)
             except NoSnapshot as obstacle:
                 self.ask_for(self.chooser.enclosing_call())
                 site = recording.site

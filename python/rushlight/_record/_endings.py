@@ -12,7 +12,6 @@ import torch
 
 from rushlight import _core
 from rushlight._autograd import _gradients, _history, _spent, _stages
-from rushlight._calls._introspection import refuse_added_locals
 from rushlight._operators._modes import FunctionMode, OperatorMode
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._rebuilding import traceback_again
@@ -117,7 +116,6 @@ def end(session: Session, result: Any) -> None:
         if session.unrepeatable:
             session.committer.ask_for(session.unrepeatable.site)
             raise session.unrepeatable
-        refuse_added_locals(session)
         if recording.operator_failed:
             recording.refuse("it goes on after an operator has failed; test for the cause instead")
         first = [Deferred(setattr, (t, "data", new)) for t, _, new in session.assigned_data]

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Container, MutableMapping
 from contextlib import ExitStack
 from contextvars import Context, Token
 from dataclasses import dataclass, field
@@ -64,7 +64,6 @@ class LocalDict(NamedTuple):
     """What `locals()` has given, before CPython 3.13."""
 
     names: dict[str, Any]
-    size: int
     frame_id: int
 
 
@@ -78,6 +77,7 @@ class Session:
     watcher: Watcher | None = None
     first_sequence_number: int = 0
     committer: Any = None
+    shared_locals: Container[Any] = ()  # the code in which only Python may call `locals`
     optimized_out: Any = None  # what a frame shows for a dead variable, unless those are kept
     hooks: ExitStack = field(default_factory=ExitStack)  # the recording's, in PyTorch
     outer_modes: Modes = field(default_factory=_user_modes.current_modes)
