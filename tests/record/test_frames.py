@@ -542,3 +542,24 @@ def test_only_a_frame_whose_dict_is_kept_leaves_locals_to_python():
     assert callback.names["turn"] == 2
     points = [point for point in function._capture.segments if not point.is_interruption]
     assert all(len(point.callers) == 1 for point in points)
+
+
+@same_as_eager
+def test_the_dict_of_a_frame_that_has_returned_is_no_other_frames(compile):
+    def describe(a):
+        return len(locals())
+
+    def pause(b):
+        return len(note())
+
+    def inner(b):  # whose frame is as large, and so gets the same address
+        return pause(b)
+
+    @compile
+    def function(x):
+        for _ in range(20):
+            describe(1)
+        return inner(1), x + 1
+
+    note = rushlight.wrap(list)
+    yield function(X)

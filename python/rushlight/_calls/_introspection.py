@@ -40,7 +40,7 @@ def local_variables() -> dict[str, Any]:
     found.update(_variables_of(frame))
     if not found.keys() <= set(variable_names(code)):  # which a join would not know of
         session.committer.leave_locals_to_python(code)
-    session.local_dicts[id(found)] = LocalDict(found, id(frame))
+    session.local_dicts[id(found)] = LocalDict(found, id(frame), code)
     return found
 
 

@@ -123,8 +123,8 @@ class Committer:
 
     def _check_locals(self, frames: Sequence[types.FrameType]) -> None:
         codes = {id(frame): frame.f_code for frame in frames}
-        for names, frame_id in self.session.local_dicts.values():
-            if code := codes.get(frame_id):
+        for names, frame_id, code in self.session.local_dicts.values():
+            if codes.get(frame_id) is code:
                 is_changed = not names.keys() <= set(variable_names(code))
                 if is_changed or id(names) in self.session.met_by_recipe:
                     raise _SharesLocals(code)

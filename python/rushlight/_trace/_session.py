@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable, Container, MutableMapping
 from contextlib import ExitStack
@@ -64,7 +65,8 @@ class LocalDict(NamedTuple):
     """What `locals()` has given, before CPython 3.13."""
 
     names: dict[str, Any]
-    frame_id: int
+    frame_id: int  # which a later frame may have too
+    code: types.CodeType
 
 
 @dataclass(eq=False)
