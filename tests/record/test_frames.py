@@ -563,3 +563,23 @@ def test_the_dict_of_a_frame_that_has_returned_is_no_other_frames(compile):
 
     note = rushlight.wrap(list)
     yield function(X)
+
+
+@same_as_eager(exact=False, may_fall_back=True)
+def test_the_caller_of_another_compiled_function_becomes_no_region(compile):
+    @rushlight.wrap
+    def work(x):
+        for _ in range(12):
+            x = x.sin() + 1
+        return x
+
+    inner = compile(lambda x: work(x + 1) * 2)
+
+    @compile
+    def outer(x):
+        y = eval("x + 1")
+        for _ in range(5):
+            y = inner(y)
+        return y
+
+    yield [outer(X) for _ in range(6)]

@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 from rushlight import _core
+from rushlight._record._caller_code import is_caller
 from rushlight._record._resume_code import origin_of
 from rushlight._torch import _private
 from rushlight._trace import _session
@@ -47,7 +48,7 @@ Stack = list[types.CodeType]
 
 def _can_be_region(code: types.CodeType) -> bool:
     """A region is known by its code, which a decorator shares among all that it has wrapped."""
-    is_fragment = origin_of(code) or code.co_name.endswith("comp>")
+    is_fragment = origin_of(code) or is_caller(code) or code.co_name.endswith("comp>")
     is_wrapper = code.co_flags & _TAKES_ANYTHING == _TAKES_ANYTHING and code.co_freevars
     is_function = code.co_flags & (inspect.CO_OPTIMIZED | _SUSPENDS) == inspect.CO_OPTIMIZED
     return is_function and not (is_fragment or is_wrapper)
