@@ -66,3 +66,12 @@ def test_the_first_operator_and_line_that_differ_are_named():
 def test_the_users_exception_comes_through():
     with pytest.raises(IndexError):
         rushlight.compile(lambda x, i: x[i], fullgraph=True)(torch.ones(2), torch.tensor([5]))
+
+
+def test_a_text_that_comes_to_need_python_is_no_difference():
+    def function(x):
+        return x * len(f"{x.sum().item():.3f}")
+
+    compiled = rushlight.compile(function, fullgraph=True)
+    for k in range(20):
+        assert torch.equal(compiled(x := torch.full((3,), k * 0.7)), function(x))

@@ -143,7 +143,7 @@ class VerifyingCapture(Capture):
         miss: Miss,
         dead: Dead,
     ) -> Any:
-        eager = None
+        eager, sites = None, set(self.hints.python_sites)
         if not (_session.thread.session or self.start() or _private.foreign_modes()):
             with _session.recording_lock, contextlib.suppress(Raised, Refusal):
                 eager = self._run_eager(Call(values, keywords, served))
@@ -155,6 +155,8 @@ class VerifyingCapture(Capture):
             else super().miss(plain, values, keywords, served, miss, dead)
         )
         ran_natively = bool(served) and served[0] is result
+        if sites != self.hints.python_sites.keys():  # so the two have ended at other places
+            eager = None
         if eager and ran_natively and (verdict := eager.verdict(result)):
             raise VerificationError(verdict)
         return result
