@@ -239,7 +239,8 @@ class Capture(_core.Capture):
         if self.first.optimized_out is None:
             return
         values = call.values[1:] if self.point else call.values
-        if may_read_frames(values, self.point.codes_and_globals(values) if self.point else ()):
+        frames = self.point.first_values() if self.point else ()
+        if may_read_frames(values, [(each.code, values[first]) for each, first in frames]):
             self.keep_dead_variables()
 
     def checkpointed_part(self) -> _core.Function:

@@ -21,6 +21,7 @@ from rushlight._record._caller_code import is_caller
 from rushlight._record._resume_code import origin_of
 from rushlight._torch import _private
 from rushlight._trace import _session
+from rushlight._trace._frames import COLLECTS_ARGUMENTS, SUSPENDS
 from rushlight._weak import WeakTable
 
 
@@ -34,14 +35,12 @@ MOST_FUNCTIONS = 8
 MOST_NODES = 4000  # in the programs of one, whose first recording no budget can stop
 MOST_PROFILED_EVENTS = 300_000  # of a call that may go on for hours
 _FEWEST_OPERATORS = 3  # in each call of a function that is worth a program
-_TAKES_ANYTHING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 # Modules are regions of another kind, and a backward pass has its own programs.
 _NOT_SEARCHED = (
     _private.enter_module.__code__,
     torch.autograd.backward.__code__,
     torch.Tensor.backward.__code__,
 )
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 Stack = list[types.CodeType]
 
@@ -49,8 +48,8 @@ Stack = list[types.CodeType]
 def _can_be_region(code: types.CodeType) -> bool:
     """A region is known by its code, which a decorator shares among all that it has wrapped."""
     is_fragment = origin_of(code) or is_caller(code) or code.co_name.endswith("comp>")
-    is_wrapper = code.co_flags & _TAKES_ANYTHING == _TAKES_ANYTHING and code.co_freevars
-    is_function = code.co_flags & (inspect.CO_OPTIMIZED | _SUSPENDS) == inspect.CO_OPTIMIZED
+    is_wrapper = code.co_flags & COLLECTS_ARGUMENTS == COLLECTS_ARGUMENTS and code.co_freevars
+    is_function = code.co_flags & (inspect.CO_OPTIMIZED | SUSPENDS) == inspect.CO_OPTIMIZED
     return is_function and not (is_fragment or is_wrapper)
 
 

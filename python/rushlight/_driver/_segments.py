@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from rushlight import _core
 from rushlight._record._caller_code import caller_at, is_caller
 from rushlight._record._dead_variables import first_places
-from rushlight._record._snapshots import Point, count_values
+from rushlight._record._snapshots import Point
 from rushlight._trace._frames import is_own
 
 
@@ -21,16 +21,15 @@ class Caller(NamedTuple):
 
 
 def callers_for(point: Point, namespaces: Iterable[dict[str, Any]]) -> tuple[Caller, ...]:
-    callers, first, namespace = [], 0, iter(namespaces)
+    callers, namespace = [], iter(namespaces)
     places = first_places(each.code for each in point.callers[::-1])
-    for depth, (position, forms) in enumerate(point.frames):
+    for depth, (position, first) in enumerate(point.first_values()):
         if not is_own(position.code.co_filename):
             function = caller_at(position.code, position.offset, next(namespace))
             is_given = point.has_own_caller and not depth
             end, slots = places.pop() - 1, position.variables
             layout = array.array("i", [places[-1], end - places[-1], first + 1, len(slots), *slots])
             callers.append(Caller(None if is_given else function, layout.tobytes()))
-        first += count_values(forms)
     return tuple(reversed(callers))
 
 

@@ -5,7 +5,6 @@ Each has the names, the line and the variables of one frame: see src/binding/run
 
 from __future__ import annotations
 
-import inspect
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -13,9 +12,8 @@ from typing import Any
 from rushlight import _core
 from rushlight._record._assembler import Instruction, assemble, calling, line_entries, making_cells
 from rushlight._record._bytecode import flow_of
+from rushlight._trace._frames import COLLECTS_ARGUMENTS, SUSPENDS
 
-_COLLECTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _AFTER_RESULTS: tuple[Sequence[Instruction], ...] = (
     [("LOAD_CONST", 0)],
     [],
@@ -50,9 +48,9 @@ def _function_like(
 def caller_at(code: types.CodeType, offset: int, namespace: dict[str, Any]) -> types.FunctionType:
     """It takes no arguments, but has the code's parameters for `inspect.getargvalues`."""
     named = code.co_argcount + code.co_kwonlyargcount
-    parameters = range(named + (code.co_flags & _COLLECTS).bit_count())
+    parameters = range(named + (code.co_flags & COLLECTS_ARGUMENTS).bit_count())
     body = [*(("DELETE_FAST", slot) for slot in parameters), *calling([("LOAD_CONST", 3)])]
-    function = _function_like(code, offset, namespace, body, co_flags=code.co_flags & ~_SUSPENDS)
+    function = _function_like(code, offset, namespace, body, co_flags=code.co_flags & ~SUSPENDS)
     function.__defaults__ = (None,) * code.co_argcount
     function.__kwdefaults__ = dict.fromkeys(code.co_varnames[code.co_argcount : named])
     return function
@@ -74,7 +72,7 @@ def doing_instruction(frame: types.FrameType, operands: int, results: int) -> ty
         co_argcount=operands,
         co_posonlyargcount=0,
         co_kwonlyargcount=0,
-        co_flags=code.co_flags & ~(_SUSPENDS | _COLLECTS),
+        co_flags=code.co_flags & ~(SUSPENDS | COLLECTS_ARGUMENTS),
     )
 
 

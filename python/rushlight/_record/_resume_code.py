@@ -27,6 +27,7 @@ from rushlight._record._assembler import (
     making_cells,
 )
 from rushlight._record._bytecode import flow_of
+from rushlight._trace._frames import COLLECTS_ARGUMENTS
 
 
 class Step(enum.Enum):
@@ -135,7 +136,7 @@ def resume_code(position: Position) -> types.CodeType:
         co_argcount=min(code.co_argcount, 1),  # super() wants one
         co_posonlyargcount=0,
         co_kwonlyargcount=0,
-        co_flags=code.co_flags & ~(inspect.CO_VARARGS | inspect.CO_VARKEYWORDS),
+        co_flags=code.co_flags & ~COLLECTS_ARGUMENTS,
     )
 
 

@@ -76,11 +76,12 @@ class Point(NamedTuple):
     def is_interruption(self) -> bool:
         return bool(self.frames) and self.frames[0][0].step is Step.INTERRUPT
 
-    def codes_and_globals(self, values: Sequence[Any]) -> Iterator[tuple[types.CodeType, Any]]:
+    def first_values(self) -> Iterator[tuple[Position, int]]:
+        """Where each frame's values begin: its globals, and then its variables."""
         first = 0
         for position, forms in self.frames:
-            yield position.code, values[first]
-            first += count_values(forms)
+            yield position, first
+            first += _count_values(forms)
 
     def after(self, outcome: Any) -> Point:
         """At the next instruction, if the call has entered a `with`, which an error must leave."""
@@ -167,8 +168,8 @@ class Describer:
         return position, (None,) * count + tuple(map(self.of_entry, values[count:]))
 
 
-def count_values(forms: Sequence[Form]) -> int:
-    return sum(count_values(x.args) if isinstance(x, Made) else x is None for x in forms)
+def _count_values(forms: Sequence[Form]) -> int:
+    return sum(_count_values(x.args) if isinstance(x, Made) else x is None for x in forms)
 
 
 def _build(form: Form, values: Iterator[Any]) -> Any:

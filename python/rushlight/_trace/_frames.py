@@ -1,6 +1,7 @@
 """Which frames are the package's own, and what their slots are called."""
 
 import dis
+import inspect
 import itertools
 import os
 import site
@@ -11,6 +12,9 @@ PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _BENCHMARKS = os.path.join(PACKAGE, "bench") + os.sep
 _INSTALLED = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
 INSTALLED_FOLDERS = "<frozen", *(path + os.sep for path in _INSTALLED)
+# Flags of code.
+COLLECTS_ARGUMENTS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def is_own(file: str) -> bool:
