@@ -59,7 +59,7 @@ def test_uniform_integer_and_bernoulli_draws_have_eagers_bits(compile):
 
     torch.cuda.default_generators[0].set_offset(2**34 - 8)  # the counter's low word wraps
     for count in (1, 100, 0, threads // 2, threads // 2 + 1, 2 * threads, 5 * threads + 3):
-        yield draw(gpu(2, count).t(), -count / 7), default_state()
+        yield draw(gpu(2, count).t(), -(count % 999) / 7), default_state()
 
 
 @same_as_eager(exact=False, native=True)

@@ -6,25 +6,28 @@ code.
 """
 
 import contextlib
-import itertools
 import os
 import random
-import warnings
 
 import pytest
 import torch
 from torch.testing._internal import common_methods_invocations as database
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 import rushlight
-from against_eager import assert_call_matches, close, copy_of, outcome_of
-from rushlight import _core
+from against_eager import assert_call_matches, close, outcome_of
+from opinfo_samples import (
+    LOWERED,
+    UNSPECIFIED,
+    arguments_of,
+    as_function,
+    close_or_as_accurate,
+    draw_without_reseeding,
+    is_in_scope,
+    samples_of,
+    with_gradients,
+)
 
 IS_LONG = bool(os.environ.get("RUSH_LONG_TESTS"))
-LOWERED = frozenset(_core.lowered_operators())
-RECORDED_DIRECTLY = frozenset({"as_strided", "_local_scalar_dense", "lift_fresh"})
-UNSPECIFIED = ("empty", "new_empty", "resize", "jiterator")
 DTYPES = (
     torch.float32,
     torch.float64,
@@ -52,96 +55,9 @@ EXPECTED_REFUSALS = {
 }
 
 
-class CallNames(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.names.add(operator.overloadpacket.__name__)
-        return operator(*args, **(kwargs or {}))
-
-
-def has_lowering(name):
-    return bool({name, name.removesuffix("_")} & (LOWERED | RECORDED_DIRECTLY))
-
-
-def is_in_scope(function, arguments):
-    tensors = [value for value in tree_leaves(arguments) if isinstance(value, torch.Tensor)]
-    if any(tensor.layout != torch.strided or tensor.is_complex() for tensor in tensors):
-        return False
-    arguments = copy_of(arguments)
-    with CallNames() as calls, warnings.catch_warnings(action="ignore"):
-        try:
-            function(*arguments)
-        except Exception:
-            return False
-    return bool(calls.names) and all(map(has_lowering, calls.names))
-
-
 @pytest.fixture(autouse=True)
-def _draw_without_reseeding(monkeypatch):
-    """OpInfo wraps each random operator to seed it, which would hide the generator's state."""
-    monkeypatch.setattr(
-        database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs)
-    )
-
-
-def as_function(op, variant=None):
-    operator = variant or op.op
-
-    def function(args, kwargs):
-        return operator(*args, **kwargs)
-
-    return function
-
-
-def with_gradients(function):
-    def differentiated(args, kwargs):
-        results = [
-            x for x in tree_leaves(function(args, kwargs)) if getattr(x, "requires_grad", False)
-        ]
-        inputs = [x for x in tree_leaves((args, kwargs)) if getattr(x, "requires_grad", False)]
-        weights = [
-            (torch.arange(x.numel()) % 7 / 4 - 0.625).view(x.shape).to(x.dtype) for x in results
-        ]
-        return torch.autograd.grad(results, inputs, weights, allow_unused=True)
-
-    return differentiated
-
-
-def arguments_of(sample):
-    return (sample.input, *sample.args), sample.kwargs
-
-
-def in_float64(value):
-    if isinstance(value, torch.Tensor) and value.is_floating_point():
-        return value.detach().double().requires_grad_(value.requires_grad)
-    return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
-
-
-def root_mean_square(x):
-    return x.square().mean().sqrt()
-
-
-def close_or_as_accurate(function, arguments):
-    """Sums may run in another order, if their error stays within twice eager's plus one ulp."""
-
-    def compare(actual, expected):
-        try:
-            close(actual, expected)
-        except AssertionError:
-            if expected.dtype not in (torch.float32, torch.bfloat16, torch.float16):
-                raise
-            torch.manual_seed(0)
-            results = tree_leaves(function(*tree_map(in_float64, copy_of(arguments))))
-            exact = [x.detach() for x in results if getattr(x, "shape", None) == expected.shape]
-            truth = min(exact, key=lambda x: root_mean_square(x - expected))
-            ulp = torch.finfo(expected.dtype).eps * root_mean_square(truth)
-            if not root_mean_square(actual - truth) <= 2 * root_mean_square(expected - truth) + ulp:
-                raise
-
-    return compare
+def _unseeded(monkeypatch):
+    draw_without_reseeding(monkeypatch)
 
 
 def close_when_flat(actual, expected):
@@ -180,19 +96,6 @@ def run_samples(op, function, samples, backend=BACKEND):
     return lowered
 
 
-def samples_of(op, dtype, **options):
-    torch.manual_seed(0)
-    samples = list(itertools.islice(op.sample_inputs("cpu", dtype, **options), 200))
-    chosen = random.Random(0).sample(samples, min(len(samples), MOST_SAMPLES))
-    spread = [sample.noncontiguous() for sample in chosen[::2] if is_dense(sample)]
-    return [arguments_of(sample) for sample in chosen + spread]
-
-
-def is_dense(sample):
-    leaves = tree_leaves(arguments_of(sample))
-    return all(x.layout == torch.strided for x in leaves if isinstance(x, torch.Tensor))
-
-
 def cases(count, dtypes, is_wanted=lambda op: True):
     every = [
         pytest.param(op, dtype, id=f"{op.formatted_name}-{str(dtype).removeprefix('torch.')}")
@@ -208,14 +111,14 @@ def cases(count, dtypes, is_wanted=lambda op: True):
 
 @cases(400, DTYPES)
 def test_forward(op, dtype):
-    lowered = run_samples(op, as_function(op), samples_of(op, dtype))
+    lowered = run_samples(op, as_function(op), samples_of(op, dtype, MOST_SAMPLES))
     if op.name in LOWERED and not op.variant_test_name and dtype == torch.float32:
         assert lowered
 
 
 @cases(60, (torch.float32, torch.int64), lambda op: op.inplace_variant)
 def test_in_place(op, dtype):
-    run_samples(op, as_function(op, op.inplace_variant), samples_of(op, dtype))
+    run_samples(op, as_function(op, op.inplace_variant), samples_of(op, dtype, MOST_SAMPLES))
 
 
 def with_out(function, arguments, step):
@@ -229,7 +132,7 @@ def with_out(function, arguments, step):
 
 @cases(40, (torch.float32, torch.int64), lambda op: op.supports_out and op.name in LOWERED)
 def test_out(op, dtype):
-    function, samples = as_function(op), samples_of(op, dtype)
+    function, samples = as_function(op), samples_of(op, dtype, MOST_SAMPLES)
     calls = [with_out(function, arguments, 1 + k % 2) for k, arguments in enumerate(samples)]
     run_samples(op, function, filter(None, calls))
 
@@ -238,18 +141,24 @@ def test_out(op, dtype):
 def test_gradients(op, dtype):
     if op.name == "cov":
         pytest.skip("with two observations the weights' gradient is zero plus rounding noise")
-    run_samples(op, with_gradients(as_function(op)), samples_of(op, dtype, requires_grad=True))
+    run_samples(
+        op, with_gradients(as_function(op)), samples_of(op, dtype, MOST_SAMPLES, requires_grad=True)
+    )
 
 
 @cases(25, (torch.float32,), lambda op: op.name in LOWERED)
 def test_generated_code(op, dtype):
-    run_samples(op, as_function(op), samples_of(op, dtype)[-2:], backend="native")
+    run_samples(op, as_function(op), samples_of(op, dtype, MOST_SAMPLES)[-2:], backend="native")
 
 
 @cases(60, (torch.float32,), lambda op: op.name in LOWERED or op.aten_name in LOWERED)
 def test_one_compiled_function_serves_valid_and_invalid_samples(op, dtype):
     function = as_function(op)
-    valid = [arguments for arguments in samples_of(op, dtype) if is_in_scope(function, arguments)]
+    valid = [
+        arguments
+        for arguments in samples_of(op, dtype, MOST_SAMPLES)
+        if is_in_scope(function, arguments)
+    ]
     invalid = op.error_inputs("cpu") if op.error_inputs_func else []
     compiled = rushlight.compile(function, backend=BACKEND, dynamic=True)
     for arguments in valid:

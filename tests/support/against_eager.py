@@ -31,7 +31,7 @@ def copy_of(arguments):
         if storage._cdata not in storages:
             storages[storage._cdata] = storage.clone()
         place = tensor.storage_offset(), tensor.shape, tensor.stride()
-        fresh = torch.empty(0, dtype=tensor.dtype).set_(storages[storage._cdata], *place)
+        fresh = tensor.new_empty(0).set_(storages[storage._cdata], *place)
         return fresh.requires_grad_(tensor.requires_grad)
 
     return tree_map_only(torch.Tensor, copy, arguments)
@@ -50,7 +50,8 @@ def outcome_of(function, arguments, seed):
             raise
         except Exception as raised:
             error = type(raised)
-    return Outcome(result, error, arguments, torch.get_rng_state())
+    generators = torch.default_generator, *torch.cuda.default_generators
+    return Outcome(result, error, arguments, torch.cat([g.get_state() for g in generators]))
 
 
 def same_bits(actual, expected):
