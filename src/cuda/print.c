@@ -14,11 +14,14 @@ const char rush_cuda_prelude[] = {
 
 enum {
     WARP = 32,
-    BUSY_THREADS = 1 << 16, /* enough to keep a GPU's memory busy */
-    UNKNOWN_COUNT = 1 << 18,
+    BUSY_THREADS = 1 << 18, /* enough to keep a GPU's memory busy, */
+    BYTES_IN_FLIGHT = 32,   /* if each of them asks for so much before it waits */
+    MOST_UNROLLED = 8,
+    MOST_UNROLLED_STATEMENTS = 256,
+    UNKNOWN_COUNT = 1 << 20,
     LEAST_PER_THREAD = 8, /* elements that are worth a second run */
     FEWEST_SPLITS = 4,
-    MOST_SPLITS = 256,
+    MOST_SPLITS = 1024,
     LONG_ROW = 2048,
 };
 
@@ -26,7 +29,9 @@ typedef struct {
     rush_arena *arena;
     const rush_kernel *kernel;
     const rush_statement *statements;
-    int kept; /* how many loops are not reduced */
+    int kept;           /* how many loops are not reduced */
+    int first_unrolled; /* this loop and those inside it have a coordinate for each `u` */
+    int lanes;          /* how many threads work on a row */
     rush_cuda_source source;
     rush_writer out;
 } printer;
@@ -47,7 +52,8 @@ static token number(printer *print, const rush_expr *expr) {
 static void print_strides(printer *print, const rush_statement *access) {
     for (int d = 0; d < access->strides.rank; d++)
         if (!rush_is(access->strides.at[d], 0))
-            rush_put(&print->out, " + i%d * %s", d, number(print, access->strides.at[d]).text);
+            rush_put(&print->out, " + i%d%s * %s", d, d < print->first_unrolled ? "" : "[u]",
+                     number(print, access->strides.at[d]).text);
 }
 
 /* Opens a load or a store. `index` is the place of the argument that moves it, if it has one. */
@@ -56,7 +62,7 @@ static void print_access(printer *print, const char *verb, const rush_statement 
     rush_put(&print->out, "%s<%s>(p%d, ", verb, rush_dtype_name(access->dtype),
              rush_pointer_argument(print->arena, &print->source.pointers, access));
     if (index < access->arg_count)
-        rush_put(&print->out, "v%d", access->args[index]);
+        rush_put(&print->out, "v%d[u]", access->args[index]);
     else
         rush_put(&print->out, "0");
     print_strides(print, access);
@@ -76,14 +82,15 @@ static void print_operation(printer *print, const rush_statement *statement) {
     else
         rush_put(out, "op_%s", rush_ops[statement->op].name);
     for (int k = 0; k < statement->arg_count; k++)
-        rush_put(out, "%sv%d", k ? ", " : "(", statement->args[k]);
+        rush_put(out, "%sv%d[u]", k ? ", " : "(", statement->args[k]);
 }
 
 static void print_value(printer *print, const rush_statement *statement) {
     rush_writer *out = &print->out;
     const char *type = rush_dtype_name(statement->dtype);
-    rush_put(out, "const %s v%d = ", type, (int)(statement - print->statements));
+    rush_put(out, "LET(%s, v%d, ", type, (int)(statement - print->statements));
     if (statement->op == RUSH_OP_LOAD) {
+        rush_put(out, "!live[u] ? %s() : ", type);
         print_access(print, "load", statement, 0);
     } else if (statement->op == RUSH_OP_FILL) {
         rush_put(out, "cast<%s>(%s", type, number(print, statement->number).text);
@@ -93,7 +100,7 @@ static void print_value(printer *print, const rush_statement *statement) {
     } else {
         print_operation(print, statement);
     }
-    rush_put_line(out, ");");
+    rush_put_line(out, "));");
 }
 
 static bool reduces(const rush_statement *statement) {
@@ -109,22 +116,40 @@ static const char *step_name(const rush_statement *reduction) {
     return rush_ops[rush_reduction_step(reduction->op, reduction->dtype)].name;
 }
 
-/* A store may overwrite what the iteration loads, so the effects come last. */
+static bool is_direct_load(const rush_statement *statement) {
+    return statement->op == RUSH_OP_LOAD && !statement->arg_count;
+}
+
+static bool is_effect(const rush_statement *statement) {
+    return rush_statement_writes(statement) || statement->op == RUSH_OP_CHECK;
+}
+
+static void print_effect(printer *print, const rush_statement *statement) {
+    rush_writer *out = &print->out;
+    int id = (int)(statement - print->statements);
+    rush_put(out, "EACH if (live[u]) ");
+    if (reduces(statement)) {
+        rush_put(out, "a%d = op_%s(a%d, (%s)", id, step_name(statement), id, total_type(statement));
+    } else if (statement->op == RUSH_OP_CHECK) {
+        rush_put(out, "check(");
+    } else {
+        print_access(print, "store", statement, 1);
+        rush_put(out, ", ");
+    }
+    rush_put_line(out, "v%d[u]);", statement->args[0]);
+}
+
+/* Loads come first, so that they are waited for together. A store may overwrite what the iteration
+ * loads, so the effects come last. */
 static void print_statements(printer *print) {
     RUSH_EACH (statement, print->kernel->statements) {
-        if (!rush_statement_writes(statement) && statement->op != RUSH_OP_CHECK)
-            print_value(print, statement);
+        if (is_direct_load(statement)) print_value(print, statement);
     }
     RUSH_EACH (statement, print->kernel->statements) {
-        int id = (int)(statement - print->statements);
-        if (reduces(statement))
-            rush_put_line(&print->out, "a%d = op_%s(a%d, (%s)v%d);", id, step_name(statement), id,
-                          total_type(statement), statement->args[0]);
-        if (statement->op == RUSH_OP_CHECK)
-            rush_put_line(&print->out, "check(v%d);", statement->args[0]);
-        if (statement->op != RUSH_OP_STORE) continue;
-        print_access(print, "store", statement, 1);
-        rush_put_line(&print->out, ", v%d);", statement->args[0]);
+        if (!is_direct_load(statement) && !is_effect(statement)) print_value(print, statement);
+    }
+    RUSH_EACH (statement, print->kernel->statements) {
+        if (is_effect(statement)) print_effect(print, statement);
     }
 }
 
@@ -154,35 +179,63 @@ static const char *declare_count(printer *print, const char *name, int first, in
 
 static void print_coordinates(printer *print, const char *counter, int first, int end) {
     for (int d = first; d < end; d++) {
-        rush_put(&print->out, "const i64 i%d = %s", d, counter);
+        bool unrolled = d >= print->first_unrolled;
+        rush_put(&print->out, unrolled ? "LET(i64, i%d, %s[u]" : "const i64 i%d = %s", d, counter);
         for (int inner = end - 1; inner > d; inner--)
             rush_put(&print->out, " / %s", number(print, print->kernel->extents.at[inner]).text);
         if (d > first)
             rush_put(&print->out, " %% %s", number(print, print->kernel->extents.at[d]).text);
-        rush_put_line(&print->out, ";");
+        rush_put_line(&print->out, unrolled ? ");" : ";");
     }
 }
 
+/* How many iterations a thread takes at once, out of at most `most`. */
+static int unrolling(const printer *print, int64_t most) {
+    int last = print->kernel->extents.rank - 1, bytes = 0, count = 1;
+    RUSH_EACH (statement, print->kernel->statements) {
+        if (statement->op == RUSH_OP_LOAD &&
+            (statement->arg_count || last < 0 || !rush_is(statement->strides.at[last], 0)))
+            bytes += (int)rush_dtype_size(statement->dtype);
+    }
+    most = RUSH_MIN(most, MOST_UNROLLED_STATEMENTS / RUSH_MAX(print->kernel->statements.count, 1));
+    while (2 * count <= RUSH_MIN(most, MOST_UNROLLED) && count * bytes < BYTES_IN_FLIGHT)
+        count *= 2;
+    return count;
+}
+
+/* The iterations `next`, `next + step` and so on of the unrolled loops, which `name` counts. */
+static void print_unrolled(printer *print, const char *type, const char *name, const char *step) {
+    rush_put_line(&print->out, "LET(%s, %s, next + u * %s);", type, name, step);
+    rush_put_line(&print->out, "LET(bool, live, !u || %s[u] < %ss);", name, name);
+    print_coordinates(print, name, print->first_unrolled, print->kernel->extents.rank);
+    print_statements(print);
+}
+
 static void print_elementwise(printer *print) {
+    int unroll = unrolling(print, iterations(print, 0, print->kept, UNKNOWN_COUNT) / BUSY_THREADS);
+    print->source.rows_per_block = unroll * RUSH_CUDA_BLOCK;
+    rush_put_line(&print->out, "enum { UNROLL = %d, ROWS = UNROLL * BLOCK };", unroll);
     const char *type = declare_count(print, "rows", 0, print->kept);
     rush_open_block(
         &print->out,
-        "for (%s row = blockIdx.x * BLOCK + threadIdx.x; row < rows; row += gridDim.x * BLOCK)",
+        "for (%s next = blockIdx.x * ROWS + threadIdx.x; next < rows; next += gridDim.x * ROWS)",
         type);
-    print_coordinates(print, "row", 0, print->kept);
-    print_statements(print);
+    print_unrolled(print, type, "row", "BLOCK");
     rush_close_block(&print->out);
 }
 
 /* Reductions ----------------------------------------------------------------------------------- */
 
-static int splits_for(int64_t threads, int64_t per_thread) {
-    int64_t splits = RUSH_MIN(BUSY_THREADS / RUSH_MAX(threads, 1), per_thread / LEAST_PER_THREAD);
+static int splits_for(int64_t rows, int64_t columns, int lanes) {
+    int64_t splits =
+        RUSH_MIN(BUSY_THREADS / RUSH_MAX(rows * lanes, 1), columns / lanes / LEAST_PER_THREAD);
+    /* The second run should take no longer than the first. */
+    splits = RUSH_MIN(splits, (int64_t)sqrt(2.0 * (double)columns));
     return splits < FEWEST_SPLITS ? 1 : (int)RUSH_MIN(splits, MOST_SPLITS);
 }
 
-/* Neighbouring threads should read neighbouring elements. */
-static void shape_reduction(printer *print) {
+/* Neighbouring threads should read neighbouring elements. Gives how many each of them reads. */
+static int64_t shape_reduction(printer *print) {
     int rank = print->kernel->extents.rank;
     int64_t rows = RUSH_MIN(iterations(print, 0, print->kept, UNKNOWN_COUNT), UNKNOWN_COUNT);
     int64_t columns =
@@ -196,8 +249,10 @@ static void shape_reduction(printer *print) {
     while (along_rows && lanes < WARP && 2 * (int64_t)lanes < columns) lanes *= 2;
     if (along_rows && columns >= (rows < WARP ? RUSH_CUDA_BLOCK : LONG_ROW))
         lanes = RUSH_CUDA_BLOCK;
-    print->source.lanes = lanes;
-    print->source.splits = splits_for(rows * lanes, columns / lanes);
+    print->lanes = lanes;
+    print->source.rows_per_block = RUSH_CUDA_BLOCK / lanes;
+    print->source.splits = splits_for(rows, columns, lanes);
+    return columns / lanes / print->source.splits;
 }
 
 static token identity(const rush_statement *reduction) {
@@ -249,10 +304,11 @@ static void store_total(printer *print, const rush_statement *reduction, int id,
 static void print_reduction(printer *print) {
     rush_writer *out = &print->out;
     int rank = print->kernel->extents.rank;
-    shape_reduction(print);
+    int unroll = unrolling(print, shape_reduction(print));
+    print->first_unrolled = print->kept;
     bool split = print->source.splits > 1;
-    rush_put_line(out, "enum { LANES = %d, SPLITS = %d, ROWS = BLOCK / LANES };",
-                  print->source.lanes, print->source.splits);
+    rush_put_line(out, "enum { LANES = %d, SPLITS = %d, UNROLL = %d, ROWS = BLOCK / LANES };",
+                  print->lanes, print->source.splits, unroll);
     const char *row_type = declare_count(print, "rows", 0, print->kept);
     const char *column_type = declare_count(print, "columns", print->kept, rank);
     rush_put_line(out, "const u32 lane = threadIdx.x %% LANES;");
@@ -263,15 +319,15 @@ static void print_reduction(printer *print) {
     print_coordinates(print, "row", 0, print->kept);
     each_reduction(print, begin_total);
     rush_open_block(out,
-                    "for (%s column = blockIdx.y * LANES + lane; %srow < rows && column < columns; "
-                    "column += SPLITS * LANES)",
+                    "for (%s next = blockIdx.y * UNROLL * LANES + lane; %srow < rows && "
+                    "next < columns; next += SPLITS * UNROLL * LANES)",
                     column_type, split ? "!second && " : "");
-    print_coordinates(print, "column", print->kept, rank);
-    print_statements(print);
+    print_unrolled(print, column_type, "column", "LANES");
     rush_close_block(out);
     if (split) {
-        rush_open_block(out, "for (i64 part = row * SPLITS + lane; second && row < rows && "
-                             "part < (row + 1) * SPLITS; part += LANES)");
+        rush_open_block(out, "if (second && row < rows) _Pragma(\"unroll 16\") "
+                             "for (u32 split = lane; split < SPLITS; split += LANES)");
+        rush_put_line(out, "const i64 part = (i64)split * rows + row;");
         each_reduction(print, add_partial);
         rush_close_block(out);
     }
@@ -279,7 +335,7 @@ static void print_reduction(printer *print) {
     rush_put_line(out, "if (lane || row >= rows) continue;");
     if (split) {
         rush_open_block(out, "if (!second)");
-        rush_put_line(out, "const i64 part = row * SPLITS + blockIdx.y;");
+        rush_put_line(out, "const i64 part = (i64)blockIdx.y * rows + row;");
         each_reduction(print, store_partial);
         rush_put_line(out, "continue;");
         rush_close_block(out);
@@ -296,9 +352,10 @@ static void print_compaction(printer *print) {
     rush_writer *out = &print->out;
     const rush_statement *found = &print->statements[1];
     int rank = print->kernel->extents.rank;
-    int64_t per_thread = iterations(print, 0, rank, UNKNOWN_COUNT) / RUSH_CUDA_BLOCK;
-    print->source.lanes = RUSH_CUDA_BLOCK;
-    print->source.splits = print->source.second_splits = splits_for(RUSH_CUDA_BLOCK, per_thread);
+    print->first_unrolled = rank;
+    print->source.rows_per_block = 1;
+    print->source.splits = print->source.second_splits =
+        splits_for(1, iterations(print, 0, rank, UNKNOWN_COUNT), RUSH_CUDA_BLOCK);
     print->source.partials = 1;
     bool split = print->source.splits > 1;
     const char *type = declare_count(print, "elements", 0, rank);
@@ -306,8 +363,8 @@ static void print_compaction(printer *print) {
     rush_put_line(out, "const %s end = op_min<i64>((blockIdx.y + 1) * length, elements);", type);
     rush_put_line(out, "i64 count = 0;");
     if (split) {
-        rush_put_line(out, "if (second && threadIdx.x < blockIdx.y) "
-                           "count = load<i64>(partials, threadIdx.x);");
+        rush_put_line(out, "for (u32 k = threadIdx.x; second && k < blockIdx.y; k += BLOCK) "
+                           "count += load<i64>(partials, k);");
         rush_put_line(out, "count = across<BLOCK>(count, [](i64 a, i64 b) { return a + b; });");
     }
     rush_open_block(out, "for (%s first = blockIdx.y * length; first < end; first += BLOCK)", type);
@@ -369,7 +426,7 @@ rush_cuda_source rush_print_cuda(rush_arena *arena, const rush_kernel *kernel) {
     printer print = {.arena = arena,
                      .kernel = kernel,
                      .statements = kernel->statements.items,
-                     .source = {.lanes = 1, .splits = 1, .second_splits = 1},
+                     .source = {.splits = 1, .second_splits = 1},
                      .out = {.depth = 1}};
     if (!is_printable(kernel)) return print.source;
     int count = kernel->statements.count;

@@ -9,7 +9,7 @@ enum { RUSH_CUDA_BLOCK = 256, RUSH_CUDA_MOST_BLOCKS = 1 << 16, RUSH_CUDA_MOST_AR
 
 /* The kernel's one parameter is an array of 8-byte words: the pointers and then the numbers.
  *
- * A row is one iteration of the loops that are not reduced, and `lanes` threads work on it. With
+ * A row is one iteration of the loops that are not reduced. With
  * more than one split, that many blocks along y share a row, and the kernel runs twice. It then has
  * two more words: memory for `partials` words per row and split, and whether this is the second
  * run. The code is the same at every size, so checking it at one size leaves none of it unrun. */
@@ -18,7 +18,7 @@ typedef struct {
     rush_accesses pointers; /* each points at its statement's `offset` */
     rush_expr_list numbers;
     rush_dims rows;
-    int lanes, splits, second_splits, partials;
+    int rows_per_block, splits, second_splits, partials;
 } rush_cuda_source;
 
 /* Besides what schedule/loops.h lists, a STORE's second argument is added to its element's number,

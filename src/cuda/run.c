@@ -94,7 +94,7 @@ static rush_status enqueue(gpu_run *run, rush_cuda_step *step) {
     if (!run->queue.count) run->first_queued = step;
     if (step->irrevocable)
         run->first_irrevocable = RUSH_MIN(run->first_irrevocable, run->queue.count);
-    int64_t blocks = (rows - 1) / (RUSH_CUDA_BLOCK / source->lanes) + 1;
+    int64_t blocks = (rows - 1) / source->rows_per_block + 1;
     int count = rush_cuda_argument_count(source);
     for (int second = 0; second <= (source->splits > 1); second++) {
         rush_number *words = rush_queue_add(

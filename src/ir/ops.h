@@ -213,4 +213,7 @@ static inline bool rush_op_always_runs(rush_op op) {
            op == RUSH_OP_SCATTER;
 }
 
+/* A reduction of so few terms is spelled out, and fuses like a pointwise node. */
+enum { RUSH_MOST_SPELLED_TERMS = 4 };
+
 #endif

@@ -75,13 +75,13 @@ static bool lower_softshrink(lowering *ctx) {
     return give(ctx, zero_where(ctx, le(ctx, abs_of(ctx, x), limit), shrunk));
 }
 
-static rush_node *ramp_to_six(lowering *ctx, rush_node *x) {
+rush_node *rush_ramp_to_six(lowering *ctx, rush_node *x) {
     return min_of(ctx, max_of(ctx, add(ctx, x, constant(ctx, 3)), constant(ctx, 0)),
                   constant(ctx, 6));
 }
 
 static bool lower_hardsigmoid(lowering *ctx) {
-    return give(ctx, divide(ctx, ramp_to_six(ctx, operand(ctx, 0)), constant(ctx, 6)));
+    return give(ctx, divide(ctx, rush_ramp_to_six(ctx, operand(ctx, 0)), constant(ctx, 6)));
 }
 
 static bool lower_hardsigmoid_backward(lowering *ctx) {
@@ -91,7 +91,7 @@ static bool lower_hardsigmoid_backward(lowering *ctx) {
 
 static bool lower_hardswish(lowering *ctx) {
     rush_node *x = operand(ctx, 0);
-    return give(ctx, divide(ctx, mul(ctx, x, ramp_to_six(ctx, x)), constant(ctx, 6)));
+    return give(ctx, divide(ctx, mul(ctx, x, rush_ramp_to_six(ctx, x)), constant(ctx, 6)));
 }
 
 static bool lower_hardswish_backward(lowering *ctx) {

@@ -13,22 +13,25 @@ static const char AS_ON_THE_CPU[] =
     " clamp_min clamp_max hardtanh maximum minimum fmax fmin heaviside _assert_async"
     " clone lift_fresh_copy _to_copy copy zero zeros zeros_like new_zeros ones ones_like new_ones"
     " scalar_tensor fill full full_like new_full eye arange"
-    " sum prod nansum count_nonzero mean var std var_mean std_mean linalg_vector_norm norm"
-    " logsumexp amax amin aminmax argmax argmin max min any all _is_any_true _is_all_true equal"
+    " sum prod nansum count_nonzero mean linalg_vector_norm norm"
+    " logsumexp amax amin aminmax max min any all _is_any_true _is_all_true equal"
     " rand rand_like uniform_ randn randn_like normal_ randint randint_like random_"
     " normal bernoulli exponential_ multinomial native_dropout native_dropout_backward"
     " cat stack repeat flip roll tril triu diag_embed trace constant_pad_nd slice_backward"
     " select_backward slice_scatter select_scatter"
     " nonzero masked_select index _unsafe_index index_select embedding take gather"
-    " _softmax _log_softmax _safe_softmax _softmax_backward_data _log_softmax_backward_data"
-    " native_layer_norm native_layer_norm_backward native_group_norm native_group_norm_backward"
+    " _log_softmax_backward_data"
     " relu threshold threshold_backward hardtanh_backward leaky_relu leaky_relu_backward"
-    " hardsigmoid hardsigmoid_backward hardswish hardswish_backward tanh_backward sigmoid_backward"
+    " hardsigmoid_backward hardswish_backward tanh_backward sigmoid_backward"
     " silu silu_backward glu glu_backward gelu gelu_backward elu celu elu_backward softplus"
     " softplus_backward mish mish_backward"
     " mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss"
     " huber_loss_backward binary_cross_entropy binary_cross_entropy_backward"
     " binary_cross_entropy_with_logits nll_loss_forward nll_loss_backward ";
+
+/* Eager has one kernel for each, and we have several, unless the reduction is spelled out. */
+static const char ONLY_IF_SHORT[] =
+    " _softmax _log_softmax _safe_softmax var std var_mean std_mean argmax argmin ";
 
 static bool is_among(const char *name, const char *names) {
     size_t length = strlen(name);
@@ -86,10 +89,41 @@ static bool puts_through_a_mask(lowering *ctx) {
     return masks == 1 && !flag_at(ctx, 3);
 }
 
+/* Eager rounds the product to 16 bits, and subtracts last. */
+static bool lower_softmax_backward(lowering *ctx) {
+    rush_node *gradient = unrounded(ctx, 0), *output = unrounded(ctx, 1);
+    if (tensor_at(ctx, 0)->dtype != ctx->dtype ||
+        !rush_decide_same_sizes(ctx, &gradient->sizes, &output->sizes))
+        return false;
+    rush_node *product = rounded(ctx, mul(ctx, gradient, output));
+    rush_node *total = sum_over(ctx, product, 1U << dim_at(ctx, 2, output->sizes.rank));
+    return give(ctx, rush_ternary(ctx->trace, RUSH_OP_FMA, neg(ctx, output), total, product));
+}
+
+/* Eager multiplies by a sixth in f32, whatever the dtype. */
+static bool lower_hard_ramp(lowering *ctx, bool gates_input) {
+    if (!rush_is_floating(ctx->dtype)) return false;
+    rush_node *x = operand(ctx, 0), *ramp = rush_ramp_to_six(ctx, x);
+    return give(ctx, mul(ctx, gates_input ? mul(ctx, x, ramp) : ramp, constant(ctx, 1.0F / 6)));
+}
+
+static bool reduces_few_terms(lowering *ctx) {
+    const rush_dims *sizes = &tensor_at(ctx, 0)->sizes;
+    const rush_expr *terms =
+        rush_count_over(ctx, sizes, rush_arg_dims(ctx, rush_arg_named(ctx, "dim"), sizes->rank));
+    return rush_is_constant(terms) && terms->value.i <= RUSH_MOST_SPELLED_TERMS;
+}
+
 bool rush_lower_on_gpu(lowering *ctx, const lowering_row *row) {
     const char *name = row->name;
     bool narrow = rush_is_narrow(ctx->dtype);
     bool alike = row->traits & (ALIASES | ALLOCATES) || is_among(name, AS_ON_THE_CPU);
+    bool finds_place = is_among(name, " max min ") && ctx->call->result_count > 1;
+    if (finds_place || is_among(name, ONLY_IF_SHORT)) alike = reduces_few_terms(ctx);
+    if (is_among(name, " _softmax_backward_data ")) return lower_softmax_backward(ctx);
+    if (is_among(name, " hardsigmoid hardswish "))
+        return lower_hard_ramp(ctx, is_among(name, " hardswish "));
+    if (is_among(name, " round ") && narrow) alike = !has(ctx, 1); /* eager scales in 16 bits */
     if (is_among(name, " add sub rsub "))
         return narrow ? lower_narrow_sum(ctx, name) : row->lower(ctx);
     if (is_among(name, " mul "))

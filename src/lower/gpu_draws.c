@@ -8,6 +8,8 @@
 
 /* Past 2 GiB eager splits a draw. From this range on, an integer takes two words. */
 static const int64_t MOST_BYTES = INT32_MAX, WIDE_RANGE = 1 << 28;
+/* Each of our threads takes a whole step for one word, which fusing makes up for in small draws. */
+static const int64_t MOST_APART = 1 << 21;
 enum { STEPS_OF_ONE_PASS = 3 }; /* that eager reserves, though it takes only one */
 
 /* An element's word, and the pair of words that it is one of. */
@@ -133,7 +135,8 @@ static bool takes_one_word(lowering *ctx, const rush_node *draw) {
 
 rush_node *rush_draw_on_gpu(lowering *ctx, const rush_node *draw, rush_gpu_spread spread) {
     const rush_arg *target = rush_arg_at(ctx, 0);
-    const rush_expr *most = integer(ctx, MOST_BYTES / rush_dtype_size(ctx->dtype));
+    const rush_expr *most = integer(
+        ctx, spread == RUSH_SPREAD_APART ? MOST_APART : MOST_BYTES / rush_dtype_size(ctx->dtype));
     bool has_gaps = target->written &&
                     !rush_is_gapless(ctx->pool, &target->tensor->sizes, &target->tensor->strides);
     if (has_gaps || !takes_one_word(ctx, draw) ||

@@ -316,6 +316,7 @@ bool rush_is_too_narrow(lowering *ctx, int64_t bytes, bool is_bitwise);
 
 rush_node *rush_lerp(lowering *ctx, rush_node *start, rush_node *end, rush_node *weight);
 rush_node *rush_sign_of(lowering *ctx, rush_node *x);
+rush_node *rush_ramp_to_six(lowering *ctx, rush_node *x);
 rush_node *rush_matmul_of(lowering *ctx, rush_node *a, rush_node *b);
 rush_node *rush_softmax_over(lowering *ctx, rush_node *x, uint32_t dims);
 rush_node *rush_standardized(lowering *ctx, rush_node *x, uint32_t dims); /* by the call's eps */

@@ -2,7 +2,7 @@
 #include "schedule/schedule.h"
 
 /* Compile time grows faster than a kernel's length, so a longer formula is cut. */
-enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6, MOST_SPELLED_TERMS = 4 };
+enum { LONGEST_FORMULA = 80, HEAVIEST_REPEATED = 6 };
 enum { LARGE_KERNEL = 1 << 12 }; /* elements */
 
 /* Where a value is read from: a number that stands for one formula and one position in it. */
@@ -44,12 +44,12 @@ int rush_spelled_terms(const rush_node *node) {
     if (!rush_op_is(node->op, RUSH_REDUCES)) return 0;
     const rush_dims *sizes = &node->inputs[0]->sizes;
     int64_t terms = 1;
-    for (int d = 0; d < sizes->rank && terms <= MOST_SPELLED_TERMS; d++) {
+    for (int d = 0; d < sizes->rank && terms <= RUSH_MOST_SPELLED_TERMS; d++) {
         if (!(node->attrs[0] >> d & 1)) continue;
         if (!rush_is_constant(sizes->at[d])) return 0;
-        terms *= RUSH_MIN(sizes->at[d]->value.i, MOST_SPELLED_TERMS + 1);
+        terms *= RUSH_MIN(sizes->at[d]->value.i, RUSH_MOST_SPELLED_TERMS + 1);
     }
-    return terms > 1 && terms <= MOST_SPELLED_TERMS ? (int)terms : 0;
+    return terms > 1 && terms <= RUSH_MOST_SPELLED_TERMS ? (int)terms : 0;
 }
 
 static bool can_be_inlined(const rush_node *node) {

@@ -111,14 +111,27 @@ def test_reductions(shape, dim):
     check(lambda x: reductions(x, dim), (ramp(*shape).roll(1, 0),))
 
 
+def test_threads_that_take_several_elements_stop_at_the_end():
+    def work(x, rows):
+        x.mul_(2)
+        return x + 1, x[rows].to(torch.int8), x[rows].sum(1)
+
+    calls = [(ramp(count, 41), torch.arange(count).flip(0)) for count in (5, 27, 3)]
+    assert check(work, *calls, dynamic=True).recordings == 1
+
+
 def test_reductions_keep_nan_and_give_their_identity_for_nothing():
     x = ramp(5, 40).index_put((torch.tensor(2), torch.tensor(33)), torch.tensor(torch.nan))
-    check(lambda x: (x.amax(1), x.argmin(1), x[:, :3].prod(1), x[:, :0].sum(1), x[:0].sum()), (x,))
+
+    def work(x):
+        return x.amax(1), x[:, 31:35].argmin(1), x[:, :3].prod(1), x[:, :0].sum(1), x[:0].sum()
+
+    check(work, (x,))
 
 
 def test_symbolic_sizes_need_one_recording():
     def work(x, row):
-        return (x + row).softmax(1), x.sum(), x.t().contiguous(), torch.cat([x, x[:1]]).mean(0)
+        return (x + row).logsumexp(1), x.sum(), x.t().contiguous(), torch.cat([x, x[:1]]).mean(0)
 
     calls = [(ramp(rows, columns), ramp(columns)) for rows, columns in ((3, 5), (40, 9), (2, 300))]
     assert check(work, *calls, compare=close, dynamic=True).recordings == 1
@@ -170,4 +183,14 @@ def test_what_has_no_kernel_is_left_to_pytorch():
 
     check(
         work, (ramp(3, 4), torch.tensor([1, 2])), host_ops=("mm", "cumsum", "sort", "floor_divide")
+    )
+
+
+def test_so_is_what_eager_does_in_fewer_kernels():
+    def work(x):
+        return x.softmax(1) + 1, x.var(1), x.max(1), F.layer_norm(x, x.shape[1:]), x.max()
+
+    check(work, (ramp(3, 4),), compare=close, host_ops=["native_layer_norm"])
+    check(
+        work, (ramp(3, 5),), compare=close, host_ops=["_softmax", "var", "max", "native_layer_norm"]
     )

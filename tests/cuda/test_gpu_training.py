@@ -129,7 +129,7 @@ def test_what_an_rl_step_draws_is_fused(compile, rows):
             logits,
             distributions.Normal(logits, x.abs() + 0.1).sample(),
             torch.normal(logits, 2.0),
-            distributions.Categorical(logits=logits).sample(),
+            distributions.Categorical(logits=logits[:, :4]).sample(),
             torch.bernoulli(logits.sigmoid()),
             torch.empty_like(x).exponential_(2),
         )

@@ -13,13 +13,15 @@ BLANK = 0xA5  # the byte that a recording fills `empty` with
 
 # By element size. Sums may run in another order, and a false alarm costs only speed.
 _TOLERANCE = {8: 1e-10, 4: 1e-4, 2: 2e-2, 1: 0.0}
-_LARGEST_PIECE = 1 << 22
+_LARGEST_PIECE = 1 << 20
+_MOST_ON_CPU = 1 << 16  # below this, loading the GPU's kernels for a comparison takes longer
 
 
 def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
-    """Copies on the CPU, each small enough to take little memory."""
+    """Flat parts, each small enough for its comparison to take little memory."""
     if tensor.numel() <= _LARGEST_PIECE:
-        dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        placed = tensor.detach().to("cpu" if tensor.numel() <= _MOST_ON_CPU else tensor.device)
+        dense = placed.resolve_conj().resolve_neg().contiguous()
         yield dense.as_strided((dense.numel(),), (1,))
         return
     for half in tensor.detach().chunk(2, tensor.shape.index(max(tensor.shape))):
@@ -28,7 +30,7 @@ def _pieces(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
 
 def _typical(values: torch.Tensor) -> float:
     """The median magnitude, which a few huge values, as in a mask, do not move."""
-    magnitudes = values[:: len(values) // 4096 | 1].double().abs()
+    magnitudes = values[:: len(values) // 4096 | 1].cpu().double().abs()
     magnitudes = magnitudes[(magnitudes > 0) & magnitudes.isfinite()]
     return float(magnitudes.median()) if len(magnitudes) else 0.0
 

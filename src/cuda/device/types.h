@@ -6,6 +6,12 @@
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__ __launch_bounds__(BLOCK) void
 
+/* A thread takes UNROLL iterations at once, so each value is an array over `u`. */
+#define EACH _Pragma("unroll") for (u32 u = 0; u < UNROLL; u++)
+#define LET(type, name, ...)                                                                       \
+    type name[UNROLL];                                                                             \
+    EACH name[u] = __VA_ARGS__
+
 enum { BLOCK = 256, WARP = 32 };
 
 typedef signed char i8;
