@@ -189,6 +189,10 @@ def _generator_maker(_number: int) -> Function:
     return functools.partial(torch.Generator)
 
 
+def _default_device() -> torch.device | str:
+    return _private.default_device_of_mode() or _private.device_of_default_type()
+
+
 def from_array(function: Function) -> Function:
     """For PyTorch's functions that take a NumPy array or a list."""
 
@@ -202,7 +206,7 @@ def from_array(function: Function) -> Function:
         if function is torch.from_numpy:
             return tensor
         if not kwargs.get("device") and len(args) < 2:
-            kwargs["device"] = recording.unrecorded(_private.default_device_of_mode) or "cpu"
+            kwargs["device"] = recording.unrecorded(_default_device)
         names = () if function is torch.tensor else ("dtype", "device")
         requires_grad = function is torch.tensor and kwargs.pop("requires_grad", False)
         is_usual = len(args) <= len(names) and kwargs.keys() <= {"dtype", "device"}
@@ -220,15 +224,18 @@ def legacy_constructor(cls: Any) -> Function:
 
     def replacement(*args: Any) -> Any:
         dtype = torch.get_default_dtype() if cls is torch.Tensor else cls.dtype
+        device = "cpu"
+        if cls is torch.Tensor:
+            device = current().recording.unrecorded(_private.device_of_default_type)
         given = args[0] if len(args) == 1 and type(args[0]) is torch.Size else args
         sizes = [*map(plain_index, given)]
         if all(isinstance(size, int) for size in sizes):
-            return torch.empty(sizes or 0, dtype=dtype, device="cpu")
+            return torch.empty(sizes or 0, dtype=dtype, device=device)
         if len(args) > 1 or isinstance(args[0], torch.Tensor):
             current().recording.ask_for_python(f"it calls {cls.__name__} on a tensor; use .to()")
         if issubclass(type(args[0]), NumpyValue) and not args[0].ndim:
             current().recording.ask_for_python(f"it calls {cls.__name__} on a scalar of NumPy's")
-        return from_array(torch.as_tensor)(args[0], dtype=dtype, device="cpu")
+        return from_array(torch.as_tensor)(args[0], dtype=dtype, device=device)
 
     return replacement
 

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from rushlight._core import Trait
-from rushlight._operators import _autocast, _operator_warnings
+from rushlight._operators import _autocast, _operator_warnings, _transfers
 from rushlight._operators._composites import ROUTES, call_whole
 from rushlight._operators._schemas import Operator, describe, describe_call, is_visible
 from rushlight._operators._tensor_calls import (
@@ -129,6 +129,8 @@ class OperatorMode(_private.DispatchMode):
             _fills_uninitialised, about, args
         )
         operator = recording.unrecorded(_casting, func, args, casts) if casts else func
+        if about.name in _transfers.COPIES:
+            operator = recording.unrecorded(_transfers.waiting_if_needed, func, args, kwargs)
         result = recording.dispatch(operator, args, kwargs)
         if fills:
             recording.dispatch(_fill, (result, _filler(result.dtype)), {})

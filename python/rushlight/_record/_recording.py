@@ -133,6 +133,8 @@ def record(
                 values = recording.begin(call.values, committer, committer.sites, resumes, patience)
                 recording.note_made(_followed.call.__code__)  # which needs no guards
                 recording.probe(None, torch.get_default_dtype)
+                if torch.version.cuda or torch.version.hip:
+                    recording.probe(None, _private.device_of_default_type)
                 recording.probe(None, _core.settings)
                 if recording.probe(None, _private.function_mode_count):
                     recording.probe(None, _private.default_device_of_mode)

@@ -293,7 +293,8 @@ def _settings() -> types.SimpleNamespace:
 @functools.cache
 def start() -> str | None:
     """Prepares the core once. Returns the reason if this PyTorch cannot be compiled for."""
-    with _private.modes_set_aside(), torch.inference_mode(False):
+    # The default tensor type may be a GPU's.
+    with _private.modes_set_aside(), torch.device("cpu"), torch.inference_mode(False):
         try:
             _core.start(_settings())
         except RuntimeError as error:

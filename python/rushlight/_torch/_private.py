@@ -25,6 +25,7 @@ _Key = _C.DispatchKey
 extension: str = _C.__file__
 increment_version = _C._increment_version
 function_mode_count = _C._len_torch_function_stack
+device_of_default_type: Callable[[], str] = _C._get_default_device  # `set_default_tensor_type`'s
 no_torch_function = _C._disabled_torch_function_impl
 run_backward: Any = torch.autograd.Variable._execution_engine.run_backward
 # A class method that is written in Python up to PyTorch 2.13, and in C++ from 2.14.
