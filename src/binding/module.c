@@ -136,13 +136,18 @@ static PyObject *call_handling(PyObject *Py_UNUSED(module), PyObject *arguments,
     return result;
 }
 
-/* blank_frame(code, globals): for a traceback. It has never run. */
+/* blank_frame(code, globals, variables): for a traceback. It has never run. */
 static PyObject *blank_frame(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyCodeObject *code;
-    PyObject *globals;
-    if (!PyArg_ParseTuple(arguments, "O!O!", &PyCode_Type, &code, &PyDict_Type, &globals))
+    PyObject *globals, *variables;
+    if (!PyArg_ParseTuple(arguments, "O!O!O!", &PyCode_Type, &code, &PyDict_Type, &globals,
+                          &PyTuple_Type, &variables))
         return NULL;
-    return (PyObject *)PyFrame_New(PyThreadState_Get(), code, globals, NULL);
+    PyFrameObject *frame = PyFrame_New(PyThreadState_Get(), code, globals, NULL);
+    for (int slot = 0; frame && slot < PyTuple_GET_SIZE(variables) && slot < code->co_nlocals;
+         slot++)
+        rush_set_frame_slot(frame, slot, PyTuple_GET_ITEM(variables, slot));
+    return (PyObject *)frame;
 }
 
 /* untrack(object): hides one that is in no cycle from the garbage collector. */

@@ -6,6 +6,7 @@ import builtins
 import gc
 import inspect
 import io
+import itertools
 import logging
 import pdb
 import re
@@ -583,3 +584,94 @@ def test_the_caller_of_another_compiled_function_becomes_no_region(compile):
         return y
 
     yield [outer(X) for _ in range(6)]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="f_locals is a copy")
+@same_as_eager
+def test_a_special_method_assigns_a_variable(compile):
+    class Assigner:
+        def __getitem__(self, value):
+            time.monotonic()
+            sys._getframe(1).f_locals["y"] = value
+            return 1 // value
+
+    @compile
+    def function(x, value, assigner=Assigner()):  # noqa: B008
+        y = 1
+        try:
+            assigner[value]
+        except ZeroDivisionError:
+            x = -x
+        return x + y
+
+    yield [function(X, value) for value in (5, 5, 0, 0)]
+
+
+class Unpacked:
+    def __iter__(self):
+        return iter([variables(2), 2, 3])
+
+
+def unpacking(x, source=Unpacked()):  # noqa: B008
+    dead = x * 3
+    a, b, c = source
+    first, *rest = source
+    errors = []
+    for count in (2, 4):
+        try:
+            a, b, c = itertools.islice(itertools.count(), count)
+        except ValueError as error:
+            errors.append(str(error))
+    return a, b, c, first, rest, [*source], errors
+
+
+@same_as_eager
+def test_what_is_unpacked_sees_the_frame_that_unpacks(compile):
+    compiled = compile(unpacking)
+    yield [compiled(X + k) for k in range(3)]
+
+
+@same_as_eager(may_fall_back=True)
+def test_locals_is_still_the_same_dict_after_a_fallback(compile):
+    keep = rushlight.wrap((kept := []).append)
+
+    @compile
+    def function(x):
+        keep(locals())
+        y = eval("x + 1")
+        return locals() is kept[-1], "y" in kept[-1]
+
+    yield [function(X) for _ in range(3)]
+
+
+def report(error):
+    time.monotonic()
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    found = [frame.f_locals.items() for frame in frames]
+    return [{name: x for name, x in each if torch.is_tensor(x)} for each in found]
+
+
+@pytest.mark.parametrize("in_python", [False, True])
+@same_as_eager
+def test_the_frames_of_a_traceback_have_their_variables(compile, in_python):
+    def check(y):
+        doubled = y * 2
+        shared = y + 1
+        if in_python:
+            time.sleep(-1)
+        raise ValueError(len([shared for _ in "a"]))
+
+    @compile
+    def function(x):
+        dead = x * 3
+        try:
+            check(x + 1)
+        except ValueError as error:
+            return report(error)
+
+    yield [function(X + k) for k in range(3)]
+
+
+def test_a_wrapped_function_has_its_real_caller_outside_a_program_too():
+    caller = rushlight.wrap(lambda: sys._getframe(1))
+    assert caller() is sys._getframe()

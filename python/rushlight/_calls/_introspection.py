@@ -15,7 +15,7 @@ from rushlight._trace._session import LocalDict, current
 _MISSING = object()
 
 
-def _variables_of(frame: types.FrameType) -> dict[str, Any]:
+def variables_of(frame: types.FrameType) -> dict[str, Any]:
     code, found = frame.f_code, {}
     for slot, name in enumerate(variable_names(code)):
         value = _core.frame_slot(frame, slot, _MISSING)
@@ -32,12 +32,12 @@ def local_variables() -> dict[str, Any]:
     if "locals" not in code.co_names:  # then joins and snapshots have not kept all its variables
         session.refuse_unless_it_raises("it calls locals() by another name", whole_call=True)
     if sys.version_info >= (3, 13):
-        return _variables_of(frame)
+        return variables_of(frame)
     # Before that a frame has one dict, which each call of locals() brings up to date.
     if session.committer.leaves_locals_to_python(code):
         session.recording.ask_for_python("Python may hold the dict that locals() gives")
     found = frame.f_locals
-    found.update(_variables_of(frame))
+    found.update(variables_of(frame))
     if not found.keys() <= set(variable_names(code)):  # which a join would not know of
         session.committer.leave_locals_to_python(code)
     session.local_dicts[id(found)] = LocalDict(found, id(frame), code)

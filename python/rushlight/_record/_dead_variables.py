@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import types
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from rushlight import _core
 from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._resume_code import Position, origin_of, original_of
 from rushlight._trace._frames import variable_names
@@ -34,6 +36,14 @@ def for_commit(frames: Sequence[tuple[types.CodeType, dict[int, Any]]]) -> tuple
         found += [part for slot, value in dead.items() for part in (places[depth] + slot, value)]
     has_values = any(type(value) is not OptimizedOut for value in found[1::2])
     return (tuple if has_values else Dropped)((shared, *found))
+
+
+def with_locals(
+    position: Position, callee: Callable[[], Any], dead: dict[int, Any], first: int
+) -> Callable[[], Any]:
+    """Calling it gives the resumed frame the dict that it has had as `f_locals`."""
+    names = dead.pop(first + len(variable_names(position.code)), None)
+    return callee if names is None else functools.partial(_core.call_with_locals, names, callee)
 
 
 def restored(position: Position, values: list[Any], dead: dict[int, Any], first: int) -> Position:

@@ -64,8 +64,12 @@ def _read_variables(
     slots = range(len(flow.names))
     if origin:  # it has been found mortal before
         alive |= set(origin.variables) - flow.alive_slots(origin.offset)
-    if keeps_dead:  # what is only kept would not follow a generator, nor end at a `del`
-        alive.update(slots if code.co_flags & inspect.CO_GENERATOR else flow.deleted_slots)
+    if (
+        keeps_dead
+    ):  # what is only kept would not follow a generator or a traceback, nor end at `del`
+        may_catch = any(each.f_code.co_exceptiontable for each in session.recording.frames()[0])
+        may_outlive = may_catch or code.co_flags & inspect.CO_GENERATOR
+        alive.update(slots if may_outlive else flow.deleted_slots)
     passed, dead = {}, {}
     for slot in slots:
         if (value := _core.frame_slot(frame, slot, _EMPTY)) is _EMPTY:

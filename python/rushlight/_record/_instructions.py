@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dis
-import itertools
 import types
 from typing import Any, NamedTuple
 
 from rushlight._calls._objects import special_method
+from rushlight._record._assembler import Instruction, calling
 from rushlight._record._bytecode import flow_of
-from rushlight._record._caller_code import doing_instruction
+from rushlight._record._caller_code import NONE, TUPLE, doing
 from rushlight._record._resume_code import Step
 from rushlight._record._snapshots import Exhausted
 
@@ -26,6 +26,7 @@ _RESULTS = {
     "BEFORE_WITH": 2,
 }
 _STEPS = Step.DROP, Step.PUSH, Step.UNPACK  # by those
+_AS_ONE: tuple[list[Instruction], ...] = [NONE], [], [("SWAP", 2), ("BUILD_TUPLE", 2)]
 
 
 class AsCall(NamedTuple):
@@ -43,15 +44,12 @@ def _special(owner: Any, name: str) -> Any:
     return special_method(type(owner), name).__get__(owner, type(owner))
 
 
-def _items(source: Any, count: int | None) -> Any:
-    """Anything that is not iterable is left for the instruction to object to."""
-    if not any(special_method(type(source), name) for name in ("__iter__", "__getitem__")):
-        return source
-    if count is None or type(source) is list:
-        return tuple(source)
-    if len(items := tuple(itertools.islice(source, count + 1))) > count:
-        raise ValueError(f"too many values to unpack (expected {count})")
-    return items
+def _unpacking(name: str, count: int) -> list[Instruction]:
+    """Leaves the items as a tuple."""
+    if name == "UNPACK_SEQUENCE":  # which reverses them, so it is done twice
+        return [(name, count), ("BUILD_TUPLE", count)] * 2
+    listing = [("BUILD_LIST", 0), ("SWAP", 2), (name, 1)] if name == "LIST_EXTEND" else [(name, 0)]
+    return [*listing, *calling([TUPLE], ("COPY", 3)), ("SWAP", 2), ("POP_TOP", 0)]
 
 
 def as_call(frame: types.FrameType) -> AsCall | None:
@@ -60,7 +58,7 @@ def as_call(frame: types.FrameType) -> AsCall | None:
     if name in _RESULTS:
         pops = _RESULTS[name] - dis.stack_effect(instruction.opcode, instruction.arg)
         label = instruction.argrepr if name in ("BINARY_OP", "COMPARE_OP") else name.lower()
-        function = doing_instruction(frame, pops, _RESULTS[name])
+        function = doing(frame, pops, [(name, instruction.arg or 0), *_AS_ONE[_RESULTS[name]]])
         return AsCall(label.removeprefix("before_"), function, pops, (), _STEPS[_RESULTS[name]])
     if name in ("LOAD_ATTR", "LOAD_METHOD"):
         binds = name == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
@@ -68,8 +66,9 @@ def as_call(frame: types.FrameType) -> AsCall | None:
     if name.startswith("POP_JUMP") and name.endswith(("TRUE", "FALSE")):
         return AsCall("bool", bool, 1, (), Step.RETRY)
     if name in ("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND"):
-        count = argument if name == "UNPACK_SEQUENCE" else None
-        return AsCall("unpacking", _items, 1, (count,), Step.RETRY)
+        count = argument if name == "UNPACK_SEQUENCE" else 0
+        function = doing(frame, 1, _unpacking(name, count), count)
+        return AsCall("unpacking", function, 1, (), Step.RETRY)
     if name == "LOAD_SPECIAL":
         return AsCall("with", _special, 1, (instruction.argrepr,), Step.BIND)
     return AsCall(None, next, 0, (Exhausted,), Step.PUSH) if name == "FOR_ITER" else None

@@ -18,6 +18,7 @@ from typing import Any
 
 from rushlight import _core, _numpy
 from rushlight._calls._addresses import Address
+from rushlight._calls._introspection import variables_of
 from rushlight._core import Role
 from rushlight._record import _counters
 from rushlight._record._frames import NoSnapshot, read_frame
@@ -159,10 +160,22 @@ def iterator_again(iterator: Any) -> Deferred | None:
     return Deferred(_unpickle, (function, state[0] if state else None, *args))
 
 
+class _TheError:
+    """Stands for an exception in its own traceback, since a recipe can have no cycle."""
+
+
 def _extend_traceback(error: BaseException, places: Any) -> None:
-    for code, namespace, offset, line in reversed(places):
-        # f_locals would read the cells of a closure, which a frame that never ran does not have.
-        frame = _core.blank_frame(code.replace(co_freevars=()), namespace)
+    for code, namespace, offset, line, names, values in reversed(places):
+        # A frame that never ran has no cells.
+        others = [name for name in code.co_varnames if name not in names]
+        flat = code.replace(
+            co_varnames=(*names, *others),
+            co_nlocals=len(names) + len(others),
+            co_cellvars=(),
+            co_freevars=(),
+        )
+        variables = tuple(error if value is _TheError else value for value in values)
+        frame = _core.blank_frame(flat, namespace, variables)
         error.__traceback__ = types.TracebackType(error.__traceback__, frame, offset, line)
 
 
@@ -171,7 +184,10 @@ def _places_of(error: BaseException, known: types.TracebackType | None) -> tuple
     while entry and entry is not known:
         frame = entry.tb_frame
         if not is_own(frame.f_code.co_filename):
-            places.append((frame.f_code, frame.f_globals, entry.tb_lasti, entry.tb_lineno))
+            found = variables_of(frame) if current().optimized_out is None else {}
+            values = tuple(_TheError if value is error else value for value in found.values())
+            where = frame.f_code, frame.f_globals, entry.tb_lasti, entry.tb_lineno
+            places.append((*where, tuple(found), values))
         entry = entry.tb_next
     return tuple(places)
 

@@ -224,7 +224,9 @@ def rebuild(
     for position, forms in point.frames:
         values = [_build(form, source) for form in forms]
         if dead and not is_own(position.code.co_filename):
-            position = _dead_variables.restored(position, values, dead, places.pop())
+            position = _dead_variables.restored(position, values, dead, first := places.pop())
+            if position.step is not Step.REPEAT:
+                callee = _dead_variables.with_locals(position, callee, dead, first)
         advances = flow_of(position.code).instruction_at(position.offset)[1] == "FOR_ITER"
         if position.step is Step.REPEAT:  # the callee is the generator that its loop advances
             values.append(callee())

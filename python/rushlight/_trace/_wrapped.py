@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
+from rushlight import _core
 from rushlight._torch import _private
+from rushlight._trace._frames import is_own
 from rushlight._trace._session import active, current
 from rushlight._trace._symbols import example
 from rushlight._trace._tensors import real
@@ -12,7 +15,12 @@ from rushlight._trace._tensors import real
 
 def call_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A recording ends here, and the call is made once its program has run."""
-    return call_once_on(function, args, **kwargs) if active() else function(*args, **kwargs)
+    if active():
+        return call_once_on(function, args, **kwargs)
+    caller = sys._getframe()
+    while is_own(caller.f_code.co_filename) and caller.f_back:
+        caller = caller.f_back
+    return _core.call_from(caller, function, args, kwargs)
 
 
 def call_once_on(function: Any, args: Any, /, **kwargs: Any) -> Any:

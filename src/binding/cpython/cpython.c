@@ -27,12 +27,23 @@ void rush_set_frame_slot(PyFrameObject *frame, int slot, PyObject *object) {
     rush_set_slot(&frame->f_frame->localsplus[slot], object);
 }
 
-struct _PyInterpreterFrame *rush_running_frame(void) {
+static struct _PyInterpreterFrame **top_of_stack(void) {
 #if RUSH_PYTHON >= 313
-    return PyThreadState_Get()->current_frame;
+    return &PyThreadState_Get()->current_frame;
 #else
-    return PyThreadState_Get()->cframe->current_frame;
+    return &PyThreadState_Get()->cframe->current_frame;
 #endif
+}
+
+struct _PyInterpreterFrame *rush_running_frame(void) { return *top_of_stack(); }
+
+PyObject *rush_call_from(PyFrameObject *caller, PyObject *function, PyObject *arguments,
+                         PyObject *keywords) {
+    struct _PyInterpreterFrame *running = *top_of_stack();
+    *top_of_stack() = caller->f_frame;
+    PyObject *result = PyObject_Call(function, arguments, keywords);
+    *top_of_stack() = running;
+    return result;
 }
 
 PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame) {

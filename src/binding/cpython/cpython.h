@@ -97,6 +97,9 @@ struct _PyInterpreterFrame *rush_running_frame(void);
 PyFrameObject *rush_object_of_frame(const struct _PyInterpreterFrame *frame); /* borrowed */
 PyObject **rush_locals_of_frame(struct _PyInterpreterFrame *frame); /* always NULL from 3.13 on */
 void rush_set_variable(struct _PyInterpreterFrame *frame, int slot, PyObject *object);
+/* The callee sees no frame inside `caller`, which must be on this thread's stack. */
+PyObject *rush_call_from(PyFrameObject *caller, PyObject *function, PyObject *arguments,
+                         PyObject *keywords);
 
 /* Borrowed references. */
 PyObject *rush_frame_function(PyFrameObject *frame);

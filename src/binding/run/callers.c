@@ -89,24 +89,53 @@ static void replace(PyObject **kept, PyObject *now) {
 }
 
 /* A callee may assign to `f_locals`, as a debugger does. */
-static void read_back(const rush_callers *callers, const layout *frame) {
+static void read_back(const rush_callers *callers, const layout *frame, int operands) {
     struct _PyInterpreterFrame *running = rush_running_frame();
     Py_XSETREF(callers->dead->slots[frame->first_dead + frame->slot_count],
                Py_XNewRef(*rush_locals_of_frame(running)));
     PyFrameObject *seen = rush_object_of_frame(running);
     PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
     for (int k = 0; seen && k < frame->live_count; k++)
-        replace(&values[k], rush_frame_slot_at(seen, frame->live_slots[k]));
+        replace(&values[k], rush_frame_slot_at(seen, operands + frame->live_slots[k]));
     for (int slot = 0; seen && slot < frame->slot_count; slot++)
-        replace(&callers->dead->slots[frame->first_dead + slot], rush_frame_slot_at(seen, slot));
+        replace(&callers->dead->slots[frame->first_dead + slot],
+                rush_frame_slot_at(seen, operands + slot));
 }
 
-/* fill_frame(operands): for a function that does one instruction, and is its own caller. */
+/* fill_frame(operands): for a function that does one instruction, and is its own caller. It keeps
+ * the result for read_frame_back. */
 static PyObject *fill_frame(PyObject *Py_UNUSED(module), PyObject *operands) {
-    const rush_callers *callers = opening;
+    rush_callers *callers = opening;
     opening = NULL;
-    if (callers) fill(callers, layout_of(callers, callers->depth), (int)PyLong_AsLong(operands));
+    if (callers) {
+        callers->operands = (int)PyLong_AsLong(operands);
+        fill(callers, layout_of(callers, callers->depth), callers->operands);
+    }
+    return PyLong_FromVoidPtr(callers);
+}
+
+static PyObject *read_frame_back(PyObject *Py_UNUSED(module), PyObject *filled) {
+    const rush_callers *callers = PyLong_AsVoidPtr(filled);
+    if (callers) read_back(callers, layout_of(callers, callers->depth), callers->operands);
     Py_RETURN_NONE;
+}
+
+/* call_with_locals(names, function): for a resumed frame, which takes over its `f_locals`. */
+static PyObject *call_with_locals(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *names, *function;
+    if (!PyArg_ParseTuple(arguments, "O!O", &PyDict_Type, &names, &function)) return NULL;
+    Py_XSETREF(*rush_locals_of_frame(rush_running_frame()), Py_NewRef(names));
+    return PyObject_CallNoArgs(function);
+}
+
+/* call_from(frame, function, arguments, keywords) */
+static PyObject *call_from(PyObject *Py_UNUSED(module), PyObject *given) {
+    PyFrameObject *frame;
+    PyObject *function, *arguments, *keywords;
+    if (!PyArg_ParseTuple(given, "O!OO!O!", &PyFrame_Type, &frame, &function, &PyTuple_Type,
+                          &arguments, &PyDict_Type, &keywords))
+        return NULL;
+    return rush_call_from(frame, function, arguments, keywords);
 }
 
 static PyObject *make_call(PyObject *const *commit) {
@@ -129,12 +158,16 @@ static PyObject *call_inward(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     if (is_last) opening = NULL;
     PyObject *next = is_last ? Py_None : field_of(callers, callers->depth, FUNCTION);
     PyObject *outcome = next == Py_None ? make_call(callers->commit) : PyObject_CallNoArgs(next);
-    if (frame) read_back(callers, frame);
+    if (frame) read_back(callers, frame, 0);
     return outcome;
 }
 
-PyMethodDef rush_caller_functions[] = {
-    {"call_inward", call_inward, METH_NOARGS, NULL}, {"fill_frame", fill_frame, METH_O, NULL}, {0}};
+PyMethodDef rush_caller_functions[] = {{"call_inward", call_inward, METH_NOARGS, NULL},
+                                       {"fill_frame", fill_frame, METH_O, NULL},
+                                       {"read_frame_back", read_frame_back, METH_O, NULL},
+                                       {"call_with_locals", call_with_locals, METH_VARARGS, NULL},
+                                       {"call_from", call_from, METH_VARARGS, NULL},
+                                       {0}};
 
 PyObject *rush_open_callers(rush_callers *callers) {
     static PyObject *start;

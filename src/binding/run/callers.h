@@ -22,6 +22,7 @@ typedef struct rush_callers {
     PyObject **commit;
     rush_dead_variables *dead;
     Py_ssize_t depth; /* of the next frame to be filled */
+    int operands;     /* of the commit's function, if that is the last frame */
     struct rush_callers *outer;
 } rush_callers;
 
