@@ -280,9 +280,30 @@ def test_freeing_a_function_runs_no_python_that_could_swallow_ctrl_c():
     in_child(work)
 
 
+def test_ctrl_c_in_python_code_that_a_guard_runs():
+    def work():
+        def audit(event, args):
+            if event == "object.__getattr__" and args[0] is pause and interrupts:
+                raise interrupts.pop()
+
+        def pause():
+            time.sleep(0.001)
+
+        interrupts, wrapped = [], rushlight.wrap(pause)
+        compiled = rushlight.compile(lambda x: (wrapped(), x + 1), fullgraph=True)
+        compiled(torch.ones(2))
+        sys.addaudithook(audit)
+        interrupts.append(KeyboardInterrupt())
+        with pytest.raises(KeyboardInterrupt):
+            compiled(torch.ones(2))
+
+    in_child(work)
+
+
 def test_ctrl_c_at_any_moment_of_a_first_call():
     def work():
         ignore_what_other_tests_left()
+        sys.addaudithook(lambda event, args: None)  # as filelock does
         assert_goes_on_like_eager(rushlight.compile(counting_step), new_counter())
         began = time.perf_counter()
         rushlight.compile(counting_step)(new_counter(), torch.ones(4))

@@ -30,7 +30,12 @@ def _start_of(code: types.CodeType, shift: int = 0) -> list[Instruction]:
 
 
 def _function_like(
-    code: types.CodeType, offset: int, namespace: dict[str, Any], text: bytes, **changes: Any
+    code: types.CodeType,
+    offset: int,
+    namespace: dict[str, Any],
+    text: bytes,
+    handlers: bytes = b"",
+    **changes: Any,
 ) -> types.FunctionType:
     shift = len(changes.get("co_varnames", code.co_varnames)) - code.co_nlocals
     place = flow_of(code).place_in_source(offset)
@@ -39,7 +44,8 @@ def _function_like(
         co_code=text,
         co_consts=(None, shift, _core.fill_frame, _core.read_frame_back, tuple, _core.call_inward),
         co_linetable=b"".join(lines),
-        **{"co_exceptiontable": b""} | changes,
+        co_exceptiontable=handlers,
+        **changes,
     )
     closure = tuple(types.CellType() for _ in code.co_freevars)
     return types.FunctionType(made, namespace, closure=closure)
@@ -75,7 +81,7 @@ def doing(
         frame.f_lasti,
         frame.f_globals,
         returning + assemble([*read_back, ("RERAISE", 0)]),
-        co_exceptiontable=handler_entry(len(start), len(body), handler, 0),
+        handler_entry(len(start), len(body), handler, 0),
         co_stacksize=operands + more_stack + 5,
         co_varnames=(*(f"<operand {slot}>" for slot in range(operands)), *code.co_varnames),
         co_nlocals=operands + code.co_nlocals,

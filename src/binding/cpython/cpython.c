@@ -99,6 +99,24 @@ PyObject *rush_take_exception(void) {
     return exception;
 }
 
+static int raise_again(void *error) {
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
+    Py_DECREF((PyObject *)error);
+    return -1;
+}
+
+void rush_clear_error(void) {
+    const bool is_interrupt =
+        PyErr_Occurred() && (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) ||
+                             PyErr_ExceptionMatches(PyExc_SystemExit));
+    if (!is_interrupt || !_PyOS_IsMainThread()) {
+        PyErr_Clear();
+        return;
+    }
+    PyObject *error = rush_take_exception();
+    if (Py_AddPendingCall(raise_again, error)) Py_DECREF(error);
+}
+
 uint64_t rush_type_version(PyTypeObject *type) { return type->tp_version_tag; }
 
 bool rush_has_weak_references(PyObject *object) {

@@ -114,6 +114,9 @@ PyObject *rush_swap_handled_exception(PyObject *exception);
 
 /* The pending exception with its traceback, which is then pending no more; or NULL. */
 PyObject *rush_take_exception(void);
+/* Clears the error of a call that may have run Python code, if only an audit hook. A Ctrl-C or an
+ * exit that a signal's handler has raised there is raised again by the next Python code. */
+void rush_clear_error(void);
 
 typedef struct {
     Py_tracefunc function;

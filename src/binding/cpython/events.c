@@ -62,7 +62,7 @@ void rush_intercept_threads(void) {
             "y#OON", (const char *)&thread->c_tracefunc, (Py_ssize_t)sizeof thread->c_tracefunc,
             thread->c_traceobj ? thread->c_traceobj : Py_None, frame ? (PyObject *)frame : Py_None,
             PyBool_FromLong(frame && frame->f_trace_opcodes));
-        if (!before || _PyEval_SetTrace(thread, intercept, before)) PyErr_Clear();
+        if (!before || _PyEval_SetTrace(thread, intercept, before)) rush_clear_error();
         if (frame) rush_follow_frame(frame);
         Py_XDECREF(before);
         Py_XDECREF(frame);
@@ -258,7 +258,7 @@ void rush_intercept_threads(void) {
         follows = !frame || !rush_follow_frame(frame);
         Py_XDECREF(frame);
     }
-    PyErr_Clear(); /* rush_swap_tracer meets the same error */
+    rush_clear_error(); /* rush_swap_tracer meets the same error */
 }
 
 void rush_stop_intercepting(void) {

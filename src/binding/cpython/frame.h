@@ -10,6 +10,10 @@
 #define Py_BUILD_CORE
 #include <internal/pycore_frame.h>
 
+#if RUSH_PYTHON >= 313
+#include <internal/pycore_signal.h>
+#endif
+
 #if RUSH_PYTHON >= 314
 #include <internal/pycore_interpframe_structs.h>
 

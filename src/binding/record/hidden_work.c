@@ -123,7 +123,7 @@ PyObject *rush_call_watching(PyObject *function, PyObject *const *arguments, siz
         PyCapsule_SetContext(capsule, &state);
         if (!rush_tracer_function() && !PyThreadState_Get()->tracing)
             Py_XDECREF(rush_swap_tracer((rush_tracer){trace, capsule}).object);
-        PyErr_Clear();
+        rush_clear_error();
         result = PyObject_Vectorcall(function, arguments, count, NULL);
         PyObject *type;
         PyObject *value;

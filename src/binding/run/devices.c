@@ -62,7 +62,7 @@ void rush_restore_saved(PyObject **saved) {
     for (Py_ssize_t k = PyList_GET_SIZE(*saved) - 1; k >= 0; k--) {
         PyObject **note = PySequence_Fast_ITEMS(PyList_GET_ITEM(*saved, k));
         Py_XDECREF(call_quietly(PyObject_GetAttr(note[0], note[1]), note[2]));
-        PyErr_Clear();
+        rush_clear_error();
     }
     Py_CLEAR(*saved);
     PyErr_Restore(type, value, traceback);

@@ -13,7 +13,7 @@ bool rush_equal_values(PyObject *a, PyObject *b) {
         return (rush_number){.f = PyFloat_AS_DOUBLE(a)}.i ==
                (rush_number){.f = PyFloat_AS_DOUBLE(b)}.i;
     int equal = PyObject_RichCompareBool(a, b, Py_EQ);
-    if (equal < 0) PyErr_Clear();
+    if (equal < 0) rush_clear_error();
     return equal > 0;
 }
 
@@ -45,7 +45,7 @@ static bool has_same_methods(rush_probe *probe, PyTypeObject *type) {
     PyObject *methods = rush_special_methods(type);
     bool same = rush_same_contents(methods, probe->expected);
     Py_XDECREF(methods);
-    PyErr_Clear();
+    rush_clear_error();
     rush_type_lookup(type, RUSH_NAME("__class__")); /* gives the class a version */
     probe->version = same ? rush_type_version(type) : 0;
     return same;

@@ -56,6 +56,19 @@ static PyObject *call(PyObject *owner, PyObject *key) {
                                NULL);
 }
 
+static PyObject *or_none(PyObject *value) { return Py_NewRef(value ? value : Py_None); }
+
+/* A function's getters would run every audit hook. */
+static PyObject *member_of(PyObject *owner, PyObject *descriptor) {
+    if (PyFunction_Check(owner) && Py_IS_TYPE(descriptor, &PyGetSetDescr_Type)) {
+        PyObject *name = PyDescr_NAME(descriptor);
+        if (name == RUSH_NAME("__code__")) return Py_NewRef(PyFunction_GET_CODE(owner));
+        if (name == RUSH_NAME("__defaults__")) return or_none(PyFunction_GET_DEFAULTS(owner));
+        if (name == RUSH_NAME("__kwdefaults__")) return or_none(PyFunction_GET_KW_DEFAULTS(owner));
+    }
+    return Py_TYPE(descriptor)->tp_descr_get(descriptor, owner, (PyObject *)Py_TYPE(owner));
+}
+
 static PyObject *load(rush_place_kind kind, PyObject *owner, PyObject *key) {
     switch (kind) {
     case RUSH_AT_CONSTANT: return Py_NewRef(key);
@@ -71,7 +84,7 @@ static PyObject *load(rush_place_kind kind, PyObject *owner, PyObject *key) {
     }
     case RUSH_AT_CELL: return Py_XNewRef(PyCell_GET(owner));
     case RUSH_AT_CLASS: return Py_XNewRef(rush_type_lookup((PyTypeObject *)owner, key));
-    case RUSH_AT_MEMBER: return Py_TYPE(key)->tp_descr_get(key, owner, (PyObject *)Py_TYPE(owner));
+    case RUSH_AT_MEMBER: return member_of(owner, key);
     case RUSH_AT_DICT: return PyObject_GenericGetDict(owner, NULL);
     case RUSH_AT_CONTENTS: return contents_of(owner);
     case RUSH_AT_CALL: return call(owner, key);
@@ -81,7 +94,7 @@ static PyObject *load(rush_place_kind kind, PyObject *owner, PyObject *key) {
 
 PyObject *rush_load(rush_place_kind kind, PyObject *owner, PyObject *key) {
     PyObject *value = load(kind, owner, key);
-    if (!value) PyErr_Clear();
+    if (!value) rush_clear_error();
     return value;
 }
 

@@ -29,7 +29,7 @@ static bool has_plain_hash(PyObject *value) {
 static uint64_t key_of_value(PyObject *value) {
     if (PyFloat_Check(value)) return (uint64_t)(rush_number){.f = PyFloat_AS_DOUBLE(value)}.i;
     Py_hash_t hash = PyObject_Hash(value);
-    if (hash == -1) PyErr_Clear();
+    if (hash == -1) rush_clear_error();
     return (uint64_t)hash;
 }
 

@@ -39,7 +39,7 @@ void *rush_profiler_enter(PyObject *function) {
     const char *text = name ? PyUnicode_AsUTF8(name) : NULL;
     void *event = NULL;
     if (!text)
-        PyErr_Clear();
+        rush_clear_error();
     else if (profiler.start(text, NULL, NULL, 0, &event))
         event = NULL;
     Py_XDECREF(name);

@@ -90,7 +90,7 @@ static bool stance_forces_eager(void) {
         PyObject *name = PyObject_GetAttr(stance, RUSH_NAME("stance"));
         torch.forces_eager = name && PyUnicode_CompareWithASCIIString(name, "force_eager") == 0;
         Py_XDECREF(name);
-        PyErr_Clear();
+        rush_clear_error();
     }
     return torch.forces_eager;
 }
