@@ -111,7 +111,7 @@ class Committer:
             self.ask_for(site)
 
     def leaves_locals_to_python(self, code: types.CodeType) -> bool:
-        return self.session.optimized_out is None or original_of(code) in self.session.shared_locals
+        return self.session.keeps_variables or original_of(code) in self.session.shared_locals
 
     def leave_locals_to_python(self, code: types.CodeType) -> NoReturn:
         self.segments.share_locals(original_of(code))
@@ -189,7 +189,7 @@ class Committer:
         self, step: Step | None, pops: int, call: _PythonCall, name: str | None
     ) -> NoReturn:
         session, recording = self.session, self.session.recording
-        if session.optimized_out is not None:
+        if not session.keeps_variables:
             recording.unrecorded(self._look_for_frame_readers, call)
         if not recording.refusal:
             try:

@@ -60,7 +60,7 @@ def _read_variables(
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Those that the next segment gets, and those that are only kept."""
     origin, code = origin_of(frame.f_code), original_of(frame.f_code)
-    flow, keeps_dead = flow_of(code), session.optimized_out is None
+    flow, keeps_dead = flow_of(code), session.keeps_variables
     slots = range(len(flow.names))
     if origin:  # it has been found mortal before
         alive |= set(origin.variables) - flow.alive_slots(origin.offset)

@@ -50,7 +50,7 @@ class Joiner:
         flow = flow_of(code)
         if flow.running_handlers(offset):
             return None
-        return flow.state(offset, role, self.session.optimized_out is None)
+        return flow.state(offset, role, self.session.keeps_variables)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
         if self.session.recording.forks >= COUNTLESS_FORKS and self.session.is_too_dear():

@@ -184,7 +184,7 @@ def _places_of(error: BaseException, known: types.TracebackType | None) -> tuple
     while entry and entry is not known:
         frame = entry.tb_frame
         if not is_own(frame.f_code.co_filename):
-            found = variables_of(frame) if current().optimized_out is None else {}
+            found = variables_of(frame) if current().keeps_variables else {}
             values = tuple(_TheError if value is error else value for value in found.values())
             where = frame.f_code, frame.f_globals, entry.tb_lasti, entry.tb_lineno
             places.append((*where, tuple(found), values))

@@ -153,6 +153,11 @@ class Session:
     numpy_errors: Any = None  # those that the running call of NumPy's would report
     unrepeatable: Refusal | None = None
 
+    @property
+    def keeps_variables(self) -> bool:
+        """Dead ones too."""
+        return self.optimized_out is None
+
     def __post_init__(self) -> None:
         settings = _user_modes.AUTOCAST_CACHE, _user_modes.MULTITHREADING
         self.overridden = {setting: self.outer_modes[setting] for setting in settings}
