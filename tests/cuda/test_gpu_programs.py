@@ -2,7 +2,9 @@
 
 import math
 import random
+import signal
 import threading
+import time
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ from torch import nn
 import rushlight
 from helpers import attempt, interrupted, ramp, same_as_eager
 from rushlight._inspect._doctor import doctor
+from rushlight._trace._validation import Expected
 
 pytestmark = pytest.mark.gpu
 BACKENDS = pytest.mark.parametrize("backend", ["native", "eager"])
@@ -363,3 +366,31 @@ def test_adam(compile):
 
     for _ in range(4):
         yield step(gpu(4, 3)), model
+
+
+@pytest.mark.parametrize("writer", ["thread", "handler"])
+def test_undoing_a_rehearsal_takes_back_nobody_elses_write(monkeypatch, writer):
+    rows, compare = torch.zeros(4).cuda(), Expected.difference
+    is_rehearsing = threading.Event()
+    thread = threading.Thread(target=lambda: (is_rehearsing.wait(), rows[1:].fill_(7)))
+
+    def compare_slowly(*args):
+        difference = compare(*args)
+        is_rehearsing.set() if writer == "thread" else signal.raise_signal(signal.SIGUSR1)
+        end = time.monotonic() + 0.1
+        while time.monotonic() < end:
+            pass
+        return difference
+
+    monkeypatch.setattr(Expected, "difference", compare_slowly)
+    handler = signal.signal(signal.SIGUSR1, lambda *_: rows[1:].fill_(7))
+    thread.start()
+    try:
+        rushlight.compile(lambda: rows[:1].add_(1), fullgraph=True)()
+        if writer == "thread":
+            thread.join()
+        assert rows.tolist() == [1, 7, 7, 7]
+    finally:
+        is_rehearsing.set()
+        thread.join()
+        signal.signal(signal.SIGUSR1, handler)

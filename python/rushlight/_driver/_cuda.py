@@ -19,6 +19,7 @@ import torch
 
 from rushlight import _core
 from rushlight._errors import FallbackWarning
+from rushlight._record._signals import signals_deferred
 from rushlight._torch import _private
 from rushlight._trace import _devices
 from rushlight._weak import WeakTable
@@ -179,10 +180,11 @@ class Fusion:
             return outcome, expected.difference(*detail) if done else "it does not finish"
 
         state = [*expected.written, *expected.generators]
-        try:
-            outcome, difference = _core.rehearse(variant, *call, state, judge)
-        except (RuntimeError, MemoryError) as error:
-            outcome, difference = _core.Exit.DONE, f"checking it fails with {error!r}"
+        with signals_deferred(session.recording):
+            try:
+                outcome, difference = _core.rehearse(variant, *call, state, judge)
+            except (RuntimeError, MemoryError) as error:
+                outcome, difference = _core.Exit.DONE, f"checking it fails with {error!r}"
         if outcome == _core.Exit.UNGUARDED:
             # Recording may have set something up. If it goes on so, the plain program says what.
             self.unguarded += 1

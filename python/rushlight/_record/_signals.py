@@ -24,6 +24,7 @@ def signals_deferred(recording: _core.Recording) -> Iterator[None]:
             with ExitStack() as calls:  # which makes them all, even if one raises
                 for number in reversed(recording.signals):
                     calls.callback(handlers[number], number, sys._getframe())
+                recording.signals.clear()
 
         stack.callback(deliver)
         for number, handler in handlers.items():

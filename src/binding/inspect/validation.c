@@ -2,6 +2,7 @@
  * recording began in, compared with what that ended with, and undone. */
 #include "binding/inspect/validation.h"
 
+#include "binding/cpython/threads.h"
 #include "binding/run/devices.h"
 
 static bool save_state(PyObject **saved, PyObject *state) {
@@ -15,7 +16,7 @@ static bool save_state(PyObject **saved, PyObject *state) {
 
 /* rehearse(variant, values, keywords, served, state, judge): calls judge(outcome, detail), where a
  * finished run's detail is (values, generators), and then puts back the tensors and generators in
- * `state`. No Python state is written. */
+ * `state`. No Python state is written, and other threads wait. */
 static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     rush_variant *variant;
     PyObject *values, *state, *judge;
@@ -29,6 +30,8 @@ static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *arguments) {
     attempt.positional = variant->positional;
     PyObject *saved = NULL;
     PyObject *verdict = NULL;
+    const bool pauses = rush_has_other_threads() && !rush_threads_are_paused();
+    if (pauses) rush_pause_threads();
     if (save_state(&saved, state)) {
         PyObject *detail;
         rush_exit outcome = rush_variant_call(variant, &attempt, &detail);
@@ -37,6 +40,7 @@ static PyObject *validate(PyObject *Py_UNUSED(module), PyObject *arguments) {
         Py_XDECREF(detail);
     }
     rush_restore_saved(&saved);
+    if (pauses) rush_resume_threads();
     return verdict;
 }
 
