@@ -1,6 +1,8 @@
 """What a function may do to autograd itself and still be a program."""
 
+import functools
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -172,3 +174,37 @@ def test_a_checkpointed_function_is_native_and_saves_only_its_input():
     assert len(made) >= 12 and sum(reference() is not None for reference in made) <= 3
     result.backward()
     assert compiled._capture.checkpointed._capture.eager_calls == 0
+
+
+def in_new_thread(function, nodes):
+    """Each thread numbers autograd's nodes from zero. This one begins by making so many."""
+
+    def work():
+        for _ in range(nodes):
+            torch.ones(1, requires_grad=True).neg()
+        return function()
+
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+@pytest.mark.parametrize("nodes", [0, 3, 500])
+@same_as_eager(exact=False)
+def test_a_second_derivative_in_another_thread_than_the_forward(compile, nodes):
+    x = torch.linspace(-1, 1, 5).requires_grad_()
+    function = compile(lambda x: (x.sin() * x).tanh().sum())
+    y = in_new_thread(lambda: function(x), nodes)
+    (slope,) = in_new_thread(lambda: torch.autograd.grad(y, x, create_graph=True), 0)
+    yield slope, torch.autograd.grad(slope.sum(), x)
+
+
+@pytest.mark.parametrize("nodes", [0, 1, 500])
+@same_as_eager(exact=False, may_fall_back=True)
+def test_a_backward_inside_through_a_history_from_another_thread(compile, nodes):
+    weight = torch.linspace(-1, 1, 5).requires_grad_()
+    step = compile(lambda x: (x.sin() * x).sum().backward())
+    for _ in range(3):
+        x = in_new_thread(weight.exp, nodes)
+        in_new_thread(functools.partial(step, x), 0)
+        weight.data += 1
+        yield weight

@@ -178,3 +178,18 @@ def test_transforms_loops_and_calls_into_python(compile):
 
     for _ in range(2):
         yield descend(noise(4, 3)), log
+
+
+@pytest.mark.parametrize("ending", ["cuda", "cpu"])
+@pytest.mark.parametrize("dynamic", [False, True])
+@same_as_eager(exact=False)
+def test_higher_derivatives_whose_passes_run_on_the_gpus_thread(compile, dynamic, ending):
+    layers = nn.Sequential(nn.Linear(2, 6), nn.Tanh(), nn.Linear(6, 1)).double().cuda()
+    scale = torch.tensor(1.5, dtype=torch.float64, requires_grad=True)
+    field = compile(lambda x: (layers(x) * scale.exp()).to(ending), dynamic=dynamic)
+    for rows in (4, 5, 4):
+        value = field(x := noise(rows, 2).double().requires_grad_())
+        for _ in range(2):
+            (value,) = torch.autograd.grad(value.square().sum(), x, create_graph=True)
+        value.square().sum().backward()
+        yield value.detach(), layers, scale

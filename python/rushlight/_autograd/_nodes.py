@@ -144,6 +144,7 @@ def _link(
 ) -> None:
     """The new history leads into this template. Says what a run has in place of each edge."""
     session.gives_gradients = True
+    session.older_nodes.update(nodes_behind([root.node for root in template.roots]))
     results = [x for x in found if x is not None and x.grad_fn]
     bases = [base for x in results if (base := _private.base_of(x)) is not None]
     if any(x.grad_fn and session.is_older_node(x.grad_fn) for x in (*results, *bases)):

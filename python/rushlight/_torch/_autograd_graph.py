@@ -126,6 +126,7 @@ def _fenced(
     with contextlib.ExitStack() as changes:
         needed = set(nodes_behind(roots, ends.__contains__))
         for node in nodes_behind([*roots, *inner], beyond.__contains__):
+            _private.renumber(node, _private.sequence_number(node) or 1)  # which ends come after
             if node not in needed:
                 changes.enter_context(node.register_hook(_discard))
             elif any(child in ends for child, _ in node.next_functions):
@@ -156,7 +157,12 @@ def differentiate(
         if not pairs or not stops:
             return (None,) * len(stops)
         roots, gradients = zip(*pairs, strict=True)
-        return _private.run_backward(roots, gradients, True, create, tuple(stops), True, False)  # type: ignore[no-any-return]
+        # A GPU's thread would have another order of nodes, and no values for a template's holes.
+        one_thread = unrecorded(torch.autograd.set_multithreading_enabled, False)
+        try:
+            return _private.run_backward(roots, gradients, True, create, tuple(stops), True, False)  # type: ignore[no-any-return]
+        finally:
+            unrecorded(one_thread.__exit__, None, None, None)
 
     if all(is_leaf(stop.node) for stop in stops):
         return run(given)

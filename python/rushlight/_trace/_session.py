@@ -78,6 +78,7 @@ class Session:
     may_fall_back: bool = True
     watcher: Watcher | None = None
     first_sequence_number: int = 0
+    older_nodes: set[Any] = field(default_factory=set)  # those that new ones may lead to directly
     committer: Any = None
     shared_locals: Container[Any] = ()  # the code in which only Python may call `locals`
     optimized_out: Any = None  # what a frame shows for a dead variable, unless those are kept
@@ -183,8 +184,11 @@ class Session:
             self.recording.refuse("it needs gradients under anomaly detection")
 
     def is_older_node(self, node: Any) -> bool:
-        """For a node of autograd. A leaf's has the highest number there is."""
-        return _private.sequence_number(node) < self.first_sequence_number
+        """For a node of autograd, of which a leaf's never is. Each thread numbers its own, so
+        another's may have any number."""
+        numbers = range(self.first_sequence_number, _private.next_sequence_number())
+        is_new = _private.sequence_number(node) in numbers and node not in self.older_nodes
+        return not (is_new or isinstance(node, _private.AccumulateGrad))
 
     def nodes(self) -> list[Node]:
         """The symbols that something still holds, and that no join has made void."""

@@ -43,9 +43,15 @@ def stand_in(session: Session, tensor: torch.Tensor) -> torch.Tensor:
     return _private.outside_transforms(_make_standin, session, tensor)  # type: ignore[no-any-return]
 
 
+def _note_history(session: Session, tensor: torch.Tensor) -> None:
+    owners = tensor, _private.base_of(tensor)
+    session.older_nodes.update(x.grad_fn for x in owners if x is not None and x.grad_fn)
+
+
 def _make_standin(session: Session, tensor: torch.Tensor) -> torch.Tensor:
     recording = session.recording
     session.standins[id(tensor)] = tensor, tensor
+    recording.unrecorded(_note_history, session, tensor)
     if session.detached and tensor.requires_grad:
         standin = _private.TensorBase.detach(tensor)
         recording.unrecorded(standin.requires_grad_)
