@@ -32,6 +32,7 @@ run_backward: Any = torch.autograd.Variable._execution_engine.run_backward
 function_apply = getattr(torch.autograd.Function.apply, "__func__", None)
 engine_entry = torch.autograd.graph._engine_run_backward
 next_sequence_number: Callable[[], int] = _C._autograd._get_sequence_nr
+UNNUMBERED = 2**64 - 1  # that of a leaf's node, and of one that only raises
 check = torch._check
 enter_module = torch.nn.Module._wrapped_call_impl
 call_module = torch.nn.Module._call_impl

@@ -184,11 +184,10 @@ class Session:
             self.recording.refuse("it needs gradients under anomaly detection")
 
     def is_older_node(self, node: Any) -> bool:
-        """For a node of autograd, of which a leaf's never is. Each thread numbers its own, so
-        another's may have any number."""
-        numbers = range(self.first_sequence_number, _private.next_sequence_number())
-        is_new = _private.sequence_number(node) in numbers and node not in self.older_nodes
-        return not (is_new or isinstance(node, _private.AccumulateGrad))
+        """For a node of autograd. Each thread numbers its own, so another's may have any number."""
+        number = _private.sequence_number(node)
+        is_recent = self.first_sequence_number <= number < _private.next_sequence_number()
+        return node in self.older_nodes or not (is_recent or number == _private.UNNUMBERED)
 
     def nodes(self) -> list[Node]:
         """The symbols that something still holds, and that no join has made void."""
