@@ -4,7 +4,6 @@ By default a seeded slice runs, and with RUSH_LONG_TESTS=1 every operator and dt
 """
 
 import os
-import random
 
 import pytest
 import torch
@@ -14,11 +13,11 @@ from torch.utils._pytree import tree_map_only
 import rushlight
 from against_eager import assert_call_matches, close, copy_of, edge_pairs
 from opinfo_samples import (
-    UNSPECIFIED,
     as_function,
     close_or_as_accurate,
     draw_without_reseeding,
     is_in_scope,
+    operators_on,
     samples_of,
     with_gradients,
 )
@@ -37,16 +36,10 @@ def _kernels_always_serve(monkeypatch):
 
 
 def cases(count, dtypes, is_wanted=lambda op: True):
-    every = [
-        pytest.param(op, dtype, id=f"{op.formatted_name}-{str(dtype).removeprefix('torch.')}")
-        for op in database.op_db
-        for dtype in dtypes
-        if dtype in op.supported_dtypes("cuda")
-        and not op.name.startswith((*UNSPECIFIED, "as_strided", "masked.", "linalg."))
-        and is_wanted(op)
-    ]
-    chosen = every if LONG else random.Random(0).sample(every, count)
-    return pytest.mark.parametrize(("op", "dtype"), chosen)
+    def is_taken(op):
+        return not op.name.startswith(("as_strided", "masked.", "linalg.")) and is_wanted(op)
+
+    return operators_on("cuda", None if LONG else count, dtypes, is_taken)
 
 
 def check_together(function, samples):

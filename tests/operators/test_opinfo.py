@@ -7,22 +7,20 @@ code.
 
 import contextlib
 import os
-import random
 
 import pytest
 import torch
-from torch.testing._internal import common_methods_invocations as database
 
 import rushlight
 from against_eager import assert_call_matches, close, outcome_of
 from opinfo_samples import (
     LOWERED,
-    UNSPECIFIED,
     arguments_of,
     as_function,
     close_or_as_accurate,
     draw_without_reseeding,
     is_in_scope,
+    operators_on,
     samples_of,
     with_gradients,
 )
@@ -97,16 +95,7 @@ def run_samples(op, function, samples, backend=BACKEND):
 
 
 def cases(count, dtypes, is_wanted=lambda op: True):
-    every = [
-        pytest.param(op, dtype, id=f"{op.formatted_name}-{str(dtype).removeprefix('torch.')}")
-        for op in database.op_db
-        for dtype in dtypes
-        if dtype in op.supported_dtypes("cpu")
-        and not op.name.startswith(UNSPECIFIED)
-        and is_wanted(op)
-    ]
-    chosen = every if IS_LONG else random.Random(0).sample(every, count)
-    return pytest.mark.parametrize(("op", "dtype"), chosen)
+    return operators_on("cpu", None if IS_LONG else count, dtypes, is_wanted)
 
 
 @cases(400, DTYPES)

@@ -4,6 +4,7 @@ import itertools
 import random
 import warnings
 
+import pytest
 import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -117,3 +118,17 @@ def draw_without_reseeding(monkeypatch):
     monkeypatch.setattr(
         database, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs)
     )
+
+
+def operators_on(device, count, dtypes, is_wanted):
+    """Parametrizes a test by a seeded slice of so many operators and dtypes, or by all for None."""
+    every = [
+        pytest.param(op, dtype, id=f"{op.formatted_name}-{str(dtype).removeprefix('torch.')}")
+        for op in database.op_db
+        for dtype in dtypes
+        if dtype in op.supported_dtypes(device)
+        and not op.name.startswith(UNSPECIFIED)
+        and is_wanted(op)
+    ]
+    chosen = every if count is None else random.Random(0).sample(every, count)
+    return pytest.mark.parametrize(("op", "dtype"), chosen)
