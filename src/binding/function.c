@@ -187,6 +187,14 @@ static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
     return result;
 }
 
+static PyObject *finish_call(PyObject *result, rush_dead_variables *dead) {
+    const rush_dead_variables *outer = rush_dead_of_call;
+    rush_dead_of_call = dead;
+    while (is_commit(result)) Py_SETREF(result, go_on(result, dead));
+    rush_dead_of_call = outer;
+    return result;
+}
+
 static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
                       PyObject *keywords) {
     rush_function *function = (rush_function *)self;
@@ -200,7 +208,7 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, size_t flags,
     void *event = rush_profiler_enter(function->original);
     rush_dead_variables dead = {0};
     PyObject *result = enter(function, arguments, PyVectorcall_NARGS(flags), keywords, NULL, &dead);
-    while (is_commit(result)) Py_SETREF(result, go_on(result, &dead));
+    if (is_commit(result)) result = finish_call(result, &dead);
     if (dead.slots) rush_drop_dead_variables(&dead);
     rush_profiler_leave(event);
     return result;

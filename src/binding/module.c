@@ -150,9 +150,13 @@ static PyObject *blank_frame(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return (PyObject *)frame;
 }
 
-/* untrack(object): hides one that is in no cycle from the garbage collector. */
-static PyObject *untrack(PyObject *Py_UNUSED(module), PyObject *object) {
-    if (PyObject_IS_GC(object)) PyObject_GC_UnTrack(object);
+/* set_frame_slot(frame, slot, value) */
+static PyObject *set_frame_slot(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyFrameObject *frame;
+    int slot;
+    PyObject *value;
+    if (!PyArg_ParseTuple(arguments, "O!iO", &PyFrame_Type, &frame, &slot, &value)) return NULL;
+    rush_set_frame_slot(frame, slot, value);
     Py_RETURN_NONE;
 }
 
@@ -211,7 +215,7 @@ static PyMethodDef functions[] = {{"start", start, METH_O, NULL},
                                   {"call_handling", (PyCFunction)(void (*)(void))call_handling,
                                    METH_VARARGS | METH_KEYWORDS, NULL},
                                   {"blank_frame", blank_frame, METH_VARARGS, NULL},
-                                  {"untrack", untrack, METH_O, NULL},
+                                  {"set_frame_slot", set_frame_slot, METH_VARARGS, NULL},
                                   {"lowered_operators", lowered_operators, METH_NOARGS, NULL},
                                   {"toolchain", toolchain, METH_NOARGS, NULL},
                                   {0}};

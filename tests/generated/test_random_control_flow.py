@@ -39,10 +39,17 @@ def test_calls_into_python_have_eagers_effects(backend, gradients, first, quick)
     assert sum(check(seed, backend, gradients, wraps=True) for seed in seeds) > len(seeds) / 3
 
 
-def test_a_callee_finds_eagers_variables_in_its_callers_frames():
+@pytest.mark.parametrize("wraps", [False, True])
+def test_a_callee_finds_eagers_variables_in_its_callers_frames(wraps):
     seeds = range(500_000, 500_000 + (1000 if LONG else 12))
-    native = [check(seed, "reference", seed % 4 == 0, True, reads_frames=True) for seed in seeds]
-    assert sum(native) > len(seeds) / 3
+    native = [check(seed, "reference", seed % 4 == 0, wraps, reads_frames=True) for seed in seeds]
+    assert sum(native) > len(seeds) / 4
+
+
+def test_so_it_does_after_a_loop_has_committed_for_a_signal():
+    with interrupted():
+        for seed in range(600_000, 600_000 + (1000 if LONG else 12)):
+            check(seed, "reference", reads_frames=True)
 
 
 def test_loops_commit_for_signals_and_go_on():

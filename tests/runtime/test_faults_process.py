@@ -282,20 +282,20 @@ def test_freeing_a_function_runs_no_python_that_could_swallow_ctrl_c():
 
 def test_ctrl_c_in_python_code_that_a_guard_runs():
     def work():
-        def audit(event, args):
-            if event == "object.__getattr__" and args[0] is pause and interrupts:
-                raise interrupts.pop()
+        def interrupt(frame, event, _):
+            if event == "call" and frame.f_back is here:  # and so not from the driver
+                raise KeyboardInterrupt
 
-        def pause():
-            time.sleep(0.001)
+        class Settings:
+            pass
 
-        interrupts, wrapped = [], rushlight.wrap(pause)
-        compiled = rushlight.compile(lambda x: (wrapped(), x + 1), fullgraph=True)
-        compiled(torch.ones(2))
-        sys.addaudithook(audit)
-        interrupts.append(KeyboardInterrupt())
-        with pytest.raises(KeyboardInterrupt):
-            compiled(torch.ones(2))
+        here = sys._getframe()
+        compiled = rushlight.compile(lambda x: x + len(dir(Settings)), fullgraph=True)
+        compiled(x := torch.ones(2))
+        with pytest.raises(KeyboardInterrupt) as caught:
+            sys.setprofile(interrupt)
+            compiled(x)
+        assert "_names_in" in [entry.name for entry in caught.traceback]
 
     in_child(work)
 

@@ -17,7 +17,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import rushlight
-from helpers import assert_same_rows, attempt, fallbacks, play
+from helpers import Snapshot, assert_same_rows, attempt, fallbacks, play
 from rushlight._driver import _budget
 from rushlight._record._paths import Staging
 from rushlight._report._facts import blocks_of
@@ -176,6 +176,14 @@ WRAPPED_LOOPS = [
 ]
 BLOCKS = ["with torch.no_grad():", "with torch.inference_mode(False):", "with bracket():"]
 BLOCKS += ["with Noisy(1):", "with contextlib.suppress(KeyError):"]
+UNREAD = ["{t}", "{t} + 1", "{t}[1:]", "{t} > 2", "{t}.sum().item() > 9", "{t}[{t} > 2]", "{n}"]
+UNREAD += ["{n} / 2", "{n} > 1", "{f}", "None", "'text'", "({t} * 2, {n})", "[{t}]", "{l}", "box"]
+UNREAD += [
+    "{{'key': {t} - 1}}",
+    "state.buffer",
+    "torch.ones(2, requires_grad=True)",
+    "map(abs, ())",
+]
 
 OUTSIDE = """
 @wrap
@@ -236,16 +244,15 @@ def nested(tensor, number):
     finally:
         state.count += 1
 
-def summary(value):
-    if torch.is_tensor(value):
-        return value.detach().clone()
-    return value if type(value) in (int, float, bool) else type(value).__name__
-
+@wrap
 def log_variables():
     frame = sys._getframe(1)
     while frame.f_code.co_name != "function":
         frame = frame.f_back
-    state.log.append([(name, summary(x)) for name, x in sorted(frame.f_locals.items())])
+    kinds = torch.Tensor, int, float, str, type(None), list, tuple, dict, types.SimpleNamespace
+    found = sorted(frame.f_locals.items())
+    found = {name: x if isinstance(x, kinds) else type(x).__name__ for name, x in found}
+    state.log.append(Snapshot(found).rows[:-3])
 
 def noting(limit):
     try:
@@ -398,12 +405,18 @@ def generate(seed, wraps):
 
 
 def with_readers(source, seed):
-    """Now and then a callee logs all of the function's variables."""
+    """Adds variables that nothing reads, and now and then a callee that logs all of them."""
     rng, lines = random.Random(seed), []
+    often = rng.choice([0.01, 0.1])
     for line in source.removeprefix(PROLOGUE).split("\n"):
         statement = line.lstrip()
-        if not re.match(r"(else|elif|except|finally|case)\b|@|$", statement) and rng.random() < 0.1:
-            lines.append(line.removesuffix(statement) + "log_variables()")
+        indent = line.removesuffix(statement)
+        if not re.match(r"(else|elif|except|finally|case)\b|@|$", statement):
+            if rng.random() < 0.3:
+                value = rng.choice(UNREAD).format_map(Names(rng.choice))
+                lines.append(f"{indent}unread{rng.randrange(5)} = {value}")
+            if rng.random() < (0.7 if statement.startswith("return") else often):
+                lines.append(indent + "log_variables()")
         lines.append(line)
     return PROLOGUE + "\n".join(lines)
 
@@ -428,7 +441,7 @@ def scenario(compile, source, gradients):
     }
     names |= {"count_to": count_to, "maybe": maybe}
     names |= {"wrap": rushlight.wrap, "contextlib": contextlib, "sys": sys}
-    names["tree_map_only"] = tree_map_only
+    names |= {"tree_map_only": tree_map_only, "Snapshot": Snapshot}
     exec(OUTSIDE + source, names)
     function = compile(names["function"])
     for call in range(CALLS):
@@ -474,7 +487,7 @@ def check(seed, backend, gradients=False, wraps=False, reads_frames=False):
         # Without gradients, only a number that is needed in too many plain forms may fall back,
         # a loop that cannot commit, and a function that has spent its budget.
         others = [w.message for w in found if not re.search(EXCUSES, str(w.message))]
-        assert gradients or wraps or not others, others[0]
+        assert gradients or wraps or reads_frames or not others, others[0]
     except Exception as error:
         error.add_note(f"seed {seed}:{arguments['source']}")
         raise

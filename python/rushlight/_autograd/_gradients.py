@@ -101,6 +101,9 @@ def backward_inside(
     leaves = recording.unrecorded(_leaves_behind, session, roots)
     if {*map(id, leaves)} & {id(leaf) for leaf, _, _ in session.cut}:
         recording.ask_for_python("it runs a backward pass through a loop or many branches")
+    session.refuse_outer_hooks("it runs a backward pass under its caller's saved_tensors_hooks")
+    if _private.enforces_grad_layout:
+        recording.probe(None, _private.enforces_grad_layout)
     leaves = [session.originals.get(id(leaf), leaf) for leaf in leaves]
     older = [leaf for leaf in leaves if recording.is_older(leaf)]
     _guard_leaves(session, older, accumulates)
@@ -111,14 +114,6 @@ def backward_inside(
     finally:
         for handle in handles:
             recording.unrecorded(handle.remove)
-
-
-def guard_engine_settings(session: Session) -> None:
-    """For a function that has run a backward pass. The recording's own hooks must be gone."""
-    if session.recording.probe(None, *_private.saved_tensor_hooks):
-        session.recording.refuse("it runs a backward pass under its caller's saved_tensors_hooks")
-    if _private.enforces_grad_layout:
-        session.recording.probe(None, _private.enforces_grad_layout)
 
 
 def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:

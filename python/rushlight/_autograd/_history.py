@@ -41,6 +41,7 @@ from rushlight._trace._symbols import Node, is_symbol, present
 from rushlight._trace._tensors import real, strided_view
 
 _FIXED = (int, float, str, type(None), type(...), torch.dtype, torch.device)
+_MANY_GROUPS = 100
 
 
 class NeedsDetachedInputs(Exception):
@@ -123,7 +124,7 @@ def saves(node: Any) -> bool:
     return bool(_private.hides_saved_tensors(node) or _private.packed_by(node))
 
 
-def _is_broken(node: Any) -> bool:
+def is_broken(node: Any) -> bool:
     """Whether the function has freed or overwritten what the node needs, so that it would raise."""
     saved = _saved_by(node)
     return (
@@ -150,7 +151,7 @@ class Group(NamedTuple):
         stops = set(self.stops)
         pending, unseen = [node for node, _ in self.roots], set(self.nodes)
         while pending:
-            if (node := pending.pop()) in unseen and not _is_broken(node):
+            if (node := pending.pop()) in unseen and not is_broken(node):
                 if not stops.isdisjoint(edges := edges_from(node)):
                     return False
                 pending += [child for child, _ in edges]
@@ -385,16 +386,26 @@ class _Attacher:
                 self.values[edge] = Deferred(_as_view, (self.values[edge],))
         return attached
 
+    def _vet_cost(self, groups: list[Group]) -> None:
+        """Each has a backward of its own to record, which the budget would notice too late."""
+        are_small = sum(len(group.nodes) for group in groups) < len(groups) * NODE_HANDOVERS
+        if len(groups) > _MANY_GROUPS and are_small and self.session.may_fall_back:
+            self.session.recording.refuse(
+                f"it hands on {len(self.tensors)} tensors with gradients, in its results or its "
+                "variables; make and stack such a list in a function of its own"
+            )
+
     def attach_all(self) -> list[Deferred]:
         session, groups = self.session, self._groups()
         spent = [group.is_spent() for group in groups]
         # A whole training step may set up hooks, which no template can hold.
         if session.hooked and all(
-            any(map(_is_broken, nodes_behind([node], self._is_end))) for node, _ in self.tensors
+            any(map(is_broken, nodes_behind([node], self._is_end))) for node, _ in self.tensors
         ):
             spent = [True] * len(groups)
         templates = None
         if not all(spent):
+            self._vet_cost([group for group, dead in zip(groups, spent, strict=True) if not dead])
             self._need_detached_inputs()
             templates = Templates(session, list(self.tensors.values()))
         pairs = zip(groups, spent, strict=True)
@@ -412,8 +423,8 @@ def keep_from_outer_hooks(session: Session) -> None:
 
     `checkpoint` pairs those of two calls by their order, and only one of the calls may be native.
     """
-    if session.may_fall_back and session.recording.probe(None, *_private.saved_tensor_hooks):
-        session.recording.refuse(
+    if session.may_fall_back:
+        session.refuse_outer_hooks(
             "it saves other tensors than eager under saved_tensors_hooks, such as checkpoint's; "
             "fullgraph=True allows that"
         )
@@ -437,7 +448,7 @@ def _as_leaf(session: Session, tensor: torch.Tensor) -> Any:
     return session.substitutes.setdefault(id(tensor), rebuilt)
 
 
-def _gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
+def gradient_of(tensor: torch.Tensor) -> torch.Tensor | None:
     return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
 
 
@@ -472,7 +483,7 @@ def give_history(
     """
     recording, substitutes = session.recording, session.substitutes
     new = [tensor for tensor in outputs if id(tensor) not in session.originals]
-    gradients = [(t, g) for t in new if (g := _gradient_of(t)) is not None]
+    gradients = [(t, g) for t in new if (g := gradient_of(t)) is not None]
     tensors = {id(t): t for t in (*outputs, *(g for _, g in gradients))}
     results = []
     for tensor in tensors.values():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -38,6 +38,8 @@ from rushlight._trace._tensors import real
 _MOST_COPIED, _MOST_COPIED_AGAIN = 1 << 16, 1 << 11
 
 CUSTOM, GROUPED = "a custom function", "several groups of results"
+
+CUTTING_LAST_TURNS = 4  # the site of the guess that what those leave behind may be cut too
 
 _stage_numbers = itertools.count()
 
@@ -183,12 +185,14 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
     recording.log_stage(log, number, behind, words, call, list(saved))
 
 
-def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.Tensor] | list[int]:
-    """Gives each tensor's replacement by id, or its place in the last cut if none has moved on."""
+def end_stage(
+    session: Session, tensors: list[torch.Tensor]
+) -> dict[int, torch.Tensor] | tuple[str]:
+    """Gives each tensor's replacement by id, or their places in the last cut if none has moved on."""
     places = {id(t): k for k, (_, t, node) in enumerate(session.cut) if t.grad_fn is node}
     if all(id(tensor) in places for tensor in tensors):
         session.saved = []
-        return [places[id(tensor)] for tensor in tensors]
+        return (repr([places[id(tensor)] for tensor in tensors]),)
     results = list({id(tensor): tensor for tensor in tensors}.values())
     with _private.modes_set_aside():
         session.recording.unrecorded(_log, session, results)
@@ -202,17 +206,23 @@ def end_stage(session: Session, tensors: list[torch.Tensor]) -> dict[int, torch.
     return {id(result): alias for result, (_, alias, _) in zip(results, session.cut, strict=True)}
 
 
-def _about_to_be_spent(session: Session, results: list[torch.Tensor]) -> set[int]:
-    """By id: those behind the roots of a backward pass that Python is to run next, and to free."""
+def _freed_roots(session: Session) -> Sequence[torch.Tensor]:
+    """Those of a backward pass that Python is to run next, and to free."""
     if not session.next_call or session.next_call[0] is not _private.engine_entry:
-        return set()
+        return ()
     roots, _, keeps_graph, _, inputs = session.next_call[1][:5]
     older = all(torch.is_tensor(x) and session.recording.is_older(x) for x in inputs)
-    if keeps_graph or not older or not all(map(torch.is_tensor, roots)):
+    return roots if older and not keeps_graph and all(map(torch.is_tensor, roots)) else ()
+
+
+def _about_to_be_spent(session: Session, results: list[torch.Tensor]) -> set[int]:
+    """By id: those behind such roots, and those of dead variables that lead into the stages."""
+    if not (roots := _freed_roots(session)):
         return set()
     children = [child for x in roots if x.grad_fn for child, _ in edges_from(x.grad_fn)]
     behind = set(nodes_behind(children))
-    return {id(x) for x in results if x.grad_fn in behind} - {*map(id, roots)}
+    dead = {id(x) for x in results if id(x) not in session.live_results and _groups(session, [x])}
+    return ({id(x) for x in results if x.grad_fn in behind} | dead) - {*map(id, roots)}
 
 
 def _groups(session: Session, results: list[torch.Tensor]) -> list[list[int]]:
@@ -226,6 +236,18 @@ def _groups(session: Session, results: list[torch.Tensor]) -> list[list[int]]:
     return [sorted(p for p in users if users[p] == own) for own in sorted({*users.values()})]
 
 
+def _refuse_cut(session: Session, reason: str) -> NoReturn:
+    """At a commit point the cause may be what a loop's last turn has left in its variables."""
+    recording = session.recording
+    if (
+        session.next_call
+        and session.copies_saved
+        and not recording.is_forbidden(CUTTING_LAST_TURNS)
+    ):
+        recording.blame(CUTTING_LAST_TURNS)
+    recording.refuse(reason)
+
+
 def _vet_results(session: Session, results: list[torch.Tensor], places: list[int]) -> None:
     """A cut leaves no structure among its tensors, or to the inputs whose memory they share."""
     carried = {_history.storage_of(session.cut[place][1]) for place in places}
@@ -234,7 +256,7 @@ def _vet_results(session: Session, results: list[torch.Tensor], places: list[int
     if shared and not (
         is_alone and shared.isdisjoint(map(_history.storage_of, session.recording.inputs()))
     ):
-        session.recording.refuse("it hands on a loop's state with gradients, and more besides")
+        _refuse_cut(session, "it hands on a loop's state with gradients, and more besides")
 
 
 def attach_later(
@@ -263,10 +285,12 @@ def attach_later(
     for group in groups:
         blanks = [_history.blank_like((session.cut[place][2], 0)) for place in group]
         ends.append((tuple(group), tuple(blanks)))
+    if _freed_roots(session):  # the pass comes before any write
+        outputs = [x for x in outputs if id(x) in session.live_results]
     # The caller may write to these, which a backward pass has to notice.
     watched = tuple((x, tuple(_places_of(session, x))) for x in outputs if recording.is_saved(x))
     if groups and session.copies_saved and not all(places for _, places in watched):
-        recording.refuse("it hands on a tensor without gradients that a loop has saved")
+        _refuse_cut(session, "it hands on a tensor without gradients that a loop has saved")
     attached = Deferred(_reverse.attach_log, (log, recording.hold(walk), watched, tuple(ends)))
     for number, place in enumerate(itertools.chain.from_iterable(groups)):
         leaf = session.cut[place][0]

@@ -29,12 +29,12 @@ def variables_of(frame: types.FrameType) -> dict[str, Any]:
 def local_variables() -> dict[str, Any]:
     session, frame = current(), sys._getframe(1)
     code = frame.f_code
-    if "locals" not in code.co_names:  # then joins and snapshots have not kept all its variables
+    if "locals" not in code.co_names:  # then it may have dead variables
         session.refuse_unless_it_raises("it calls locals() by another name", whole_call=True)
     if sys.version_info >= (3, 13):
         return variables_of(frame)
     # Before that a frame has one dict, which each call of locals() brings up to date.
-    if session.committer.leaves_locals_to_python(code):
+    if session.committer.leaves_locals_to_python(frame):
         session.recording.ask_for_python("Python may hold the dict that locals() gives")
     found = frame.f_locals
     found.update(variables_of(frame))

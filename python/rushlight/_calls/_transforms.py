@@ -52,7 +52,8 @@ def _forbid_hooks(message: str, *_: Any) -> None:
     session = current()
     if session.pushed_hooks:
         session.recording.refuse("it begins a function transform under saved_tensors_hooks")
-    session.ran_backward = True  # for the guard against its caller's hooks
+    session.refuse_outer_hooks("it begins a function transform under saved_tensors_hooks")
+    session.ran_backward = True  # the transform may
     session.hooks_forbidden = message
 
 

@@ -15,7 +15,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _core
-from rushlight._calls._frame_readers import may_read_frames
 from rushlight._capture import Options
 from rushlight._core import Exit, Status
 from rushlight._driver import _budget, _logs, _optimize, _segments, _switches, _toolchain
@@ -28,7 +27,6 @@ from rushlight._driver._watches import Watch
 from rushlight._errors import CaptureError, FallbackWarning, Refusal, VerificationError
 from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
-from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._paths import Paths, Staging, limits
 from rushlight._record._recording import Call, run_as_python
 from rushlight._record._sites import Site
@@ -128,8 +126,6 @@ class Capture(_core.Capture):
         self.parked: list[_core.Variant] | None = None  # so that the next call comes here
         self.hints = Hints()
         self.tensor_code: set[types.CodeType] = set()  # that calls into Python must not hide
-        # What frames show for a dead variable, or None if programs keep those.
-        self.optimized_out: OptimizedOut | None = OptimizedOut(self)
         self.shared_locals: set[types.CodeType] = set()  # in which only Python calls `locals`
         self.weights = _optimize.Weights()
         self.paths = Paths()
@@ -224,24 +220,9 @@ class Capture(_core.Capture):
         capture._first = self.first
         self.first.apart[code] = _core.Function(operator.call, capture, capture.served_variants())
 
-    def keep_dead_variables(self) -> None:
-        """From now on, since a call into Python may read them."""
-        with _session.recording_lock:
-            if self.first.optimized_out is not None:
-                self.first.optimized_out = None
-                self._drop_all_programs()
-
     def share_locals(self, code: types.CodeType) -> None:
         self.first.shared_locals.add(code)
         self._drop_all_programs()
-
-    def look_for_frame_readers(self, call: Call) -> None:
-        if self.first.optimized_out is None:
-            return
-        values = call.values[1:] if self.point else call.values
-        frames = self.point.first_values() if self.point else ()
-        if may_read_frames(values, [(each.code, values[first]) for each, first in frames]):
-            self.keep_dead_variables()
 
     def checkpointed_part(self) -> _core.Function:
         first = self.first
@@ -253,7 +234,7 @@ class Capture(_core.Capture):
         session.recording.apart, session.recording.heavy_calls = self.first.apart, []
         session.recording.avoids_python = self.hints.avoids_python
         session.recording.is_dear = self.budget.dearest > _budget.DEAR_RECORDING
-        session.optimized_out = self.first.optimized_out
+        session.point = self.point
         session.shared_locals = self.first.shared_locals
         return Committer(session, self, self.hints.python_sites, self.first.tensor_code)
 

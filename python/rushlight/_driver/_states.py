@@ -136,7 +136,7 @@ class Driver:
         capture.fusion.prepare(session, variant, goal.gpu)
         on_cpu = not _core.home_of(variant)  # on a GPU each path is checked by how its call ends
         staging = capture.paths.staging if on_cpu else Staging.NEVER
-        joiner = Joiner(session, capture.paths, staging, bool(goal.variant))
+        joiner = Joiner(session, capture.paths, variant, staging, bool(goal.variant))
         forbidden = capture.paths.forbidden_now() | capture.paths.rolled
         recording.allow_joins(joiner, forbidden, goal.may_stop and on_cpu, joiner.stages)
         tiers = capture.first.tiers
@@ -210,8 +210,6 @@ class Driver:
         if overdraft := self._overdraft(goal.variant):
             return overdraft
         capture.paths.check_room(capture.variants)
-        if not goal.variant:
-            capture.look_for_frame_readers(self.call)
         if goal.variant and (goal.variant.running or goal.variant not in capture.variants):
             goal = _Goal(may_stop=True)
         self.goal = goal

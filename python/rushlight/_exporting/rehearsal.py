@@ -136,6 +136,7 @@ class _ExportCapture(Capture):
         self.snapshot, self.tensor_code = snapshot, _AllCode()
         self.hints.avoids_python, self.tiers.tier = True, Tier.ALL
         self.paths.change_staging(Staging.NEVER)  # whose log needs Python
+        self.paths.has_python = False
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))

@@ -9,7 +9,6 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rushlight._calls._frame_readers import words_in
 from rushlight._core import Role, Test
 from rushlight._trace._frames import variable_names
 
@@ -18,7 +17,6 @@ _ENDS = (*_RAISES, "RETURN_VALUE", "RETURN_CONST")
 _GOES = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _JUMPS = frozenset(dis.hasjrel)
 _BEFORE_A_JUMP = ("TO_BOOL", "UNARY_NOT", "COPY", "COMPARE_OP", "EXTENDED_ARG")
-_SEE_ALL_VARIABLES = frozenset("locals vars dir eval exec f_locals breakpoint".split())
 _SUSPENDS = ("YIELD_VALUE", "RETURN_GENERATOR")
 
 
@@ -64,8 +62,9 @@ class Flow:
         self.depths = {place: stack.depth for place, stack in self.stacks.items()}
         self.shared = shared
         self.deleted_slots = {x.arg or 0 for x in self.instructions if x.opname == "DELETE_FAST"}
+        self._cycles = [(x.argval, x.offset) for x in self.instructions if "BACKWARD" in x.opname]
         self._tests: dict[int, Test] = {}
-        seen = shared if _SEE_ALL_VARIABLES.isdisjoint(code.co_names) else set(self.names)
+        seen = set(self.names) if "locals" in code.co_names else shared
         alive = self._find_live_locals()
         distinct = {names: names | seen for names in alive}
         self.alive = [distinct[names] for names in alive]
@@ -112,6 +111,13 @@ class Flow:
         alive = self.alive[self._at(offset)]
         return {slot for slot, name in enumerate(self.names) if name in alive}
 
+    def dead_variables(self, offset: int) -> list[tuple[int, str]]:
+        alive = self.alive[self._at(offset)]
+        return [each for each in enumerate(self.names) if each[1] not in alive]
+
+    def is_in_loop(self, offset: int) -> bool:
+        return any(start <= offset <= end for start, end in self._cycles)
+
     def is_shared(self, slot: int) -> bool:
         return self.names[slot] in self.shared
 
@@ -151,14 +157,7 @@ class Flow:
                 pending.append((successor, _Stack(depth + effect, tuple(kept))))
         return stacks
 
-    def _named_in_text(self, place: int) -> set[str]:
-        """The locals that a callee may look up, as for `df.query("a > @limit")`."""
-        instruction = self.instructions[place]
-        words = words_in([instruction.argval] if instruction.opname == "LOAD_CONST" else ())
-        return words.intersection(self.names) if words and not self._only_raises(place) else set()
-
     def _find_live_locals(self) -> list[frozenset[str]]:
-        named = [*map(self._named_in_text, range(len(self.instructions)))]
         alive: list[frozenset[str]] = [frozenset()] * len(self.instructions)
         changed = True
         while changed:
@@ -167,7 +166,6 @@ class Flow:
                 names = {name for after, _ in self._successors(place) for name in alive[after]}
                 for name, stores in reversed(list(_accesses(self.instructions[place]))):
                     (names.discard if stores else names.add)(name)
-                names |= named[place]
                 if entry := self.handlers.get(place):
                     names |= alive[self._place(entry.target)]
                 changed |= names != alive[place]
@@ -182,15 +180,13 @@ class Flow:
         after = self.depths.get(place + (role == Role.CALLING or name in _SUSPENDS))
         return None if after is None else after - 1
 
-    def state(
-        self, offset: int, role: Role, with_dead: bool = False
-    ) -> tuple[int, range, list[tuple[int, str]]] | None:
+    def state(self, offset: int, role: Role) -> tuple[int, range, list[tuple[int, str]]] | None:
         """The instruction, the slots of its stack, and the locals that it may still read."""
         place = self._at(offset)
         depth = self._depth(place, role)
         if depth is None:
             return None
-        kept = [x for x in enumerate(self.names) if with_dead or x[1] in self.alive[place]]
+        kept = [x for x in enumerate(self.names) if x[1] in self.alive[place]]
         return place, range(len(self.names), len(self.names) + depth), kept
 
     def _only_raises(self, place: int) -> bool:

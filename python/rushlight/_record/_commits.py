@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn, Protocol
 
 from rushlight import _core, _numpy
-from rushlight._calls._frame_readers import may_read_frames, words_in
+from rushlight._autograd._history import NeedsDetachedInputs
 from rushlight._calls._objects import full_name
 from rushlight._core import Role
 from rushlight._record import _dead_variables, _endings
@@ -26,7 +25,6 @@ from rushlight._trace._opaque_values import Opaque
 from rushlight._trace._session import Session
 from rushlight._trace._symbols import is_symbol
 
-_CODE_OF = operator.attrgetter("__code__")
 _PythonCall = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
@@ -45,11 +43,8 @@ class Segments(Protocol):
     def compile_apart(self, code: types.CodeType) -> None:
         """From now on each call of it is a commit point, and runs programs of its own."""
 
-    def keep_dead_variables(self) -> None:
-        """From the next recording on."""
-
     def share_locals(self, code: types.CodeType) -> None:
-        """Likewise leaves that code's calls of `locals` to Python."""
+        """From now on leaves that code's calls of `locals` to Python."""
 
     def checkpointed_part(self) -> _core.Function:
         """Calls its first argument with the others."""
@@ -57,6 +52,9 @@ class Segments(Protocol):
 
 def _nothing() -> None:
     """A call in which handlers run, and other threads."""
+
+
+_INTERRUPTION: tuple[Step, int, _PythonCall, None] = Step.INTERRUPT, 0, (_nothing, (), {}), None
 
 
 def _varies(value: Any) -> bool:
@@ -110,8 +108,13 @@ class Committer:
         for site in self.makers.get(cls, {}).values():
             self.ask_for(site)
 
-    def leaves_locals_to_python(self, code: types.CodeType) -> bool:
-        return self.session.keeps_variables or original_of(code) in self.session.shared_locals
+    def leaves_locals_to_python(self, frame: types.FrameType) -> bool:
+        session, code = self.session, original_of(frame.f_code)
+        if code in session.shared_locals:
+            return True
+        if session.recording.unrecorded(_dead_variables.has_shown_locals, session, frame):
+            self.leave_locals_to_python(code)
+        return False
 
     def leave_locals_to_python(self, code: types.CodeType) -> NoReturn:
         self.segments.share_locals(original_of(code))
@@ -137,14 +140,12 @@ class Committer:
         frames = session.recording.frames()[0][::-1]
         states, handled = [], [sys.exception()]
         function, args, kwargs = call
-        given = *(args if type(args) is tuple else ()), *kwargs.values()
         shown: list[types.FrameType] = []
         dead: list[tuple[types.CodeType, dict[int, Any]]] = []
         for frame in frames:
             running = step and frame is frames[0]
             role = Role.RUNNING if running else Role.CALLING
-            named = words_in(given if session.recording.site and not shown else ())
-            position, values, unread = read_frame(session, frame, role, handled, named)
+            position, values, unread = read_frame(session, frame, role, handled)
             if step and running:
                 position, values = going_on(position, step, pops), values[: len(values) - pops]
             elif position.step is Step.REPEAT:
@@ -170,27 +171,19 @@ class Committer:
                 break
             kept_whole |= session.met_by_recipe
         self._check_locals(frames)
+        if session.cut:
+            live = function, args, kwargs, describer.values
+            session.live_results = {*map(id, session.recording.outputs(live, session.substitutes))}
         point = Point(tuple(forms), name, has_own_caller)
         segment = self.segments.segment_at(point, [frame.f_globals for frame in shown])
         symbols = [place for place, value in enumerate(describer.values) if _varies(value)]
         segment._capture.expect_to_vary([*symbols, *describer.counters, len(describer.values)])
         return segment, function, args, kwargs or None, dead_variables, *describer.values
 
-    def _look_for_frame_readers(self, call: _PythonCall) -> None:
-        recording, function = self.session.recording, call[0]
-        function = function.__func__ if type(function) is types.MethodType else function
-        if may_read_frames(call, callee=function):
-            self.segments.keep_dead_variables()
-            self._record_again("it calls code that reads its variables")
-        if type(function) is types.FunctionType and recording.is_older(function):
-            recording.probe(function, _CODE_OF)  # so that another callback is searched too
-
     def _commit(
         self, step: Step | None, pops: int, call: _PythonCall, name: str | None
     ) -> NoReturn:
         session, recording = self.session, self.session.recording
-        if not session.keeps_variables:
-            recording.unrecorded(self._look_for_frame_readers, call)
         if not recording.refusal:
             try:
                 result = recording.unrecorded(self._snapshot, step, pops, call, name)
@@ -242,14 +235,25 @@ class Committer:
         code, offset = frames[-1].f_code, frames[-1].f_lasti
         cleans_up = any(handler.has_offset for handler in flow_of(code).running_handlers(offset))
         if offset >= prologue_length(code) and not cleans_up:  # or else a little later
-            self._commit(Step.INTERRUPT, 0, (_nothing, (), {}), None)
+            self._commit(*_INTERRUPTION)
+
+    def instead_of_join(self, site: int) -> NoReturn:
+        """Where there can be no commit point, it blames the site."""
+        try:
+            self.session.recording.unrecorded(self._snapshot, *_INTERRUPTION)
+        except NoSnapshot:
+            self.session.recording.blame(site)
+        self._commit(*_INTERRUPTION)
 
     def at_loop(self) -> _endings.Ending:
         """For a run that has to leave the loop here. The recording goes on."""
         try:
-            result = self._snapshot(Step.INTERRUPT, 0, (_nothing, (), {}), None)
+            result = self._snapshot(*_INTERRUPTION)
             return _endings.ending_in_loop(self.session, result)
         except NoSnapshot as obstacle:
             self.session.recording.refuse(str(obstacle))
+        except NeedsDetachedInputs as need:
+            self.error = need
+            self.session.recording.refuse("its dead variables need gradients")
         finally:
             self.new_site = None

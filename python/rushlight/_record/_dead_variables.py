@@ -5,18 +5,24 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import traceback
 import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from rushlight import _core
-from rushlight._record._optimized_out import OptimizedOut
+from rushlight._calls._introspection import variables_of
+from rushlight._record._choices import Choice
 from rushlight._record._resume_code import Position, origin_of, original_of
 from rushlight._trace._frames import variable_names
+from rushlight._trace._session import Session
+
+DROPPING = 2  # the site of the guess that no snapshot follows a join
 
 
-class Dropped(tuple[Any, ...]):
-    """Where no value is kept. It is a constant to recipes, so no run makes it again."""
+def need_dead_variables(session: Session) -> None:
+    if session.has_dropped_variables:
+        session.recording.blame(DROPPING)
 
 
 def first_places(codes: Iterable[types.CodeType]) -> list[int]:
@@ -28,14 +34,59 @@ def first_places(codes: Iterable[types.CodeType]) -> list[int]:
 
 def for_commit(frames: Sequence[tuple[types.CodeType, dict[int, Any]]]) -> tuple[Any, ...]:
     """From each caller's code and its dead variables by slot, the outermost first."""
-    places, shared, found = first_places(code for code, _ in frames), 0, []
+    places, shared = first_places(code for code, _ in frames), 0
+    found: list[Any] = []
     for depth, (code, dead) in enumerate(frames):
         # A resumed generator may be another than at the last commit point.
         if (origin := origin_of(code)) and not origin.is_generator:
             shared = places[depth + 1]
-        found += [part for slot, value in dead.items() for part in (places[depth] + slot, value)]
-    has_values = any(type(value) is not OptimizedOut for value in found[1::2])
-    return (tuple if has_values else Dropped)((shared, *found))
+        for slot, value in dead.items():
+            place = places[depth] + slot
+            found += (~place, value.parts()) if type(value) is Choice else (place, value)
+    return shared, *found
+
+
+def _first_place(session: Session, frame: types.FrameType) -> int | None:
+    """For a frame that the segment has resumed."""
+    origin = origin_of(frame.f_code)
+    if not (origin and session.point):
+        return None
+    callers = session.point.callers[::-1]
+    places = zip(callers, first_places(each.code for each in callers), strict=False)
+    fitting = [place for position, place in places if position == origin]
+    # A recursion has the same position at several depths.
+    outer = sum(each.f_code is frame.f_code for each, _ in traceback.walk_stack(frame)) - 1
+    return fitting[min(outer, len(fitting) - 1)] if fitting else None
+
+
+def _has_locals(place: int) -> bool:
+    return place in _core.dead_variables()
+
+
+def has_shown_locals(session: Session, frame: types.FrameType) -> bool:
+    """Whether a call into Python has had the frame's `f_locals`."""
+    if (first := _first_place(session, frame)) is None:
+        return False
+    place = first + len(variable_names(original_of(frame.f_code)))
+    return bool(session.recording.probe(None, _has_locals, place))
+
+
+def for_traceback(session: Session, frame: types.FrameType) -> tuple[Any, ...]:
+    """The arguments with which a run calls `all_variables`."""
+    need_dead_variables(session)
+    first, names = _first_place(session, frame), variable_names(original_of(frame.f_code))
+    found = variables_of(frame)
+    choices = {name: x.parts() for name, x in found.items() if type(x) is Choice}
+    return names, first, {name: x for name, x in found.items() if name not in choices}, choices
+
+
+def all_variables(
+    names: Sequence[str], first: int | None, known: dict[str, Any], choices: dict[str, Any]
+) -> dict[str, Any]:
+    kept = {} if first is None else _core.dead_variables()
+    found = {name: kept[place] for place, name in enumerate(names, first or 0) if place in kept}
+    found |= known | {name: parts[parts[0]] for name, parts in choices.items() if parts[0]}
+    return {name: found[name] for name in names if name in found}
 
 
 def with_locals(

@@ -88,8 +88,8 @@ def _tokens(session: Session) -> tuple[Any, ...]:
 
 def guard_surroundings(session: Session) -> None:
     """For the settings that matter only to some functions. The recording's hooks must be gone."""
-    if session.ran_backward:
-        _gradients.guard_engine_settings(session)
+    if session.needs_no_outer_hooks:
+        session.recording.probe(None, *_private.saved_tensor_hooks)
     for kind in sorted(
         session.autocast_kinds | ({"cpu"} if torch.is_autocast_enabled("cpu") else set())
     ):
@@ -101,8 +101,7 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
     with _private.view_replay(), OperatorMode(session):
         for tensor in outputs:
             tensor.grad_fn  # noqa: B018
-    if session.has_dropped_history:
-        _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
+    _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
     attacher = (
         functools.partial(_stages.attach_later, outputs) if session.cut else _history.attach_later
     )
@@ -112,7 +111,6 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
 def end(session: Session, result: Any) -> None:
     recording, last = session.recording, _last_calls(session)
     with _as_on_entry(session):
-        guard_surroundings(session)
         if session.unrepeatable:
             session.committer.ask_for(session.unrepeatable.site)
             raise session.unrepeatable
@@ -124,6 +122,7 @@ def end(session: Session, result: Any) -> None:
         else:
             outputs = recording.outputs((result, _tokens(session)), session.substitutes)
             first += _give_history(session, outputs)
+        guard_surroundings(session)
         recording.end(Ending(result, session.substitutes, (*first, *_tokens(session)), last))
 
 
@@ -143,9 +142,13 @@ def end_at_return(session: Session, result: Any) -> None:
 
 
 def ending_in_loop(session: Session, result: Any) -> Ending:
-    """At a join only remnants have a history, and nothing is unrepeatable."""
-    substitutes = dict(session.substitutes)
-    _spent.substitute(session, substitutes)
-    for tensor in session.recording.outputs((result, _tokens(session)), substitutes):
-        _history.substitute_without_history(session, tensor, substitutes)
-    return Ending(result, substitutes, _tokens(session), _last_calls(session))
+    """At a join nothing is unrepeatable. The recording goes on, so it keeps no trace of this."""
+    before = session.substitutes, session.histories, session.keep, session.recording.handovers
+    session.substitutes, session.keep = (substitutes := dict(session.substitutes)), []
+    try:
+        outputs = session.recording.outputs((result, _tokens(session)), substitutes)
+        _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
+        first = _history.give_history(session, outputs, _history.attach_later)
+    finally:
+        session.substitutes, session.histories, session.keep, session.recording.handovers = before
+    return Ending(result, substitutes, (*first, *_tokens(session)), _last_calls(session))

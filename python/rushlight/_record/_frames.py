@@ -7,7 +7,6 @@ import gc
 import inspect
 import types
 import weakref
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +14,7 @@ import torch
 from rushlight import _core
 from rushlight._core import Role
 from rushlight._record._bytecode import flow_of
+from rushlight._record._dead_variables import need_dead_variables
 from rushlight._record._resume_code import Position, Step, origin_of, original_of, prologue_length
 from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
@@ -55,42 +55,39 @@ class FrameState(NamedTuple):
     dead: dict[int, Any]  # its other variables, by slot
 
 
+def passed_slots(code: types.CodeType) -> set[int]:
+    """Those that the next segment gets even if they are dead. What is only kept beside it would
+    not follow a generator, nor end at `del`."""
+    origin, flow = origin_of(code), flow_of(original_of(code))
+    if is_own(code.co_filename):
+        slots = set[int]()
+    elif code.co_flags & inspect.CO_GENERATOR:
+        slots = set(range(len(flow.names)))
+    else:
+        slots = flow.deleted_slots
+    # Those that have been found mortal before.
+    return slots | (set(origin.variables) - flow.alive_slots(origin.offset) if origin else set())
+
+
 def _read_variables(
-    session: Session, frame: types.FrameType, alive: set[int], named: Container[str]
+    session: Session, frame: types.FrameType, alive: set[int]
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Those that the next segment gets, and those that are only kept."""
-    origin, code = origin_of(frame.f_code), original_of(frame.f_code)
-    flow, keeps_dead = flow_of(code), session.keeps_variables
-    slots = range(len(flow.names))
-    if origin:  # it has been found mortal before
-        alive |= set(origin.variables) - flow.alive_slots(origin.offset)
-    if (
-        keeps_dead
-    ):  # what is only kept would not follow a generator or a traceback, nor end at `del`
-        may_catch = any(each.f_code.co_exceptiontable for each in session.recording.frames()[0])
-        may_outlive = may_catch or code.co_flags & inspect.CO_GENERATOR
-        alive.update(slots if may_outlive else flow.deleted_slots)
-    passed, dead = {}, {}
-    for slot in slots:
-        if (value := _core.frame_slot(frame, slot, _EMPTY)) is _EMPTY:
-            continue
-        if slot in alive or is_mortal(session, value):
-            passed[slot] = value
-        else:
-            dead[slot] = value if keeps_dead or flow.names[slot] in named else session.optimized_out
+    need_dead_variables(session)
+    alive |= passed_slots(frame.f_code)
+    passed: dict[int, Any] = {}
+    dead: dict[int, Any] = {}
+    for slot in range(len(flow_of(original_of(frame.f_code)).names)):
+        if (value := _core.frame_slot(frame, slot, _EMPTY)) is not _EMPTY:
+            (passed if slot in alive or is_mortal(session, value) else dead)[slot] = value
     return passed, dead
 
 
 def read_frame(
-    session: Session,
-    frame: types.FrameType,
-    role: Role,
-    handled: list[Any],
-    named: Container[str] = (),
+    session: Session, frame: types.FrameType, role: Role, handled: list[Any]
 ) -> FrameState:
     """A calling frame goes on with its callee's result, and any other with its present instruction.
-    `handled` holds the exception that is being handled in the frame, and gets its caller's.
-    Dead variables keep their values if they are `named`."""
+    `handled` holds the exception that is being handled in the frame, and gets its caller's."""
     code, flow = frame.f_code, flow_of(frame.f_code)
     origin, shift = origin_of(code), prologue_length(code)
     state = flow.state(frame.f_lasti, role)
@@ -99,7 +96,7 @@ def read_frame(
     if not state or in_generator or any(handler.has_offset for handler in handlers):
         raise NoSnapshot(f"{code.co_qualname} is cleaning up after an exception")
     _, stack, alive = state
-    variables, dead = _read_variables(session, frame, {slot for slot, _ in alive}, named)
+    variables, dead = _read_variables(session, frame, {slot for slot, _ in alive})
     entries = [_core.frame_slot(frame, slot, _EMPTY) for slot in stack]
     for handler in reversed(handlers):
         entries[handler.entry], handled[0] = handled[0], entries[handler.entry]

@@ -14,10 +14,17 @@ from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tags, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
+from rushlight._record._choices import UNBOUND, Choice, choice_for
+from rushlight._record._dead_variables import DROPPING, need_dead_variables
+from rushlight._record._frames import is_mortal, passed_slots
 from rushlight._record._paths import COUNTLESS_FORKS, FORKS_BEFORE_STAGING, Paths, Staging
+from rushlight._record._resume_code import original_of
 from rushlight._torch import _private, _user_modes
+from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor, real
+
+_USUAL_TWINS = 4
 
 
 class Joiner:
@@ -29,7 +36,14 @@ class Joiner:
     rows_of = staticmethod(_counters.rows_of)
     unwind, extend = staticmethod(_tapes.unwind), staticmethod(_tapes.extend)
 
-    def __init__(self, session: Session, paths: Paths, staging: Staging, extends: bool) -> None:
+    def __init__(
+        self,
+        session: Session,
+        paths: Paths,
+        variant: _core.Variant,
+        staging: Staging,
+        extends: bool,
+    ) -> None:
         """One that `extends` a variant is for a call that has left the known paths."""
         self.session, self.apart, self.staging, self.extends = (
             session,
@@ -38,6 +52,8 @@ class Joiner:
             extends,
         )
         self.stages = staging in (Staging.BRANCHES, Staging.LOOPS)
+        self.choices, self.keeps_dead, self.has_python = paths.choices, False, paths.has_python
+        self.lanes = paths.choices.table_for(variant)
         self.nodes, self.tagged_names = session.nodes, paths.tagged_names
         # A cycle would keep the session, and its program, until the garbage collector comes.
         stage = types.MethodType(Joiner._stage_if_it_helps, weakref.proxy(self))
@@ -50,7 +66,48 @@ class Joiner:
         flow = flow_of(code)
         if flow.running_handlers(offset):
             return None
-        return flow.state(offset, role, self.session.keeps_variables)
+        return flow.state(offset, role)
+
+    def expects_python(self) -> bool:
+        """Whether a commit point is likely to follow a join."""
+        session = self.session
+        is_known = session.point and not session.point.is_interruption
+        return bool(is_known or session.committer.sites or session.recording.is_forbidden(DROPPING))
+
+    def prepare_dead_variables(self, in_loop: bool) -> None:
+        """For a join. In a loop, a run may stop at any time, unless it is in stages. Elsewhere
+        they are dropped, on the guess that no commit point follows."""
+        session, recording = self.session, self.session.recording
+        frames = [each for each in recording.frames()[0] if not is_own(each.f_code.co_filename)]
+        in_loop = in_loop or any(flow_of(x.f_code).is_in_loop(x.f_lasti) for x in frames)
+        self.keeps_dead = self.has_python and (
+            (in_loop and not self.stages) or self.expects_python()
+        )
+        if not self.keeps_dead:
+            session.has_dropped_variables = True
+            return
+        need_dead_variables(session)
+        for frame in frames:
+            code, passed = original_of(frame.f_code), passed_slots(frame.f_code)
+            for slot, _ in self.dead_variables(frame.f_code, frame.f_lasti):
+                value = _core.frame_slot(frame, slot, UNBOUND)
+                if slot in passed or type(value) is Choice or is_mortal(session, value):
+                    continue
+                kind = self.choices.note(recording, ((code, slot), frame.f_lasti), value)
+                if kind is bool or (code, slot) in self.lanes:
+                    choice = choice_for(self.lanes.get((code, slot), ()), kind, value)
+                    _core.set_frame_slot(frame, slot, choice)
+
+    def dead_variables(self, code: types.CodeType, offset: int) -> list[tuple[int, str]]:
+        is_seen = self.keeps_dead and not is_own(code.co_filename)
+        count = len(flow_of(original_of(code)).names)
+        return [x for x in flow_of(code).dead_variables(offset) if x[0] < count] if is_seen else []
+
+    def note_twins(self, count: int, branches: int) -> None:
+        """Of a join, which differ from it only in dead variables. Each needs all the paths below
+        it, and to start again costs least before any has been planned."""
+        if count >= _USUAL_TWINS or (branches and not self.extends):
+            self.choices.consider(self.session.recording, self.lanes)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
         if self.session.recording.forks >= COUNTLESS_FORKS and self.session.is_too_dear():
@@ -61,9 +118,20 @@ class Joiner:
             flow_of(code).test(offset),
             self.session.cut or self.session.last_saved(),
         )
+        if kind == _core.Test.LOOP and self.joins_inside_turns():
+            return _core.Test.ERROR
         if kind == _core.Test.BRANCH and self.staging is Staging.LOOPS and has_history:
             return _core.Test.ERROR  # which is no place to join, so that a turn stays one stage
         return kind
+
+    def joins_inside_turns(self) -> bool:
+        """Rather than before a loop's test."""
+        return self.stages and self.session.recording.is_forbidden(_stages.CUTTING_LAST_TURNS)
+
+    def ends_loop(self, counter: _counters.RangeIterator) -> bool:
+        return self.joins_inside_turns() and bool(
+            (counter.stop - counter.position) * counter.step <= 0
+        )
 
     def heads_for(self, code: types.CodeType, offset: int) -> bool:
         return flow_of(code).decode(offset).opname == "FOR_ITER"
@@ -96,11 +164,11 @@ class Joiner:
         self.met_history = self.session.recording.instructions
         return self.stages or (self.session.ran_backward and not self.session.hooked)
 
-    def cut(self, tensors: list[torch.Tensor], site: int) -> dict[int, torch.Tensor] | list[int]:
+    def cut(self, tensors: list[torch.Tensor], live: int, site: int) -> Any:
         if not self.stages:
             if self._could_stage() and self.session.recording.unrecorded(self.roller.is_heavy):
                 site = Staging.LOOPS  # if a backward pass turns out to need the history
-            return _tape_readers.or_blame(site, _spent.cut, self.session, tensors, site)  # type: ignore[no-any-return]
+            return _tape_readers.or_blame(site, _spent.cut, self.session, tensors, live, site)
         try:
             return _stages.end_stage(self.session, tensors)
         except Exception as error:
@@ -120,7 +188,7 @@ class Joiner:
             return "it has assigned to a tensor's .data"
         if self.stages and session.hooked:
             return "it has set up hooks"
-        if not self.stages and any(reference() for reference in session.saved):
+        if not (self.stages or self.keeps_dead) and any(each() for each in session.saved):
             return "it has saved tensors for a backward pass"
         for older, standin in session.standins.values():
             if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):
@@ -133,8 +201,7 @@ class Joiner:
             session.pushed_hooks,
         )
         modes = _core.modes(), *session.modes().values(), _user_modes.autocast_depth()
-        leaves = [each.leaves for each in session.remnants]
-        return repr((modes, flags)), *leaves, *session.tokens.values(), *session.cache_hits.values()
+        return repr((modes, flags)), *session.tokens.values(), *session.cache_hits.values()
 
     def noted_state(self, value: Any) -> str | None:
         """For an object of C's whose state is known from how it was made."""

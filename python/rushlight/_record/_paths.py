@@ -10,6 +10,7 @@ import types
 
 from rushlight import _core
 from rushlight._errors import Refusal
+from rushlight._record._choices import Choices
 from rushlight._torch import _private
 from rushlight._trace._session import Session
 
@@ -62,6 +63,8 @@ class Paths:
         self.rolled: set[int] = first.rolled if first else set()  # loops that a guess unrolled
         self.forbidden: dict[tuple[bool, bool], set[int]] = collections.defaultdict(set)
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
+        self.choices = Choices()
+        self.has_python = True  # beside its programs, which could look at their variables
         self.staging = Staging.NOT_YET
         self.walk: _core.Function | None = None  # the backward through its stages
         self.stage_traits: set[str] = set()

@@ -18,9 +18,8 @@ from typing import Any
 
 from rushlight import _core, _numpy
 from rushlight._calls._addresses import Address
-from rushlight._calls._introspection import variables_of
 from rushlight._core import Role
-from rushlight._record import _counters
+from rushlight._record import _counters, _dead_variables
 from rushlight._record._frames import NoSnapshot, read_frame
 from rushlight._record._resume_code import Position, resume_function
 from rushlight._record._tables import TableIterator
@@ -165,7 +164,9 @@ class _TheError:
 
 
 def _extend_traceback(error: BaseException, places: Any) -> None:
-    for code, namespace, offset, line, names, values in reversed(places):
+    for code, namespace, offset, line, parts in reversed(places):
+        found = _dead_variables.all_variables(*parts)
+        names, values = tuple(found), found.values()
         # A frame that never ran has no cells.
         others = [name for name in code.co_varnames if name not in names]
         flat = code.replace(
@@ -184,10 +185,10 @@ def _places_of(error: BaseException, known: types.TracebackType | None) -> tuple
     while entry and entry is not known:
         frame = entry.tb_frame
         if not is_own(frame.f_code.co_filename):
-            found = variables_of(frame) if current().keeps_variables else {}
-            values = tuple(_TheError if value is error else value for value in found.values())
+            names, first, found, choices = _dead_variables.for_traceback(current(), frame)
+            found = {name: _TheError if x is error else x for name, x in found.items()}
             where = frame.f_code, frame.f_globals, entry.tb_lasti, entry.tb_lineno
-            places.append((*where, tuple(found), values))
+            places.append((*where, (names, first, found, choices)))
         entry = entry.tb_next
     return tuple(places)
 

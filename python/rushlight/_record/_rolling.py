@@ -135,6 +135,15 @@ class Roller:
         per_turn = done / loop.done if loop.done else _FEWEST_OPERATORS
         return loop.varies or per_turn * repeats >= _MOST_NESTED_OPERATORS
 
+    def can_unroll(self) -> bool:
+        """At a loop's header: whether all its turns would take less than a second to record."""
+        around = self._around()
+        loop = self.loops.get(_head_of(self.recording.frames()[0][-1]))
+        if not loop or loop not in around or loop.varies or not loop.done:
+            return False
+        per_turn = (self.recording.operators - loop.operators) / loop.done
+        return per_turn * math.prod(each.turns or 1 for each in around) < _MOST_LIGHT_OPERATORS
+
     def _review_other(self, loop: _Loop, frame: types.FrameType, iterator: Any) -> list[int]:
         """For a loop that does not only count."""
         ends = [x for x in _counters.innermost(iterator) if _counters.turns_left(x) is None]

@@ -27,8 +27,6 @@ from rushlight._errors import Abort
 from rushlight._numpy import _startup as _numpy_startup
 from rushlight._numpy._values import TORCH_DTYPES
 from rushlight._operators._schemas import describe_call
-from rushlight._record._dead_variables import Dropped
-from rushlight._record._optimized_out import OptimizedOut
 from rushlight._record._rebuilding import rebuilder_of
 from rushlight._record._resume_code import Position
 from rushlight._record._snapshots import Resumer
@@ -57,7 +55,6 @@ _CONSTANT_TYPES = (
     *(types.GenericAlias, types.UnionType, operator.itemgetter, operator.attrgetter),
     *(torch.dtype, torch.layout, torch.memory_format, torch.finfo, torch.iinfo, torch.qscheme),
     *(*_private.OPERATOR_TYPES, _private.FunctionTable, _core.Segment, Position, Resumer),
-    *(Dropped, OptimizedOut),
     *(np.ufunc, type(np.sum), type(np.random.Generator.random)),
 )
 _NUMPY_NUMBERS = [

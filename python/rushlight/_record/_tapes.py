@@ -28,16 +28,18 @@ class Tape(Counter):
     of the `stores`.
 
     A row of `links` has a digit for each leaf. One that is not 0 says that the leaf is the very
-    tensor which comes so many leaves later, as after a sampler's rejection.
+    tensor which comes so many leaves later, as after a sampler's rejection. The highest says that
+    it is the same leaf of the item before the tape, which is the input that a sampler starts from.
     """
 
-    __slots__ = ("dense", "exact", "following", "form", "links", "stores")
+    __slots__ = ("dense", "exact", "following", "first", "form", "links", "stores")
 
     def __init__(self, site: int, position: Any, form: Form, stores: list[torch.Tensor]) -> None:
         self.site, self.position, self.form, self.stores = site, position, form, stores
         self.exact = True  # nothing else shares an item's memory, so copies can stand for them
         self.dense = True  # each tensor had the strides of its copy
         self.links: torch.Tensor | None = None
+        self.first: list[Any] = []  # the older leaves of the item before
         self.following: list[Any] = []  # the leaves of the next item, if there are links
 
     def rows(self, store: torch.Tensor) -> torch.Tensor:
@@ -89,13 +91,15 @@ def _start(recording: _core.Recording, items: list[Any], site: int) -> bool:
             alike.append(parts)
     except Irregular:
         pass
-    if alike and any(map(recording.is_older, alike[-1].leaves)):
+    first = [x if recording.is_older(x) else None for x in alike[-1].leaves] if alike else []
+    if any(leaf is not None for leaf in first):
         alike.pop()
     if not alike or not alike[0].leaves:
         return False
     capacity = fresh(len(alike))
     stores = [row.new_empty((capacity, *row.shape)) for row in map(_as_row, alike[0].leaves)]
-    items.insert(len(items) - len(alike), Tape(site, 0, alike[0].form, stores))
+    items.insert(len(items) - len(alike), tape := Tape(site, 0, alike[0].form, stores))
+    tape.first = first
     return True
 
 
@@ -118,6 +122,7 @@ def _link(recording: _core.Recording, tape: Tape, parts: Parts, following: list[
         tape.dense &= leaf.is_contiguous() is True
         later = [step for step, other in enumerate(leaves[place:]) if other is leaf and step]
         holders = sum(other is leaf for other in (*parts.leaves, *tape.following))
+        later = [2 * len(parts.leaves)] if leaf is tape.first[place] else later
         if later and (place + 1) * bits <= _LINK_BITS:
             link |= later[0] << place * bits
             recording.seal(leaf, tape.site, True)
@@ -125,6 +130,14 @@ def _link(recording: _core.Recording, tape: Tape, parts: Parts, following: list[
             tape.exact = False
             recording.seal(leaf, tape.site, False)
     return link
+
+
+def _is_held(recording: _core.Recording, tape: Tape, parts: Parts, last: Parts) -> bool:
+    """Whether more than the list holds the last item but one, as `previous = x` does."""
+    own = *parts.leaves, *tape.following
+    tensors = [x for x in parts.leaves if isinstance(x, torch.Tensor)]
+    unlinked = [x for x in tensors if not any(x is other for other in (*last.leaves, *tape.first))]
+    return not all(recording.is_alone(x, sum(x is other for other in own)) for x in unlinked)
 
 
 def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
@@ -138,12 +151,16 @@ def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
     waiting = [Parts(recording, item) for item in items[place + 1 :]]
     if not all(_fits(parts, tape.form, tape.stores, 1) for parts in waiting[:-1]):
         raise Irregular
+    if tape.exact and _is_held(recording, tape, *waiting[-2:]):
+        waiting.pop()  # by the next turn it may be alone
+    if len(waiting) == 1:
+        return is_new
     # The last item may have been changed since a link was made to it.
     pairs = itertools.zip_longest(tape.following, waiting[0].leaves)
     tape.exact &= all(then is None or then is now for then, now in pairs)
     for parts, following in itertools.pairwise(waiting):
         tape.append(parts.leaves, _link(recording, tape, parts, following.leaves))
-    del items[place + 1 : -1]
+    del items[place + 1 : place + len(waiting)]
     if tape.links is not None:
         tape.following = [x if isinstance(x, torch.Tensor) else None for x in waiting[-1].leaves]
     # Or else a turn that repeats an item would end in another state than one that does not.
@@ -164,7 +181,8 @@ def _items_of(tape: Tape) -> list[Any]:
         links = tape.rows(tape.links).tolist()
         for place in reversed(range(len(links) * width)):
             row, column = divmod(place, width)
-            leaves[place] = leaves[place + (links[row] >> column * bits) % (1 << bits)]
+            step = (links[row] >> column * bits) % (1 << bits)
+            leaves[place] = tape.first[column] if step == 2 * width else leaves[place + step]
         columns = [leaves[column : len(links) * width : width] for column in range(width)]
     return put_together(tape.form, tape.position, iter(columns))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import functools
 import inspect
+import operator
 import os
 import sys
 import types
@@ -387,6 +388,21 @@ def packed_by(node: Any) -> list[Any] | None:
     except RuntimeError:
         return None
     return packed
+
+
+@functools.cache
+def _constant_names(cls: type) -> list[str]:
+    return [x for x in dir(cls) if x.startswith("_saved_") and not hasattr(cls, "_raw" + x)]
+
+
+def saved_constants(node: Any) -> list[Any]:
+    """What it keeps of its forward's arguments, apart from tensors."""
+    return [getattr(node, name) for name in _constant_names(type(node))]  # type: ignore[arg-type]
+
+
+def has_saved_tensor_hooks() -> bool:
+    function, ignores_tracing = saved_tensor_hooks
+    return bool(function(ignores_tracing))
 
 
 def hides_saved_tensors(node: Any) -> bool:

@@ -40,14 +40,6 @@ class ModeGuard(NamedTuple):
     modes: Modes  # that it will restore
 
 
-class Remnant(NamedTuple):
-    """What a join has put in the place of a tensor whose graph had been freed."""
-
-    tensor: torch.Tensor
-    node: Any
-    leaves: tuple[torch.Tensor, ...]  # the older tensors that it leads to
-
-
 class Split(NamedTuple):
     whole: torch.Tensor
     dim: int
@@ -81,13 +73,16 @@ class Session:
     older_nodes: set[Any] = field(default_factory=set)  # those that new ones may lead to directly
     committer: Any = None
     shared_locals: Container[Any] = ()  # the code in which only Python may call `locals`
-    optimized_out: Any = None  # what a frame shows for a dead variable, unless those are kept
+    point: Any = None  # the commit point at which its segment starts
+    has_dropped_variables: bool = False  # at a join, on the guess that nobody will see them
     hooks: ExitStack = field(default_factory=ExitStack)  # the recording's, in PyTorch
     outer_modes: Modes = field(default_factory=_user_modes.current_modes)
     outer_inference: bool = field(default_factory=torch.is_inference_mode_enabled)
     outer_autocast_depth: int = field(default_factory=_user_modes.autocast_depth)
     # What the function sees of the modes that the recording has turned off for itself.
     overridden: Modes = field(init=False)
+    has_outer_hooks: bool = field(default_factory=_private.has_saved_tensor_hooks)
+    needs_no_outer_hooks: bool = False
     outer_exception: BaseException | None = field(default_factory=sys.exception)
 
     # By id: an older tensor with what operators get in its place, and the other way round.
@@ -133,11 +128,12 @@ class Session:
     stage_traits: set[str] = field(default_factory=set)  # of all its function's recordings
     # At the last end of a stage: (a leaf, the tensor that stands on it, that one's grad_fn).
     cut: list[tuple[torch.Tensor, torch.Tensor, Any]] = field(default_factory=list)
-    remnants: list[Remnant] = field(default_factory=list)
+    ends_behind: dict[Any, tuple[Any, ...]] = field(default_factory=dict)  # by node: its leaves
     has_dropped_history: bool = False
     histories: int = 0  # how many new tensors it hands on through which gradients can flow
     ran_backward: bool = False
     next_call: Any = None  # of Python's, at a commit point: a function, its arguments and keywords
+    live_results: Container[int] = ()  # by id: those that not only dead variables hold there
     hooked: bool = False
     hook_site: Any = None
     pushed_hooks: int = 0  # for saved tensors
@@ -153,11 +149,6 @@ class Session:
     array_views: MutableMapping[int, Any] = field(default_factory=weakref.WeakValueDictionary)
     numpy_errors: Any = None  # those that the running call of NumPy's would report
     unrepeatable: Refusal | None = None
-
-    @property
-    def keeps_variables(self) -> bool:
-        """Dead ones too."""
-        return self.optimized_out is None
 
     def __post_init__(self) -> None:
         settings = _user_modes.AUTOCAST_CACHE, _user_modes.MULTITHREADING
@@ -178,6 +169,12 @@ class Session:
         """A hook on a new tensor cannot be handed on, but Python can set it afterwards."""
         self.hooked = True
         self.hook_site = self.hook_site or self.recording.unrecorded(self.committer.choose)
+
+    def refuse_outer_hooks(self, reason: str) -> None:
+        """For saved tensors. The guard has to wait until the recording's own are gone."""
+        if self.has_outer_hooks:
+            self.recording.refuse(reason)
+        self.needs_no_outer_hooks = True
 
     def refuse_anomaly_mode(self) -> None:
         if torch.is_anomaly_enabled():

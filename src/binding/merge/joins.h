@@ -61,8 +61,9 @@ typedef struct rush_joining {
     uint64_t *sites;           /* by parameter of the last join: the guess behind it, or 0 */
     int parameter_count;
 
-    rush_table lists; /* that have been appended to since the first join or rolled loop */
-    int64_t period;   /* ends with a jump, and where a loop begins that is rolled */
+    rush_table lists;   /* that have been appended to since the first join or rolled loop */
+    bool has_real_list; /* one that grows has been blamed as a list buffer */
+    int64_t period;     /* ends with a jump, and where a loop begins that is rolled */
     const rush_state_key *winding;
     rush_table copies; /* by object: the site of the list buffer that it has been read from */
     RUSH_LIST(rush_seal) seals;

@@ -104,6 +104,8 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
     if (++tally->turns < RUSH_MOST_PLAIN_TURNS && plain) return 0;
     /* A commit point may well come again before the next turn. */
     if (tally->turns == 1 && recording->resumes && !joining->last) return 0;
+    PyObject *ends = rush_keep(recording, ask_about(recording, "ends_loop", counter));
+    if (ends != Py_False) return ends ? 0 : -1;
     bool joins = rush_can_join(recording) && !rush_is_forbidden(recording, site);
     int outcome = joins ? rush_merge(recording, frame, true, &tally->joins) : 1;
     if (outcome < 0) return -1;
@@ -144,7 +146,13 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
         (turns >= RUSH_FEWEST_ROLLED_TURNS && !(turns & (turns - 1)) &&
          recording->counts.operators - tally->first_operator >= RUSH_OPERATORS_PER_RECORDING);
     bool rolled = joining->last && joining->last->site == site;
-    if ((!rolled && !is_long) || !rush_can_join(recording) || rush_is_forbidden(recording, site))
+    PyObject *at_once =
+        joining->stages
+            ? rush_keep(recording, PyObject_CallMethod(joining->joiner, "joins_inside_turns", NULL))
+            : Py_False;
+    if (!at_once) return -1;
+    if ((!rolled && !is_long && at_once != Py_True) || !rush_can_join(recording) ||
+        rush_is_forbidden(recording, site))
         return 0;
     PyObject *heads_for =
         rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi",

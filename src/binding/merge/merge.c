@@ -12,6 +12,7 @@ typedef struct {
     bool in_loop; /* the join would be a loop's header */
     uint64_t hash;
     const rush_join *alike;    /* the latest join with these words that does not cover the state */
+    int twins;                 /* the joins that would cover the state but for its dead variables */
     int mismatch;              /* the number that the last join did not cover */
     const rush_expr **renamed; /* by held number; NULL if it can only be a parameter */
 } merge;
@@ -122,7 +123,7 @@ static int explain_another_copy(const merge *work) {
     int with_same_frames = 0;
     const rush_join *latest = NULL;
     RUSH_EACH (join, work->recording->variant->joins) {
-        if ((*join)->position != work->state_key.position) continue;
+        if ((*join)->position != work->state_key.position || (*join)->has_twin) continue;
         copies++;
         with_same_frames += has_same_frames(&work->state_key, *join);
         latest = *join;
@@ -144,7 +145,8 @@ static int vet_recursion(const merge *work) {
     if (!work->recording->joining->may_stop || work->recording->avoids_python) return 0;
     const uint64_t site = rush_site_of(frames[0]);
     int copies = 0;
-    RUSH_EACH (join, work->recording->variant->joins) copies += (*join)->site == site;
+    RUSH_EACH (join, work->recording->variant->joins)
+        copies += (*join)->site == site && !(*join)->has_twin;
     for (int k = 0; copies >= RUSH_USUAL_JOIN_COPIES && k < state_key->frames.count; k++) {
         PyObject *function = rush_frame_function(frames[k]);
         /* A comprehension or a decorator may lie between. */
@@ -159,6 +161,55 @@ static int vet_recursion(const merge *work) {
             }
     }
     return 0;
+}
+
+/* After a commit point, dead variables and the items of lists are no part of the state. Returns 0
+ * where there can be none. */
+static int commit_instead(rush_recording *recording, PyFrameObject *frame) {
+    const uint64_t site = rush_hash(rush_site_of(frame), 1);
+    if (recording->joining->stages || rush_is_forbidden(recording, site)) return 0;
+    Py_XDECREF(PyObject_CallMethod(recording->committer, "instead_of_join", "K", site));
+    return -1;
+}
+
+static bool covers_live_numbers(const merge *work, const rush_join *join) {
+    for (int k = 0; k < work->state_key.live_numbers; k++)
+        if (!covers_number(work, join, k)) return false;
+    return true;
+}
+
+static int vet_twins(merge *work) {
+    rush_recording *recording = work->recording;
+    RUSH_EACH (join, recording->variant->joins) {
+        work->twins +=
+            (*join)->live_hash == work->state_key.live_hash && covers_live_numbers(work, *join);
+    }
+    if (!work->twins) return 0;
+    if (!rush_keep(recording,
+                   PyObject_CallMethod(recording->joining->joiner, "note_twins", "iL", work->twins,
+                                       (long long)recording->joining->branches)))
+        return -1;
+    if (work->twins < RUSH_MOST_TWINS) return 0;
+    return commit_instead(recording, work->state_key.frames.items[0])
+               ? -1
+               : rush_obstruct(&work->state_key, "its dead variables differ from path to path");
+}
+
+/* A list that grows keeps a loop from closing, unless Python takes its items now and then. */
+static int vet_growth(const merge *work) {
+    const rush_joining *joining = work->recording->joining;
+    if (!joining->has_real_list || !work->in_loop) return 0;
+    int copies = 0;
+    RUSH_EACH (join, work->recording->variant->joins)
+        copies += (*join)->position == work->state_key.position;
+    if (copies < (joining->branches ? RUSH_BRANCHING_TURNS_PER_COMMIT : RUSH_TURNS_PER_COMMIT))
+        return 0;
+    PyObject *unrolls =
+        joining->branches
+            ? Py_False
+            : rush_keep(work->recording, PyObject_CallMethod(joining->roller, "can_unroll", NULL));
+    if (unrolls != Py_False) return unrolls ? 0 : -1;
+    return commit_instead(work->recording, work->state_key.frames.items[0]);
 }
 
 static void add_parameters(merge *work, const rush_expr *const *numbers) {
@@ -189,7 +240,7 @@ static rush_join *make_join(merge *work, const rush_expr **numbers) {
     rush_state_key *state_key = &work->state_key;
     rush_variant *variant = work->recording->variant;
     if (PyList_SetSlice(variant->named, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, state_key->named) ||
-        explain_another_copy(work))
+        (!work->twins && explain_another_copy(work)))
         return NULL;
     rush_block *block = rush_trace_new_join(work->recording->trace, &state_key->passage);
     rush_join *join = block->host_data = RUSH_NEW(&block->arena, rush_join, 1);
@@ -206,6 +257,8 @@ static rush_join *make_join(merge *work, const rush_expr **numbers) {
                         .number_count = state_key->numbers.count,
                         .parts = COPY_LIST(&block->arena, state_key->parts),
                         .part_count = state_key->parts.count,
+                        .live_hash = state_key->live_hash,
+                        .has_twin = work->twins,
                         .owes_writes = state_key->has_writes};
     RUSH_PUSH(&variant->guards.arena, variant->joins, join);
     return join;
@@ -332,13 +385,15 @@ static int jump(merge *work, int *made) {
         work->renamed[k] =
             rush_passage_rename(recording->trace, passage, state_key->numbers.items[k].expr);
     rush_join *join = find_join(work);
-    if (!join && (rush_watch_sizes(state_key) || vet_recursion(work))) return -1;
+    if (!join &&
+        (rush_watch_sizes(state_key) || vet_recursion(work) || vet_twins(work) || vet_growth(work)))
+        return -1;
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
     if (!numbers) return -1;
     rush_callee *stretch = rush_note_written_inputs(recording, NULL);
     if (rush_check_seals(recording)) return -1;
     add_parameters(work, numbers);
-    *made += !join;
+    *made += !join && !work->twins;
     if (!join && !(join = make_join(work, numbers))) return -1;
     rush_trace_jump(recording->trace, passage, join->block, stretch);
     rush_joining *joining = recording->joining;
@@ -363,14 +418,34 @@ static int settle_lists_and_history(rush_state_key *state_key) {
     return outcome ? outcome : (stages ? rush_end_stage : rush_wind_lists)(state_key);
 }
 
+static int prepare_dead_variables(rush_recording *recording, bool in_loop) {
+    recording->paused--; /* it may make tensors */
+    PyObject *done =
+        PyObject_CallMethod(recording->joining->joiner, "prepare_dead_variables", "i", in_loop);
+    recording->paused++;
+    Py_XDECREF(done);
+    return done ? 0 : -1;
+}
+
+/* Returns 1 if that has changed the state. */
+static int take_settled_key(rush_state_key *state_key, rush_recording *recording,
+                            PyFrameObject *frame) {
+    if (rush_take_state_key(state_key, recording, frame)) return -1;
+    const int live_objects = state_key->object_count;
+    const int outcome =
+        rush_key_add_dead_variables(state_key) ? -1 : settle_lists_and_history(state_key);
+    if (outcome < 0 && state_key->obstacle && !PyErr_Occurred() &&
+        state_key->object_count > live_objects)
+        commit_instead(recording, frame);
+    return outcome;
+}
+
 int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made) {
     rush_locate(recording);
-    if (rush_tag_attributes(recording)) return -1;
+    if (rush_tag_attributes(recording) || prepare_dead_variables(recording, in_loop)) return -1;
     for (;;) {
         merge work = {.recording = recording, .in_loop = in_loop};
-        int outcome = rush_take_state_key(&work.state_key, recording, frame)
-                          ? -1
-                          : settle_lists_and_history(&work.state_key);
+        int outcome = take_settled_key(&work.state_key, recording, frame);
         if (!outcome) outcome = jump(&work, made) ? -1 : rush_grow_list_buffers(&work.state_key);
         bool obstructed = outcome < 0 && work.state_key.obstacle && !PyErr_Occurred() &&
                           !keep_apart(&work, Py_NewRef(work.state_key.obstacle));

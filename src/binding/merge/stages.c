@@ -133,15 +133,17 @@ static bool can_be_cut(const rush_state_key *state_key, const rush_held_tensor *
 static int replace_histories(rush_state_key *state_key, PyObject *replacements) {
     rush_recording *recording = state_key->recording;
     RUSH_EACH (held, state_key->histories) {
+        PyObject *replacement = rush_numbered_item(replacements, (intptr_t)held->tensor);
+        if (!replacement) continue;
+        if (!rush_can_replace(&held->holder))
+            return rush_blame(recording, rush_site_of(state_key->frames.items[0]));
         /* A write to one alias would no longer reach the history of the others. */
         const rush_buffer *buffer = rush_tensor_of(recording, held->tensor)->buffer;
         if (recording->joining->stages && buffer->input < 0 &&
             rush_count_holders(state_key, buffer) > count_references(state_key, held->tensor))
             rush_seal_buffer(recording, buffer, recording->joining->stage_site,
                              RUSH_SEALED_FOR_GOOD);
-        if (rush_replace_held(state_key, &held->holder,
-                              rush_numbered_item(replacements, (intptr_t)held->tensor)))
-            return -1;
+        if (rush_replace_held(state_key, &held->holder, replacement)) return -1;
     }
     return 0;
 }
@@ -153,7 +155,8 @@ int rush_end_stage(rush_state_key *state_key) {
     joining->has_cut = state_key->histories.count;
     PyObject *tensors = rush_key_borrow(state_key, PyList_New(0));
     RUSH_EACH (held, state_key->histories) {
-        if (!can_be_cut(state_key, held))
+        const bool is_live = held - state_key->histories.items < state_key->live_histories;
+        if ((is_live || joining->stages) && !can_be_cut(state_key, held))
             return rush_obstruct(state_key,
                                  "%U holds a tensor that needs gradients and cannot be replaced",
                                  held->label);
@@ -163,13 +166,18 @@ int rush_end_stage(rush_state_key *state_key) {
     if (joining->stages) joining->stage_site = site;
     recording->paused--;
     PyObject *answer =
-        tensors ? rush_key_borrow(state_key,
-                                  PyObject_CallMethod(joining->joiner, "cut", "OK", tensors, site))
-                : NULL;
+        tensors
+            ? rush_key_borrow(state_key, PyObject_CallMethod(joining->joiner, "cut", "OiK", tensors,
+                                                             state_key->live_histories, site))
+            : NULL;
     recording->paused++;
     if (!answer) return -1;
     if (PyDict_Check(answer)) return replace_histories(state_key, answer) ? -1 : 1;
-    for (Py_ssize_t k = 0; k < PyList_GET_SIZE(answer); k++)
-        rush_key_add_word(state_key, (uint64_t)PyLong_AsLong(PyList_GET_ITEM(answer, k)));
+    if (answer == Py_None)
+        return rush_obstruct(state_key, "a graph of autograd cannot be compared");
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(answer); k++)
+        if (rush_key_add_object(state_key, PyTuple_GET_ITEM(answer, k),
+                                (rush_holder){.site = rush_hash(site, (uint64_t)k)}))
+            return -1;
     return 0;
 }

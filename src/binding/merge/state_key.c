@@ -122,6 +122,7 @@ int rush_key_add_generator(rush_state_key *state_key, PyObject *generator) {
     if (rush_key_borrow(state_key, PyObject_GetAttr(generator, RUSH_NAME("gi_running"))) !=
         Py_False)
         return rush_obstruct(state_key, "%U holds a generator that is running", state_key->label);
+    RUSH_PUSH(&state_key->passage.arena, state_key->suspended, (PyFrameObject *)frame);
     frame_state state;
     return add_position(state_key, (PyFrameObject *)frame, RUSH_FRAME_SUSPENDED, &state) ||
                    add_values(state_key, &state, false)
@@ -243,8 +244,7 @@ static int add_thread(rush_state_key *state_key) {
                                                        "thread_state", NULL));
     if (state && PyUnicode_Check(state)) return rush_obstruct(state_key, "%U", state);
     return !state || begin_part(state_key, PyUnicode_FromString("a mode or a context variable")) ||
-                   rush_key_add_object(state_key, state, (rush_holder){0}) ||
-                   begin_part(state_key, Py_NewRef(Py_None))
+                   rush_key_add_object(state_key, state, (rush_holder){0})
                ? -1
                : 0;
 }
@@ -256,6 +256,38 @@ int rush_take_state_key(rush_state_key *state_key, rush_recording *recording,
                    add_frames(state_key) || add_older_objects(state_key) || add_thread(state_key)
                ? -1
                : 0;
+}
+
+static int add_dead_variables_of(rush_state_key *state_key, PyFrameObject *frame) {
+    PyCodeObject *code = (PyCodeObject *)rush_code_of(frame);
+    PyObject *dead = rush_key_borrow(
+        state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "dead_variables",
+                                       "Oi", code, PyFrame_GetLasti(frame)));
+    for (Py_ssize_t k = 0; dead && k < PyList_GET_SIZE(dead); k++) {
+        PyObject *const *pair = PySequence_Fast_ITEMS(PyList_GET_ITEM(dead, k));
+        const int slot = (int)PyLong_AsLong(pair[0]);
+        const rush_holder holder = {
+            .frame = frame, .slot = slot, .site = rush_hash_pointer(~(uint64_t)slot, code)};
+        if (begin_part(state_key, PyUnicode_FromFormat("%U in %U", pair[1], code->co_qualname)) ||
+            rush_key_add_object(state_key, rush_frame_slot_at(frame, slot), holder))
+            return -1;
+    }
+    return dead ? 0 : -1;
+}
+
+int rush_key_add_dead_variables(rush_state_key *state_key) {
+    state_key->is_at_dead = true;
+    state_key->live_hash = hash_words_from(state_key, 0);
+    state_key->live_numbers = state_key->numbers.count;
+    state_key->live_histories = state_key->histories.count;
+    /* The frames of more generators may turn up on the way. */
+    for (int k = 0; k < state_key->frames.count + state_key->suspended.count; k++) {
+        const int other = k - state_key->frames.count;
+        if (add_dead_variables_of(state_key, other < 0 ? state_key->frames.items[k]
+                                                       : state_key->suspended.items[other]))
+            return -1;
+    }
+    return begin_part(state_key, Py_NewRef(Py_None));
 }
 
 void rush_release_state_key(rush_state_key *state_key) {

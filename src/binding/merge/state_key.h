@@ -39,7 +39,8 @@ typedef struct {
 typedef struct {
     rush_recording *recording;
     rush_passage passage;
-    RUSH_LIST(PyFrameObject *) frames; /* from the innermost out */
+    RUSH_LIST(PyFrameObject *) frames;    /* from the innermost out */
+    RUSH_LIST(PyFrameObject *) suspended; /* of generators */
     RUSH_LIST(rush_held_number) numbers;
     RUSH_LIST(PyObject *) tensors, lists;  /* that the call has made */
     RUSH_LIST(rush_held_tensor) histories; /* each reference to a tensor that has one */
@@ -55,11 +56,16 @@ typedef struct {
     PyObject *label;
     rush_table seen, iterated, holders;
     bool has_writes; /* to older objects */
+    /* Dead variables come last. */
+    bool is_at_dead;
+    uint64_t live_hash; /* of the words before */
+    int live_histories, live_numbers;
     int object_count, depth, part_start;
 } rush_state_key;
 
 /* Returns -1 with an exception or an obstacle. Release the state key either way. */
 int rush_take_state_key(rush_state_key *state_key, rush_recording *recording, PyFrameObject *frame);
+int rush_key_add_dead_variables(rush_state_key *state_key); /* likewise */
 void rush_release_state_key(rush_state_key *state_key);
 
 /* Sets the obstacle. The format is PyUnicode_FromFormat's. Returns -1. */

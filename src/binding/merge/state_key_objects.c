@@ -223,9 +223,20 @@ static bool has_history(rush_state_key *state_key, PyObject *tensor) {
            ask_tensor(state_key, tensor, RUSH_NAME("grad_fn")) != Py_None;
 }
 
+/* Whether the joiner will describe a tensor's part in the graph, whatever that is. */
+static bool is_described(const rush_state_key *state_key) {
+    return state_key->is_at_dead && !state_key->recording->joining->stages;
+}
+
+static bool has_part_in_graph(rush_state_key *state_key, PyObject *tensor) {
+    return rush_requires_grad(tensor) ||
+           ask_tensor(state_key, tensor, RUSH_NAME("grad")) != Py_None;
+}
+
 /* A view of a weight that was made without gradients still says that it requires them. */
 static bool involves_autograd(rush_state_key *state_key, PyObject *object,
                               const rush_tensor *tensor) {
+    if (is_described(state_key)) return false;
     if (has_history(state_key, object))
         return rush_key_borrow(state_key, PyObject_CallMethod(state_key->recording->joining->joiner,
                                                               "can_cut", NULL)) != Py_True;
@@ -293,7 +304,11 @@ static int add_new(rush_state_key *state_key, PyObject *object, uint64_t site) {
     if (is_one_named(object, PLAIN_BASES))
         return add_members(state_key, object, site) ? -1 : add_dict_of(state_key, object, site);
     if (rush_native_base(Py_TYPE(object)) == Py_TYPE(object)) {
-        if (is_one_named(object, ITERATORS)) return add_iterator(state_key, object, site);
+        /* One that calls a function can only be carried, and not advanced. */
+        if (is_one_named(object, ITERATORS) ||
+            (state_key->is_at_dead &&
+             is_one_named(object, (const char *[]){"map", "filter", NULL})))
+            return add_iterator(state_key, object, site);
         if (is_one_named(object, DICT_ITERATORS)) return add_dict_iterator(state_key, object, site);
         if (is_one_named(object, DICT_VIEWS)) return add_dict_behind(state_key, object, site);
         if (is_one_named(object, (const char *[]){"Token.MISSING", NULL})) return 0;
@@ -374,6 +389,7 @@ int rush_key_add_object(rush_state_key *state_key, PyObject *object, rush_holder
         const rush_expr *expr = rush_expr_of(recording, object);
         if (!expr) return -1;
         rush_key_add_word(state_key, (uint64_t)expr->kind << 8 | NUMBER);
+        holder.counts |= state_key->is_at_dead; /* no path gains from its value */
         RUSH_PUSH(&state_key->passage.arena, state_key->numbers,
                   (rush_held_number){holder, expr, state_key->label});
         return 0;
@@ -384,7 +400,8 @@ int rush_key_add_object(rush_state_key *state_key, PyObject *object, rush_holder
         rush_key_add_word(state_key, NAMED);
         return rush_key_add_address(state_key, object);
     }
-    if (!reached && rush_is_tensor(object) && has_history(state_key, object)) {
+    if (!reached && rush_is_tensor(object) &&
+        (is_described(state_key) ? has_part_in_graph : has_history)(state_key, object)) {
         rush_key_add_word(state_key, HISTORY);
         RUSH_PUSH(&state_key->passage.arena, state_key->histories,
                   (rush_held_tensor){holder, rush_key_borrow(state_key, Py_NewRef(object)),

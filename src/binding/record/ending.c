@@ -99,6 +99,9 @@ int rush_record_snapshot(rush_recording *recording, rush_join *join) {
     Py_XDECREF(composer.keep);
     if (composed || !PyErr_ExceptionMatches(rush_lent.Abort)) return composed ? 0 : -1;
     PyErr_Clear();
+    PyObject *error =
+        rush_keep(recording, PyObject_GetAttr(recording->committer, RUSH_NAME("error")));
+    if (error != Py_None) return rush_refuse(recording, "the driver has to step in");
     Py_CLEAR(recording->refusal);
     Py_CLEAR(recording->unclosed);
     recording->blamed = 0;

@@ -15,6 +15,8 @@ typedef struct {
 /* Until its last frame has been filled. */
 static _Thread_local rush_callers *opening;
 
+_Thread_local const rush_dead_variables *rush_dead_of_call;
+
 static void let_go_from(rush_dead_variables *dead, int first) {
     for (int k = first; k < dead->count; k++) Py_CLEAR(dead->slots[k]);
     dead->count = RUSH_MIN(dead->count, first);
@@ -31,15 +33,24 @@ static void extend_to(rush_dead_variables *dead, int count) {
     while (dead->count < count) dead->slots[dead->count++] = NULL;
 }
 
-/* The commit has how many slots its frames share with the last one's, then places and values. */
+/* The commit has how many slots its frames share with the last one's, then places and values.
+ * A place's complement goes with a tuple, whose first item says which other is the value, or is 0.
+ */
 void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit) {
     PyObject *news = commit[RUSH_COMMIT_DEAD];
     if (news == Py_None) return;
     let_go_from(dead, (int)PyLong_AsLong(PyTuple_GET_ITEM(news, 0)));
     for (Py_ssize_t k = 1; k < PyTuple_GET_SIZE(news); k += 2) {
-        const int place = (int)PyLong_AsLong(PyTuple_GET_ITEM(news, k));
+        int place = (int)PyLong_AsLong(PyTuple_GET_ITEM(news, k));
+        PyObject *value = PyTuple_GET_ITEM(news, k + 1);
+        if (place < 0) {
+            const long chosen = PyLong_AsLong(PyTuple_GET_ITEM(value, 0));
+            if (!chosen) continue;
+            place = ~place;
+            value = PyTuple_GET_ITEM(value, chosen);
+        }
         extend_to(dead, place + 1);
-        Py_XSETREF(dead->slots[place], Py_NewRef(PyTuple_GET_ITEM(news, k + 1)));
+        Py_XSETREF(dead->slots[place], Py_NewRef(value));
     }
     Py_SETREF(commit[RUSH_COMMIT_DEAD], Py_NewRef(Py_None));
 }
@@ -53,6 +64,11 @@ PyObject *rush_dict_of_dead_variables(const rush_dead_variables *dead) {
         Py_XDECREF(place);
     }
     return found;
+}
+
+/* dead_variables(): those of the innermost call that has come to a commit point, by place. */
+static PyObject *dead_variables(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return rush_dead_of_call ? rush_dict_of_dead_variables(rush_dead_of_call) : PyDict_New();
 }
 
 void rush_drop_dead_variables(rush_dead_variables *dead) {
@@ -163,6 +179,7 @@ static PyObject *call_inward(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
 }
 
 PyMethodDef rush_caller_functions[] = {{"call_inward", call_inward, METH_NOARGS, NULL},
+                                       {"dead_variables", dead_variables, METH_NOARGS, NULL},
                                        {"fill_frame", fill_frame, METH_O, NULL},
                                        {"read_frame_back", read_frame_back, METH_O, NULL},
                                        {"call_with_locals", call_with_locals, METH_VARARGS, NULL},

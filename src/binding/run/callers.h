@@ -12,6 +12,8 @@ typedef struct {
     int count, capacity;
 } rush_dead_variables;
 
+extern _Thread_local const rush_dead_variables *rush_dead_of_call; /* the innermost one */
+
 /* Takes over those of a commit, and lets go of those that they replace. */
 void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit);
 PyObject *rush_dict_of_dead_variables(const rush_dead_variables *dead); /* by place */

@@ -66,6 +66,8 @@ typedef struct {
     const rush_expr **numbers; /* by held number: what it is here, or NULL for a parameter */
     const rush_part *parts;    /* without their labels */
     int part_count;
+    uint64_t live_hash; /* of the words that are not those of dead variables */
+    bool has_twin;      /* an older join differs from it only in those */
     bool heads_loop;
     bool owes_writes;              /* to Python's state, which a run makes as it ends */
     const rush_snapshot *snapshot; /* of a loop's header, unless its state cannot be rebuilt */
