@@ -220,3 +220,23 @@ def test_the_gradient_through_a_view_of_an_input_has_eagers_bits_and_strides(com
     for x in (*weights(1), weights(1)[0][:1].expand(4, 4)):
         result = compile(view, backend="eager")(x)
         yield grad(result, x, torch.randn(result.shape))
+
+
+@pytest.mark.parametrize("steps", [1, 1500])
+@same_as_eager(exact=False)
+def test_a_second_derivative_goes_where_a_tensor_led_before_it_was_written_to(compile, steps):
+    def function(x, steps):
+        given = x + 1
+        x = x * 2
+        for _ in range(steps):
+            x = x + 0.001 * x.sin()
+        return [x.tanh(), given, (given + 1).tanh()] if steps == 1 else [x.tanh()]
+
+    compiled, leaf = compile(function), torch.linspace(0, 1, 4).double().requires_grad_()
+    for _ in range(2):
+        x = leaf.square()
+        results = compiled(x, steps)
+        for written in (x, *results[1:2]):
+            written.mul_(3)
+        (first,) = torch.autograd.grad(sum(results).sum(), leaf, create_graph=True)
+        yield torch.autograd.grad(first.square().sum(), leaf)

@@ -40,6 +40,14 @@ def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, l
     )
 
 
+def test_so_do_the_variables_that_a_callee_finds():
+    count = 3000 if LONG else 40
+    statistics = agreeing_programs(
+        "reference", 200_000, count, control_flow=True, reads_frames=True
+    )
+    assert sum(not counts.eager_calls for counts in statistics) >= len(statistics) / 2
+
+
 def test_a_fault_in_the_rolled_backward_is_noticed(monkeypatch):
     monkeypatch.setattr(_stage_log.Log, "inputs_behind", lambda log, _: [0, ~min(log.older)])
     assert any(difference(generate(seed, control_flow=True), "reference") for seed in range(80))

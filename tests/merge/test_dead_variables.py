@@ -152,7 +152,7 @@ def test_outside_loops_only_a_call_into_python_keeps_them(calls_python):
     compiled = rushlight.compile(function, fullgraph=True)
     compiled(X)
     assert joins_of(compiled)
-    assert ("sin" in "".join(map(str, rushlight.explain(compiled)(X).graphs))) == calls_python
+    assert (" sin" in str(rushlight.explain(compiled)(X))) == calls_python
 
 
 def gradients_among(found, leaves):

@@ -6,6 +6,8 @@ float64, and all that the caller sees is compared: values, gradients, calls of h
 
 import itertools
 import random
+import re
+import sys
 import textwrap
 import warnings
 from dataclasses import dataclass
@@ -189,8 +191,9 @@ def use(rng, count):
     return rng.choices([text for _, text in forms], [weight for weight, _ in forms])[0]
 
 
-def generate(seed, control_flow=False):
-    """With `control_flow` it has loops, branches and function transforms too."""
+def generate(seed, control_flow=False, reads_frames=False):
+    """With `control_flow` it has loops, branches and function transforms too. If it `reads_frames`,
+    its results are variables that a callee has found."""
     rng = random.Random(seed)
     values, lines = ["x"], []
     for number in range(rng.randint(2, 4 if control_flow else 9)):
@@ -206,6 +209,9 @@ def generate(seed, control_flow=False):
             f"if {values[-1]}.requires_grad: {values[-1]}.sum().backward({retention(rng)})"
         )
     lines.append(f"return [{', '.join(results)}]")
+    if reads_frames:
+        names = sorted(set(re.findall(r"\bv\d\w*", "\n".join(lines))))
+        lines[-1] = f"return variables({[rng.choice(names) for _ in results]})"
     uses = [[use(rng, len(results)) for _ in range(rng.randint(1, 5))] for _ in range(CALLS)]
     kinds, varies = ("plain", "leaf", "history"), rng.random() < 0.3
     first = 3, rng.choice(kinds)
@@ -217,6 +223,12 @@ def slope(value, leaf, create_graph):
     return torch.autograd.grad(
         value.sin().sum(), leaf, create_graph=create_graph, retain_graph=True
     )[0]
+
+
+@rushlight.wrap
+def variables(names):
+    found = sys._getframe(1).f_locals
+    return [found[name] for name in names]
 
 
 def loss(result):
@@ -254,7 +266,7 @@ def play(program, compile):
         return torch.autograd.grad(curvature, sources, retain_graph=True, materialize_grads=True)
 
     names = {"torch": torch, "F": F, "Cube": Cube, "Reverse": Reverse, "slope": slope}
-    names |= {"func": torch.func, "Squash": Squash, **weights}
+    names |= {"func": torch.func, "Squash": Squash, "variables": variables, **weights}
     exec(program.source(), names)
     function = compile(names["function"], dynamic=program.dynamic)
     tools = dict(see=see, hook=hook, second=second, loss=loss, step=step, grad=torch.autograd.grad)

@@ -4,6 +4,7 @@ All numbers stay small and whole, or halves, so every result is exact. As a scri
 `python tests/support/random_control_flow.py FIRST COUNT [BACKEND] [wraps]`.
 """
 
+import collections
 import contextlib
 import itertools
 import random
@@ -252,7 +253,7 @@ def log_variables():
     kinds = torch.Tensor, int, float, str, type(None), list, tuple, dict, types.SimpleNamespace
     found = sorted(frame.f_locals.items())
     found = {name: x if isinstance(x, kinds) else type(x).__name__ for name, x in found}
-    state.log.append(Snapshot(found).rows[:-3])
+    state.frames.append(Snapshot(found).rows[:-3])
 
 def noting(limit):
     try:
@@ -429,6 +430,7 @@ def slope(result, x):
 def scenario(compile, source, gradients):
     state = types.SimpleNamespace(count=0, buffer=torch.zeros(4), held=torch.ones(4), log=[])
     state.table, state.slots, state.seen = {"k": 0}, [0, 0], []
+    state.frames = collections.deque(maxlen=4)
     state.visits, state.serial, state.text = np.zeros(4, np.float32), itertools.count(), "n"
     batches = [((torch.arange(4.0) + k) % 7, k % 5) for k in range(150)]
     names = {

@@ -14,7 +14,14 @@ from typing import Any
 import torch
 from torch.autograd.graph import GradientEdge
 
-from rushlight._autograd._subgraphs import Subgraph, attach, is_diverted, run, wanted_inputs
+from rushlight._autograd._subgraphs import (
+    Subgraph,
+    as_they_are,
+    attach,
+    is_diverted,
+    run,
+    wanted_inputs,
+)
 from rushlight._autograd._templates import Template, Unpack, blank
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import (
@@ -56,7 +63,7 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, made: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ctx.template, results, saved, ctx.numbers = made
-        ctx.inputs = inputs
+        ctx.inputs, ctx.given = as_they_are(inputs), inputs  # `_inner_results` finds its own weakly
         ctx.set_materialize_grads(False)
         for hole, root in ctx.template.saves_roots:
             saved = *saved[:hole], results[root], *saved[hole + 1 :]

@@ -17,7 +17,7 @@ from rushlight._autograd import _history, _subgraphs
 from rushlight._autograd._nodes import Compiled
 from rushlight._autograd._passes import Pass, leading_places
 from rushlight._autograd._stage_log import Entry, Kept, Log, Stage
-from rushlight._autograd._subgraphs import Subgraph, attach, wanted_inputs
+from rushlight._autograd._subgraphs import Subgraph, as_they_are, attach, wanted_inputs
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import Gradients, defined, differentiate, edge_of
 from rushlight._trace import _followed
@@ -177,7 +177,8 @@ class Staged(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, made: Any, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        ctx.contents, saved, ctx.older, ctx.walk, ctx.places, ctx.saves, blanks = made
+        ctx.contents, saved, older, ctx.walk, ctx.places, ctx.saves, blanks = made
+        ctx.older = dict(zip(older, as_they_are(older.values()), strict=True))
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*saved)
         ctx.versions = [*map(_private.counted_version, saved)]

@@ -8,7 +8,7 @@ be, and may have effects, so there the ways meet in a junction, which runs the n
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from itertools import compress
 from typing import Any, NamedTuple
@@ -55,6 +55,17 @@ def attach(function: Any, *args: Any) -> Any:
         return apply(*args)
     with torch.enable_grad():
         return apply(*args)
+
+
+def as_they_are(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """Stand for their present edges, which a write in place would move. A higher derivative needs
+    those later."""
+    found = list(tensors)
+    for place, tensor in enumerate(found):
+        if not tensor.is_leaf:
+            with torch.enable_grad():
+                found[place] = _private.untracked_alias(tensor)
+    return found
 
 
 class Junction:
@@ -181,7 +192,7 @@ def _run(
     tracked = {id(g): g for _, g in given if create and g.requires_grad}
     cut = {key: g.detach().requires_grad_() for key, g in tracked.items()}
     given = [(root, cut.get(id(g), g)) for root, g in given]
-    inputs = [(edge_of(cut[key]), g) for key, g in tracked.items()]
+    inputs = [*zip(map(edge_of, cut.values()), as_they_are(tracked.values()), strict=True)]
     with graph.entered(wanted):
         stops = [stop for stop, _ in compress(graph.ends, wanted)]
         results = differentiate(given, stops, create, graph.inner)
