@@ -173,6 +173,7 @@ static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
     PyObject *call = rush_open_callers(&callers);
     PyObject *outcome = call ? call_python(segment, call) : NULL;
     rush_close_callers(&callers);
+    rush_dead_of_call = dead; /* only now, since the callee may have switched greenlets */
     /* The call's arguments end now, as in eager, unless something else holds them. So do the
      * variables, from the innermost frame out, if the function only returns the outcome. */
     const bool only_returns = segment->original == Py_None;
@@ -189,7 +190,6 @@ static PyObject *go_on(PyObject *commit, rush_dead_variables *dead) {
 
 static PyObject *finish_call(PyObject *result, rush_dead_variables *dead) {
     const rush_dead_variables *outer = rush_dead_of_call;
-    rush_dead_of_call = dead;
     while (is_commit(result)) Py_SETREF(result, go_on(result, dead));
     rush_dead_of_call = outer;
     return result;

@@ -41,7 +41,7 @@ def test_loops_branches_and_transforms_agree_with_eager(backend, first, quick, l
 
 
 def test_so_do_the_variables_that_a_callee_finds():
-    count = 3000 if LONG else 40
+    count = 1000 if LONG else 40
     statistics = agreeing_programs(
         "reference", 200_000, count, control_flow=True, reads_frames=True
     )

@@ -4,6 +4,7 @@
 
 import itertools
 import random
+import re
 import sys
 from contextlib import nullcontext
 
@@ -155,6 +156,31 @@ def test_outside_loops_only_a_call_into_python_keeps_them(calls_python):
     assert (" sin" in str(rushlight.explain(compiled)(X))) == calls_python
 
 
+def pairwise(x, steps, looks_at=-1):
+    for step in range(steps):
+        if step == looks_at:
+            return variables()
+        gaps = x[:, None] - x
+        x = (x + gaps.amax(1) + 1) % 7
+    return variables()
+
+
+@pytest.mark.parametrize("surroundings", [nullcontext, interrupted])
+@same_as_eager
+def test_large_temporaries_are_there_whenever_python_looks(compile, surroundings):
+    x, compiled = torch.arange(600.0) % 5, compile(pairwise)
+    for arguments in [(64,), (70,), (33,), (1,), (70, 37), (70, 38), (70,)]:
+        with surroundings():
+            found = compiled(x, *arguments)
+        yield found
+
+
+def test_most_turns_do_not_store_them():
+    report = rushlight.explain(pairwise)(torch.arange(600.0), 100)
+    joins = re.findall(r"^join .*", str(report.graphs[0]), re.MULTILINE)
+    assert {"[600, 600]" in join for join in joins} == {False, True}
+
+
 def gradients_among(found, leaves):
     """Of each tensor by each other, or that there is none."""
     tensors = {name: x for name, x in found.items() if torch.is_tensor(x) and x.requires_grad}
@@ -249,6 +275,25 @@ def test_those_of_a_last_turn_stand_outside_the_stages():
             )
             torch.testing.assert_close(*found)
     assert "rushlight.stage" in rushlight.stats(compiled).host_ops
+
+
+@same_as_eager(exact=False)
+def test_they_have_their_values_after_a_backward_pass_through_stages(compile):
+    weight = X.double().requires_grad_()
+
+    @compile
+    def function(x, steps):
+        scale, costs = weight.exp(), []
+        for _ in range(steps):
+            force = (x * scale).sin()
+            x = x + 0.01 * force
+            costs.append(x.square().sum())
+        torch.stack(costs).mean().backward()
+        return variables()
+
+    for steps in (40, 50, 45):
+        found = function(X.double(), steps)
+        yield found, isinstance(attempt(found["force"].sum().backward), RuntimeError)
 
 
 def test_a_long_list_with_gradients_runs_as_python_and_says_what_helps():

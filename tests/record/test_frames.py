@@ -568,3 +568,37 @@ def test_the_frames_of_a_traceback_have_their_variables(compile, in_python):
 def test_a_wrapped_function_has_its_real_caller_outside_a_program_too():
     caller = rushlight.wrap(lambda: sys._getframe(1))
     assert caller() is sys._getframe()
+
+
+@same_as_eager
+def test_a_traceback_has_the_variables_from_before_a_call_into_python(compile):
+    def descend(x, depth):
+        own = x + depth
+        time.monotonic()
+        if not depth:
+            raise ValueError("at the bottom")
+        descend(x, depth - 1)
+
+    @compile
+    def function(x):
+        dead = x * 3
+        try:
+            descend(x, 3)
+        except ValueError as error:
+            return report(error)
+
+    yield [function(X + k) for k in range(3)]
+
+
+@same_as_eager
+def test_locals_is_the_dict_that_a_callee_has_had_as_f_locals(compile):
+    kept = []
+    keep = rushlight.wrap(lambda: kept.append(sys._getframe(1).f_locals))
+
+    @compile
+    def function(x):
+        keep()
+        y = x + 1
+        return locals() is kept[-1], "y" in kept[-1]
+
+    yield [function(X + k) for k in range(3)]

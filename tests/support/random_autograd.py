@@ -211,6 +211,8 @@ def generate(seed, control_flow=False, reads_frames=False):
     lines.append(f"return [{', '.join(results)}]")
     if reads_frames:
         names = sorted(set(re.findall(r"\bv\d\w*", "\n".join(lines))))
+        if "for _" in (text := "".join(lines)) or "while" in text:  # stages are freed as a whole
+            lines = [line.replace("backward()", "backward(retain_graph=True)") for line in lines]
         lines[-1] = f"return variables({[rng.choice(names) for _ in results]})"
     uses = [[use(rng, len(results)) for _ in range(rng.randint(1, 5))] for _ in range(CALLS)]
     kinds, varies = ("plain", "leaf", "history"), rng.random() < 0.3

@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import rushlight
 from helpers import Snapshot, assert_same_rows, attempt, fallbacks, play
 from rushlight._driver import _budget
+from rushlight._record import _keeping
 from rushlight._record._paths import Staging
 from rushlight._report._facts import blocks_of
 
@@ -482,7 +483,11 @@ def check(seed, backend, gradients=False, wraps=False, reads_frames=False):
     expected = play(scenario, lambda function: function, arguments)
     try:
         # At their real prices, tiny programs would give way to Python and not be tested.
-        with fallbacks() as found, mock.patch.object(_budget, "_HOST_CALL", 0):
+        with (
+            fallbacks() as found,
+            mock.patch.object(_budget, "_HOST_CALL", 0),
+            mock.patch.object(_keeping, "_LARGE_TEMPORARIES", 4 if reads_frames else 1 << 18),
+        ):
             actual = play(scenario, compile, arguments)
         for step, pair in enumerate(zip(actual, expected, strict=True)):
             assert_same_rows(*pair, not gradients, step)

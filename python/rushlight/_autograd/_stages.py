@@ -188,7 +188,7 @@ def _log(session: Session, results: list[torch.Tensor]) -> None:
 def end_stage(
     session: Session, tensors: list[torch.Tensor]
 ) -> dict[int, torch.Tensor] | tuple[str]:
-    """Gives each tensor's replacement by id, or their places in the last cut if none has moved on."""
+    """Gives their replacements by id, or their places in the last cut if none has moved on."""
     places = {id(t): k for k, (_, t, node) in enumerate(session.cut) if t.grad_fn is node}
     if all(id(tensor) in places for tensor in tensors):
         session.saved = []

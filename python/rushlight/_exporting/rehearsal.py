@@ -28,6 +28,7 @@ from rushlight._exporting.places import (
 )
 from rushlight._exporting.recipes import check_ending
 from rushlight._exporting.trees import Route, leaves
+from rushlight._record._commits import Committer
 from rushlight._record._frames import NoSnapshot
 from rushlight._record._paths import Staging
 from rushlight._record._recording import Call
@@ -35,6 +36,7 @@ from rushlight._record._snapshots import Point
 from rushlight._record._startup import start
 from rushlight._report._guards import Guards
 from rushlight._torch import _private
+from rushlight._trace._session import Session
 
 _SMALL_STATE = 64 << 10  # bytes
 
@@ -136,10 +138,13 @@ class _ExportCapture(Capture):
         self.snapshot, self.tensor_code = snapshot, _AllCode()
         self.hints.avoids_python, self.tiers.tier = True, Tier.ALL
         self.paths.change_staging(Staging.NEVER)  # whose log needs Python
-        self.paths.has_python = False
 
     def new_variant(self, call: Call, level: int) -> _core.Variant:
         return _core.make_standalone(super().new_variant(call, level))
+
+    def committer_for(self, session: Session) -> Committer:
+        session.has_python = False
+        return super().committer_for(session)
 
     def segment_at(self, point: Point, namespaces: Sequence[dict[str, Any]]) -> NoReturn:
         raise NoSnapshot("C is to run alone")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 import types
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from rushlight._weak import WeakTable
 
 UNBOUND = object()
 _SITE, _FIRST_SITE = 3, 1 << 33  # which no other sites are
-_FIRST_LANE, _MOST_LANES = 3, 4
+_FIRST_LANE, _MOST_LANES, _MOST_ELEMENTS = 3, 4, 1 << 16
 
 Variable = tuple[types.CodeType, int]  # and its slot
 
@@ -45,7 +46,7 @@ class _Lane(NamedTuple):
 
     def filler(self) -> Any:
         made = [
-            leaf() if type(leaf) is type else torch.empty(leaf[0], dtype=leaf[1], device=leaf[2])
+            leaf() if type(leaf) is type else torch.zeros(leaf[0], dtype=leaf[1], device=leaf[2])
             for leaf in self.leaves
         ]
         return put_together(self.form, 1, ([leaf] for leaf in made))[0]
@@ -69,8 +70,10 @@ def _lane_for(recording: _core.Recording, value: Any) -> _Lane | None:
         (x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else type(example(x))
         for x in parts.leaves
     ]
-    varies = any(is_symbol(size) for x in leaves if type(x) is tuple for size in x[0])
-    return None if varies or _holds_older(parts.form) else _Lane(parts.form, (*leaves,))
+    shapes = [leaf[0] for leaf in leaves if isinstance(leaf, tuple)]
+    if any(is_symbol(size) for shape in shapes for size in shape) or _holds_older(parts.form):
+        return None
+    return _Lane(parts.form, (*leaves,)) if sum(map(math.prod, shapes)) <= _MOST_ELEMENTS else None
 
 
 def choice_for(lanes: Sequence[_Lane], kind: Any, value: Any) -> Choice:

@@ -20,9 +20,23 @@ from rushlight._trace._session import Session
 DROPPING = 2  # the site of the guess that no snapshot follows a join
 
 
-def need_dead_variables(session: Session) -> None:
+class Skipped:
+    """In the place of a temporary that the next turn is to assign again."""
+
+    __slots__ = ("site",)
+
+    def __init__(self, site: int) -> None:
+        self.site = site
+
+
+def need_dead_variables(session: Session, *frames: types.FrameType) -> None:
+    """Blames the guess that has dropped any."""
     if session.has_dropped_variables:
         session.recording.blame(DROPPING)
+    for frame in frames:
+        for slot in range(frame.f_code.co_nlocals):
+            if type(value := _core.frame_slot(frame, slot, None)) is Skipped:
+                session.recording.blame(value.site)
 
 
 def first_places(codes: Iterable[types.CodeType]) -> list[int]:
@@ -73,7 +87,7 @@ def has_shown_locals(session: Session, frame: types.FrameType) -> bool:
 
 def for_traceback(session: Session, frame: types.FrameType) -> tuple[Any, ...]:
     """The arguments with which a run calls `all_variables`."""
-    need_dead_variables(session)
+    need_dead_variables(session, frame)
     first, names = _first_place(session, frame), variable_names(original_of(frame.f_code))
     found = variables_of(frame)
     choices = {name: x.parts() for name, x in found.items() if type(x) is Choice}

@@ -73,14 +73,14 @@ def _read_variables(
     session: Session, frame: types.FrameType, alive: set[int]
 ) -> tuple[dict[int, Any], dict[int, Any]]:
     """Those that the next segment gets, and those that are only kept."""
-    need_dead_variables(session)
+    need_dead_variables(session, frame)
     alive |= passed_slots(frame.f_code)
     passed: dict[int, Any] = {}
     dead: dict[int, Any] = {}
     for slot in range(len(flow_of(original_of(frame.f_code)).names)):
         if (value := _core.frame_slot(frame, slot, _EMPTY)) is not _EMPTY:
             (passed if slot in alive or is_mortal(session, value) else dead)[slot] = value
-    return passed, dead
+    return passed, dead if session.has_python else {}
 
 
 def read_frame(

@@ -14,17 +14,11 @@ from rushlight._autograd import _spent, _stages
 from rushlight._core import Role
 from rushlight._record import _counters, _rolling, _tags, _tape_readers, _tapes
 from rushlight._record._bytecode import flow_of
-from rushlight._record._choices import UNBOUND, Choice, choice_for
-from rushlight._record._dead_variables import DROPPING, need_dead_variables
-from rushlight._record._frames import is_mortal, passed_slots
+from rushlight._record._keeping import Keeper
 from rushlight._record._paths import COUNTLESS_FORKS, FORKS_BEFORE_STAGING, Paths, Staging
-from rushlight._record._resume_code import original_of
 from rushlight._torch import _private, _user_modes
-from rushlight._trace._frames import is_own
 from rushlight._trace._session import Session
 from rushlight._trace._tensors import SymbolicTensor, real
-
-_USUAL_TWINS = 4
 
 
 class Joiner:
@@ -52,8 +46,7 @@ class Joiner:
             extends,
         )
         self.stages = staging in (Staging.BRANCHES, Staging.LOOPS)
-        self.choices, self.keeps_dead, self.has_python = paths.choices, False, paths.has_python
-        self.lanes = paths.choices.table_for(variant)
+        self.keeper = Keeper(session, paths.choices, variant, self.stages)
         self.nodes, self.tagged_names = session.nodes, paths.tagged_names
         # A cycle would keep the session, and its program, until the garbage collector comes.
         stage = types.MethodType(Joiner._stage_if_it_helps, weakref.proxy(self))
@@ -68,46 +61,8 @@ class Joiner:
             return None
         return flow.state(offset, role)
 
-    def expects_python(self) -> bool:
-        """Whether a commit point is likely to follow a join."""
-        session = self.session
-        is_known = session.point and not session.point.is_interruption
-        return bool(is_known or session.committer.sites or session.recording.is_forbidden(DROPPING))
-
-    def prepare_dead_variables(self, in_loop: bool) -> None:
-        """For a join. In a loop, a run may stop at any time, unless it is in stages. Elsewhere
-        they are dropped, on the guess that no commit point follows."""
-        session, recording = self.session, self.session.recording
-        frames = [each for each in recording.frames()[0] if not is_own(each.f_code.co_filename)]
-        in_loop = in_loop or any(flow_of(x.f_code).is_in_loop(x.f_lasti) for x in frames)
-        self.keeps_dead = self.has_python and (
-            (in_loop and not self.stages) or self.expects_python()
-        )
-        if not self.keeps_dead:
-            session.has_dropped_variables = True
-            return
-        need_dead_variables(session)
-        for frame in frames:
-            code, passed = original_of(frame.f_code), passed_slots(frame.f_code)
-            for slot, _ in self.dead_variables(frame.f_code, frame.f_lasti):
-                value = _core.frame_slot(frame, slot, UNBOUND)
-                if slot in passed or type(value) is Choice or is_mortal(session, value):
-                    continue
-                kind = self.choices.note(recording, ((code, slot), frame.f_lasti), value)
-                if kind is bool or (code, slot) in self.lanes:
-                    choice = choice_for(self.lanes.get((code, slot), ()), kind, value)
-                    _core.set_frame_slot(frame, slot, choice)
-
-    def dead_variables(self, code: types.CodeType, offset: int) -> list[tuple[int, str]]:
-        is_seen = self.keeps_dead and not is_own(code.co_filename)
-        count = len(flow_of(original_of(code)).names)
-        return [x for x in flow_of(code).dead_variables(offset) if x[0] < count] if is_seen else []
-
     def note_twins(self, count: int, branches: int) -> None:
-        """Of a join, which differ from it only in dead variables. Each needs all the paths below
-        it, and to start again costs least before any has been planned."""
-        if count >= _USUAL_TWINS or (branches and not self.extends):
-            self.choices.consider(self.session.recording, self.lanes)
+        self.keeper.note_twins(count, bool(branches) and not self.extends)
 
     def test_at(self, code: types.CodeType, offset: int) -> int:
         if self.session.recording.forks >= COUNTLESS_FORKS and self.session.is_too_dear():
@@ -188,7 +143,7 @@ class Joiner:
             return "it has assigned to a tensor's .data"
         if self.stages and session.hooked:
             return "it has set up hooks"
-        if not (self.stages or self.keeps_dead) and any(each() for each in session.saved):
+        if not (self.stages or self.keeper.keeps) and any(each() for each in session.saved):
             return "it has saved tensors for a backward pass"
         for older, standin in session.standins.values():
             if type(standin) is not SymbolicTensor and session.recording.is_symbolic_input(older):

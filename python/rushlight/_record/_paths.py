@@ -64,7 +64,6 @@ class Paths:
         self.forbidden: dict[tuple[bool, bool], set[int]] = collections.defaultdict(set)
         self.apart: dict[tuple[str, int], dict[str, None]] = {}  # by file and line: the reasons
         self.choices = Choices()
-        self.has_python = True  # beside its programs, which could look at their variables
         self.staging = Staging.NOT_YET
         self.walk: _core.Function | None = None  # the backward through its stages
         self.stage_traits: set[str] = set()

@@ -32,7 +32,7 @@ class Tape(Counter):
     it is the same leaf of the item before the tape, which is the input that a sampler starts from.
     """
 
-    __slots__ = ("dense", "exact", "following", "first", "form", "links", "stores")
+    __slots__ = ("dense", "exact", "first", "following", "form", "links", "stores")
 
     def __init__(self, site: int, position: Any, form: Form, stores: list[torch.Tensor]) -> None:
         self.site, self.position, self.form, self.stores = site, position, form, stores

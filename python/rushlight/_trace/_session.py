@@ -74,6 +74,7 @@ class Session:
     committer: Any = None
     shared_locals: Container[Any] = ()  # the code in which only Python may call `locals`
     point: Any = None  # the commit point at which its segment starts
+    has_python: bool = True  # beside its program, which could look at dead variables
     has_dropped_variables: bool = False  # at a join, on the guess that nobody will see them
     hooks: ExitStack = field(default_factory=ExitStack)  # the recording's, in PyTorch
     outer_modes: Modes = field(default_factory=_user_modes.current_modes)

@@ -65,6 +65,7 @@ PyObject *rush_method_allow_joins(rush_recording *recording, PyObject *arguments
                             part_of(recording, joiner, "tags"),
                             part_of(recording, joiner, "Tagged"),
                             part_of(recording, joiner, "tagged_names"),
+                            part_of(recording, joiner, "keeper"),
                             part_of(recording, joiner, "roller"),
                             .route = recording->forced,
                             .may_stop = may_stop,

@@ -57,7 +57,7 @@ static int join_at_test(rush_recording *recording, PyFrameObject *frame,
                   (joining->last && depends == ON_DATA);
     int made = 0;
     int outcome = wanted && !rush_is_forbidden(recording, site)
-                      ? rush_merge(recording, frame, kind == RUSH_TEST_LOOP, &made)
+                      ? rush_merge(recording, frame, kind == RUSH_TEST_LOOP, Py_None, &made)
                       : 1;
     if (outcome < 0) return -1;
     recording->forks += outcome || made;

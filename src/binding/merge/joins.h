@@ -37,6 +37,7 @@ typedef struct rush_joining {
     PyObject *Counter, *Tape, *Column; /* its classes */
     PyObject *tags, *Tagged;           /* _record/_tags.py, and its class */
     PyObject *tagged_names;            /* a dict of tuples, by class */
+    PyObject *keeper;                  /* of dead variables */
     PyObject *roller;                  /* which chooses the loops to roll */
     PyObject *route;                   /* of the native run before: see binding/run/exit_state.h */
     bool may_stop;                     /* once a loop has closed */
@@ -98,8 +99,9 @@ bool rush_is_repeated(rush_recording *recording, uint64_t site);
 /* merge.c */
 
 /* Jumps to the join for the present state, which is made if need be. Returns 1 if there can be
- * none. `*made` counts the new ones. */
-int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made);
+ * none. `*made` counts the new ones. The `counter` is that of a `for`, or None. */
+int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, PyObject *counter,
+               int *made);
 
 /* guesses.c */
 uint64_t rush_site_of(PyFrameObject *frame);

@@ -107,7 +107,7 @@ static int join_at_counter(rush_recording *recording, PyFrameObject *frame, PyOb
     PyObject *ends = rush_keep(recording, ask_about(recording, "ends_loop", counter));
     if (ends != Py_False) return ends ? 0 : -1;
     bool joins = rush_can_join(recording) && !rush_is_forbidden(recording, site);
-    int outcome = joins ? rush_merge(recording, frame, true, &tally->joins) : 1;
+    int outcome = joins ? rush_merge(recording, frame, true, counter, &tally->joins) : 1;
     if (outcome < 0) return -1;
     /* A loop that does not close is better unrolled with plain numbers. */
     bool stays_open = outcome ? symbolic || is_wanted : tally->joins > RUSH_MOST_UNLIKE_TURNS;
@@ -158,7 +158,7 @@ int rush_join_at_turn(rush_recording *recording, PyFrameObject *frame) {
         rush_keep(recording, PyObject_CallMethod(joining->joiner, "heads_for", "Oi",
                                                  rush_code_of(frame), PyFrame_GetLasti(frame)));
     if (heads_for != Py_False) return heads_for ? 0 : -1;
-    int outcome = rush_merge(recording, frame, true, &tally->joins);
+    int outcome = rush_merge(recording, frame, true, Py_None, &tally->joins);
     if (outcome < 0) return -1;
     return rolled && (outcome || tally->joins > RUSH_MOST_UNLIKE_TURNS)
                ? rush_blame(recording, site)

@@ -313,7 +313,9 @@ static int note_loop(rush_recording *recording, const rush_join *before, rush_jo
     recording->variant->has_loops |= repeats;
     const bool goes_back =
         recording->variant->has_loops && before && join->number <= before->number;
-    if (!goes_back && !(repeats && join->number % RUSH_JOINS_PER_POLL == 0)) return 0;
+    PyObject *polls = rush_keep(recording, PyObject_GetAttr(joining->keeper, RUSH_NAME("polls")));
+    const bool is_due = goes_back || (repeats && join->number % RUSH_JOINS_PER_POLL == 0);
+    if (polls == Py_None ? !is_due : polls != Py_True) return polls ? 0 : -1;
     join->heads_loop = true;
     bool wanted = !join->snapshot && !joining->stages &&
                   is_first_time(recording, &joining->described, (uintptr_t)join);
@@ -418,10 +420,11 @@ static int settle_lists_and_history(rush_state_key *state_key) {
     return outcome ? outcome : (stages ? rush_end_stage : rush_wind_lists)(state_key);
 }
 
-static int prepare_dead_variables(rush_recording *recording, bool in_loop) {
+static int prepare_dead_variables(rush_recording *recording, PyFrameObject *frame, bool in_loop,
+                                  PyObject *counter) {
     recording->paused--; /* it may make tensors */
-    PyObject *done =
-        PyObject_CallMethod(recording->joining->joiner, "prepare_dead_variables", "i", in_loop);
+    PyObject *done = PyObject_CallMethod(recording->joining->keeper, "prepare", "iOK", in_loop,
+                                         counter, rush_hash(rush_site_of(frame), 2));
     recording->paused++;
     Py_XDECREF(done);
     return done ? 0 : -1;
@@ -440,9 +443,12 @@ static int take_settled_key(rush_state_key *state_key, rush_recording *recording
     return outcome;
 }
 
-int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, int *made) {
+int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, PyObject *counter,
+               int *made) {
     rush_locate(recording);
-    if (rush_tag_attributes(recording) || prepare_dead_variables(recording, in_loop)) return -1;
+    if (rush_tag_attributes(recording) ||
+        prepare_dead_variables(recording, frame, in_loop, counter))
+        return -1;
     for (;;) {
         merge work = {.recording = recording, .in_loop = in_loop};
         int outcome = take_settled_key(&work.state_key, recording, frame);

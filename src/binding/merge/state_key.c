@@ -261,7 +261,7 @@ int rush_take_state_key(rush_state_key *state_key, rush_recording *recording,
 static int add_dead_variables_of(rush_state_key *state_key, PyFrameObject *frame) {
     PyCodeObject *code = (PyCodeObject *)rush_code_of(frame);
     PyObject *dead = rush_key_borrow(
-        state_key, PyObject_CallMethod(state_key->recording->joining->joiner, "dead_variables",
+        state_key, PyObject_CallMethod(state_key->recording->joining->keeper, "dead_variables",
                                        "Oi", code, PyFrame_GetLasti(frame)));
     for (Py_ssize_t k = 0; dead && k < PyList_GET_SIZE(dead); k++) {
         PyObject *const *pair = PySequence_Fast_ITEMS(PyList_GET_ITEM(dead, k));
