@@ -81,6 +81,12 @@ OF_EXITS: dict[Exit, Section] = {
                 "Return the loss.",
             ),
             (
+                "tensors with gradients, in its results or its",
+                "A long list of tensors with gradients that is returned, or that a variable holds "
+                "at a call into Python",
+                "Make and stack it in a function of its own.",
+            ),
+            (
                 "it saves other tensors than eager",
                 "Several results with gradients, or unused work, inside the caller's `checkpoint`",
                 "Pass `fullgraph=True`.",

@@ -208,3 +208,17 @@ def test_a_backward_inside_through_a_history_from_another_thread(compile, nodes)
         in_new_thread(functools.partial(step, x), 0)
         weight.data += 1
         yield weight
+
+
+@same_as_eager(exact=False, may_fall_back=True)
+def test_a_loop_of_backward_passes_under_the_callers_hooks(compile):
+    weight, packed = torch.ones(4, requires_grad=True), []
+
+    @compile
+    def train(x):
+        for _ in range(100):
+            (x * weight).sin().sum().backward()
+
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: packed.append(1) or x, lambda x: x):
+        train(torch.ones(4))
+    yield weight.grad, len(packed)

@@ -71,7 +71,7 @@ class _Graph:
         return self._is_end(node) or _history.is_broken(node)
 
     def ends_behind(self, root: Any) -> tuple[Any, ...]:
-        """Remembered, since a running total leads to the graph of every turn."""
+        """For a node that is not open. Remembered, since a running total leads to every turn."""
         known = self.session.ends_behind
         if root not in known:
             nodes = [*nodes_behind([root], lambda node: node in known or self._is_end(node))]
@@ -93,15 +93,18 @@ class _Graph:
         return found
 
     def to_drop(self, live: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+        """If a live history is open, then all that are: they may share it, and grow with it."""
         edges = {self.edges[id(tensor)] for tensor in live}
         is_open = self.open_nodes(edges, edges)
         opened = self.open_nodes(self.edges.values(), {*self.edges.values()}) if is_open else ()
         return [
             self.tensors[key]
             for key, (node, _) in self.edges.items()
-            if not _is_dropped(node)
-            and (node in opened or any(map(_is_dropped, self.ends_behind(node))))
+            if not _is_dropped(node) and (node in opened or self._leads_to_dropped(node))
         ]
+
+    def _leads_to_dropped(self, node: Any) -> bool:
+        return self.session.has_dropped_history and any(map(_is_dropped, nodes_behind([node])))
 
 
 class _Description:

@@ -103,6 +103,11 @@ bool rush_is_repeated(rush_recording *recording, uint64_t site);
 int rush_merge(rush_recording *recording, PyFrameObject *frame, bool in_loop, PyObject *counter,
                int *made);
 
+/* giving_way.c. Each returns 0 if the recording is to go on. */
+int rush_commit_instead(const rush_state_key *state_key);
+int rush_vet_twins(rush_state_key *state_key, int twins);
+int rush_vet_growth(rush_state_key *state_key); /* of a list that keeps a loop from closing */
+
 /* guesses.c */
 uint64_t rush_site_of(PyFrameObject *frame);
 uint64_t rush_counter_site(PyObject *counter);

@@ -163,53 +163,22 @@ static int vet_recursion(const merge *work) {
     return 0;
 }
 
-/* After a commit point, dead variables and the items of lists are no part of the state. Returns 0
- * where there can be none. */
-static int commit_instead(rush_recording *recording, PyFrameObject *frame) {
-    const uint64_t site = rush_hash(rush_site_of(frame), 1);
-    if (recording->joining->stages || rush_is_forbidden(recording, site)) return 0;
-    Py_XDECREF(PyObject_CallMethod(recording->committer, "instead_of_join", "K", site));
-    return -1;
-}
-
 static bool covers_live_numbers(const merge *work, const rush_join *join) {
     for (int k = 0; k < work->state_key.live_numbers; k++)
         if (!covers_number(work, join, k)) return false;
     return true;
 }
 
-static int vet_twins(merge *work) {
-    rush_recording *recording = work->recording;
-    RUSH_EACH (join, recording->variant->joins) {
-        work->twins +=
-            (*join)->live_hash == work->state_key.live_hash && covers_live_numbers(work, *join);
-    }
-    if (!work->twins) return 0;
-    if (!rush_keep(recording,
-                   PyObject_CallMethod(recording->joining->joiner, "note_twins", "iL", work->twins,
-                                       (long long)recording->joining->branches)))
-        return -1;
-    if (work->twins < RUSH_MOST_TWINS) return 0;
-    return commit_instead(recording, work->state_key.frames.items[0])
-               ? -1
-               : rush_obstruct(&work->state_key, "its dead variables differ from path to path");
-}
-
-/* A list that grows keeps a loop from closing, unless Python takes its items now and then. */
-static int vet_growth(const merge *work) {
-    const rush_joining *joining = work->recording->joining;
-    if (!joining->has_real_list || !work->in_loop) return 0;
-    int copies = 0;
+static int vet_new_join(merge *work) {
+    rush_state_key *state_key = &work->state_key;
     RUSH_EACH (join, work->recording->variant->joins)
-        copies += (*join)->position == work->state_key.position;
-    if (copies < (joining->branches ? RUSH_BRANCHING_TURNS_PER_COMMIT : RUSH_TURNS_PER_COMMIT))
-        return 0;
-    PyObject *unrolls =
-        joining->branches
-            ? Py_False
-            : rush_keep(work->recording, PyObject_CallMethod(joining->roller, "can_unroll", NULL));
-    if (unrolls != Py_False) return unrolls ? 0 : -1;
-    return commit_instead(work->recording, work->state_key.frames.items[0]);
+        work->twins +=
+            (*join)->live_hash == state_key->live_hash && covers_live_numbers(work, *join);
+    return rush_watch_sizes(state_key) || vet_recursion(work) ||
+                   (work->twins && rush_vet_twins(state_key, work->twins)) ||
+                   (work->in_loop && rush_vet_growth(state_key))
+               ? -1
+               : 0;
 }
 
 static void add_parameters(merge *work, const rush_expr *const *numbers) {
@@ -387,9 +356,7 @@ static int jump(merge *work, int *made) {
         work->renamed[k] =
             rush_passage_rename(recording->trace, passage, state_key->numbers.items[k].expr);
     rush_join *join = find_join(work);
-    if (!join &&
-        (rush_watch_sizes(state_key) || vet_recursion(work) || vet_twins(work) || vet_growth(work)))
-        return -1;
+    if (!join && vet_new_join(work)) return -1;
     const rush_expr **numbers = join ? join->numbers : choose_parameters(work);
     if (!numbers) return -1;
     rush_callee *stretch = rush_note_written_inputs(recording, NULL);
@@ -439,7 +406,7 @@ static int take_settled_key(rush_state_key *state_key, rush_recording *recording
         rush_key_add_dead_variables(state_key) ? -1 : settle_lists_and_history(state_key);
     if (outcome < 0 && state_key->obstacle && !PyErr_Occurred() &&
         state_key->object_count > live_objects)
-        commit_instead(recording, frame);
+        rush_commit_instead(state_key);
     return outcome;
 }
 

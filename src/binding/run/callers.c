@@ -34,8 +34,7 @@ static void extend_to(rush_dead_variables *dead, int count) {
 }
 
 /* The commit has how many slots its frames share with the last one's, then places and values.
- * A place's complement goes with a tuple, whose first item says which other is the value, or is 0.
- */
+ * The complement of a place goes with the parts of a Choice: see _record/_choices.py. */
 void rush_keep_dead_variables(rush_dead_variables *dead, PyObject **commit) {
     PyObject *news = commit[RUSH_COMMIT_DEAD];
     if (news == Py_None) return;
