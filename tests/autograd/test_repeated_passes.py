@@ -97,3 +97,26 @@ def test_a_write_to_a_result_that_a_loop_has_saved_is_noticed(compile):
     for turns in (40, 41, 42):
         y = function(x, turns)
         yield type(attempt(y.mul_(2).sum().backward)).__name__
+
+
+@same_as_eager
+def test_a_custom_function_that_saves_nothing_survives_a_pass_inside_the_call(compile):
+    class Halve(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x + 0
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient / 2
+
+    @compile
+    def function(x):
+        y = Halve.apply(x)
+        y.square().sum().backward()
+        return y
+
+    x = torch.ones(3, requires_grad=True)
+    for _ in range(2):
+        function(x).sum().backward()
+        yield x.grad

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import saved_tensors_hooks
 
 from rushlight import _core
@@ -16,7 +17,7 @@ from rushlight._autograd._templates import filling_of
 from rushlight._torch import _private
 from rushlight._torch._autograd_graph import edge_of, is_leaf, nodes_behind
 from rushlight._trace import _followed
-from rushlight._trace._saved import Saved
+from rushlight._trace._saved import SAVES_NOTHING, Saved
 from rushlight._trace._session import Session, active, current
 from rushlight._trace._tensors import stand_in
 
@@ -129,7 +130,17 @@ def apply_function(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
         session.recording.unrecorded(bound.apply_defaults)
         args, kwargs = bound.args, {}
-    return super(torch.autograd.Function, cls).apply(*args, **kwargs)
+    results = super(torch.autograd.Function, cls).apply(*args, **kwargs)
+    session.recording.unrecorded(_mark_if_it_saves_nothing, results)
+    return results
+
+
+def _mark_if_it_saves_nothing(results: Any) -> None:
+    """Once a pass has freed the node, that can no longer be told."""
+    for result in results if isinstance(results, tuple) else (results,):
+        node = result.grad_fn if isinstance(result, torch.Tensor) else None
+        if isinstance(node, BackwardCFunction) and _private.packed_by(node) == []:
+            node.metadata[SAVES_NOTHING] = True
 
 
 def saving(session: Session) -> saved_tensors_hooks:

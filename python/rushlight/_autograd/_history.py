@@ -35,7 +35,7 @@ from rushlight._torch._autograd_graph import (
     partition,
 )
 from rushlight._trace._opaque_values import Disguised
-from rushlight._trace._saved import Saved
+from rushlight._trace._saved import SAVES_NOTHING, Saved
 from rushlight._trace._session import Deferred, Session
 from rushlight._trace._symbols import Node, is_symbol, present
 from rushlight._trace._tensors import real, strided_view
@@ -126,6 +126,8 @@ def saves(node: Any) -> bool:
 
 def is_broken(node: Any) -> bool:
     """Whether the function has freed or overwritten what the node needs, so that it would raise."""
+    if isinstance(node, BackwardCFunction) and SAVES_NOTHING in node.metadata:
+        return False
     saved = _saved_by(node)
     return (
         saved is None

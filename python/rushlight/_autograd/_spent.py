@@ -24,6 +24,7 @@ from rushlight._trace._session import Session, current
 from rushlight._trace._symbols import is_symbol, present
 
 _MOST_DESCRIBED = 500  # nodes
+_PLAIN = {bool, int, float, str, type(None), torch.dtype}
 
 
 class Dropped(Spent):
@@ -176,11 +177,13 @@ class _Description:
     def _node(self, node: Any) -> Any:
         if node not in self.open:
             return self._closed(node)
-        if isinstance(node, BackwardCFunction) or _private.hides_saved_tensors(node):
+        attributes = vars(node) if isinstance(node, BackwardCFunction) else {}
+        if _private.hides_saved_tensors(node) or {*map(type, attributes.values())} - _PLAIN:
             raise _Hidden
         forms = [_private.form_of(node, k) for k in range(_private.result_count(node))]
         return (
-            type(node).__name__,
+            id(type(node)),
+            attributes,
             self._value([forms, _private.saved_constants(node)]),
             [*map(self._saved, _private.packed_by(node) or ())],
             [*map(self._edge, node.next_functions)],

@@ -7,6 +7,7 @@ import torch
 from rushlight._torch import _private
 
 OVERWRITTEN = "a tensor needed for gradients has been modified by an inplace operation"
+SAVES_NOTHING = "rushlight.saves_nothing"  # in the metadata of a custom function's node
 
 
 class Saved:
