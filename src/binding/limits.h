@@ -49,8 +49,7 @@ enum {
     RUSH_FEWEST_ROLLED_TURNS = 16, /* of such a loop with much work in it */
     /* A loop's first turns often differ from the rest. */
     RUSH_USUAL_JOIN_COPIES = 8,
-    RUSH_TURNS_PER_COMMIT = 12, /* of a loop that a growing list keeps from closing */
-    RUSH_BRANCHING_TURNS_PER_COMMIT = 2,
+    RUSH_TURNS_PER_COMMIT = 8,        /* of a loop that a growing list keeps from closing */
     RUSH_MOST_TWINS = 16,             /* of a join, which differ from it only in dead variables */
     RUSH_COPIES_BEFORE_DEFERRING = 5, /* the NumPy code that they are in: see _driver/_tiers.py */
     /* Of the state keys in all of a variant's joins, which keep them for as long as it lives. */

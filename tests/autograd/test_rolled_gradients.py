@@ -297,3 +297,17 @@ def test_a_spent_view_after_a_loop_refuses_writes(compile):
         yield weight.grad
     if isinstance(function, rushlight._core.Function):
         assert is_rolled(function)
+
+
+@same_as_eager(exact=False)
+def test_a_view_that_forbids_writes_still_does_after_a_loop(compile):
+    @compile
+    def function(x, steps):
+        half = (x * 2).chunk(2)[0]
+        for _ in range(steps):
+            x = x.sin()
+        return half
+
+    x = torch.ones(4, requires_grad=True)
+    for steps in (40, 50, 45):
+        yield isinstance(attempt(function(x, steps).mul_, 2), RuntimeError)

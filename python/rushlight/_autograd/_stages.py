@@ -190,9 +190,10 @@ def end_stage(
 ) -> dict[int, torch.Tensor] | tuple[str]:
     """Gives their replacements by id, or their places in the last cut if none has moved on."""
     places = {id(t): k for k, (_, t, node) in enumerate(session.cut) if t.grad_fn is node}
+    read_only = {id(x) for x in tensors if session.recording.unrecorded(_private.forbids_writes, x)}
     if all(id(tensor) in places for tensor in tensors):
         session.saved = []
-        return (repr([places[id(tensor)] for tensor in tensors]),)
+        return (repr([(places[id(x)], id(x) in read_only) for x in tensors]),)
     results = list({id(tensor): tensor for tensor in tensors}.values())
     with _private.modes_set_aside():
         session.recording.unrecorded(_log, session, results)
@@ -202,6 +203,9 @@ def end_stage(
             leaf = _private.TensorBase.detach(result)
             session.recording.unrecorded(leaf.requires_grad_)
             alias = _private.untracked_alias(leaf)
+            if id(result) in read_only:
+                alias = _private.TensorBase.view_as(alias, alias)
+                session.recording.unrecorded(_private.forbid_writes_as_for, result, alias)
             session.cut.append((leaf, alias, alias.grad_fn))
     return {id(result): alias for result, (_, alias, _) in zip(results, session.cut, strict=True)}
 

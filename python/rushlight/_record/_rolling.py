@@ -78,6 +78,8 @@ class Roller:
         self.stage = stage
         self.session, self.recording, self.rolled = session, session.recording, rolled
         self.loops: dict[tuple[types.CodeType, int], _Loop] = {}  # by their heads
+        # Likewise: the turns of each, if those are fixed, and the operators before it.
+        self.fixed: dict[tuple[types.CodeType, int], tuple[float, int]] = {}
         self.unrolled: set[int] = set()  # the sites of those that cannot be joined
 
     def begin(
@@ -93,6 +95,7 @@ class Roller:
             type(x) is _counters.RangeIterator and is_symbol(x.stop)
             for x in _counters.innermost(iterator)
         )
+        self.fixed[head] = math.inf if varies or turns is None else turns, recording.operators
         if not is_wanted:
             is_open = may_roll and site not in self.unrolled
             self.loops[head] = _Loop(
@@ -135,14 +138,13 @@ class Roller:
         per_turn = done / loop.done if loop.done else _FEWEST_OPERATORS
         return loop.varies or per_turn * repeats >= _MOST_NESTED_OPERATORS
 
-    def can_unroll(self) -> bool:
-        """At a loop's header: whether all its turns would take less than a second to record."""
-        around = self._around()
-        loop = self.loops.get(_head_of(self.recording.frames()[0][-1]))
-        if not loop or loop not in around or loop.varies or not loop.done:
-            return False
-        per_turn = (self.recording.operators - loop.operators) / loop.done
-        return per_turn * math.prod(each.turns or 1 for each in around) < _MOST_LIGHT_OPERATORS
+    def can_unroll(self, done: int) -> bool:
+        """At the header of a loop after so many turns: whether all would be quick to record."""
+        head = _head_of(self.recording.frames()[0][-1])
+        turns, operators = self.fixed.get(head, (math.inf, -1))
+        outer = [each.turns or 1 for each in self._around() if each is not self.loops.get(head)]
+        per_turn = (self.recording.operators - operators) / done
+        return per_turn * turns * math.prod(outer) < _MOST_LIGHT_OPERATORS
 
     def _review_other(self, loop: _Loop, frame: types.FrameType, iterator: Any) -> list[int]:
         """For a loop that does not only count."""

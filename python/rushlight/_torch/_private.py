@@ -436,6 +436,10 @@ def forbids_writes(tensor: torch.Tensor) -> bool:
     return tensor._is_view() and _C._autograd._get_creation_meta(tensor) != usual
 
 
+def forbid_writes_as_for(other: torch.Tensor, view: torch.Tensor) -> None:
+    _C._autograd._set_creation_meta(view, _C._autograd._get_creation_meta(other))
+
+
 def allow_writes(view: torch.Tensor) -> None:
     _C._autograd._set_creation_meta(view, _C._autograd.CreationMeta.DEFAULT)
 

@@ -28,10 +28,9 @@ int rush_vet_growth(rush_state_key *state_key) {
     int copies = 0;
     RUSH_EACH (join, state_key->recording->variant->joins)
         copies += (*join)->position == state_key->position;
-    if (joining->branches)
-        return copies < RUSH_BRANCHING_TURNS_PER_COMMIT ? 0 : rush_commit_instead(state_key);
     if (copies < RUSH_TURNS_PER_COMMIT) return 0;
+    if (joining->branches) return rush_commit_instead(state_key);
     PyObject *unrolls =
-        rush_key_borrow(state_key, PyObject_CallMethod(joining->roller, "can_unroll", NULL));
+        rush_key_borrow(state_key, PyObject_CallMethod(joining->roller, "can_unroll", "i", copies));
     return !unrolls ? -1 : unrolls == Py_True ? 0 : rush_commit_instead(state_key);
 }
