@@ -1,12 +1,8 @@
-#include "export/tables.h"
-
-#include <inttypes.h>
-#include <math.h>
-#include <stdlib.h>
+/* The tables of one program: its expressions, kernels, steps and blocks. */
 #include <string.h>
 
 #include "export/hot.h"
-#include "export/spelling.h"
+#include "export/initializers.h"
 #include "ir/print.h"
 #include "support/files.h"
 
@@ -14,93 +10,6 @@ typedef struct {
     const rush_source *source;
     int number;
 } printed_kernel;
-
-typedef struct {
-    rush_arena arena;
-    const rush_interface *interface;
-    rush_needs *needs;
-    rush_writer kernels, numbers, tables; /* in the order in which they are written out */
-    rush_table known_kernels, known_integers, known_constants, known_elementaries;
-    int constant_count, hot_count;
-    /* Of the variant that is being printed: */
-    const char *suffix; /* of its names */
-    bool *used;         /* by expression */
-} printer;
-
-/* Lists ---------------------------------------------------------------------------------------- */
-
-/* Writes `.member = (type[]){...},` with `put` on the address of each element. */
-#define PUT_ELEMENTS(print, member, type, elements, count, put, put_break)                         \
-    do {                                                                                           \
-        if (!(count)) break;                                                                       \
-        rush_put(&(print)->tables, ".%s = (%s[]){", member, type);                                 \
-        (print)->tables.depth++;                                                                   \
-        for (int k_ = 0; k_ < (count); k_++) {                                                     \
-            put_break(print, k_);                                                                  \
-            put(print, &(elements)[k_]);                                                           \
-        }                                                                                          \
-        (print)->tables.depth--;                                                                   \
-        rush_put_line(&(print)->tables, "},");                                                     \
-    } while (0)
-
-/* The same for a RUSH_LIST. */
-#define PUT_LIST(print, owner, member, type, put, put_break)                                       \
-    do {                                                                                           \
-        if ((owner)->member.count)                                                                 \
-            rush_put(&(print)->tables, "." #member ".count = %d, ", (owner)->member.count);        \
-        PUT_ELEMENTS(print, #member ".items", type, (owner)->member.items, (owner)->member.count,  \
-                     put, put_break);                                                              \
-    } while (0)
-
-static void in_rows(printer *print, int k) {
-    enum { ROW = 8 };
-    if (k) rush_put(&print->tables, k % ROW ? ", " : ",\n");
-}
-
-static void on_lines(printer *print, int k) { rush_put_line(&print->tables, "%s", k ? "," : ""); }
-
-#define PUT_NUMBER(print, owner, member) put_number(print, #member, (owner)->member)
-
-static void put_number(printer *print, const char *member, int64_t value) {
-    if (value) rush_put(&print->tables, ".%s = %" PRId64 ", ", member, value);
-}
-
-static void put_i64(printer *print, const int64_t *value) {
-    if (*value == INT64_MIN)
-        rush_put(&print->tables, "INT64_MIN");
-    else
-        rush_put(&print->tables, "%" PRId64, *value);
-}
-
-static void put_int(printer *print, const int *value) { rush_put(&print->tables, "%d", *value); }
-
-static void put_bool(printer *print, const bool *value) { rush_put(&print->tables, "%d", *value); }
-
-static void open_struct(printer *print) {
-    rush_put(&print->tables, "{");
-    print->tables.depth++;
-}
-
-static void close_struct(printer *print) {
-    rush_writer *out = &print->tables;
-    while (strchr(", \n", out->text[out->length - 1])) out->text[--out->length] = '\0';
-    rush_put(out, out->text[out->length - 1] == '{' ? "0}" : "}");
-    out->depth--;
-}
-
-static void end_line(printer *print) {
-    rush_writer *out = &print->tables;
-    if (out->text[out->length - 1] == ' ') out->text[out->length - 1] = '\n';
-}
-
-/* As bits, since printf writes a real in the user's locale, and a NaN without its payload. */
-static void put_bits(rush_writer *out, rush_number number) {
-    rush_put(out, "{.i = (int64_t)0x%" PRIx64 "}", (uint64_t)number.i);
-}
-
-static void put_real(printer *print, const char *member, double estimate) {
-    rush_put(&print->tables, ".%s = %llde-6, ", member, llround(estimate * 1e6));
-}
 
 /* Expressions ---------------------------------------------------------------------------------- */
 
@@ -620,7 +529,7 @@ static void put_generator(printer *print, const rush_generator_kind *kind) {
              *kind == RUSH_PYTHON_GENERATOR ? "RUSH_PYTHON_GENERATOR" : "RUSH_TORCH_GENERATOR");
 }
 
-static void define_program(printer *print, const rush_program *program) {
+void rush_define_program(printer *print, const rush_program *program) {
     rush_writer *out = &print->tables;
     print->used = RUSH_NEW(&print->arena, bool, program->graph.exprs.all.count);
     rush_put(out, "\n");
@@ -649,131 +558,4 @@ static void define_program(printer *print, const rush_program *program) {
     close_struct(print);
     rush_put_line(out, ";");
     define_used_exprs(print, &program->graph.exprs);
-}
-
-/* The interface -------------------------------------------------------------------------------- */
-
-static void put_text(printer *print, const char *member, const char *text) {
-    if (!text) return;
-    rush_put(&print->tables, ".%s = ", member);
-    rush_put_c_string(&print->tables, text);
-    rush_put(&print->tables, ", ");
-}
-
-static void put_integers(printer *print, const int64_t *numbers, int count) {
-    for (int k = 0; k < count; k++) {
-        rush_put(&print->tables, k ? ", " : ", {");
-        put_i64(print, &numbers[k]);
-    }
-    if (count) rush_put(&print->tables, "}");
-}
-
-static void put_form(printer *print, const rush_content *content) {
-#define AS_NAME(id) "RUSH_HOLDS_" #id,
-    static const char *const holdings[] = {RUSH_HOLDINGS(AS_NAME)};
-#undef AS_NAME
-    rush_put(&print->tables, ".holds = %s, ", holdings[content->holds]);
-    put_text(print, "text", content->text);
-    if (content->holds != RUSH_HOLDS_TENSOR) return;
-    const rush_array *array = &content->array;
-    rush_put(&print->tables, ".array = {NULL, %s, %d", rush_dtype_enumerator(array->dtype),
-             array->rank);
-    put_integers(print, array->sizes, array->rank);
-    put_integers(print, array->strides, array->rank);
-    rush_put(&print->tables, "}");
-}
-
-static void put_constant(printer *print, const rush_content *constant) {
-    open_struct(print);
-    put_form(print, constant);
-    if (rush_holds_number(constant->holds)) {
-        rush_put(&print->tables, ".number = ");
-        put_bits(&print->tables, constant->number);
-    }
-    close_struct(print);
-}
-
-static void put_field(printer *print, const rush_field *field) {
-    open_struct(print);
-    put_text(print, "name", field->name);
-    PUT_NUMBER(print, field, owner);
-    PUT_NUMBER(print, field, offset);
-    PUT_NUMBER(print, field, bytes);
-    PUT_NUMBER(print, field, unsaved);
-    PUT_NUMBER(print, field, cleared_by);
-    end_line(print);
-    rush_put(&print->tables, ".start = ");
-    open_struct(print);
-    put_form(print, &field->start);
-    close_struct(print);
-    close_struct(print);
-}
-
-static void put_tie(printer *print, const rush_tie *tie) {
-#define AS_NAME(id) "RUSH_TIE_" #id,
-    static const char *const kinds[] = {RUSH_TIE_KINDS(AS_NAME)};
-#undef AS_NAME
-    rush_put(&print->tables, "{%d, %s, %d}", tie->field, kinds[tie->kind], tie->number);
-}
-
-static void put_end(printer *print, const rush_block_end *end) {
-    open_struct(print);
-    put_text(print, "untaken", end->untaken);
-    PUT_LIST(print, end, assignments, "rush_tie", put_tie, on_lines);
-    close_struct(print);
-}
-
-static const char *suffix_of(printer *print, ptrdiff_t variant) {
-    return variant ? rush_arena_text(&print->arena, rush_path_of("_%td", variant + 1).text) : "";
-}
-
-static void put_variant(printer *print, const rush_interface_variant *variant) {
-    const rush_graph *graph = &variant->program->graph;
-    open_struct(print);
-    rush_put_line(&print->tables, ".program = &program%s,",
-                  suffix_of(print, variant - print->interface->variants.items));
-    PUT_LIST(print, variant, guards, "rush_tie", put_tie, on_lines);
-    PUT_ELEMENTS(print, "written", "bool", variant->written, graph->inputs.count, put_bool,
-                 in_rows);
-    PUT_LIST(print, variant, may_overlap, "int", put_int, in_rows);
-    PUT_ELEMENTS(print, "ends", "rush_block_end", variant->ends, graph->block_count + 1, put_end,
-                 on_lines);
-    close_struct(print);
-}
-
-static void define_interface(printer *print, const rush_interface *interface) {
-    rush_put(&print->tables, "\nstatic rush_interface exported = ");
-    open_struct(print);
-    put_text(print, "name", interface->name);
-    put_text(print, "fingerprint", interface->fingerprint);
-    PUT_NUMBER(print, interface, argument_count);
-    PUT_NUMBER(print, interface, result_count);
-    end_line(print);
-    PUT_LIST(print, interface, fields, "rush_field", put_field, on_lines);
-    PUT_LIST(print, interface, constants, "rush_content", put_constant, on_lines);
-    PUT_LIST(print, interface, variants, "rush_interface_variant", put_variant, on_lines);
-    close_struct(print);
-    rush_put_line(&print->tables, ";");
-}
-
-static void put_part(rush_writer *out, const char *title, rush_writer *part) {
-    if (!part->text) return;
-    rush_put_banner(out, title);
-    rush_put(out, "%s", part->text);
-    free(part->text);
-}
-
-void rush_put_tables(rush_writer *out, const rush_interface *interface, rush_needs *needs) {
-    printer print = {.interface = interface, .needs = needs};
-    rush_put_line(&print.kernels, "%s", RUSH_HIDE_BOOL);
-    RUSH_EACH (variant, interface->variants) {
-        print.suffix = suffix_of(&print, variant - interface->variants.items);
-        define_program(&print, variant->program);
-    }
-    rush_put_line(&print.kernels, "%s", RUSH_SHOW_BOOL);
-    define_interface(&print, interface);
-    put_part(out, "The kernels", &print.kernels);
-    put_part(out, "The sizes, numbers and constants", &print.numbers);
-    put_part(out, "The blocks, and the steps of each", &print.tables);
-    rush_arena_free(&print.arena);
 }
