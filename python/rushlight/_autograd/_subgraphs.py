@@ -60,12 +60,12 @@ def attach(function: Any, *args: Any) -> Any:
 def as_they_are(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """Stand for their present edges, which a write in place would move. A higher derivative needs
     those later."""
-    found = list(tensors)
-    for place, tensor in enumerate(found):
-        if not tensor.is_leaf:
-            with torch.enable_grad():
-                found[place] = _private.untracked_alias(tensor)
-    return found
+    was_enabled = torch.is_grad_enabled()
+    try:
+        _private.set_grad_enabled(True)
+        return [x if x.is_leaf else _private.untracked_alias(x) for x in tensors]
+    finally:
+        _private.set_grad_enabled(was_enabled)
 
 
 class Junction:
