@@ -590,6 +590,7 @@ def test_a_traceback_has_the_variables_from_before_a_call_into_python(compile):
     yield [function(X + k) for k in range(3)]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="f_locals is a proxy")
 @same_as_eager
 def test_locals_is_the_dict_that_a_callee_has_had_as_f_locals(compile):
     kept = []
@@ -600,5 +601,27 @@ def test_locals_is_the_dict_that_a_callee_has_had_as_f_locals(compile):
         keep()
         y = x + 1
         return locals() is kept[-1], "y" in kept[-1]
+
+    yield [function(X + k) for k in range(3)]
+
+
+@same_as_eager
+def test_a_frame_that_a_callee_keeps_follows_the_function(compile):
+    class Watcher:
+        def __init__(self):
+            self.began, self.frame = time.monotonic(), sys._getframe(1)
+
+        def report(self):
+            return {
+                name: x for name, x in sorted(self.frame.f_locals.items()) if torch.is_tensor(x)
+            }
+
+    @compile
+    def function(x):
+        watcher, reports = Watcher(), []
+        for turn in range(3):
+            x, dead = x + 1, x * turn
+            reports.append(watcher.report())
+        return reports
 
     yield [function(X + k) for k in range(3)]

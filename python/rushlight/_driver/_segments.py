@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rushlight import _core
 from rushlight._record._caller_code import caller_at, is_caller
-from rushlight._record._dead_variables import first_places
+from rushlight._record._dead_variables import MORE_PLACES, first_places
 from rushlight._record._snapshots import Point
 from rushlight._trace._frames import is_own
 
@@ -27,7 +27,7 @@ def callers_for(point: Point, namespaces: Iterable[dict[str, Any]]) -> tuple[Cal
         if not is_own(position.code.co_filename):
             function = caller_at(position.code, position.offset, next(namespace))
             is_given = point.has_own_caller and not depth
-            end, slots = places.pop() - 1, position.variables
+            end, slots = places.pop() - MORE_PLACES, position.variables
             layout = array.array("i", [places[-1], end - places[-1], first + 1, len(slots), *slots])
             callers.append(Caller(None if is_given else function, layout.tobytes()))
     return tuple(reversed(callers))

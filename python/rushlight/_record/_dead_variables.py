@@ -17,6 +17,7 @@ from rushlight._record._resume_code import Position, origin_of, original_of
 from rushlight._trace._frames import variable_names
 from rushlight._trace._session import Session
 
+MORE_PLACES = 2  # after a frame's variables: for its `f_locals`, and the frames that callees keep
 DROPPING = 2  # the site of the guess that no snapshot follows a join
 
 
@@ -40,9 +41,8 @@ def need_dead_variables(session: Session, *frames: types.FrameType) -> None:
 
 
 def first_places(codes: Iterable[types.CodeType]) -> list[int]:
-    """Of each frame from the outermost in, and then after the last. A frame's last place is for its
-    `f_locals`."""
-    counts = (len(variable_names(original_of(code))) + 1 for code in codes)
+    """Of each frame from the outermost in, and then after the last."""
+    counts = (len(variable_names(original_of(code))) + MORE_PLACES for code in codes)
     return list(itertools.accumulate(counts, initial=0))
 
 

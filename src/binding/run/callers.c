@@ -7,10 +7,13 @@
 enum { FUNCTION, LAYOUT };
 
 typedef struct {
-    int first_dead, slot_count;  /* and then a place for its f_locals */
+    int first_dead, slot_count;  /* and then the places below */
     int first_value, live_count; /* among the commit's values */
     int live_slots[];
 } layout;
+
+/* The frames are a list of those that callees have kept, each followed by its count of operands. */
+enum { LOCALS_PLACE, FRAMES_PLACE, MORE_PLACES };
 
 /* Until its last frame has been filled. */
 static _Thread_local rush_callers *opening;
@@ -84,9 +87,35 @@ static const layout *layout_of(const rush_callers *callers, Py_ssize_t depth) {
     return (const layout *)PyBytes_AS_STRING(field_of(callers, depth, LAYOUT));
 }
 
+/* In eager the frames of earlier calls are the running one, so they get its variables. */
+static void refresh(PyObject *kept, const layout *frame, PyObject **values, PyObject **dead) {
+    for (Py_ssize_t k = PyList_GET_SIZE(kept) - 2; k >= 0; k -= 2) {
+        PyFrameObject *earlier = (PyFrameObject *)PyList_GET_ITEM(kept, k);
+        const int operands = (int)PyLong_AsLong(PyList_GET_ITEM(kept, k + 1));
+        if (Py_REFCNT(earlier) == 1) {
+            PyList_SetSlice(kept, k, k + 2, NULL);
+            continue;
+        }
+        for (int slot = 0; slot < frame->slot_count; slot++)
+            if (dead[slot]) rush_set_frame_slot(earlier, operands + slot, dead[slot]);
+        for (int live = 0; live < frame->live_count; live++)
+            rush_set_frame_slot(earlier, operands + frame->live_slots[live], values[live]);
+    }
+}
+
+/* A callee that collects exceptions keeps a frame with each, and each is refreshed on every call.
+ */
+static void note_kept(PyObject **kept, PyFrameObject *seen, int operands) {
+    enum { MOST_FRAMES = 64 };
+    if (*kept && PyList_GET_SIZE(*kept) == (Py_ssize_t)2 * MOST_FRAMES) return;
+    PyObject *pair = Py_BuildValue("[Oi]", seen, operands);
+    Py_XSETREF(*kept, *kept && pair ? PySequence_Concat(*kept, pair) : Py_XNewRef(pair));
+    Py_XDECREF(pair);
+}
+
 /* Of the running frame, after the `operands` that it has as its first variables. */
 static void fill(const rush_callers *callers, const layout *frame, int operands) {
-    extend_to(callers->dead, frame->first_dead + frame->slot_count + 1);
+    extend_to(callers->dead, frame->first_dead + frame->slot_count + MORE_PLACES);
     PyObject **dead = callers->dead->slots + frame->first_dead;
     PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
     struct _PyInterpreterFrame *running = rush_running_frame();
@@ -96,7 +125,9 @@ static void fill(const rush_callers *callers, const layout *frame, int operands)
     }
     for (int slot = 0; slot < frame->slot_count; slot++)
         if (dead[slot]) rush_set_variable(running, operands + slot, dead[slot]);
-    Py_XSETREF(*rush_locals_of_frame(running), Py_XNewRef(dead[frame->slot_count]));
+    Py_XSETREF(*rush_locals_of_frame(running), Py_XNewRef(dead[frame->slot_count + LOCALS_PLACE]));
+    if (dead[frame->slot_count + FRAMES_PLACE])
+        refresh(dead[frame->slot_count + FRAMES_PLACE], frame, values, dead);
 }
 
 static void replace(PyObject **kept, PyObject *now) {
@@ -106,9 +137,11 @@ static void replace(PyObject **kept, PyObject *now) {
 /* A callee may assign to `f_locals`, as a debugger does. */
 static void read_back(const rush_callers *callers, const layout *frame, int operands) {
     struct _PyInterpreterFrame *running = rush_running_frame();
-    Py_XSETREF(callers->dead->slots[frame->first_dead + frame->slot_count],
-               Py_XNewRef(*rush_locals_of_frame(running)));
+    PyObject **more = callers->dead->slots + frame->first_dead + frame->slot_count;
+    Py_XSETREF(more[LOCALS_PLACE], Py_XNewRef(*rush_locals_of_frame(running)));
     PyFrameObject *seen = rush_object_of_frame(running);
+    if (seen && Py_REFCNT(seen) > 1 && !PyErr_Occurred())
+        note_kept(&more[FRAMES_PLACE], seen, operands);
     PyObject **values = callers->commit + RUSH_COMMIT_VALUES + frame->first_value;
     for (int k = 0; seen && k < frame->live_count; k++)
         replace(&values[k], rush_frame_slot_at(seen, operands + frame->live_slots[k]));
