@@ -332,6 +332,12 @@ class _Attacher:
         leaf, known = edge[0].variable, (self.session.originals, self.session.substitutes)
         return self.session.recording.is_older(leaf) or any(id(leaf) in table for table in known)
 
+    def _is_exposed(self, edge: Edge) -> bool:
+        """Any other is a blank, or an alias that an earlier node has made."""
+        if edge in self.session.older_edges:
+            return not isinstance(self.session.older_edges[edge], Deferred)
+        return edge in self.tensors or self._is_end(edge[0])
+
     def _groups(self) -> list[Group]:
         """Those that need a node of their own, from the leaves up."""
         for parent in self.parents.values():
@@ -370,6 +376,7 @@ class _Attacher:
                 for item in templates.saved[node] or ()
                 if item in template.holes and real(item.tensor).is_set_to(real(x))
             ][:1]
+            template.exposed = [k for k, stop in enumerate(group.stops) if self._is_exposed(stop)]
             template.met_again = {group.roots[root]: hole for hole, root in template.saves_roots}
             values = *templates.numbers, *(dict(vars(node)) for node in template.contexts)
             made = self.session.recording.hold(template), results, saved, values

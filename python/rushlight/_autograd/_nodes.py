@@ -63,7 +63,7 @@ class Compiled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, made: Any, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ctx.template, results, saved, ctx.numbers = made
-        ctx.inputs, ctx.given = as_they_are(inputs), inputs  # `_inner_results` finds its own weakly
+        ctx.inputs = as_they_are(inputs, ctx.template.exposed)
         ctx.set_materialize_grads(False)
         for hole, root in ctx.template.saves_roots:
             saved = *saved[:hole], results[root], *saved[hole + 1 :]
@@ -177,6 +177,7 @@ def _link(
             template,
             roots=[GradientEdge(*edge) for edge in roots],
             saves_roots=[],
+            exposed=(),
             splits=True,
             under_create_graph=None,
             inner={},

@@ -111,7 +111,6 @@ def _node_for(entry: Entry, overwritten: set[int], inputs: Sequence[torch.Tensor
     saved = tuple(stale.get(place, tensor) for place, tensor in enumerate(entry.saved))
     made = entry.stage.template, entry.blanks(), saved, entry.numbers
     results = attach(Compiled, made, *inputs)
-    results[0].grad_fn.inputs = inputs  # which nobody writes to; an alias would be another way in
     # So the node finds them overwritten, and raises in whichever pass needs one.
     _private.increment_version([*stale.values()])
     return results

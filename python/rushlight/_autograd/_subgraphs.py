@@ -57,15 +57,20 @@ def attach(function: Any, *args: Any) -> Any:
         return apply(*args)
 
 
-def as_they_are(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
-    """Stand for their present edges, which a write in place would move. A higher derivative needs
-    those later."""
-    was_enabled = torch.is_grad_enabled()
+def as_they_are(
+    tensors: Iterable[torch.Tensor], places: Iterable[int] | None = None
+) -> list[torch.Tensor]:
+    """Those at the places, or all, then stand for their present edges. A write in place would move
+    those, and a higher derivative needs them later."""
+    found, was_enabled = list(tensors), torch.is_grad_enabled()
     try:
         _private.set_grad_enabled(True)
-        return [x if x.is_leaf else _private.untracked_alias(x) for x in tensors]
+        for place in range(len(found)) if places is None else places:
+            if not found[place].is_leaf:
+                found[place] = _private.untracked_alias(found[place])
     finally:
         _private.set_grad_enabled(was_enabled)
+    return found
 
 
 class Junction:

@@ -60,6 +60,7 @@ class Template:
     contexts: list[Any]  # of custom functions, whose attributes each forward gives
     size: int  # in nodes of autograd
     saves_roots: list[tuple[int, int]] = field(default_factory=list)  # a hole and the root in it
+    exposed: Sequence[int] = ()  # the stops whose tensors the caller may hold, and write to
     backward: Any = None
     under_create_graph: Any = None  # likewise, but its results have a history
     # By their roots: those of the same nodes, for gradients that arrive at what the nodes save.
