@@ -1,4 +1,5 @@
 /* The tables of one program: its expressions, kernels, steps and blocks. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "export/hot.h"
