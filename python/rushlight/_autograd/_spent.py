@@ -6,7 +6,6 @@ Such a tensor keeps its graph, and the state key describes what a pass could sti
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Container, Iterable
 from typing import Any
@@ -52,24 +51,26 @@ class _Graph:
         self.tensors: dict[int, torch.Tensor] = {}
         pending = list(tensors)[::-1]
         while pending:
-            if id(tensor := pending.pop()) not in self.tensors and not self._is_older(tensor):
+            if id(tensor := pending.pop()) not in self.tensors and not self.is_older(tensor):
                 self.tensors[id(tensor)] = tensor
-                pending += [x for x in self._relatives(tensor) if x is not None and x.requires_grad]
+                pending += [x for x in self.relatives(tensor) if x is not None and x.requires_grad]
         self.edges = {key: key_of(x) for key, x in self.tensors.items() if x.grad_fn}
-        self.is_closed = functools.cache(self._is_closed)
+        self.closed: dict[Any, bool] = {}  # by node
 
-    def _is_older(self, tensor: torch.Tensor) -> bool:
+    def is_older(self, tensor: torch.Tensor) -> bool:
         return id(tensor) in self.session.originals or self.session.recording.is_older(tensor)
 
     @staticmethod
-    def _relatives(tensor: torch.Tensor) -> tuple[Any, Any]:
+    def relatives(tensor: torch.Tensor) -> tuple[Any, Any]:
         return _private.base_of(tensor), _history.gradient_of(tensor)
 
     def _is_end(self, node: Any) -> bool:
         return is_leaf(node) or _is_dropped(node) or self.session.is_older_node(node)
 
     def _is_closed(self, node: Any) -> bool:
-        return self._is_end(node) or _history.is_broken(node)
+        if node not in self.closed:
+            self.closed[node] = self._is_end(node) or _history.is_broken(node)
+        return self.closed[node]
 
     def ends_behind(self, root: Any) -> tuple[Any, ...]:
         """For a node that is not open. Remembered, since a running total leads to every turn."""
@@ -83,7 +84,7 @@ class _Graph:
 
     def open_nodes(self, edges: Iterable[Edge], stops: Container[Edge]) -> set[Any]:
         """Those by which a pass could get from the edges to an end or a stop without raising."""
-        nodes = [*nodes_behind([node for node, _ in edges], self.is_closed)]
+        nodes = [*nodes_behind([node for node, _ in edges], self._is_closed)]
         found: set[Any] = set()
         count = -1
         while count < len(found):
@@ -135,7 +136,7 @@ class _Description:
         return (self.objects.setdefault(id(value), (len(self.objects), value))[0],)
 
     def _tensor(self, tensor: torch.Tensor) -> Any:
-        base, gradient = self.graph._relatives(tensor)
+        base, gradient = self.graph.relatives(tensor)
         flags = tensor.retains_grad, base is not None and _private.forbids_writes(tensor)
         edge = self.graph.edges.get(id(tensor))
         return self._value([tensor, base, gradient]), flags, edge and self._edge(edge)
@@ -164,15 +165,13 @@ class _Description:
 
     def _closed(self, node: Any) -> Any:
         """Nobody can tell one new leaf from another unless they hold it."""
-        ends = [(end, 0) for end in self.graph.ends_behind(node)]
-        if any(not is_leaf(end) for end, _ in ends):
-            return [*map(_is_dropped, self.graph.ends_behind(node))]
-        seen = [
-            (end, 0)
-            for end, _ in ends
-            if self.graph._is_older(end.variable) or id(end.variable) in self.graph.tensors
-        ]
-        return [*map(self._edge, seen or ends[:1])]
+        graph = self.graph
+        ends = graph.ends_behind(node)
+        if not all(map(is_leaf, ends)):
+            return [*map(_is_dropped, ends)]
+        leaves = [end.variable for end in ends]
+        seen = [x for x in leaves if graph.is_older(x) or id(x) in graph.tensors]
+        return self._value(seen or leaves[:1])
 
     def _node(self, node: Any) -> Any:
         if node not in self.open:
@@ -225,8 +224,8 @@ def cut(
     return {id(x): recording.unrecorded(_dropped, x.detach(), site) for x in doomed}
 
 
-def vet_results(session: Session, results: list[torch.Tensor]) -> None:
+def vet_results(session: Session, outputs: Iterable[torch.Tensor]) -> None:
     if session.has_dropped_history:
-        for node in nodes_behind([result.grad_fn for result in results], session.is_older_node):
+        for node in nodes_behind([x.grad_fn for x in outputs if x.grad_fn], session.is_older_node):
             if _is_dropped(node):
                 session.recording.blame(vars(node)["site"])

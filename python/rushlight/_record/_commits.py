@@ -118,11 +118,8 @@ class Committer:
 
     def leave_locals_to_python(self, code: types.CodeType) -> NoReturn:
         self.segments.share_locals(original_of(code))
-        self._record_again("Python may hold the dict that locals() gives")
-
-    def _record_again(self, reason: str) -> NoReturn:
         self.is_outdated = True
-        self.session.recording.refuse(reason)
+        self.session.recording.refuse("Python may hold the dict that locals() gives")
 
     def _check_locals(self, frames: Sequence[types.FrameType]) -> None:
         codes = {id(frame): frame.f_code for frame in frames}

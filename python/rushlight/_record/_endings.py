@@ -101,7 +101,7 @@ def _give_history(session: Session, outputs: tuple[torch.Tensor, ...]) -> list[D
     with _private.view_replay(), OperatorMode(session):
         for tensor in outputs:
             tensor.grad_fn  # noqa: B018
-    _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
+    _spent.vet_results(session, outputs)
     attacher = (
         functools.partial(_stages.attach_later, outputs) if session.cut else _history.attach_later
     )
@@ -147,7 +147,7 @@ def ending_in_loop(session: Session, result: Any) -> Ending:
     session.substitutes, session.keep = (substitutes := dict(session.substitutes)), []
     try:
         outputs = session.recording.outputs((result, _tokens(session)), substitutes)
-        _spent.vet_results(session, [tensor for tensor in outputs if tensor.grad_fn])
+        _spent.vet_results(session, outputs)
         first = _history.give_history(session, outputs, _history.attach_later)
     finally:
         session.substitutes, session.histories, session.keep, session.recording.handovers = before

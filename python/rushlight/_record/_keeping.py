@@ -36,10 +36,6 @@ class Keeper:
         self.polls: bool | None = None  # likewise; None leaves it to the usual rule
         self.elements = 0  # of the recording's work, as of the last join
 
-    def _frames(self) -> list[types.FrameType]:
-        frames = self.session.recording.frames()[0]
-        return [each for each in frames if not is_own(each.f_code.co_filename)]
-
     @staticmethod
     def _dead_in(code: types.CodeType, offset: int) -> list[tuple[int, str]]:
         count = len(flow_of(original_of(code)).names)  # a resumed frame has more
@@ -94,7 +90,9 @@ class Keeper:
     def prepare(self, in_loop: bool, counter: RangeIterator | None, site: int) -> None:
         """For a join. In a loop a run may stop at any time, unless it is in stages. Elsewhere the
         guess is that no commit point follows."""
-        session, recording, frames = self.session, self.session.recording, self._frames()
+        session, recording = self.session, self.session.recording
+        every_frame = recording.frames()[0]
+        frames = [each for each in every_frame if not is_own(each.f_code.co_filename)]
         in_loop = in_loop or any(flow_of(x.f_code).is_in_loop(x.f_lasti) for x in frames)
         may_stop = in_loop and not self.stages
         self.keeps, self.polls = session.has_python and (may_stop or self._expects_python()), None
@@ -102,7 +100,7 @@ class Keeper:
             session.has_dropped_variables = session.has_python
             return
         need_dead_variables(session, *frames)
-        is_users = frames and frames[-1] is recording.frames()[0][-1]
+        is_users = frames and frames[-1] is every_frame[-1]
         if counter and may_stop and is_users and not recording.is_forbidden(site):
             self._skip_temporaries(frames[-1], counter, site)
         for frame in frames:

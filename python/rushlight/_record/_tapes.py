@@ -141,7 +141,7 @@ def _is_held(recording: _core.Recording, tape: Tape, parts: Parts, last: Parts) 
 
 
 def wind(recording: _core.Recording, items: list[Any], site: int) -> bool:
-    """Moves all the like items at the end but the last to a tape. True if the list has changed."""
+    """Moves the like items at the end to a tape, but the last one or two. True if it changed."""
     is_new = Tape not in map(type, items)
     if is_new and not _start(recording, items, site):
         return False

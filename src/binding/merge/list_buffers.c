@@ -18,8 +18,10 @@ void rush_note_growth(rush_recording *recording, PyObject *list) {
     rush_growth *growth = rush_growing_list(recording, list);
     if (!growth) {
         const uint64_t site = rush_site_of(PyEval_GetFrame());
-        joining->has_real_list |= rush_is_forbidden(recording, site);
-        if (rush_is_forbidden(recording, site)) return;
+        if (rush_is_forbidden(recording, site)) {
+            joining->has_real_list = true;
+            return;
+        }
         growth = rush_arena_copy(&recording->arena, &(rush_growth){.site = site}, sizeof *growth);
         rush_table_add(&recording->arena, &joining->lists,
                        (uintptr_t)rush_keep(recording, Py_NewRef(list)), growth);

@@ -103,8 +103,7 @@ static void refresh(PyObject *kept, const layout *frame, PyObject **values, PyOb
     }
 }
 
-/* A callee that collects exceptions keeps a frame with each, and each is refreshed on every call.
- */
+/* Only so many, since a callee that collects exceptions keeps a frame with each. */
 static void note_kept(PyObject **kept, PyFrameObject *seen, int operands) {
     enum { MOST_FRAMES = 64 };
     if (*kept && PyList_GET_SIZE(*kept) == (Py_ssize_t)2 * MOST_FRAMES) return;
